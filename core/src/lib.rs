@@ -1,0 +1,2 @@
+//! Tensors, views, tiling layouts, stage memory and SIMD vectors.
+#![no_std]

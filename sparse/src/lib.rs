@@ -1,0 +1,2 @@
+//! Sparse formats, their CPU products and the dispatchers.
+#![no_std]

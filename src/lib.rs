@@ -1,0 +1,1 @@
+//! Dense and sparse matrix multiplication on CPUs and Vulkan GPUs.

@@ -1,0 +1,2 @@
+//! Stage families and the dense CPU product.
+#![no_std]
