@@ -1,3 +1,32 @@
-//! The workspace's commands.
+//! The workspace's commands, run as `cargo xtask <command>`. Each lives in a module of its name.
 
-fn main() {}
+mod bench;
+mod lint;
+mod python;
+mod shell;
+mod test;
+
+use clap::Parser;
+
+/// Tests, lints and measures tilewise.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the unit, property, doc and snapshot tests, and list those that were skipped
+    Test(test::Args),
+    /// Check formatting, clippy, the documentation, each feature set and the Python scripts
+    Lint,
+    /// Time tilewise against its peers
+    Bench(bench::Args),
+    /// Install NumPy, SciPy and safetensors under target/, and print the interpreter's path
+    Python,
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Test(args) => test::run(&args),
+        Task::Lint => lint::run(),
+        Task::Bench(args) => bench::run(args),
+        Task::Python => python::run(),
+    }
+}

@@ -1,0 +1,58 @@
+//! `cargo xtask bench`: one module for each suite.
+//!
+//! The timed programs, ours and the peers', live in the workspace `xtask/peers`, which keeps their
+//! dependencies out of the library's lock file.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell::{self, Run};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The suite to run; without one, all that need no GPU
+    #[command(subcommand)]
+    suite: Option<Suite>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Suite {}
+
+impl Suite {
+    /// The suites that need no GPU, with their default options.
+    fn on_the_cpu() -> Vec<Self> {
+        vec![]
+    }
+
+    fn run(self) -> Result<()> {
+        match self {}
+    }
+}
+
+pub(crate) fn run(args: Args) -> Result<()> {
+    let suites = args
+        .suite
+        .map_or_else(Suite::on_the_cpu, |suite| vec![suite]);
+    suites.into_iter().try_for_each(Suite::run)
+}
+
+/// Makes a default release build of the program `name` in `xtask/peers` and returns its path.
+fn build_peer(name: &str) -> Result<PathBuf> {
+    shell::cargo("build --release --manifest-path xtask/peers/Cargo.toml --package")
+        .arg(name)
+        .env("CARGO_TARGET_DIR", shell::target())
+        .run()?;
+    Ok(shell::target().join("release").join(name))
+}
+
+/// A command to time, without the variables that would hold OpenBLAS to an older processor.
+fn timed(program: impl AsRef<OsStr>) -> Command {
+    let mut command = shell::command(program);
+    command
+        .env_remove("OPENBLAS_CORETYPE")
+        .env_remove("OPENBLAS_L2_SIZE");
+    command
+}

@@ -1,0 +1,100 @@
+//! `cargo xtask lint`: every check that needs no test to run.
+
+use anyhow::{Result, ensure};
+
+use crate::python;
+use crate::shell::{self, Run};
+
+/// The feature sets that users can ask for, other than "everything".
+const FEATURE_SETS: &[(&str, &str)] = &[
+    ("tilewise-core", ""),
+    ("tilewise-core", "alloc"),
+    ("tilewise-stage", ""),
+    ("tilewise-stage", "alloc"),
+    ("tilewise-sparse", ""),
+    ("tilewise-sparse", "alloc"),
+    ("tilewise", ""),
+    ("tilewise", "cli"),
+];
+
+const PYTHON_LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
+
+/// Runs all checks, also after one has failed, so that one run shows everything to mend.
+pub(crate) fn run() -> Result<()> {
+    let checks = [
+        formatting,
+        clippy,
+        feature_sets,
+        documentation,
+        python_scripts,
+    ];
+    let failures: Vec<_> = checks.iter().filter_map(|check| check().err()).collect();
+    failures
+        .iter()
+        .for_each(|failure| eprintln!("lint: {failure:#}"));
+    ensure!(
+        failures.is_empty(),
+        "{} of {} checks failed",
+        failures.len(),
+        checks.len()
+    );
+    Ok(())
+}
+
+fn formatting() -> Result<()> {
+    for manifest in [
+        "Cargo.toml",
+        "xtask/peers/Cargo.toml",
+        "xtask/firmware/Cargo.toml",
+    ] {
+        if shell::root().join(manifest).exists() {
+            shell::cargo("fmt --all --check --manifest-path")
+                .arg(manifest)
+                .run()?;
+        }
+    }
+    Ok(())
+}
+
+fn clippy() -> Result<()> {
+    shell::cargo("clippy --workspace --locked --all-targets --all-features -- -D warnings").run()
+}
+
+/// One package at a time, because cargo unites the features of those that it builds together.
+fn feature_sets() -> Result<()> {
+    FEATURE_SETS.iter().try_for_each(|(package, features)| {
+        shell::cargo("clippy --locked --no-default-features")
+            .args([
+                format!("--package={package}"),
+                format!("--features={features}"),
+            ])
+            .args(["--", "-D", "warnings"])
+            .run()
+    })
+}
+
+fn documentation() -> Result<()> {
+    shell::cargo("doc --workspace --locked --lib --all-features --no-deps")
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()
+}
+
+fn python_scripts() -> Result<()> {
+    let scripts = shell::command("git").args(["ls-files", "*.py"]).read()?;
+    if scripts.is_empty() {
+        return Ok(());
+    }
+    let interpreter = python::with(&[PYTHON_LINTERS, python::SCIENTIFIC].concat())?;
+    let tools = [
+        "ruff check --no-cache",
+        "ruff format --no-cache --check",
+        "mypy --strict --ignore-missing-imports --cache-dir target/mypy",
+    ];
+    tools.iter().try_for_each(|tool| {
+        shell::command(&interpreter)
+            .arg("-m")
+            .args(tool.split(' '))
+            .args(scripts.lines())
+            .run()
+    })
+}
