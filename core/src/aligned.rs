@@ -1,0 +1,86 @@
+//! Heap storage that starts on a cache line.
+
+use alloc::vec::Vec;
+use core::ops::{Deref, DerefMut};
+
+use bytemuck::Pod;
+
+use crate::Result;
+use crate::heap::{refusal, zeroed_vec};
+
+/// A vector load that straddles two lines of this size costs as much as two loads.
+const CACHE_LINE: usize = 64;
+
+/// A fixed number of elements on the heap. Those it allocates itself start on a cache line.
+#[derive(Debug, Default)]
+pub struct AlignedVec<T> {
+    data: Vec<T>,
+    start: usize,
+}
+
+impl<T: Pod> AlignedVec<T> {
+    /// `len` zeros.
+    ///
+    /// # Errors
+    ///
+    /// If the memory cannot be allocated.
+    pub fn zeroed(len: usize) -> Result<Self> {
+        let data = zeroed_vec(len.saturating_add(Self::SLACK)).map_err(|_| refusal::<T>(len))?;
+        Ok(Self::aligning(data))
+    }
+
+    const SLACK: usize = match CACHE_LINE.checked_div(size_of::<T>()) {
+        Some(elements) => elements,
+        None => 0,
+    };
+
+    /// Gives up `SLACK` elements, as many of them from the front as reach a cache line.
+    fn aligning(mut data: Vec<T>) -> Self {
+        let start = data.as_ptr().align_offset(CACHE_LINE).min(Self::SLACK);
+        data.truncate(data.len() - Self::SLACK + start);
+        Self { data, start }
+    }
+
+    /// The elements, moved to the front of their allocation.
+    pub fn into_vec(mut self) -> Vec<T> {
+        self.data.drain(..self.start);
+        self.data
+    }
+}
+
+impl<T> From<Vec<T>> for AlignedVec<T> {
+    /// Adopts the elements where they are, aligned or not.
+    fn from(data: Vec<T>) -> Self {
+        Self { data, start: 0 }
+    }
+}
+
+impl<T: Pod> Clone for AlignedVec<T> {
+    fn clone(&self) -> Self {
+        let mut copy = Self::aligning(bytemuck::zeroed_vec(self.len() + Self::SLACK));
+        copy.copy_from_slice(self);
+        copy
+    }
+}
+
+impl<T: PartialEq> PartialEq for AlignedVec<T> {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl<T> Deref for AlignedVec<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        &self.data[self.start..]
+    }
+}
+
+impl<T> DerefMut for AlignedVec<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.data[self.start..]
+    }
+}

@@ -1,0 +1,85 @@
+//! What can go wrong with tensors, views and their memory.
+
+use crate::{Activation, DType, Shape, TilingError};
+
+/// A result whose error defaults to this crate's.
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Why a tensor, view, epilogue or piece of memory could not be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message names its fields")]
+pub enum Error {
+    #[error("rank {rank} is above the limit of {}", Shape::MAX_RANK)]
+    RankTooHigh { rank: usize },
+
+    #[error("expected {expected} axes, found {found}")]
+    RankMismatch { expected: usize, found: usize },
+
+    #[error("there is no axis {axis} in a tensor of rank {rank}")]
+    NoSuchAxis { axis: usize, rank: usize },
+
+    #[error("the elements of shape {shape} lie further apart than an address can count")]
+    Overflow { shape: Shape },
+
+    #[error("the view reaches index {index}, before the start of its buffer")]
+    BeforeBuffer { index: isize },
+
+    #[error("the view needs {needed} elements, but its buffer has {found}")]
+    BufferTooShort { needed: usize, found: usize },
+
+    #[error("shape {shape} does not hold exactly {found} elements")]
+    LengthMismatch { shape: Shape, found: usize },
+
+    #[error("the strides of a mutable view of shape {shape} make two coordinates share an element")]
+    Overlap { shape: Shape },
+
+    #[error("{len} elements from index {start} do not fit axis {axis}, which has {size}")]
+    OutOfRange {
+        axis: usize,
+        start: usize,
+        len: usize,
+        size: usize,
+    },
+
+    #[error("the permutation names axis {axis} twice")]
+    RepeatedAxis { axis: usize },
+
+    #[error("the step along axis {axis} is zero")]
+    ZeroStep { axis: usize },
+
+    #[error("shape {from} does not broadcast to {to}")]
+    Broadcast { from: Shape, to: Shape },
+
+    #[error("this view of shape {from} cannot take shape {to} without a copy")]
+    Reshape { from: Shape, to: Shape },
+
+    #[error("expected shape {expected}, found {found}")]
+    ShapeMismatch { expected: Shape, found: Shape },
+
+    #[error("could not allocate {bytes} bytes")]
+    Allocation { bytes: u128 },
+
+    #[error("the workspace has {found} bytes left, and {needed} are needed")]
+    Workspace { needed: usize, found: usize },
+
+    #[error("the {what} has {found} values for {expected} {axis}")]
+    ChannelCount {
+        what: &'static str,
+        axis: &'static str,
+        expected: usize,
+        found: usize,
+    },
+
+    #[error("{activation} is not defined for {dtype} sums")]
+    Activation {
+        activation: Activation,
+        dtype: DType,
+    },
+
+    #[error("could not start {threads} threads")]
+    Threads { threads: usize },
+
+    #[error(transparent)]
+    Tiling(#[from] TilingError),
+}

@@ -1,0 +1,112 @@
+//! Threads, handed in by the caller.
+
+#[cfg(feature = "rayon")]
+mod pool;
+
+use core::fmt::Debug;
+
+#[cfg(feature = "rayon")]
+pub use pool::ThreadPool;
+
+/// Lends threads to a product. Implement it to run tilewise on your own pool or RTOS tasks.
+///
+/// Kernels call [`for_each`](#method.for_each) on a `&dyn Executor`; threads pull work from a
+/// shared queue, so no result depends on how many of them turn up.
+pub trait Executor: Debug + Sync {
+    /// How many threads can run at once, the calling one included.
+    fn threads(&self) -> usize;
+
+    /// Calls `job` once on each of up to `workers` threads, and waits for all the calls.
+    fn broadcast(&self, workers: usize, job: &(dyn Fn() + Sync));
+}
+
+/// Runs everything on the calling thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Serial;
+
+impl Executor for Serial {
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn broadcast(&self, _workers: usize, job: &(dyn Fn() + Sync)) {
+        job();
+    }
+}
+
+impl dyn Executor + '_ {
+    /// Calls `work` on every item, handing the items out in order to whichever thread is free.
+    ///
+    /// The iterator runs under a spin lock, so each of its steps should be brief.
+    pub fn for_each<I>(&self, items: I, work: impl Fn(I::Item) + Sync)
+    where
+        I: Iterator + Send,
+    {
+        self.for_each_with(core::iter::repeat(()), items, |(), item| work(item));
+    }
+
+    /// Like [`for_each`](#method.for_each), but each thread first takes one of `states` as its
+    /// private scratch. No more threads work than there are states.
+    ///
+    /// # Panics
+    ///
+    /// If there is no state at all.
+    pub fn for_each_with<W, I>(
+        &self,
+        mut states: W,
+        items: I,
+        work: impl Fn(&mut W::Item, I::Item) + Sync,
+    ) where
+        W: Iterator + Send,
+        I: Iterator + Send,
+    {
+        // Without atomics there is no lock to share the queue through.
+        #[cfg(target_has_atomic = "ptr")]
+        {
+            let limits = [states.size_hint().1, items.size_hint().1];
+            let workers = limits
+                .into_iter()
+                .flatten()
+                .fold(self.threads(), usize::min);
+            if workers > 1 {
+                return self.share(workers, states, items, work);
+            }
+        }
+        let mut state = states.next().expect(NO_STATE);
+        items.for_each(|item| work(&mut state, item));
+    }
+
+    #[cfg(target_has_atomic = "ptr")]
+    fn share<W, I>(
+        &self,
+        workers: usize,
+        states: W,
+        items: I,
+        work: impl Fn(&mut W::Item, I::Item) + Sync,
+    ) where
+        W: Iterator + Send,
+        I: Iterator + Send,
+    {
+        use spin::mutex::SpinMutex;
+
+        let (states, items) = (
+            SpinMutex::<_>::new(states.fuse()),
+            SpinMutex::<_>::new(items.fuse()),
+        );
+        let next_item = || items.lock().next();
+        let drain = || {
+            let state = states.lock().next();
+            if let Some(mut state) = state {
+                while let Some(item) = next_item() {
+                    work(&mut state, item);
+                }
+            }
+        };
+        self.broadcast(workers, &drain);
+        // An executor is allowed to have had no thread to spare.
+        drain();
+        assert!(next_item().is_none(), "{NO_STATE}");
+    }
+}
+
+const NO_STATE: &str = "`for_each_with` needs at least one state";

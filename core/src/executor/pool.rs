@@ -1,0 +1,73 @@
+//! An executor on rayon's threads.
+
+use core::num::NonZero;
+use core::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+use std::{format, thread};
+
+use super::Executor;
+use crate::{Error, Result};
+
+/// How long the caller spins for the other threads before it sleeps. Waking it costs tens of
+/// microseconds, which is a large share of a small product.
+const PATIENCE: Duration = Duration::from_micros(200);
+
+/// A pool of threads that work beside the calling one.
+#[derive(Debug)]
+pub struct ThreadPool {
+    helpers: Option<rayon::ThreadPool>,
+}
+
+impl ThreadPool {
+    /// A pool in which `threads` threads work, the caller included. Zero means one for each core.
+    ///
+    /// # Errors
+    ///
+    /// If the system will not start that many threads.
+    pub fn new(threads: usize) -> Result<Self> {
+        let threads = match threads {
+            0 => thread::available_parallelism().map_or(1, NonZero::get),
+            threads => threads,
+        };
+        let start = || {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(threads - 1)
+                .thread_name(|index| format!("tilewise-{index}"))
+                .build()
+                .map_err(|_| Error::Threads { threads })
+        };
+        let helpers = (threads > 1).then(start).transpose()?;
+        Ok(Self { helpers })
+    }
+}
+
+impl Executor for ThreadPool {
+    fn threads(&self) -> usize {
+        1 + self
+            .helpers
+            .as_ref()
+            .map_or(0, rayon::ThreadPool::current_num_threads)
+    }
+
+    fn broadcast(&self, workers: usize, job: &(dyn Fn() + Sync)) {
+        let Some(pool) = &self.helpers else {
+            return job();
+        };
+        let helpers = workers.saturating_sub(1).min(pool.current_num_threads());
+        let finished = AtomicUsize::new(0);
+        pool.in_place_scope(|scope| {
+            for _ in 0..helpers {
+                scope.spawn(|_| {
+                    job();
+                    finished.fetch_add(1, Ordering::Relaxed);
+                });
+            }
+            job();
+            // Only a shortcut: it is the end of the scope that waits and synchronises.
+            let start = Instant::now();
+            while finished.load(Ordering::Relaxed) < helpers && start.elapsed() < PATIENCE {
+                thread::yield_now();
+            }
+        });
+    }
+}

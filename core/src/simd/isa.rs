@@ -1,0 +1,86 @@
+//! Choosing an instruction set at run time.
+
+use core::fmt;
+
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+use super::x86::{Avx2, Avx512};
+use super::{Kernel, Portable, Simd};
+
+/// An instruction set that this CPU has.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Isa(Token);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Token {
+    Portable,
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    Avx2(Avx2),
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    Avx512(Avx512),
+}
+
+impl Isa {
+    /// The instruction set that the program was compiled for.
+    pub const PORTABLE: Self = Self(Token::Portable);
+
+    /// The fastest one. Only the first call asks the CPU.
+    #[inline]
+    pub fn detect() -> Self {
+        Self::available().next().unwrap_or(Self::PORTABLE)
+    }
+
+    /// All that this CPU has, fastest first.
+    #[inline]
+    pub fn available() -> impl Iterator<Item = Self> + Clone {
+        let tokens = [
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Avx512::detect().map(Token::Avx512),
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Avx2::detect().map(Token::Avx2),
+            Some(Token::Portable),
+        ];
+        tokens.into_iter().flatten().map(Self)
+    }
+
+    /// `"avx512"`, `"avx2"` or `"portable"`.
+    pub const fn name(self) -> &'static str {
+        match self.0 {
+            Token::Portable => "portable",
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Token::Avx2(_) => "avx2",
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Token::Avx512(_) => "avx512",
+        }
+    }
+
+    /// Runs `kernel` as compiled for this instruction set.
+    #[inline]
+    pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        match self.0 {
+            Token::Portable => Portable.vectorize(kernel),
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Token::Avx2(simd) => simd.vectorize(kernel),
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Token::Avx512(simd) => simd.vectorize(kernel),
+        }
+    }
+}
+
+impl Default for Isa {
+    #[inline]
+    fn default() -> Self {
+        Self::detect()
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Debug for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,120 @@
+//! Write a kernel once, and run it on the best instruction set that the CPU has.
+//!
+//! A [`Kernel`] is generic over a [`Simd`] token. Only run-time detection makes the tokens of
+//! AVX2 and AVX-512, and only a token makes their vectors, so holding either proves that the
+//! instructions exist. Mark everything that a kernel calls `#[inline(always)]`, closures too:
+//! what is not inlined is compiled for the baseline CPU.
+//!
+//! ```
+//! use tilewise_core::simd::{Isa, Kernel, Simd, Vector};
+//!
+//! struct Sum<'a>(&'a [f32]);
+//!
+//! impl Kernel for Sum<'_> {
+//!     type Output = f32;
+//!
+//!     #[inline(always)]
+//!     fn run<S: Simd>(self, simd: S) -> f32 {
+//!         let mut sum = S::F32::zero(simd);
+//!         for chunk in self.0.chunks(S::F32::LANES) {
+//!             sum = sum + S::F32::load_partial(simd, chunk);
+//!         }
+//!         sum.sum()
+//!     }
+//! }
+//!
+//! assert_eq!(Isa::detect().run(Sum(&[0.5; 37])), 18.5);
+//! ```
+#![allow(unsafe_code)]
+
+mod complex;
+mod isa;
+mod portable;
+mod vector;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod x86;
+
+use core::fmt::Debug;
+
+pub use complex::ComplexVector;
+pub use isa::Isa;
+pub use portable::Portable;
+pub use vector::{FloatVector, MAX_LANES, Vector};
+
+use crate::sealed::Sealed;
+use crate::{Scalar, bf16, f16};
+
+/// A register's worth of `T` on the instruction set `S`.
+pub type VectorOf<T, S> = <T as Scalar>::Vector<S>;
+
+/// A computation that is compiled once for each instruction set; see [`Isa::run`].
+pub trait Kernel {
+    /// What it returns.
+    type Output;
+
+    /// The body. Mark it `#[inline(always)]`.
+    fn run<S: Simd>(self, simd: S) -> Self::Output;
+}
+
+/// Proof that the CPU has an instruction set, and the way to its vectors.
+pub trait Simd: Sealed + Copy + Debug + Send + Sync + 'static {
+    /// The vector of `f32`.
+    type F32: FloatVector<Lane = f32, Simd = Self>;
+    /// The vector of `f64`.
+    type F64: FloatVector<Lane = f64, Simd = Self>;
+    /// The vector of `i32`, whose arithmetic wraps.
+    type I32: Vector<Lane = i32, Simd = Self>;
+
+    /// How many vectors fit in the registers.
+    const REGISTERS: usize;
+
+    /// The token, without a check.
+    ///
+    /// # Safety
+    ///
+    /// The CPU must have the instruction set, as it does wherever such a token has existed.
+    unsafe fn assume() -> Self;
+
+    /// Runs `kernel` in a function that is compiled for this instruction set.
+    fn vectorize<K: Kernel>(self, kernel: K) -> K::Output;
+
+    /// Loads and widens one vector's worth of `f16`. Panics if `source` is shorter.
+    #[inline(always)]
+    fn load_f16(self, source: &[f16]) -> Self::F32 {
+        Vector::from_fn(self, |lane| source[lane].to_f32())
+    }
+
+    /// Loads and widens one vector's worth of `bf16`. Panics if `source` is shorter.
+    #[inline(always)]
+    fn load_bf16(self, source: &[bf16]) -> Self::F32 {
+        Vector::from_fn(self, |lane| {
+            f32::from_bits(u32::from(source[lane].to_bits()) << 16)
+        })
+    }
+
+    /// Loads and widens one vector's worth of `i8`. Panics if `source` is shorter.
+    #[inline(always)]
+    fn load_i8(self, source: &[i8]) -> Self::I32 {
+        Vector::from_fn(self, |lane| source[lane].into())
+    }
+
+    /// Reads each lane as two `i16` and gives `a.low · b.low + a.high · b.high`.
+    fn dot_pairs(a: Self::I32, b: Self::I32) -> Self::I32;
+}
+
+/// Asks for the cache line at `address` ahead of its use. Any address is allowed.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    // SAFETY: a prefetch never faults, and SSE is enabled.
+    unsafe {
+        use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes no register or memory.
+    unsafe {
+        core::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}

@@ -1,0 +1,115 @@
+//! 128-bit vectors from `wide`: SSE2, NEON or wasm SIMD where the target has them, and plain
+//! scalar code elsewhere.
+
+use core::ops::{Add, Mul, Sub};
+
+use bytemuck::cast;
+
+use super::{FloatVector, Kernel, Simd, Vector};
+use crate::sealed::Sealed;
+
+/// The instruction set that the program was compiled for, which needs no detection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Portable;
+
+impl Sealed for Portable {}
+
+impl Simd for Portable {
+    type F32 = F32x4;
+    type F64 = F64x2;
+    type I32 = I32x4;
+
+    const REGISTERS: usize = if cfg!(target_arch = "aarch64") {
+        32
+    } else if cfg!(any(target_feature = "sse2", target_feature = "simd128")) {
+        16
+    } else {
+        // Four scalar registers stand in for each vector.
+        8
+    };
+
+    #[inline(always)]
+    unsafe fn assume() -> Self {
+        Self
+    }
+
+    #[inline]
+    fn vectorize<K: Kernel>(self, kernel: K) -> K::Output {
+        kernel.run(self)
+    }
+
+    #[inline(always)]
+    fn dot_pairs(a: I32x4, b: I32x4) -> I32x4 {
+        I32x4(cast::<_, wide::i16x8>(a.0).dot(cast(b.0)))
+    }
+}
+
+macro_rules! vector {
+    ($name:ident($wide:ty), $lanes:literal x $lane:ty, mul_add: $mul_add:expr) => {
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name($wide);
+
+        impl Sealed for $name {}
+
+        impl Vector for $name {
+            type Simd = Portable;
+            type Lane = $lane;
+
+            const LANES: usize = $lanes;
+
+            #[inline(always)]
+            fn simd(self) -> Portable {
+                Portable
+            }
+
+            #[inline(always)]
+            fn splat(_: Portable, value: $lane) -> Self {
+                Self(<$wide>::splat(value))
+            }
+
+            #[inline(always)]
+            unsafe fn read(_: Portable, source: *const $lane) -> Self {
+                // SAFETY: the caller's promise.
+                Self(cast(unsafe { source.cast::<[$lane; $lanes]>().read() }))
+            }
+
+            #[inline(always)]
+            unsafe fn write(self, target: *mut $lane) {
+                // SAFETY: the caller's promise.
+                unsafe { target.cast::<[$lane; $lanes]>().write(cast(self.0)) }
+            }
+
+            #[inline(always)]
+            fn mul_add(self, factor: Self, addend: Self) -> Self {
+                Self($mul_add(self.0, factor.0, addend.0))
+            }
+
+            #[inline(always)]
+            fn sum(self) -> $lane {
+                self.0.reduce_add()
+            }
+        }
+
+        vector!(@operator $name, Add add);
+        vector!(@operator $name, Sub sub);
+        vector!(@operator $name, Mul mul);
+    };
+    (@operator $name:ident, $trait:ident $method:ident) => {
+        impl $trait for $name {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(self.0.$method(other.0))
+            }
+        }
+    };
+}
+
+vector!(F32x4(wide::f32x4), 4 x f32, mul_add: wide::f32x4::mul_add);
+vector!(F64x2(wide::f64x2), 2 x f64, mul_add: wide::f64x2::mul_add);
+vector!(I32x4(wide::i32x4), 4 x i32, mul_add: |a, b, c| a * b + c);
+
+impl FloatVector for F32x4 {}
+
+impl FloatVector for F64x2 {}
