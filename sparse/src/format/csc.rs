@@ -1,0 +1,123 @@
+//! Compressed sparse columns.
+
+#[cfg(feature = "alloc")]
+use alloc::vec::Vec;
+use core::ops::DerefMut;
+
+use tilewise_core::Element;
+
+use super::validate::{self, ensure};
+use super::{CsrBase, CsrView};
+use crate::error::{Axis, Result};
+use crate::index::{SparseIndex, check_shape};
+use crate::storage::Storage;
+
+/// A matrix in compressed sparse columns: the arrays of its transpose in CSR.
+///
+/// Column `j` has the rows `indices[offsets[j]..offsets[j + 1]]`, strictly increasing. Name it through [`Csc`] or
+/// [`CscView`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CscBase<V, X> {
+    transpose: CsrBase<V, X>,
+}
+
+/// An owned CSC matrix.
+#[cfg(feature = "alloc")]
+pub type Csc<T, I = u32> = CscBase<Vec<T>, Vec<I>>;
+/// A CSC matrix over borrowed or static arrays.
+pub type CscView<'a, T, I = u32> = CscBase<&'a [T], &'a [I]>;
+
+impl<V, X> CscBase<V, X> {
+    pub(crate) const fn from_transpose(transpose: CsrBase<V, X>) -> Self {
+        Self { transpose }
+    }
+
+    /// The number of rows and of columns.
+    pub const fn shape(&self) -> (usize, usize) {
+        let (cols, rows) = self.transpose.shape();
+        (rows, cols)
+    }
+
+    /// The transpose, as a CSR matrix over the same arrays.
+    pub fn transposed(self) -> CsrBase<V, X> {
+        self.transpose
+    }
+
+    /// The offsets, indices and values.
+    pub fn into_parts(self) -> (X, X, V) {
+        self.transpose.into_parts()
+    }
+}
+
+impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> CscBase<V, X> {
+    /// Validates and wraps the three arrays, copying nothing.
+    ///
+    /// # Errors
+    /// Names the first position at which a length, an offset or an index is wrong. Rows that are out of order or
+    /// repeated are refused; `from_unsorted` accepts them.
+    pub fn new(shape: (usize, usize), offsets: X, indices: X, values: V) -> Result<Self> {
+        CscView::from_slices(shape, &offsets, &indices, &values)?;
+        Ok(CsrBase::trusted((shape.1, shape.0), offsets, indices, values).transposed())
+    }
+
+    /// Where each column starts, and last the number of entries.
+    pub fn offsets(&self) -> &[I] {
+        self.transpose.offsets()
+    }
+
+    /// Each entry's row.
+    pub fn indices(&self) -> &[I] {
+        self.transpose.indices()
+    }
+
+    /// Each entry's value.
+    pub fn values(&self) -> &[T] {
+        self.transpose.values()
+    }
+
+    /// Each entry's value, to change in place.
+    pub fn values_mut(&mut self) -> &mut [T]
+    where
+        V: DerefMut,
+    {
+        self.transpose.values_mut()
+    }
+
+    /// Borrows the matrix.
+    pub fn view(&self) -> CscView<'_, T, I> {
+        self.transpose.view().transposed()
+    }
+
+    /// The rows and values of a column, or `None` past the last column.
+    pub fn column(&self, col: usize) -> Option<(&[I], &[T])> {
+        self.transpose.row(col)
+    }
+
+    /// The value stored at a position, if there is one.
+    pub fn get(&self, row: usize, col: usize) -> Option<T> {
+        self.transpose.get(col, row)
+    }
+}
+
+impl<'a, T: Element, I: SparseIndex> CscView<'a, T, I> {
+    /// [`new`](Self::new) as a `const fn`, for a `static` that is validated at compile time.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new).
+    pub const fn from_slices(
+        (rows, cols): (usize, usize),
+        offsets: &'a [I],
+        indices: &'a [I],
+        values: &'a [T],
+    ) -> Result<Self> {
+        ensure!(check_shape::<I>((rows, cols)));
+        ensure!(validate::length("values", values.len(), indices.len()));
+        ensure!(validate::compressed(
+            (cols, rows),
+            Axis::Row,
+            offsets,
+            indices
+        ));
+        Ok(CsrView::trusted((cols, rows), offsets, indices, values).transposed())
+    }
+}

@@ -1,0 +1,77 @@
+//! The six formats, and the enums that hold any of them.
+
+mod any;
+mod bsr;
+mod coo;
+mod csc;
+mod csr;
+mod dia;
+mod ell;
+mod entries;
+pub(crate) mod validate;
+
+use core::fmt;
+
+pub use any::SparseView;
+#[cfg(feature = "alloc")]
+pub(crate) use bsr::block_grid;
+pub use bsr::{BsrBase, BsrView};
+pub use coo::{CooBase, CooView};
+pub use csc::{CscBase, CscView};
+pub use csr::{CsrBase, CsrView, CsrViewMut};
+pub use dia::{DiaBase, DiaView};
+pub(crate) use dia::{column_on_diagonal, rows_on_diagonal};
+pub use ell::{EllBase, EllView};
+pub use entries::Entries;
+#[cfg(feature = "alloc")]
+pub use {
+    any::SparseMatrix, bsr::Bsr, coo::Coo, csc::Csc, csr::Csr, csr::CsrCow, dia::Dia, ell::Ell,
+};
+
+/// The name of a sparse format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// Coordinate triplets: [`CooBase`].
+    Coo,
+    /// Compressed sparse rows: [`CsrBase`].
+    Csr,
+    /// Compressed sparse columns: [`CscBase`].
+    Csc,
+    /// Block sparse rows: [`BsrBase`].
+    Bsr,
+    /// Stored diagonals: [`DiaBase`].
+    Dia,
+    /// Sliced ELLPACK: [`EllBase`].
+    Ell,
+}
+
+impl Format {
+    /// Every format.
+    pub const ALL: &[Self] = &[
+        Self::Coo,
+        Self::Csr,
+        Self::Csc,
+        Self::Bsr,
+        Self::Dia,
+        Self::Ell,
+    ];
+
+    /// The format's name in lower case.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Coo => "coo",
+            Self::Csr => "csr",
+            Self::Csc => "csc",
+            Self::Bsr => "bsr",
+            Self::Dia => "dia",
+            Self::Ell => "ell",
+        }
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

@@ -1,0 +1,175 @@
+//! The measured properties of a pattern, from which plans choose their kernels.
+
+use alloc::vec::Vec;
+use core::fmt;
+
+use tilewise_core::Element;
+
+use crate::convert::{block_columns, diagonal_offsets};
+use crate::{CsrView, Format, Result, SparseIndex, SparseTensor};
+
+/// Diagonals are counted up to this many; no diagonal kernel pays beyond it.
+pub(crate) const MAX_DIAGONALS: usize = 512;
+/// The sides of the square blocks that are tried.
+const BLOCK_SIDES: [usize; 6] = [2, 3, 4, 5, 6, 8];
+/// Block fill is estimated from at most this many block rows.
+const SAMPLED_BLOCK_ROWS: usize = 64;
+
+/// Statistics of a sparse pattern. They depend on neither the machine nor the values.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Structure {
+    /// The number of rows and of columns.
+    pub shape: (usize, usize),
+    /// The number of entries, with duplicates counted once.
+    pub nnz: usize,
+    /// The number of rows with no entry.
+    pub empty_rows: usize,
+    /// The fewest entries in a row.
+    pub shortest_row: usize,
+    /// The most entries in a row.
+    pub longest_row: usize,
+    /// The standard deviation of the rows' lengths.
+    pub row_deviation: f64,
+    /// How far the farthest entries lie below and above the main diagonal.
+    pub bandwidth: (usize, usize),
+    /// The number of diagonals that hold an entry, or `None` if there are more than 512.
+    pub diagonals: Option<usize>,
+    /// The block size with which BSR takes the fewest bytes: (1, 1) if no larger one helps.
+    pub block: (usize, usize),
+    /// The share of those blocks' slots that hold an entry, estimated from a sample of rows.
+    pub block_fill: f64,
+}
+
+impl Structure {
+    /// Measures a matrix, in time linear in its entries and rows.
+    ///
+    /// # Errors
+    /// If the matrix is not CSR and cannot be converted to it.
+    pub fn of<T: Element, I: SparseIndex>(matrix: &dyn SparseTensor<T, I>) -> Result<Self> {
+        let csr = matrix.as_csr()?;
+        let (csr, shape) = (csr.view(), csr.shape());
+        let (block, block_fill) = best_block(csr)?;
+        let mut structure = Self {
+            shape,
+            nnz: csr.values().len(),
+            empty_rows: 0,
+            shortest_row: csr.values().len(),
+            longest_row: 0,
+            row_deviation: 0.0,
+            bandwidth: (0, 0),
+            diagonals: diagonal_offsets(csr, MAX_DIAGONALS)?.map(|offsets| offsets.len()),
+            block,
+            block_fill,
+        };
+        let (mean, mut squares) = (structure.mean_row(), 0.0);
+        for (row, (cols, _)) in csr.lanes(0..shape.0).enumerate() {
+            structure.shortest_row = structure.shortest_row.min(cols.len());
+            structure.longest_row = structure.longest_row.max(cols.len());
+            squares += (cols.len() as f64 - mean) * (cols.len() as f64 - mean);
+            let (Some(first), Some(last)) = (cols.first(), cols.last()) else {
+                structure.empty_rows += 1;
+                continue;
+            };
+            let (below, above) = structure.bandwidth;
+            structure.bandwidth = (
+                below.max(row.saturating_sub(first.index())),
+                above.max(last.index().saturating_sub(row)),
+            );
+        }
+        structure.row_deviation = libm::sqrt(squares / shape.0.max(1) as f64);
+        Ok(structure)
+    }
+
+    /// The share of positions that hold an entry.
+    pub fn density(&self) -> f64 {
+        self.mean_row() / self.shape.1.max(1) as f64
+    }
+
+    /// The mean number of entries in a row.
+    pub fn mean_row(&self) -> f64 {
+        self.nnz as f64 / self.shape.0.max(1) as f64
+    }
+
+    /// The share of DIA's slots that would hold an entry: 0 if there are too many diagonals to count.
+    pub fn diagonal_fill(&self) -> f64 {
+        self.diagonals.map_or(0.0, |count| {
+            self.nnz as f64 / (count as f64 * self.shape.1 as f64).max(1.0)
+        })
+    }
+
+    /// The format that suits the pattern best.
+    pub fn suggested_format(&self) -> Format {
+        if self.diagonal_fill() >= 0.7 {
+            Format::Dia
+        } else if self.block != (1, 1) {
+            Format::Bsr
+        } else if self.nnz < self.shape.0 / 2 {
+            Format::Coo
+        } else if self.nnz > 0 && self.longest_row as f64 <= 1.25 * self.mean_row() {
+            Format::Ell
+        } else {
+            Format::Csr
+        }
+    }
+}
+
+impl fmt::Display for Structure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ((rows, cols), (below, above)) = (self.shape, self.bandwidth);
+        write!(
+            f,
+            "{rows}×{cols}, {} entries ({:.3}%), ",
+            self.nnz,
+            100.0 * self.density()
+        )?;
+        write!(
+            f,
+            "rows of {:.1} ± {:.1} (longest {}), ",
+            self.mean_row(),
+            self.row_deviation,
+            self.longest_row
+        )?;
+        write!(f, "bandwidth {below} below and {above} above")
+    }
+}
+
+/// Up to `samples` numbers spread over `0..count`, one from each equal stretch. They are jittered so that they do not
+/// fall in step with a periodic pattern.
+pub(crate) fn sample(count: usize, samples: usize) -> impl Iterator<Item = usize> + Clone {
+    let stride = count.div_ceil(samples).max(1);
+    let jitter = move |start: usize| {
+        ((start as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % stride
+    };
+    (0..count)
+        .step_by(stride)
+        .map(move |start| (start + jitter(start)).min(count - 1))
+}
+
+/// The block size with which BSR takes the fewest bytes, and its estimated fill.
+pub(crate) fn best_block<T: Element, I: SparseIndex>(
+    matrix: CsrView<'_, T, I>,
+) -> Result<((usize, usize), f64)> {
+    let (rows, cols) = matrix.shape();
+    let bytes_per_entry = |area: usize, fill: f64| {
+        (area * size_of::<T>() + size_of::<I>()) as f64 / (area as f64 * fill)
+    };
+    let (mut best, mut best_fill) = (1, 1.0);
+    let mut found = Vec::new();
+    for side in BLOCK_SIDES
+        .into_iter()
+        .filter(|&side| rows.is_multiple_of(side) && cols.is_multiple_of(side))
+    {
+        let (mut entries, mut blocks) = (0, 0);
+        for block_row in sample(rows / side, SAMPLED_BLOCK_ROWS) {
+            block_columns(matrix, (side, side), block_row, &mut found)?;
+            entries += matrix.span(block_row * side..(block_row + 1) * side).len();
+            blocks += found.len();
+        }
+        let fill = entries as f64 / (blocks.max(1) * side * side) as f64;
+        if bytes_per_entry(side * side, fill) < bytes_per_entry(best * best, best_fill) {
+            (best, best_fill) = (side, fill);
+        }
+    }
+    Ok(((best, best), best_fill))
+}
