@@ -10,6 +10,8 @@ extern crate std;
 mod assemble;
 #[cfg(feature = "alloc")]
 mod convert;
+#[cfg(feature = "alloc")]
+pub mod dispatch;
 mod error;
 mod format;
 #[cfg(feature = "alloc")]

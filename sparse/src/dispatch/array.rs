@@ -1,0 +1,124 @@
+//! An owned operand of any type.
+
+use alloc::boxed::Box;
+use core::ops::{Deref, DerefMut};
+use core::{any::Any, fmt};
+
+use tilewise_core::{DType, Element, Shape, Tensor, with_dtype};
+
+use super::{DispatchError, DispatchKeySet, HostView, HostViewMut, Operand};
+use crate::{Csr, SparseTensor};
+
+/// An owned [`Operand`]: dense or sparse, of any element type, on any backend. Operators return it.
+pub struct Array(Box<dyn Owned>);
+
+trait Owned: Operand + Any {}
+
+impl<T: Operand + Any> Owned for T {}
+
+impl Array {
+    /// Takes over an operand, copying none of its data.
+    pub fn new(operand: impl Operand + 'static) -> Self {
+        Self(Box::new(operand))
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype()
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> Shape {
+        self.0.shape()
+    }
+
+    /// The operand that was given to [`new`](Self::new).
+    ///
+    /// # Errors
+    /// Gives the array back if that was not a `T`.
+    pub fn downcast<T: Operand + 'static>(self) -> Result<T, Self> {
+        if !(&*self.0 as &dyn Any).is::<T>() {
+            return Err(self);
+        }
+        Ok(*(self.0 as Box<dyn Any>)
+            .downcast()
+            .expect("the type was just checked"))
+    }
+
+    /// A dense host array as a tensor; an operator's result is not copied.
+    ///
+    /// # Errors
+    /// If the array is sparse, on a device, or of another type.
+    pub fn into_tensor<T: Element>(self) -> Result<Tensor<T>, DispatchError> {
+        self.downcast()
+            .or_else(|other| Ok(Tensor::from_view(other.dense::<T>()?)?))
+    }
+
+    /// A sparse host array in CSR; one that has that format is not copied.
+    ///
+    /// # Errors
+    /// If the array is dense, on a device, or of another type.
+    pub fn into_csr<T: Element>(self) -> Result<Csr<T>, DispatchError> {
+        self.downcast()
+            .or_else(|other| Ok(other.sparse::<T>()?.to_csr()?))
+    }
+}
+
+impl Deref for Array {
+    type Target = dyn Operand;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl DerefMut for Array {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut *self.0
+    }
+}
+
+impl Operand for Array {
+    fn keys(&self) -> DispatchKeySet {
+        self.0.keys()
+    }
+    fn dtype(&self) -> DType {
+        self.0.dtype()
+    }
+    fn shape(&self) -> Shape {
+        self.0.shape()
+    }
+    fn stored(&self) -> usize {
+        self.0.stored()
+    }
+    fn host(&self) -> Option<HostView<'_>> {
+        self.0.host()
+    }
+    fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
+        self.0.host_mut()
+    }
+    fn as_any(&self) -> Option<&dyn Any> {
+        self.0.as_any()
+    }
+    fn as_any_mut(&mut self) -> Option<&mut dyn Any> {
+        self.0.as_any_mut()
+    }
+}
+
+impl fmt::Debug for Array {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&**self, f)
+    }
+}
+
+/// Prints the elements of a dense host array, and the layout, type and shape of any other.
+impl fmt::Display for Array {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        with_dtype!(self.dtype(), T => match self.dense::<T>() {
+            Ok(view) => fmt::Display::fmt(&view, f),
+            Err(_) => fmt::Debug::fmt(self, f),
+        })
+    }
+}

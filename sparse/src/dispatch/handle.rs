@@ -1,0 +1,310 @@
+//! Handles on operators, through which calls are made.
+
+use alloc::{string::String, sync::Arc, vec::Vec};
+use core::{any::Any, fmt, marker::PhantomData};
+
+use spin::mutex::SpinMutex;
+
+use super::kernel::{Function, Typed};
+use super::signature::Signature;
+use super::table::Table;
+use super::{
+    Arguments, Call, DispatchError, DispatchKey, DispatchKeySet, Dispatcher, FunctionSchema,
+    Provider, Returns, Scope, Stack,
+};
+
+/// An operator of a [`Dispatcher`], by name. It stays valid whatever is registered or dropped, and
+/// each call sees the registrations of that moment.
+///
+/// While the operator's table is the one the handle was made with, a call writes no memory outside
+/// its own stack, so threads can share the handle. After a change a call writes to the handle only:
+/// give each thread a clone.
+pub struct OperatorHandle {
+    dispatcher: Dispatcher,
+    name: Arc<str>,
+    first: Arc<Table>,
+    latest: SpinMutex<Option<Lease>>,
+}
+
+/// The outer `Arc` is one handle's own, so counting its references touches no shared line.
+type Lease = Arc<Arc<Table>>;
+
+impl OperatorHandle {
+    pub(super) fn new(dispatcher: &Dispatcher, name: Arc<str>) -> Self {
+        let first = dispatcher.table(&name);
+        Self {
+            dispatcher: dispatcher.clone(),
+            name,
+            first,
+            latest: SpinMutex::new(None),
+        }
+    }
+
+    /// `namespace::name`, or `namespace::name.overload`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The dispatcher that holds the operator.
+    pub fn dispatcher(&self) -> &Dispatcher {
+        &self.dispatcher
+    }
+
+    /// The schema, if one is registered.
+    pub fn schema(&self) -> Option<FunctionSchema> {
+        self.latest()
+            .definition
+            .as_ref()
+            .map(|definition| definition.schema.clone())
+    }
+
+    /// The tags given with the schema.
+    pub fn tags(&self) -> Vec<String> {
+        self.latest()
+            .definition
+            .as_ref()
+            .map_or_else(Vec::new, |found| found.tags.clone())
+    }
+
+    /// What serves `key` for this operator, if anything does.
+    pub fn provider(&self, key: DispatchKey) -> Option<Provider> {
+        self.dispatcher.state().provider(&self.name, key)
+    }
+
+    /// The registrations and the table computed from them, as text.
+    pub fn dump(&self) -> String {
+        self.dispatcher.state().dump(&self.name)
+    }
+
+    /// A handle that calls with the Rust types `A` and `R`.
+    ///
+    /// # Errors
+    /// If there is no schema, or the types differ from it.
+    pub fn typed<A: Arguments, R: Returns>(&self) -> Result<TypedHandle<A, R>, DispatchError> {
+        Signature::of::<A, R>().check(self.schema_in(&self.latest())?, "a typed handle")?;
+        Ok(TypedHandle {
+            operator: self.clone(),
+            types: PhantomData,
+        })
+    }
+
+    /// Checks `stack` against the schema, fills in defaults, runs the kernel of the highest key,
+    /// and leaves the results in place of the arguments.
+    ///
+    /// # Errors
+    /// If there is no schema, the stack does not fit it, the key has no kernel, or the kernel fails.
+    pub fn call_boxed(
+        &self,
+        scope: &Scope<'_>,
+        stack: &mut Stack<'_>,
+    ) -> Result<(), DispatchError> {
+        self.dispatch_boxed(scope, stack, |carried| scope.keys_for(carried))
+    }
+
+    /// Like [`call_boxed`](Self::call_boxed), but runs the kernel of `key` whatever the arguments
+    /// carry. That kernel can redispatch to the call's lower keys.
+    ///
+    /// # Errors
+    /// As `call_boxed`.
+    pub fn call_boxed_for_dispatch_key(
+        &self,
+        scope: &Scope<'_>,
+        key: DispatchKey,
+        stack: &mut Stack<'_>,
+    ) -> Result<(), DispatchError> {
+        self.dispatch_boxed(scope, stack, |carried| {
+            scope.keys_for(carried).below(key) | key
+        })
+    }
+
+    /// Like [`call_boxed`](Self::call_boxed), but dispatches on `keys` as they are: neither the
+    /// arguments nor `scope` add or remove any.
+    ///
+    /// # Errors
+    /// As `call_boxed`.
+    pub fn redispatch_boxed(
+        &self,
+        scope: &Scope<'_>,
+        keys: DispatchKeySet,
+        stack: &mut Stack<'_>,
+    ) -> Result<(), DispatchError> {
+        self.dispatch_boxed(scope, stack, |_| keys)
+    }
+
+    #[inline]
+    fn dispatch_boxed(
+        &self,
+        scope: &Scope<'_>,
+        stack: &mut Stack<'_>,
+        keys: impl FnOnce(DispatchKeySet) -> DispatchKeySet,
+    ) -> Result<(), DispatchError> {
+        let mut latest = None;
+        let table = self.table(&mut latest);
+        let keys = keys(self.schema_in(table)?.bind(stack)?);
+        let (function, call) = self.look_up(table, scope, keys)?;
+        function.call_boxed(&call, stack)
+    }
+
+    #[inline]
+    pub(super) fn dispatch_typed<A: Arguments, R: Returns>(
+        &self,
+        scope: &Scope<'_>,
+        keys: DispatchKeySet,
+        arguments: A::Borrowed<'_>,
+    ) -> Result<R, DispatchError> {
+        let mut latest = None;
+        let (function, call) = self.look_up(self.table(&mut latest), scope, keys)?;
+        match (function as &dyn Any).downcast_ref::<Typed<A, R>>() {
+            Some(typed) => (typed.0)(&call, arguments),
+            None => call_by_boxing::<A, R>(function, &call, arguments),
+        }
+    }
+
+    #[inline]
+    fn look_up<'a>(
+        &'a self,
+        table: &'a Table,
+        scope: &'a Scope<'a>,
+        keys: DispatchKeySet,
+    ) -> Result<(&'a dyn Function, Call<'a>), DispatchError> {
+        let schema = self.schema_in(table)?;
+        let keys = keys - table.fallthrough;
+        match &table.functions[keys.slot()] {
+            Some(function) => Ok((
+                &**function,
+                Call {
+                    operator: self,
+                    schema,
+                    scope,
+                    keys,
+                },
+            )),
+            None => Err(self.no_kernel(keys)),
+        }
+    }
+
+    #[inline]
+    fn schema_in<'a>(&self, table: &'a Table) -> Result<&'a FunctionSchema, DispatchError> {
+        table
+            .definition
+            .as_ref()
+            .map(|definition| &definition.schema)
+            .ok_or_else(|| self.no_schema())
+    }
+
+    /// The current table; `latest` keeps it alive if it is not the first.
+    #[inline]
+    fn table<'a>(&'a self, latest: &'a mut Option<Lease>) -> &'a Table {
+        if self.first.is_current() {
+            &self.first
+        } else {
+            latest.insert(self.latest())
+        }
+    }
+
+    #[cold]
+    fn latest(&self) -> Lease {
+        let cached = self.latest.lock().clone();
+        cached
+            .filter(|table| table.is_current())
+            .unwrap_or_else(|| {
+                let table = Arc::new(self.dispatcher.table(&self.name));
+                // The old table may own a kernel whose `Drop` makes calls, so it outlives the lock.
+                let _old = self.latest.lock().replace(table.clone());
+                table
+            })
+    }
+
+    #[cold]
+    fn no_schema(&self) -> DispatchError {
+        self.dispatcher.state().missing_schema(&self.name)
+    }
+
+    #[cold]
+    fn no_kernel(&self, keys: DispatchKeySet) -> DispatchError {
+        self.dispatcher
+            .state()
+            .missing_kernel(&self.name, keys.highest())
+    }
+}
+
+#[inline(never)]
+pub(super) fn call_by_boxing<A: Arguments, R: Returns>(
+    function: &dyn Function,
+    call: &Call<'_>,
+    arguments: A::Borrowed<'_>,
+) -> Result<R, DispatchError> {
+    let mut stack = A::to_stack(arguments);
+    // The schema may have been replaced since the handle's types were checked.
+    call.schema.bind(&mut stack)?;
+    function.call_boxed(call, &mut stack)?;
+    R::from_stack(stack).ok_or_else(|| {
+        call.schema
+            .misfit("a typed call cannot take the kernel's results".into())
+    })
+}
+
+impl Clone for OperatorHandle {
+    fn clone(&self) -> Self {
+        Self::new(&self.dispatcher, self.name.clone())
+    }
+}
+
+impl fmt::Debug for OperatorHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("OperatorHandle").field(&self.name).finish()
+    }
+}
+
+/// An [`OperatorHandle`] that calls with Rust types. It boxes only to reach a boxed kernel.
+pub struct TypedHandle<A, R> {
+    operator: OperatorHandle,
+    types: PhantomData<fn(A) -> R>,
+}
+
+impl<A: Arguments, R: Returns> TypedHandle<A, R> {
+    /// Runs the kernel of the highest key.
+    ///
+    /// # Errors
+    /// If the schema is gone, the key has no kernel, or the kernel fails.
+    #[inline]
+    pub fn call(&self, scope: &Scope<'_>, arguments: A::Borrowed<'_>) -> Result<R, DispatchError> {
+        self.redispatch(scope, scope.keys_for(A::keys(&arguments)), arguments)
+    }
+
+    /// Dispatches on `keys` as they are.
+    ///
+    /// # Errors
+    /// As [`call`](Self::call).
+    #[inline]
+    pub fn redispatch(
+        &self,
+        scope: &Scope<'_>,
+        keys: DispatchKeySet,
+        arguments: A::Borrowed<'_>,
+    ) -> Result<R, DispatchError> {
+        self.operator.dispatch_typed::<A, R>(scope, keys, arguments)
+    }
+
+    /// The untyped handle.
+    pub fn operator(&self) -> &OperatorHandle {
+        &self.operator
+    }
+}
+
+impl<A, R> Clone for TypedHandle<A, R> {
+    fn clone(&self) -> Self {
+        Self {
+            operator: self.operator.clone(),
+            types: PhantomData,
+        }
+    }
+}
+
+impl<A, R> fmt::Debug for TypedHandle<A, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TypedHandle")
+            .field(&self.operator.name)
+            .finish()
+    }
+}

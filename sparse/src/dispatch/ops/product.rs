@@ -1,0 +1,209 @@
+//! The rules that a product's operands obey on every backend.
+
+use alloc::format;
+
+use tilewise_core::{Activation, Shape};
+
+use super::{MatmulIntoArguments, Precision, common_backend, parse_activation, same_type};
+use crate::dispatch::{Arguments, Call, DispatchError, Number, Operand};
+
+/// The sizes of a product, by the rules of NumPy's `matmul`: a vector on the left is a row, a
+/// vector on the right is a column, and the axes before the last two are batches that broadcast.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProductShape {
+    /// The batch axes.
+    pub batch: Shape,
+    /// The rows of A.
+    pub m: usize,
+    /// The columns of A and the rows of B.
+    pub k: usize,
+    /// The columns of B.
+    pub n: usize,
+    /// The shape of the result, which lacks the axis that a vector operand lacks.
+    pub result: Shape,
+    left_is_vector: bool,
+    right_is_vector: bool,
+}
+
+impl ProductShape {
+    /// The product of operands with the shapes `a` and `b`.
+    ///
+    /// # Errors
+    /// [`DispatchError::ProductShape`] if they cannot be multiplied.
+    #[inline]
+    pub fn of(a: Shape, b: Shape) -> Result<Self, DispatchError> {
+        Self::fit(&a, &b).ok_or(DispatchError::ProductShape { a, b })
+    }
+
+    #[inline]
+    fn fit(a: &[usize], b: &[usize]) -> Option<Self> {
+        let (a_batch, m, k) = match *a {
+            [] => return None,
+            [k] => (&[][..], None, k),
+            [ref batch @ .., m, k] => (batch, Some(m), k),
+        };
+        let (b_batch, n) = match *b {
+            [depth] if depth == k => (&[][..], None),
+            [ref batch @ .., depth, n] if depth == k => (batch, Some(n)),
+            _ => return None,
+        };
+        let batch = Shape::new(a_batch)
+            .ok()?
+            .broadcast_with(Shape::new(b_batch).ok()?)
+            .ok()?;
+        Some(Self {
+            batch,
+            m: m.unwrap_or(1),
+            k,
+            n: n.unwrap_or(1),
+            result: extended(&batch, [m, n])?,
+            left_is_vector: m.is_none(),
+            right_is_vector: n.is_none(),
+        })
+    }
+
+    /// The shapes of C, A and B with the axes that vectors lack put back, so that each has two or more.
+    pub fn as_matrices(&self, a: Shape, b: Shape) -> [Shape; 3] {
+        [
+            extended(&self.batch, [Some(self.m), Some(self.n)])
+                .expect("an operand has as many axes"),
+            if self.left_is_vector {
+                Shape::matrix(1, self.k)
+            } else {
+                a
+            },
+            if self.right_is_vector {
+                Shape::matrix(self.k, 1)
+            } else {
+                b
+            },
+        ]
+    }
+
+    /// How many multiplications the product of `a` and `b` takes, if sparse entries are spread evenly.
+    pub fn multiplications(&self, a: &dyn Operand, b: &dyn Operand) -> f64 {
+        let size = |shape: &[usize]| shape.iter().map(|&size| size as f64).product::<f64>();
+        let density = |x: &dyn Operand| x.stored() as f64 / size(&x.shape()).max(1.0);
+        size(&self.batch) * size(&[self.m, self.k, self.n]) * density(a) * density(b)
+    }
+}
+
+#[inline]
+fn extended(batch: &[usize], last: [Option<usize>; 2]) -> Option<Shape> {
+    let (mut sizes, mut rank) = ([0; Shape::MAX_RANK], 0);
+    for &size in batch.iter().chain(last.iter().flatten()) {
+        *sizes.get_mut(rank)? = size;
+        rank += 1;
+    }
+    Shape::new(&sizes[..rank]).ok()
+}
+
+/// What a product adds to its sums, by the axis along which it varies.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Bias<'a> {
+    /// One element for each row.
+    PerRow(&'a dyn Operand),
+    /// One element for each column.
+    PerColumn(&'a dyn Operand),
+}
+
+impl<'a> Bias<'a> {
+    /// A bias lines up with the last axes of the result, as when it is broadcast.
+    fn new(bias: &'a dyn Operand, shape: &ProductShape) -> Result<Self, DispatchError> {
+        let ProductShape {
+            m,
+            n,
+            right_is_vector,
+            ..
+        } = *shape;
+        match *bias.shape() {
+            _ if bias.is_sparse() => {}
+            [len] if right_is_vector && len == m => return Ok(Self::PerRow(bias)),
+            [len] | [1, len] if !right_is_vector && len == n => return Ok(Self::PerColumn(bias)),
+            [len, 1] if !right_is_vector && len == m => return Ok(Self::PerRow(bias)),
+            _ => {}
+        }
+        let expected = match right_is_vector {
+            true => format!("a dense bias of shape {m}"),
+            false => format!("a dense bias of shape {n} or {m}×1"),
+        };
+        Err(DispatchError::wrong_operand(
+            expected,
+            format_args!("{bias:?}"),
+        ))
+    }
+}
+
+/// The arguments of [`MATMUL_INTO`](super::MATMUL_INTO), checked and named.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Product<'a> {
+    /// The dense output, of the operands' accumulator type.
+    pub c: &'a mut dyn Operand,
+    /// The left operand.
+    pub a: &'a dyn Operand,
+    /// The right operand. It is not sparse if `a` is.
+    pub b: &'a dyn Operand,
+    /// Their sizes.
+    pub shape: ProductShape,
+    /// The factor of `a·b`.
+    pub alpha: Number,
+    /// The factor of the old `c`, which must not be read if this is zero.
+    pub beta: Number,
+    /// What to add, of the type of `c`.
+    pub bias: Option<Bias<'a>>,
+    /// What to apply last.
+    pub activation: Activation,
+    /// The lowest precision allowed.
+    pub precision: Precision,
+    /// The name of the algorithm that the caller insists on.
+    pub kernel: Option<&'a str>,
+}
+
+impl<'a> Product<'a> {
+    /// Checks that the arguments fit one another in shape, type and device.
+    ///
+    /// # Errors
+    /// Says what does not fit.
+    #[inline]
+    pub fn new(
+        call: &Call<'_>,
+        arguments: <MatmulIntoArguments as Arguments>::Borrowed<'a>,
+    ) -> Result<Self, DispatchError> {
+        let (c, a, b, alpha, beta, bias, activation, precision, kernel) = arguments;
+        common_backend(call, [&*c, a, b].into_iter().chain(bias))?;
+        let shape = ProductShape::of(a.shape(), b.shape())?;
+        same_type(a, b)?;
+        let dtype = a.dtype().accumulator();
+        if c.is_sparse() || c.shape() != shape.result || c.dtype() != dtype {
+            let expected = format!("a dense {dtype} output of shape {}", shape.result);
+            return Err(DispatchError::wrong_operand(
+                expected,
+                format_args!("{c:?}"),
+            ));
+        }
+        if a.is_sparse() && b.is_sparse() {
+            return Err(DispatchError::wrong_operand(
+                "a dense operand beside a dense output",
+                "two sparse ones",
+            ));
+        }
+        bias.map_or(Ok(()), |bias| same_type(c, bias))?;
+        let bias = bias.map(|bias| Bias::new(bias, &shape)).transpose()?;
+        let (activation, precision) = (parse_activation(activation)?, precision.parse()?);
+        Ok(Self {
+            c,
+            a,
+            b,
+            shape,
+            alpha,
+            beta,
+            bias,
+            activation,
+            precision,
+            kernel,
+        })
+    }
+}

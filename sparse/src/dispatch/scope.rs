@@ -1,0 +1,199 @@
+//! What a caller hands to a call besides its arguments, and what the kernel is told in turn.
+
+use alloc::string::{String, ToString};
+use core::fmt;
+
+use super::handle::call_by_boxing;
+use super::{
+    Arguments, DispatchError, DispatchKey, DispatchKeySet, Dispatcher, FunctionSchema,
+    OperatorHandle, Returns, Stack,
+};
+
+/// The keys to add to and remove from a call, and who hears what the kernels chose.
+///
+/// This is a plain value because `no_std` has no thread-locals. A kernel that makes calls of its
+/// own passes on [`Call::scope`].
+#[derive(Clone, Copy, Default)]
+pub struct Scope<'a> {
+    included: DispatchKeySet,
+    excluded: DispatchKeySet,
+    observer: Option<&'a dyn Fn(Choice)>,
+}
+
+impl Scope<'_> {
+    /// A scope that includes and excludes nothing.
+    pub const fn new() -> Self {
+        Self {
+            included: DispatchKeySet::EMPTY,
+            excluded: DispatchKeySet::EMPTY,
+            observer: None,
+        }
+    }
+
+    /// Adds `keys` to every call.
+    #[must_use]
+    pub fn including(self, keys: impl Into<DispatchKeySet>) -> Self {
+        Self {
+            included: self.included | keys,
+            ..self
+        }
+    }
+
+    /// Removes `keys` from every call, even where they are included.
+    #[must_use]
+    pub fn excluding(self, keys: impl Into<DispatchKeySet>) -> Self {
+        Self {
+            excluded: self.excluded | keys,
+            ..self
+        }
+    }
+
+    /// Sends every [`Choice`] to `observer`, in place of any earlier observer.
+    pub fn observed_by(self, observer: &dyn Fn(Choice)) -> Scope<'_> {
+        Scope {
+            included: self.included,
+            excluded: self.excluded,
+            observer: Some(observer),
+        }
+    }
+
+    /// The keys of a call whose arguments carry `carried`.
+    #[inline]
+    pub fn keys_for(&self, carried: DispatchKeySet) -> DispatchKeySet {
+        (carried | self.included) - self.excluded
+    }
+
+    /// Tells the observer of a choice. Without an observer, `choice` is not evaluated.
+    pub fn report(&self, choice: impl FnOnce() -> Choice) {
+        if let Some(observer) = self.observer {
+            observer(choice());
+        }
+    }
+}
+
+impl fmt::Debug for Scope<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope")
+            .field("included", &self.included)
+            .field("excluded", &self.excluded)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A decision taken on the way to a result, and its reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Choice {
+    /// What was being decided.
+    pub subject: Subject,
+    /// What was chosen, in a word or two.
+    pub name: String,
+    /// Why, in a sentence or a few lines.
+    pub reason: String,
+}
+
+/// What a [`Choice`] decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Subject {
+    /// Where to run.
+    Device,
+    /// To run on the CPU what a device lacks.
+    Fallback,
+    /// Which algorithm to run.
+    Kernel,
+    /// What a mode did to the call.
+    Mode,
+}
+
+impl Choice {
+    /// A choice of `name` for `subject`.
+    pub fn new(subject: Subject, name: impl fmt::Display, reason: impl fmt::Display) -> Self {
+        Self {
+            subject,
+            name: name.to_string(),
+            reason: reason.to_string(),
+        }
+    }
+}
+
+/// The call that a kernel is serving.
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    pub(super) operator: &'a OperatorHandle,
+    pub(super) schema: &'a FunctionSchema,
+    pub(super) scope: &'a Scope<'a>,
+    pub(super) keys: DispatchKeySet,
+}
+
+impl<'a> Call<'a> {
+    /// The operator that was called.
+    pub fn operator(&self) -> &'a OperatorHandle {
+        self.operator
+    }
+
+    /// The operator's schema, which the arguments are known to fit.
+    pub fn schema(&self) -> &'a FunctionSchema {
+        self.schema
+    }
+
+    /// The dispatcher that holds the operator.
+    pub fn dispatcher(&self) -> &'a Dispatcher {
+        self.operator.dispatcher()
+    }
+
+    /// The caller's scope.
+    pub fn scope(&self) -> &'a Scope<'a> {
+        self.scope
+    }
+
+    /// The key that led to this kernel; `None` if the call had no key.
+    pub fn key(&self) -> Option<DispatchKey> {
+        self.keys.highest()
+    }
+
+    /// The call's keys of lower priority than [`key`](Self::key).
+    pub fn keys_below(&self) -> DispatchKeySet {
+        self.key()
+            .map_or(DispatchKeySet::EMPTY, |key| self.keys.below(key))
+    }
+
+    /// Passes the call on to the next key down.
+    ///
+    /// # Errors
+    /// As [`OperatorHandle::redispatch_boxed`].
+    pub fn redispatch_boxed(&self, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
+        self.operator
+            .redispatch_boxed(self.scope, self.keys_below(), stack)
+    }
+
+    /// Hands the call to the fallback of its key, as a kernel does with a case that it lacks.
+    ///
+    /// # Errors
+    /// If the key has no fallback, or that fails.
+    pub fn fall_back<A: Arguments, R: Returns>(
+        &self,
+        arguments: A::Borrowed<'_>,
+    ) -> Result<R, DispatchError> {
+        let state = self.dispatcher().state();
+        let fallback = self
+            .key()
+            .and_then(|key| state.fallback(key)?.kernel.function().cloned());
+        let fallback =
+            fallback.ok_or_else(|| state.missing_kernel(self.operator.name(), self.key()));
+        drop(state);
+        call_by_boxing::<A, R>(&*fallback?, self, arguments)
+    }
+
+    /// Passes the call on to the next key down, without boxing if that kernel is typed.
+    ///
+    /// # Errors
+    /// As [`TypedHandle::call`](super::TypedHandle::call).
+    pub fn redispatch<A: Arguments, R: Returns>(
+        &self,
+        arguments: A::Borrowed<'_>,
+    ) -> Result<R, DispatchError> {
+        self.operator
+            .dispatch_typed::<A, R>(self.scope, self.keys_below(), arguments)
+    }
+}

@@ -1,0 +1,422 @@
+//! The Rust types of typed kernels and calls, and their passage to and from a stack.
+
+use alloc::{boxed::Box, format, string::String, string::ToString, vec, vec::Vec};
+
+use super::{
+    Array, DispatchError, DispatchKeySet, FunctionSchema, Number, Operand, Parameter, Stack, Type,
+    Value,
+};
+
+mod sealed {
+    pub trait Sealed {}
+}
+use sealed::Sealed;
+
+/// A Rust type that stands for a schema's argument type.
+///
+/// | Schema | Rust |
+/// |---|---|
+/// | `Tensor`, `Tensor(a!)` | `&dyn Operand`, `&mut dyn Operand` |
+/// | `int`, `float`, `bool`, `str`, `Scalar` | `i64`, `f64`, `bool`, `&str`, [`Number`] |
+/// | `T?`, `T[]`, `T[n]` | `Option<T>`, `Vec<T>`, `[T; n]` |
+pub trait Argument: Sealed + 'static {
+    /// The type with its references living for `'a`.
+    type Borrowed<'a>;
+    /// The schema's type.
+    fn ty() -> Type;
+    /// The keys that the argument carries.
+    fn keys(_argument: &Self::Borrowed<'_>) -> DispatchKeySet {
+        DispatchKeySet::EMPTY
+    }
+    /// Boxes an argument.
+    fn to_value(argument: Self::Borrowed<'_>) -> Value<'_>;
+    /// Unboxes an argument; `None` if the value has another type.
+    fn from_value<'a>(value: &'a mut Value<'_>) -> Option<Self::Borrowed<'a>>;
+}
+
+/// A Rust type that stands for a schema's return type: [`Array`], `i64`, `f64`, `bool`, `String`,
+/// [`Number`], and `Option`s and `Vec`s of them.
+pub trait Return: Sealed + Sized + 'static {
+    /// The schema's type.
+    fn ty() -> Type;
+    /// Boxes a result.
+    fn into_value<'a>(self) -> Value<'a>;
+    /// Unboxes a result; `None` if the value has another type or borrows a tensor.
+    fn take(value: Value<'_>) -> Option<Self>;
+}
+
+/// A tuple of up to twelve [`Argument`]s.
+pub trait Arguments: Sealed + 'static {
+    /// The tuple with its references living for `'a`.
+    type Borrowed<'a>;
+    /// The schema's types.
+    fn types() -> Vec<Type>;
+    /// The keys that the arguments carry.
+    fn keys(arguments: &Self::Borrowed<'_>) -> DispatchKeySet;
+    /// Boxes the arguments.
+    fn to_stack(arguments: Self::Borrowed<'_>) -> Stack<'_>;
+    /// Unboxes the arguments; `None` if their number or a type differs.
+    fn from_stack<'a>(stack: &'a mut [Value<'_>]) -> Option<Self::Borrowed<'a>>;
+}
+
+/// One [`Return`], or a tuple of up to four.
+pub trait Returns: Sealed + Sized + 'static {
+    /// The schema's types.
+    fn types() -> Vec<Type>;
+    /// Boxes the results onto `stack`.
+    fn push(self, stack: &mut Stack<'_>);
+    /// Unboxes the results; `None` if their number or a type differs.
+    fn from_stack(stack: Stack<'_>) -> Option<Self>;
+}
+
+macro_rules! plain_values {
+    ($($rust:ty: $ty:ident, |$this:ident| $boxed:expr, { $($pattern:pat => $unboxed:expr),+ };)*) => {$(
+        impl Sealed for $rust {}
+
+        impl Argument for $rust {
+            type Borrowed<'a> = Self;
+            fn ty() -> Type {
+                Type::$ty
+            }
+            fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
+                argument.into_value()
+            }
+            #[inline]
+            fn from_value(value: &mut Value<'_>) -> Option<Self> {
+                match *value {
+                    $($pattern => Some($unboxed),)+
+                    _ => None,
+                }
+            }
+        }
+
+        impl Return for $rust {
+            fn ty() -> Type {
+                Type::$ty
+            }
+            #[inline]
+            fn into_value<'a>(self) -> Value<'a> {
+                let $this = self;
+                $boxed
+            }
+            fn take(mut value: Value<'_>) -> Option<Self> {
+                Self::from_value(&mut value)
+            }
+        }
+    )*};
+}
+
+plain_values! {
+    bool: Bool, |flag| Value::Bool(flag), { Value::Bool(flag) => flag };
+    i64: Int, |int| Value::Int(int), { Value::Int(int) => int };
+    f64: Float, |float| Value::Float(float), {
+        Value::Float(float) => float,
+        Value::Int(int) => int as f64
+    };
+    Number: Scalar, |number| match number.is_real() {
+        true => Value::Float(number.re()),
+        false => Value::Complex(number.re(), number.im()),
+    }, {
+        Value::Float(float) => float.into(),
+        Value::Int(int) => (int as f64).into(),
+        Value::Complex(re, im) => Number::complex(re, im)
+    };
+}
+
+impl Sealed for &'static dyn Operand {}
+impl Argument for &'static dyn Operand {
+    type Borrowed<'a> = &'a dyn Operand;
+    fn ty() -> Type {
+        Type::Tensor
+    }
+    #[inline]
+    fn keys(argument: &Self::Borrowed<'_>) -> DispatchKeySet {
+        argument.keys()
+    }
+    fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
+        Value::Tensor(argument)
+    }
+    #[inline]
+    fn from_value<'a>(value: &'a mut Value<'_>) -> Option<Self::Borrowed<'a>> {
+        value.as_tensor()
+    }
+}
+
+impl Sealed for &'static mut dyn Operand {}
+impl Argument for &'static mut dyn Operand {
+    type Borrowed<'a> = &'a mut dyn Operand;
+    fn ty() -> Type {
+        Type::WrittenTensor
+    }
+    #[inline]
+    fn keys(argument: &Self::Borrowed<'_>) -> DispatchKeySet {
+        argument.keys()
+    }
+    fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
+        Value::TensorMut(argument)
+    }
+    #[inline]
+    fn from_value<'a>(value: &'a mut Value<'_>) -> Option<Self::Borrowed<'a>> {
+        value.as_tensor_mut()
+    }
+}
+
+impl Sealed for Array {}
+impl Return for Array {
+    fn ty() -> Type {
+        Type::Tensor
+    }
+    #[inline]
+    fn into_value<'a>(self) -> Value<'a> {
+        Value::Array(self)
+    }
+    fn take(value: Value<'_>) -> Option<Self> {
+        if let Value::Array(array) = value {
+            Some(array)
+        } else {
+            None
+        }
+    }
+}
+
+impl Sealed for &'static str {}
+impl Argument for &'static str {
+    type Borrowed<'a> = &'a str;
+    fn ty() -> Type {
+        Type::Str
+    }
+    fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
+        Value::Str(argument.into())
+    }
+    #[inline]
+    fn from_value<'a>(value: &'a mut Value<'_>) -> Option<&'a str> {
+        value.as_str()
+    }
+}
+
+impl Sealed for String {}
+impl Return for String {
+    fn ty() -> Type {
+        Type::Str
+    }
+    fn into_value<'a>(self) -> Value<'a> {
+        Value::Str(self.into())
+    }
+    fn take(value: Value<'_>) -> Option<Self> {
+        if let Value::Str(text) = value {
+            Some(text.into_owned())
+        } else {
+            None
+        }
+    }
+}
+
+impl<T: Sealed> Sealed for Option<T> {}
+impl<T: Argument> Argument for Option<T> {
+    type Borrowed<'a> = Option<T::Borrowed<'a>>;
+    fn ty() -> Type {
+        Type::Optional(Box::new(T::ty()))
+    }
+    fn keys(argument: &Self::Borrowed<'_>) -> DispatchKeySet {
+        argument.as_ref().map_or(DispatchKeySet::EMPTY, T::keys)
+    }
+    fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
+        argument.map_or(Value::None, T::to_value)
+    }
+    fn from_value<'a>(value: &'a mut Value<'_>) -> Option<Self::Borrowed<'a>> {
+        if let Value::None = value {
+            Some(None)
+        } else {
+            T::from_value(value).map(Some)
+        }
+    }
+}
+
+impl<T: Return> Return for Option<T> {
+    fn ty() -> Type {
+        Type::Optional(Box::new(T::ty()))
+    }
+    fn into_value<'a>(self) -> Value<'a> {
+        self.map_or(Value::None, T::into_value)
+    }
+    fn take(value: Value<'_>) -> Option<Self> {
+        if let Value::None = value {
+            Some(None)
+        } else {
+            T::take(value).map(Some)
+        }
+    }
+}
+
+fn keys_of_all<T: Argument>(items: &[T::Borrowed<'_>]) -> DispatchKeySet {
+    items
+        .iter()
+        .fold(DispatchKeySet::EMPTY, |keys, item| keys | T::keys(item))
+}
+
+impl<T: Sealed> Sealed for Vec<T> {}
+impl<T: Argument> Argument for Vec<T> {
+    type Borrowed<'a> = Vec<T::Borrowed<'a>>;
+    fn ty() -> Type {
+        Type::List(Box::new(T::ty()), None)
+    }
+    fn keys(argument: &Self::Borrowed<'_>) -> DispatchKeySet {
+        keys_of_all::<T>(argument)
+    }
+    fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
+        Value::List(argument.into_iter().map(T::to_value).collect())
+    }
+    fn from_value<'a>(value: &'a mut Value<'_>) -> Option<Self::Borrowed<'a>> {
+        let Value::List(items) = value else {
+            return None;
+        };
+        items.iter_mut().map(T::from_value).collect()
+    }
+}
+
+impl<T: Return> Return for Vec<T> {
+    fn ty() -> Type {
+        Type::List(Box::new(T::ty()), None)
+    }
+    fn into_value<'a>(self) -> Value<'a> {
+        Value::List(self.into_iter().map(T::into_value).collect())
+    }
+    fn take(value: Value<'_>) -> Option<Self> {
+        let Value::List(items) = value else {
+            return None;
+        };
+        items.into_iter().map(T::take).collect()
+    }
+}
+
+impl<T: Sealed, const N: usize> Sealed for [T; N] {}
+impl<T: Argument, const N: usize> Argument for [T; N] {
+    type Borrowed<'a> = [T::Borrowed<'a>; N];
+    fn ty() -> Type {
+        Type::List(Box::new(T::ty()), Some(N))
+    }
+    fn keys(argument: &Self::Borrowed<'_>) -> DispatchKeySet {
+        keys_of_all::<T>(argument)
+    }
+    fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
+        Vec::<T>::to_value(argument.into())
+    }
+    fn from_value<'a>(value: &'a mut Value<'_>) -> Option<Self::Borrowed<'a>> {
+        Vec::<T>::from_value(value)?.try_into().ok()
+    }
+}
+
+macro_rules! argument_tuples {
+    () => { argument_tuples!(@one); };
+    ($head:ident $first:ident $($T:ident $item:ident)*) => {
+        argument_tuples!(@one $head $first $($T $item)*);
+        argument_tuples!($($T $item)*);
+    };
+    (@one $($T:ident $item:ident)*) => {
+        impl<$($T: Sealed),*> Sealed for ($($T,)*) {}
+
+        impl<$($T: Argument),*> Arguments for ($($T,)*) {
+            type Borrowed<'a> = ($($T::Borrowed<'a>,)*);
+            fn types() -> Vec<Type> {
+                vec![$($T::ty()),*]
+            }
+            #[inline]
+            fn keys(($($item,)*): &Self::Borrowed<'_>) -> DispatchKeySet {
+                DispatchKeySet::EMPTY $(| $T::keys($item))*
+            }
+            fn to_stack(($($item,)*): Self::Borrowed<'_>) -> Stack<'_> {
+                vec![$($T::to_value($item)),*]
+            }
+            #[inline]
+            fn from_stack<'a>(stack: &'a mut [Value<'_>]) -> Option<Self::Borrowed<'a>> {
+                let [$($item),*] = stack else { return None };
+                Some(($($T::from_value($item)?,)*))
+            }
+        }
+    };
+}
+
+argument_tuples!(A a B b C c D d E e F f G g H h I i J j K k L l);
+
+impl<T: Return> Returns for T {
+    fn types() -> Vec<Type> {
+        vec![T::ty()]
+    }
+    #[inline]
+    fn push(self, stack: &mut Stack<'_>) {
+        stack.push(self.into_value());
+    }
+    fn from_stack(stack: Stack<'_>) -> Option<Self> {
+        let [only] = stack.try_into().ok()?;
+        T::take(only)
+    }
+}
+
+macro_rules! return_tuples {
+    ($(($($T:ident $item:ident)*))*) => {$(
+        impl<$($T: Return),*> Returns for ($($T,)*) {
+            fn types() -> Vec<Type> {
+                vec![$($T::ty()),*]
+            }
+            #[inline]
+            fn push(self, _stack: &mut Stack<'_>) {
+                let ($($item,)*) = self;
+                $(_stack.push($item.into_value());)*
+            }
+            fn from_stack(stack: Stack<'_>) -> Option<Self> {
+                let [$($item),*] = stack.try_into().ok()?;
+                Some(($($T::take($item)?,)*))
+            }
+        }
+    )*};
+}
+
+return_tuples!(() (A a B b) (A a B b C c) (A a B b C c D d));
+
+/// The schema types that a typed kernel or handle stands for.
+pub(super) struct Signature {
+    arguments: Vec<Type>,
+    returns: Vec<Type>,
+}
+
+impl Signature {
+    pub(super) fn of<A: Arguments, R: Returns>() -> Self {
+        Self {
+            arguments: A::types(),
+            returns: R::types(),
+        }
+    }
+
+    /// `origin` says whose signature this is.
+    pub(super) fn check(&self, schema: &FunctionSchema, origin: &str) -> Result<(), DispatchError> {
+        let problem = difference("argument", schema.arguments(), &self.arguments)
+            .or_else(|| difference("return", schema.returns(), &self.returns));
+        problem.map_or(Ok(()), |problem| {
+            let (schema, origin) = (schema.to_string(), origin.into());
+            Err(DispatchError::SignatureMismatch {
+                schema,
+                origin,
+                problem,
+            })
+        })
+    }
+}
+
+fn difference(role: &str, declared: &[Parameter], typed: &[Type]) -> Option<String> {
+    if declared.len() != typed.len() {
+        return Some(format!(
+            "the schema's {role} count is {} against {}",
+            declared.len(),
+            typed.len()
+        ));
+    }
+    let index = declared
+        .iter()
+        .zip(typed)
+        .position(|(declared, ty)| declared.ty() != ty)?;
+    Some(format!(
+        "the schema's {role} {index} is {} against {}",
+        declared[index].ty(),
+        typed[index]
+    ))
+}
