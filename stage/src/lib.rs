@@ -1,2 +1,48 @@
-//! Stage families and the dense CPU product.
+//! Dense matrix products on the CPU, the stage families they are built from, and vector
+//! operations. It needs no `std`, and no heap without the `alloc` feature.
+//!
+//! ```
+//! use tilewise_core::{Epilogue, MatrixView, MatrixViewMut};
+//! use tilewise_stage::{GemmOptions, gemm};
+//!
+//! let a = MatrixView::row_major(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], 2, 3)?;
+//! let b = MatrixView::row_major(&[1.0, 0.0, 0.0, 1.0, 1.0, 1.0], 3, 2)?;
+//! let mut product = [0.0f32; 4];
+//! let c = MatrixViewMut::row_major(&mut product, 2, 2)?;
+//!
+//! gemm(c, a, b, &Epilogue::new().with_alpha(10.0), GemmOptions::new())?;
+//! assert_eq!(product, [40.0, 50.0, 100.0, 110.0]);
+//! # Ok::<(), tilewise_stage::GemmError>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Multiply two matrices | [`gemm`] |
+//! | Multiply batches and vectors by NumPy's rules | [`batched_gemm`] |
+//! | Repeat a product without allocating, or see how it runs | `GemmPlan` |
+//! | Pack an operand once | `Packed` |
+//! | Run without a heap | [`workspace_bytes`] and [`GemmOptions::with_workspace`] |
+//! | Keep staged tiles your own way | [`LoadStageFamily`] |
+//! | Write a solver's loop | [`vector`] |
 #![no_std]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
+
+mod cache;
+mod error;
+mod family;
+mod gemm;
+mod kernel;
+mod level;
+pub mod vector;
+
+pub use cache::CacheSizes;
+pub use error::GemmError;
+pub use family::{LoadStageFamily, Stage, StageFamily, StridedStageFamily};
+pub use gemm::{
+    BatchOperand, GemmOptions, Method, Operand, PlanOptions, batched_gemm, gemm, product_shape,
+    workspace_bytes,
+};
+#[cfg(feature = "alloc")]
+pub use gemm::{GemmPlan, Packed};

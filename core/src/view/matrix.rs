@@ -10,29 +10,30 @@ use super::{Buffer, Shape};
 use crate::{Element, Error, Result};
 
 /// A borrowed matrix with any strides.
-pub type MatrixView<'a, T> = MatrixViewBase<&'a [T]>;
+pub type MatrixView<'a, T> = MatrixViewBase<&'a [T], T>;
 
 /// A mutably borrowed matrix, in which no two positions share an element.
-pub type MatrixViewMut<'a, T> = MatrixViewBase<&'a mut [T]>;
+pub type MatrixViewMut<'a, T> = MatrixViewBase<&'a mut [T], T>;
 
 /// The type behind [`MatrixView`] and [`MatrixViewMut`].
 ///
 /// For other strides than the constructors here offer, build a
 /// [`TensorView`](crate::TensorView) and call [`into_matrix`](crate::TensorViewBase::into_matrix).
+// `T` is a parameter because a field of type `B::Element` would keep a borrow from shortening.
 #[derive(Clone, Copy)]
-pub struct MatrixViewBase<B: Buffer> {
+pub struct MatrixViewBase<B: Buffer, T = <B as Buffer>::Element> {
     /// Invariant: for each position, `row · strides[0] + column · strides[1]` from here is an
     /// element borrowed as `B` borrows. The product of the sizes that are not zero fits an `isize`.
-    origin: NonNull<B::Element>,
+    origin: NonNull<T>,
     size: [usize; 2],
     strides: [isize; 2],
     borrow: PhantomData<B>,
 }
 
 // SAFETY: a view grants exactly the access that `B` does.
-unsafe impl<B: Buffer + Send> Send for MatrixViewBase<B> {}
+unsafe impl<B: Buffer + Send, T: Send> Send for MatrixViewBase<B, T> {}
 // SAFETY: as above.
-unsafe impl<B: Buffer + Sync> Sync for MatrixViewBase<B> {}
+unsafe impl<B: Buffer + Sync, T: Sync> Sync for MatrixViewBase<B, T> {}
 
 impl<B: Buffer> MatrixViewBase<B> {
     /// Views a whole buffer as consecutive rows.
@@ -257,6 +258,20 @@ impl<B: Buffer> MatrixViewBase<B> {
         self.transposed().row_chunks(columns).map(Self::transposed)
     }
 
+    /// The same view, if `C` has the same element type.
+    ///
+    /// # Safety
+    ///
+    /// `C` must borrow as `B` does.
+    #[inline(always)]
+    unsafe fn retyped<C: Buffer>(self) -> Result<MatrixViewBase<C>, Self> {
+        if B::Element::DTYPE != C::Element::DTYPE {
+            return Err(self);
+        }
+        // SAFETY: `Element` is sealed and each type has its own `DTYPE`, so the types are one.
+        Ok(unsafe { MatrixViewBase::from_raw_parts(self.origin.cast(), self.size, self.strides) })
+    }
+
     /// Whether the whole matrix is one run of elements in row-major order.
     #[inline(always)]
     fn is_contiguous(&self) -> bool {
@@ -273,6 +288,18 @@ impl<'a, T: Element> MatrixView<'a, T> {
         // SAFETY: a contiguous matrix names every element of this range.
         self.is_contiguous()
             .then(|| unsafe { slice::from_raw_parts(self.as_ptr(), len) })
+    }
+
+    /// This view as one of `U` if that is its element type. Generic code uses it to take a path
+    /// that only one type has.
+    ///
+    /// # Errors
+    ///
+    /// Gives the view back if `U` is another type than `T`.
+    #[inline(always)]
+    pub fn downcast<U: Element>(self) -> Result<MatrixView<'a, U>, Self> {
+        // SAFETY: the same borrow.
+        unsafe { self.retyped() }
     }
 }
 
@@ -316,18 +343,14 @@ impl<'a, T: Element> MatrixViewMut<'a, T> {
             .then(|| unsafe { slice::from_raw_parts_mut(first, len) })
     }
 
-    /// This view as one of `U` if that is its element type, and otherwise the view itself. Generic
-    /// code uses it to take a path that only one type has.
+    /// This view as one of `U` if that is its element type.
     ///
     /// # Errors
     ///
     /// Gives the view back if `U` is another type than `T`.
     #[inline(always)]
     pub fn downcast<U: Element>(self) -> Result<MatrixViewMut<'a, U>, Self> {
-        if T::DTYPE != U::DTYPE {
-            return Err(self);
-        }
-        // SAFETY: `Element` is sealed and each type has its own `DTYPE`, so `U` is `T`.
-        Ok(unsafe { MatrixViewMut::from_raw_parts(self.origin.cast(), self.size, self.strides) })
+        // SAFETY: the same borrow.
+        unsafe { self.retyped() }
     }
 }

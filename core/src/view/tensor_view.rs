@@ -12,28 +12,29 @@ use super::{Buffer, ClampMode, Layout, MatrixViewBase, Shape};
 use crate::{Element, Error, Result};
 
 /// A borrowed tensor with any strides. Start one with [`TensorView::new`].
-pub type TensorView<'a, T> = TensorViewBase<&'a [T]>;
+pub type TensorView<'a, T> = TensorViewBase<&'a [T], T>;
 
 /// A mutably borrowed tensor, in which no two coordinates share an element.
-pub type TensorViewMut<'a, T> = TensorViewBase<&'a mut [T]>;
+pub type TensorViewMut<'a, T> = TensorViewBase<&'a mut [T], T>;
 
 /// The type behind [`TensorView`] and [`TensorViewMut`].
 ///
 /// Methods that make a new view consume the old one and copy no element. A shared view is `Copy`;
 /// to keep a mutable one, call them on its [`view_mut`](Self::view_mut).
+// `T` is a parameter because a field of type `B::Element` would keep a borrow from shortening.
 #[derive(Clone, Copy)]
-pub struct TensorViewBase<B: Buffer> {
+pub struct TensorViewBase<B: Buffer, T = <B as Buffer>::Element> {
     /// Invariant: at each of the layout's offsets from here is an element borrowed as `B` borrows.
-    base: NonNull<B::Element>,
+    base: NonNull<T>,
     layout: Layout,
-    clamp_mode: ClampMode<B::Element>,
+    clamp_mode: ClampMode<T>,
     borrow: PhantomData<B>,
 }
 
 // SAFETY: a view grants exactly the access that `B` does.
-unsafe impl<B: Buffer + Send> Send for TensorViewBase<B> {}
+unsafe impl<B: Buffer + Send, T: Send> Send for TensorViewBase<B, T> {}
 // SAFETY: as above.
-unsafe impl<B: Buffer + Sync> Sync for TensorViewBase<B> {}
+unsafe impl<B: Buffer + Sync, T: Sync> Sync for TensorViewBase<B, T> {}
 
 impl<B: Buffer> TensorViewBase<B> {
     /// Views `buffer` through a ready-made layout.
