@@ -1,0 +1,277 @@
+//! What can go wrong with a file, and what is merely odd about one.
+
+use std::mem::discriminant;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use tilewise_core::DType;
+use tilewise_sparse::SparseError;
+
+use super::memory::Bytes;
+
+/// A file could not be read or written. It prints as `path: line N: cause`.
+#[derive(Debug)]
+pub struct Error {
+    path: PathBuf,
+    fault: Fault,
+}
+
+impl Error {
+    /// The file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The line of a text file, counted from 1.
+    pub fn line(&self) -> Option<u64> {
+        self.fault.line
+    }
+
+    /// The cause.
+    pub fn kind(&self) -> &ErrorKind {
+        &self.fault.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.path.display())?;
+        if let Some(line) = self.line() {
+            write!(f, "line {line}: ")?;
+        }
+        self.kind().fmt(f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// The cause of an [`Error`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The operating system refused.
+    #[error(transparent)]
+    Io(io::Error),
+    /// The extension is not that of a known format.
+    #[error(
+        "unknown kind of file; the extension must be .mtx, .mtx.gz, .npy, .npz or .safetensors"
+    )]
+    UnknownExtension,
+    /// The file breaks the rules of its format, in the way described.
+    #[error("{0}")]
+    Malformed(String),
+    /// The file ends too early, at the place described.
+    #[error("the file is cut short: {0}")]
+    CutShort(String),
+    /// The request is well formed, but cannot be met, for the reason given.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The data cannot be made into a tensor.
+    #[error(transparent)]
+    Tensor(tilewise_core::Error),
+    /// The data cannot be made into a sparse matrix of the format asked for.
+    #[error(transparent)]
+    Sparse(SparseError),
+    /// The file holds pickled Python objects.
+    #[error("the array is pickled, and unpickling can run any code; save it with a numeric dtype")]
+    Pickled,
+    /// The element type cannot hold a value.
+    #[error("the value {value} does not fit {dtype}")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// The value, as text.
+        value: String,
+        /// The element type.
+        dtype: DType,
+    },
+    /// The data would take more memory than the limit allows.
+    #[error("the data needs {}, but the memory limit is {}", Bytes(*needed), Bytes(*limit))]
+    #[non_exhaustive]
+    TooLarge {
+        /// The bytes needed, at least.
+        needed: u64,
+        /// The limit, in bytes.
+        limit: u64,
+    },
+    /// An archive lacks the array that was named, or has several and none was named.
+    #[error("{}", describe_choice(name.as_deref(), available))]
+    #[non_exhaustive]
+    NoSuchArray {
+        /// The name asked for.
+        name: Option<String>,
+        /// The names in the archive.
+        available: Vec<String>,
+    },
+}
+
+fn describe_choice(name: Option<&str>, available: &[String]) -> String {
+    const SHOWN: usize = 20;
+    let mut list = available[..available.len().min(SHOWN)].join(", ");
+    if available.len() > SHOWN {
+        list += &format!(" and {} more", available.len() - SHOWN);
+    }
+    match name {
+        _ if available.is_empty() => "the file holds no array".into(),
+        Some(name) => format!("no array is named `{name}`; the file holds {list}"),
+        None => format!("the file holds several arrays; pick one as FILE:NAME from {list}"),
+    }
+}
+
+/// An [`Error`] that does not know its file yet.
+#[derive(Debug)]
+pub(super) struct Fault {
+    kind: Box<ErrorKind>,
+    line: Option<u64>,
+}
+
+pub(super) type Result<T> = std::result::Result<T, Fault>;
+
+impl Fault {
+    pub(super) fn at_line(self, line: u64) -> Self {
+        let line = Some(line);
+        Self { line, ..self }
+    }
+
+    pub(super) fn in_file(self, path: &Path) -> Error {
+        let path = path.to_owned();
+        Error { path, fault: self }
+    }
+}
+
+impl From<ErrorKind> for Fault {
+    fn from(kind: ErrorKind) -> Self {
+        let kind = Box::new(kind);
+        Self { kind, line: None }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => fault!(CutShort, "it ends in the middle of its data"),
+            _ => ErrorKind::Io(error).into(),
+        }
+    }
+}
+
+impl From<tilewise_core::Error> for Fault {
+    fn from(error: tilewise_core::Error) -> Self {
+        ErrorKind::Tensor(error).into()
+    }
+}
+
+impl From<SparseError> for Fault {
+    fn from(error: SparseError) -> Self {
+        ErrorKind::Sparse(error).into()
+    }
+}
+
+/// A [`Fault`] of a kind that carries a description, with `format!`'s arguments.
+macro_rules! fault {
+    ($kind:ident, $($description:tt)+) => {
+        $crate::io::error::Fault::from($crate::io::ErrorKind::$kind(format!($($description)+)))
+    };
+}
+pub(super) use fault;
+
+/// Text from a file, made safe and short enough to show in a message.
+pub(super) fn excerpt(text: &[u8]) -> String {
+    const SHOWN: usize = 40;
+    let ellipsis = if text.len() > SHOWN { "..." } else { "" };
+    format!("{}{ellipsis}", text[..text.len().min(SHOWN)].escape_ascii())
+}
+
+pub(super) fn quote(text: &[u8]) -> String {
+    format!("`{}`", excerpt(text))
+}
+
+/// Something odd about a file that was read all the same. Each kind is reported once, with its
+/// first instance.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Warning {
+    /// A skew-symmetric matrix has a diagonal entry that is not zero.
+    #[non_exhaustive]
+    SkewDiagonal {
+        /// The entry's row, counted from 1 as in the file.
+        row: usize,
+    },
+    /// A Hermitian matrix has a diagonal entry that is not real.
+    #[non_exhaustive]
+    ComplexDiagonal {
+        /// The entry's row, counted from 1 as in the file.
+        row: usize,
+    },
+    /// An `integer` matrix has a value that is not an integer.
+    #[non_exhaustive]
+    Fraction {
+        /// The value.
+        value: f64,
+    },
+    /// The element type holds an integer only after rounding it.
+    #[non_exhaustive]
+    RoundedInteger {
+        /// The integer, as text.
+        value: String,
+        /// The element type.
+        dtype: DType,
+    },
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SkewDiagonal { row } => {
+                write!(
+                    f,
+                    "skew-symmetric, but entry ({row}, {row}) is not zero; read as written"
+                )
+            }
+            Self::ComplexDiagonal { row } => {
+                write!(
+                    f,
+                    "Hermitian, but entry ({row}, {row}) is not real; read as written"
+                )
+            }
+            Self::Fraction { value } => {
+                write!(
+                    f,
+                    "the field is `integer`, but a value is {value:?}; read as written"
+                )
+            }
+            Self::RoundedInteger { value, dtype } => {
+                write!(
+                    f,
+                    "{dtype} cannot hold the integer {value} exactly; it was rounded"
+                )
+            }
+        }
+    }
+}
+
+/// The first warning of each kind.
+#[derive(Debug, Default)]
+pub(super) struct Warnings(Vec<Warning>);
+
+impl Warnings {
+    #[cold]
+    pub(super) fn note(&mut self, warning: Warning) {
+        if self
+            .0
+            .iter()
+            .all(|seen| discriminant(seen) != discriminant(&warning))
+        {
+            self.0.push(warning);
+        }
+    }
+
+    #[cold]
+    pub(super) fn rounded(&mut self, integer: impl fmt::Display, dtype: DType) {
+        let value = integer.to_string();
+        self.note(Warning::RoundedInteger { value, dtype });
+    }
+
+    pub(super) fn drain(&mut self) -> impl Iterator<Item = Warning> {
+        self.0.drain(..)
+    }
+}

@@ -1,0 +1,65 @@
+//! Reading and writing Matrix Market, NumPy, SciPy and safetensors files.
+//!
+//! The extension picks the format: `.mtx`, `.mtx.gz`, `.npy`, `.npz` or `.safetensors`, and for
+//! writing also `.rs`. `FILE:NAME` picks one array of an `.npz` or `.safetensors` file.
+//!
+//! ```
+//! use tilewise::io::{self, Matrix};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let (text, archive) = (folder.path().join("a.mtx"), folder.path().join("a.npz"));
+//! std::fs::write(&text, "%%MatrixMarket matrix coordinate real symmetric\n2 2 1\n2 1 0.5\n")?;
+//!
+//! let Matrix::Sparse(a) = io::read::<f32>(&text)? else { unreachable!() };
+//! assert_eq!(a.get(0, 1), Some(0.5));
+//! io::write(&archive, &a)?; // for `scipy.sparse.load_npz`
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Reader`] tells what a file holds before its values are read, [`ReadOptions`] sets limits and
+//! receives warnings, and [`Writer`] chooses how a matrix is stored.
+
+mod array;
+mod atomic;
+mod error;
+mod location;
+mod matrix;
+mod memory;
+mod mtx;
+mod npy;
+mod npz;
+mod number;
+mod reader;
+mod rust;
+mod safetensors;
+mod scalar;
+mod source;
+mod threads;
+mod triplets;
+mod writer;
+
+use std::path::Path;
+
+use tilewise_core::Element;
+
+pub use self::error::{Error, ErrorKind, Warning};
+pub use self::matrix::{Matrix, Writable};
+pub use self::memory::available_memory;
+pub use self::reader::{ReadOptions, Reader};
+pub use self::writer::Writer;
+
+/// Reads a file with the default [`ReadOptions`], converting its values to `T`.
+///
+/// # Errors
+/// As for [`Reader::open`] and [`Reader::read`].
+pub fn read<T: Element>(path: impl AsRef<Path>) -> Result<Matrix<T>, Error> {
+    Reader::open(path)?.read()
+}
+
+/// Writes a dense or sparse matrix. The file appears whole or not at all.
+///
+/// # Errors
+/// As for [`Writer::new`] and [`Writer::write`].
+pub fn write(path: impl AsRef<Path>, matrix: &impl Writable) -> Result<(), Error> {
+    Writer::new(path)?.write(matrix)
+}

@@ -1,0 +1,212 @@
+//! Taking fields and line ends off a block of text.
+//!
+//! Each field has an inlined path for the way programs write it, and an out-of-line one for the
+//! rest and for errors.
+
+use tilewise_core::DType;
+
+use crate::io::error::{ErrorKind, Fault, Result, Warning, Warnings, excerpt, fault, quote};
+use crate::io::number::Number;
+
+#[derive(Clone, Copy)]
+pub(super) struct Cursor<'a> {
+    rest: &'a [u8],
+}
+
+impl<'a> Cursor<'a> {
+    pub(super) fn new(text: &'a [u8]) -> Self {
+        Self { rest: text }
+    }
+
+    pub(super) fn rest(&self) -> &'a [u8] {
+        self.rest
+    }
+
+    #[inline(always)]
+    fn skip_blanks(&mut self) {
+        while let [b' ' | b'\t', rest @ ..] = self.rest {
+            self.rest = rest;
+        }
+    }
+
+    fn take_until(&mut self, stop: impl Fn(u8) -> bool) -> &'a [u8] {
+        let len = self.rest.iter().position(|&byte| stop(byte));
+        let taken;
+        (taken, self.rest) = self.rest.split_at(len.unwrap_or(self.rest.len()));
+        taken
+    }
+
+    /// The next run of non-blank bytes on this line, which may start a comment.
+    pub(super) fn word(&mut self) -> &'a [u8] {
+        self.skip_blanks();
+        self.take_until(is_space)
+    }
+
+    /// The next field on this line; empty if there is none.
+    pub(super) fn token(&mut self) -> &'a [u8] {
+        self.skip_blanks();
+        self.take_until(|byte| is_space(byte) || byte == b'%')
+    }
+
+    /// Moves to the next line if only blanks or a comment remain of this one.
+    #[inline(always)]
+    pub(super) fn end_line(&mut self) -> bool {
+        if let [b'\n', rest @ ..] = self.rest {
+            self.rest = rest;
+            return true;
+        }
+        self.skip_blanks();
+        if let [b'%', ..] = self.rest {
+            self.take_until(|byte| matches!(byte, b'\n' | b'\r'));
+        }
+        match self.rest {
+            [b'\r', b'\n', rest @ ..] | [b'\n' | b'\r', rest @ ..] => self.rest = rest,
+            [] => {}
+            _ => return false,
+        }
+        true
+    }
+
+    /// Moves to the next line, and refuses any further field on this one.
+    #[inline(always)]
+    pub(super) fn finish_line(&mut self) -> Result<()> {
+        if self.end_line() {
+            return Ok(());
+        }
+        Err(fault!(
+            Malformed,
+            "extra field {}",
+            quote({ *self }.token())
+        ))
+    }
+
+    /// Up to seven digits and the space after them, read without a branch on their number.
+    #[inline(always)]
+    fn short_integer(&mut self) -> Option<u32> {
+        const EACH_BYTE: u64 = u64::from_le_bytes([1; 8]);
+        let bytes = self.rest.first_chunk::<8>()?;
+        let digits = u64::from_le_bytes(*bytes) ^ (EACH_BYTE * u64::from(b'0'));
+        // A byte's top bit is set here if it is above 9. Carries only spoil the bytes after it.
+        let others = (digits | digits.wrapping_add(EACH_BYTE * 0x76)) & (EACH_BYTE * 0x80);
+        let len = others.trailing_zeros() as usize / 8;
+        if len == 0 || !is_space(*bytes.get(len)?) {
+            return None;
+        }
+        self.rest = &self.rest[len..];
+        // Join neighbouring digits into pairs, then fours, then all eight.
+        let digits = digits << (64 - 8 * len);
+        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+        Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as u32)
+    }
+
+    /// An index from 1 to `len`, returned counting from 0.
+    #[inline(always)]
+    pub(super) fn index(&mut self, axis: &str, len: u32) -> Result<u32> {
+        self.skip_blanks();
+        let mut start = *self;
+        if let Some(index) = self
+            .short_integer()
+            .filter(|index| (1..=len).contains(index))
+        {
+            return Ok(index - 1);
+        }
+        let index = unusual_index(start.token(), axis, len);
+        *self = start;
+        index
+    }
+
+    #[inline(always)]
+    pub(super) fn real(&mut self) -> Result<f64> {
+        self.skip_blanks();
+        if let Ok((value, len)) = fast_float2::parse_partial::<f64, _>(self.rest)
+            && value.is_finite()
+            && self.rest.get(len).is_some_and(|&byte| is_space(byte))
+        {
+            self.rest = &self.rest[len..];
+            return Ok(value);
+        }
+        unusual_real(self.token())
+    }
+
+    #[inline(always)]
+    pub(super) fn integer(&mut self, dtype: DType, warnings: &mut Warnings) -> Result<Number> {
+        self.skip_blanks();
+        let is_negative = self.rest.first() == Some(&b'-');
+        let mut digits = Self::new(&self.rest[usize::from(is_negative)..]);
+        let Some(magnitude) = digits.short_integer().map(i64::from) else {
+            return unusual_integer(self.token(), dtype, warnings);
+        };
+        *self = digits;
+        Ok(Number::Integer(
+            if is_negative { -magnitude } else { magnitude }.into(),
+        ))
+    }
+}
+
+#[inline(always)]
+fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
+}
+
+fn unusual_index(token: &[u8], axis: &str, len: u32) -> Result<u32> {
+    match str::from_utf8(token)
+        .ok()
+        .and_then(|text| text.parse::<i128>().ok())
+    {
+        Some(index) if (1..=len.into()).contains(&index) => Ok(index as u32 - 1),
+        Some(0) => Err(fault!(
+            Malformed,
+            "the {axis} index is 0, but indices count from 1"
+        )),
+        Some(index) => Err(fault!(
+            Malformed,
+            "{axis} index {index} is outside 1 to {len}"
+        )),
+        None if token.is_empty() => Err(fault!(Malformed, "the {axis} index is missing")),
+        None => Err(fault!(Malformed, "{} is not a {axis} index", quote(token))),
+    }
+}
+
+fn unusual_real(token: &[u8]) -> Result<f64> {
+    // Fortran marks the exponent of a double with D.
+    let text = String::from_utf8_lossy(token).replace(['D', 'd'], "e");
+    let value: f64 = text.parse().map_err(|_| not_a_number(token))?;
+    if value.is_infinite() && token.iter().any(u8::is_ascii_digit) {
+        let (value, dtype) = (excerpt(token), DType::F64);
+        return Err(ErrorKind::OutOfRange { value, dtype }.into());
+    }
+    Ok(value)
+}
+
+fn not_a_number(token: &[u8]) -> Fault {
+    match token {
+        [] => fault!(Malformed, "a value is missing"),
+        _ if token.contains(&b',') => {
+            fault!(
+                Malformed,
+                "{} is not a number; use a decimal point, not a comma",
+                quote(token)
+            )
+        }
+        _ => fault!(Malformed, "{} is not a number", quote(token)),
+    }
+}
+
+fn unusual_integer(token: &[u8], dtype: DType, warnings: &mut Warnings) -> Result<Number> {
+    if let Some(integer) = str::from_utf8(token)
+        .ok()
+        .and_then(|text| text.parse().ok())
+    {
+        return Ok(Number::Integer(integer));
+    }
+    let value = unusual_real(token)?;
+    if value.fract() != 0.0 {
+        warnings.note(Warning::Fraction { value });
+    } else if value.abs() >= i128::MAX as f64 {
+        warnings.rounded(excerpt(token), dtype);
+    } else {
+        return Ok(Number::Integer(value as i128));
+    }
+    Ok(Number::Real(value))
+}

@@ -1,0 +1,204 @@
+//! Parsing the entries on several threads.
+//!
+//! Each thread takes the next block of text, parses it into buffers of its own, waits for the
+//! blocks before it to be stored, and stores it. So one thread reads or inflates while another
+//! parses, the entries keep the file's order, and the error reported is the file's first.
+
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use tilewise_core::{Element, c64};
+
+use super::blocks::Blocks;
+use super::cursor::Cursor;
+use super::header::{Field, Header};
+use crate::io::error::{Result, Warnings, fault};
+use crate::io::number::Number;
+use crate::io::reader::Job;
+use crate::io::threads::{lock, share};
+use crate::io::triplets::Triplets;
+
+/// More than any program writes for one entry, comments included.
+const MOST_BYTES_PER_ENTRY: u64 = 256;
+/// Fewer entries than this do not repay starting a thread.
+const ENTRIES_PER_THREAD: u64 = 20_000;
+
+/// The entries of some consecutive lines. An array's have no indices.
+struct Run<T> {
+    entries: Triplets<T>,
+    lines: u64,
+    warnings: Warnings,
+}
+
+impl<T: Element> Run<T> {
+    fn new(lines: u64) -> Self {
+        Self {
+            entries: Triplets::default(),
+            lines,
+            warnings: Warnings::default(),
+        }
+    }
+
+    /// Replaces this run with the lines of `text`, of which at most `room` may be entries. After an
+    /// error, `lines` is the number of the line at fault.
+    fn parse(&mut self, header: &Header, text: &[u8], room: u64) -> Result<()> {
+        self.entries.clear();
+        self.lines = 0;
+        let (rows, cols) = (header.rows as u32, header.cols as u32);
+        let mut cursor = Cursor::new(text);
+        while let Some(first) = cursor.rest().first() {
+            self.lines += 1;
+            if !first.is_ascii_digit() && cursor.end_line() {
+                continue;
+            }
+            if self.entries.values.len() as u64 == room {
+                let entries = header.entries;
+                return Err(fault!(
+                    Malformed,
+                    "more entries than the {entries} of the size line"
+                ));
+            }
+            if header.is_coordinate {
+                self.entries.rows.push(cursor.index("row", rows)?);
+                let col = if header.is_vector {
+                    0
+                } else {
+                    cursor.index("column", cols)?
+                };
+                self.entries.cols.push(col);
+            }
+            let warnings = &mut self.warnings;
+            self.entries.values.push(match header.field {
+                Field::Real => Number::Real(cursor.real()?).to_element(warnings)?,
+                Field::Integer => cursor.integer(T::DTYPE, warnings)?.to_element(warnings)?,
+                Field::Complex => Number::Complex(c64::new(cursor.real()?, cursor.real()?))
+                    .to_element(warnings)?,
+                Field::Pattern => T::ONE,
+            });
+            cursor.finish_line()?;
+        }
+        Ok(())
+    }
+}
+
+/// The text that no thread has taken yet.
+struct Input {
+    /// `None` once the text has ended or failed.
+    blocks: Option<Blocks>,
+    taken: u64,
+}
+
+impl Input {
+    /// Fills `text` and returns its place in the order, and whether reading it failed.
+    fn take(&mut self, text: &mut Vec<u8>) -> Option<(u64, Result<()>)> {
+        let outcome = self.blocks.as_mut()?.next(text);
+        if !matches!(outcome, Ok(true)) {
+            self.blocks = None;
+        }
+        self.taken += 1;
+        Some((self.taken - 1, outcome.map(drop)))
+    }
+}
+
+/// Everything from the start of the file up to block number `stored`.
+struct Output<T> {
+    run: Result<Run<T>>,
+    stored: u64,
+}
+
+struct Pipeline<'a, T> {
+    header: &'a Header,
+    input: Mutex<Input>,
+    output: Mutex<Output<T>>,
+    stored_one: Condvar,
+}
+
+impl<T: Element> Pipeline<'_, T> {
+    fn work(&self) {
+        let (mut text, mut part) = (Vec::new(), Run::new(0));
+        let take = |text: &mut Vec<u8>| lock(&self.input).take(text);
+        while let Some((place, read)) = take(&mut text) {
+            let is_valid = read.is_ok() && part.parse(self.header, &text, u64::MAX).is_ok();
+            let turn = self
+                .stored_one
+                .wait_while(lock(&self.output), |all| all.stored < place);
+            let mut output = turn.unwrap_or_else(PoisonError::into_inner);
+            if let Ok(whole) = &mut output.run {
+                let read = read.map_err(|fault| fault.at_line(whole.lines + 1));
+                let stored = read.and_then(|()| self.store(whole, &mut part, &text, is_valid));
+                if let Err(fault) = stored {
+                    output.run = Err(fault);
+                    lock(&self.input).blocks = None;
+                }
+            }
+            output.stored += 1;
+            self.stored_one.notify_all();
+        }
+    }
+
+    fn store(
+        &self,
+        whole: &mut Run<T>,
+        part: &mut Run<T>,
+        text: &[u8],
+        is_valid: bool,
+    ) -> Result<()> {
+        let room = self.header.entries - whole.entries.values.len() as u64;
+        if !is_valid || part.entries.values.len() as u64 > room {
+            // Only now are the room and the first line's number known, so go over the text again.
+            let outcome = part.parse(self.header, text, room);
+            outcome.map_err(|fault| fault.at_line(whole.lines + part.lines))?;
+        }
+        whole.lines += part.lines;
+        part.warnings
+            .drain()
+            .for_each(|warning| whole.warnings.note(warning));
+        whole
+            .entries
+            .append(&part.entries, self.header.entries as usize)
+    }
+}
+
+/// Reads exactly as many entries as the header gives.
+pub(super) fn read<T: Element>(
+    header: &Header,
+    mut body: Blocks,
+    job: &mut Job,
+) -> Result<Triplets<T>> {
+    body.allow(header.entries.saturating_mul(MOST_BYTES_PER_ENTRY));
+    let pipeline = Pipeline {
+        header,
+        input: Mutex::new(Input {
+            blocks: Some(body),
+            taken: 0,
+        }),
+        output: Mutex::new(Output {
+            run: Ok(Run::new(header.lines)),
+            stored: 0,
+        }),
+        stored_one: Condvar::new(),
+    };
+    let threads = job
+        .threads
+        .min(1 + (header.entries / ENTRIES_PER_THREAD) as usize);
+    share(threads, vec![(); threads], |()| pipeline.work());
+
+    let output = pipeline
+        .output
+        .into_inner()
+        .unwrap_or_else(PoisonError::into_inner);
+    let Run {
+        entries,
+        lines,
+        warnings,
+    } = output.run?;
+    let (found, expected) = (entries.values.len() as u64, header.entries);
+    if found < expected {
+        let fault = fault!(
+            CutShort,
+            "it has {found} of the {expected} entries of the size line"
+        );
+        return Err(fault.at_line(lines));
+    }
+    job.warnings = warnings;
+    Ok(entries)
+}

@@ -1,0 +1,125 @@
+//! What writing does to the files that are already there, and the Rust source that it makes.
+
+use std::fs;
+use std::process::Command;
+
+use tilewise::io::{self, Matrix, Writer};
+use tilewise_core::{Tensor, c64};
+use tilewise_sparse::{Csr, Format};
+
+use crate::support::{Scratch, elements, message, succeed};
+
+fn counting(shape: &[usize]) -> Tensor<f32> {
+    let values = (0..shape.iter().product())
+        .map(|n: usize| n as f32)
+        .collect();
+    Tensor::from_vec(values, shape).unwrap()
+}
+
+#[test]
+fn a_failed_write_leaves_the_old_file_and_nothing_else() {
+    let scratch = Scratch::new();
+    let old = |name| Writer::new(scratch.file(name, "old")).unwrap();
+    let wide = Csr::<f32>::new((1, 1 << 20), vec![0, 0], vec![], vec![]).unwrap();
+    let failures = [
+        old("a.mtx").write(&counting(&[2, 2, 2])),
+        old("b.npy").sparse(Format::Csr).write(&counting(&[2, 2])),
+        old("c.npy").memory_limit(1000).write(&wide),
+        old("d.npz").sparse(Format::Ell).write(&counting(&[2, 2])),
+        old("e.safetensors").write(&Tensor::<c64>::zeros([1]).unwrap()),
+        io::write(
+            scratch.file("f.npz", "old").with_extension("npz:x"),
+            &counting(&[1]),
+        ),
+        io::write(scratch.path("missing/g.npy"), &counting(&[1])),
+    ];
+    assert_eq!(
+        scratch.names(),
+        ["a.mtx", "b.npy", "c.npy", "d.npz", "e.safetensors", "f.npz"]
+    );
+    assert!(
+        scratch
+            .names()
+            .iter()
+            .all(|name| fs::read(scratch.path(name)).unwrap() == b"old")
+    );
+    insta::assert_snapshot!(
+        failures
+            .map(|failure| message(&failure.unwrap_err()))
+            .join("\n")
+    );
+}
+
+#[test]
+fn a_named_array_joins_or_replaces_those_of_an_archive() {
+    let scratch = Scratch::new();
+    for file in ["m.npz", "m.safetensors"] {
+        let path = |name| scratch.path(&format!("{file}:{name}"));
+        io::write(path("a"), &counting(&[3]).cast::<i8>().unwrap()).unwrap();
+        io::write(path("b"), &counting(&[2, 2])).unwrap();
+        io::write(path("b"), &counting(&[5])).unwrap();
+        assert_eq!(io::read(path("a")).unwrap(), Matrix::Dense(counting(&[3])));
+        assert_eq!(io::read(path("b")).unwrap(), Matrix::Dense(counting(&[5])));
+    }
+}
+
+#[test]
+fn strided_views_and_empty_matrices_are_written() {
+    let (scratch, matrix) = (Scratch::new(), counting(&[2, 3]));
+    for path in ["a.mtx", "a.npy", "a.npz", "a.safetensors"].map(|name| scratch.path(name)) {
+        io::write(&path, &matrix.view().transposed()).unwrap();
+        assert_eq!(
+            elements::<f32>(io::read(&path).unwrap()),
+            [0.0, 3.0, 1.0, 4.0, 2.0, 5.0]
+        );
+        for empty in [counting(&[0, 3]), counting(&[3, 0])] {
+            io::write(&path, &empty).unwrap();
+            assert_eq!(io::read(&path).unwrap(), Matrix::Dense(empty));
+        }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn links_and_permissions_survive() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let scratch = Scratch::new();
+    let (file, link) = (scratch.file("file.npy", "old"), scratch.path("link.npy"));
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o640)).unwrap();
+    symlink("file.npy", &link).unwrap();
+    io::write(&link, &counting(&[2])).unwrap();
+    assert!(link.is_symlink());
+    assert_eq!(elements::<f32>(io::read(&file).unwrap()), [0.0, 1.0]);
+    assert_eq!(
+        fs::metadata(&file).unwrap().permissions().mode() & 0o777,
+        0o640
+    );
+}
+
+#[test]
+fn rust_statics_compile_to_the_same_values() {
+    let scratch = Scratch::new();
+    let dense = Tensor::from_vec(vec![0.1, -1e30, f32::INFINITY, f32::NAN], [2, 2]).unwrap();
+    let sparse = Csr::<i8>::new((2, 3), vec![0, 2, 3], vec![0, 2, 1], vec![-128, 7, 9]).unwrap();
+    io::write(scratch.path("1st-layer.rs"), &dense).unwrap();
+    io::write(scratch.path("second.rs:pruned"), &sparse).unwrap();
+    let program = r#"
+        include!("1st-layer.rs");
+        include!("second.rs");
+        fn main() {
+            let indices: &[u16] = &PRUNED_INDICES;
+            print!("{MATRIX_1ST_LAYER_SHAPE:?} {MATRIX_1ST_LAYER_VALUES:?} ");
+            print!("{PRUNED_SHAPE:?} {PRUNED_OFFSETS:?} {indices:?} {PRUNED_VALUES:?}");
+        }"#;
+    let (source, binary) = (scratch.file("main.rs", program), scratch.path("main.exe"));
+    succeed(
+        Command::new("rustc")
+            .args(["--edition=2024", "-Dwarnings", "-o"])
+            .args([&binary, &source]),
+    );
+    assert_eq!(
+        succeed(&mut Command::new(binary)),
+        "[2, 2] [0.1, -1e30, inf, NaN] (2, 3) [0, 2, 3] [0, 2, 1] [-128, 7, 9]"
+    );
+}
