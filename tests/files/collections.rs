@@ -20,6 +20,8 @@ fn is_harmless(name: &str) -> bool {
         "real_hermitian",
         "hermitian-int",
         "upper_entry",
+        // Beyond i64, but exact in f64.
+        "value_gt_int64",
     ];
     names.iter().any(|part| name.contains(part))
 }

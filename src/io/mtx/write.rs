@@ -98,7 +98,7 @@ fn last_field(text: &mut Text, value: Number) -> io::Result<()> {
     let mut digits = zmij::Buffer::new();
     match value {
         Number::Integer(integer) => {
-            text.write_all(itoa::Buffer::new().format(integer).as_bytes())?
+            text.write_all(itoa::Buffer::new().format(integer).as_bytes())?;
         }
         Number::Real(real) => text.write_all(digits.format(real).as_bytes())?,
         Number::Complex(complex) => {
