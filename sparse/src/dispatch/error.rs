@@ -95,6 +95,9 @@ pub enum DispatchError {
     /// A kernel could not make or view a tensor.
     #[error(transparent)]
     Tensor(#[from] tilewise_core::Error),
+    /// A dense product failed.
+    #[error(transparent)]
+    Dense(#[from] tilewise_stage::GemmError),
     /// A sparse operation failed.
     #[error(transparent)]
     Sparse(#[from] crate::SparseError),

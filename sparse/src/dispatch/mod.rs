@@ -25,6 +25,7 @@
 //! ```
 
 mod array;
+mod cpu;
 mod describe;
 mod dispatcher;
 mod error;
@@ -47,6 +48,7 @@ mod value;
 mod wait;
 
 pub use array::Array;
+pub use cpu::CpuBackend;
 pub use dispatcher::{Dispatcher, Registration};
 pub use error::DispatchError;
 pub use handle::{OperatorHandle, TypedHandle};

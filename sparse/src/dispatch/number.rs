@@ -55,6 +55,18 @@ impl<T: Element> From<T> for Number {
     }
 }
 
+impl core::ops::Mul for Number {
+    type Output = Self;
+
+    fn mul(self, other: Self) -> Self {
+        // A complex product would give a real infinity an imaginary NaN.
+        match self.is_real() && other.is_real() {
+            true => Self::complex(self.re() * other.re(), 0.0),
+            false => Self(self.0 * other.0),
+        }
+    }
+}
+
 impl core::fmt::Display for Number {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         if self.is_real() {

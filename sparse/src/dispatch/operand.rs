@@ -3,9 +3,9 @@
 use alloc::{boxed::Box, format};
 use core::{any::Any, fmt};
 
-use tilewise_core::{DType, Element, Shape, Tensor, TensorView, TensorViewMut};
+use tilewise_core::{DType, Element, Shape, Tensor, TensorView, TensorViewMut, with_dtype};
 
-use super::{DispatchError, DispatchKey, DispatchKeySet, HostView, HostViewMut};
+use super::{DispatchError, DispatchKey, DispatchKeySet, HostView, HostViewMut, Number};
 use crate::{
     BsrBase, CooBase, CscBase, Csr, CsrCow, CsrView, CsrViewMut, DiaBase, EllBase, SparseMatrix,
     SparseTensor, SparseView, Storage,
@@ -99,6 +99,17 @@ impl dyn Operand + '_ {
     pub fn sparse<T: Element>(&self) -> Result<SparseView<'_, T>, DispatchError> {
         let view = self.host().and_then(HostView::sparse);
         view.ok_or_else(|| self.summary().is_not("a sparse", T::DTYPE))
+    }
+
+    /// The only element of a dense tensor in host memory.
+    ///
+    /// # Errors
+    /// If the operand is sparse, on a device, or has more or fewer elements.
+    pub fn item(&self) -> Result<Number, DispatchError> {
+        let first =
+            with_dtype!(self.dtype(), T => self.dense::<T>()?.iter().next().map(Number::from));
+        let only = first.filter(|_| self.stored() == 1);
+        only.ok_or_else(|| DispatchError::wrong_operand("one element", self.summary()))
     }
 
     /// The backend's own type, if the operand is a `T`.

@@ -1,7 +1,7 @@
 //! What a caller hands to a call besides its arguments, and what the kernel is told in turn.
 
 use alloc::string::{String, ToString};
-use core::fmt;
+use core::{any::Any, fmt};
 
 use super::handle::call_by_boxing;
 use super::{
@@ -9,7 +9,8 @@ use super::{
     OperatorHandle, Returns, Stack,
 };
 
-/// The keys to add to and remove from a call, and who hears what the kernels chose.
+/// The keys to add to and remove from a call, the modes' settings, and who hears what the kernels
+/// chose.
 ///
 /// This is a plain value because `no_std` has no thread-locals. A kernel that makes calls of its
 /// own passes on [`Call::scope`].
@@ -18,15 +19,17 @@ pub struct Scope<'a> {
     included: DispatchKeySet,
     excluded: DispatchKeySet,
     observer: Option<&'a dyn Fn(Choice)>,
+    settings: Option<&'a dyn Any>,
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
     /// A scope that includes and excludes nothing.
     pub const fn new() -> Self {
         Self {
             included: DispatchKeySet::EMPTY,
             excluded: DispatchKeySet::EMPTY,
             observer: None,
+            settings: None,
         }
     }
 
@@ -49,12 +52,26 @@ impl Scope<'_> {
     }
 
     /// Sends every [`Choice`] to `observer`, in place of any earlier observer.
-    pub fn observed_by(self, observer: &dyn Fn(Choice)) -> Scope<'_> {
-        Scope {
-            included: self.included,
-            excluded: self.excluded,
+    #[must_use]
+    pub fn observed_by(self, observer: &'a dyn Fn(Choice)) -> Self {
+        Self {
             observer: Some(observer),
+            ..self
         }
+    }
+
+    /// Carries a value for modes to read, in place of any earlier one.
+    #[must_use]
+    pub fn with_settings(self, settings: &'a dyn Any) -> Self {
+        Self {
+            settings: Some(settings),
+            ..self
+        }
+    }
+
+    /// The value given to [`with_settings`](Self::with_settings), if it is a `T`.
+    pub fn settings<T: Any>(&self) -> Option<&'a T> {
+        self.settings?.downcast_ref()
     }
 
     /// The keys of a call whose arguments carry `carried`.

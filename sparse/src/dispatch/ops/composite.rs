@@ -7,6 +7,9 @@ use crate::dispatch::{Arguments, BackendKeys, Call};
 
 pub(super) fn register(on: &Dispatcher) -> Result<(), DispatchError> {
     MATMUL.implement(on, None, ORIGIN, matmul)?.keep();
+    SYNCHRONIZE
+        .implement(on, None, ORIGIN, |_, ()| Ok(()))?
+        .keep();
     let through_a_copy = DOWNLOAD_INTO.implement(on, None, ORIGIN, |call, (to, x)| {
         let copy = DOWNLOAD.call_from(call, x.keys(), (x,))?;
         UPLOAD_INTO.call_from(call, to.keys(), (to, &copy))

@@ -14,6 +14,7 @@ mod transfer;
 use alloc::vec::Vec;
 
 pub use check::{common_backend, same_shape, same_type};
+pub(super) use names::by_name;
 pub use names::{
     Precision, activation_name, parse_activation, parse_dtype, parse_shape, shape_argument,
 };
@@ -72,6 +73,9 @@ operators! {
     DOWNLOAD: (In,) => Array, [TRANSFER], "download(Tensor x) -> Tensor";
     /// Overwrites the host operand `to` with one of the same shape, type and pattern.
     DOWNLOAD_INTO: (Out, In) => (), [TRANSFER], "download.into(Tensor(a!) to, Tensor x) -> ()";
+
+    /// Waits until the backend whose key the call is dispatched on has finished all its work.
+    SYNCHRONIZE: () => (), [TRANSFER], "synchronize() -> ()";
 
     /// `activation(alpha·a·b + bias)`, sparse if both operands are and otherwise dense.
     MATMUL: MatmulArguments => Array, [PRODUCT],
@@ -139,7 +143,7 @@ operators! {
 
     /// `Σ conj(x)·y` over two dense tensors of one shape, as a tensor of rank 0.
     DOT: (In, In) => Array, [], "dot(Tensor x, Tensor y) -> Tensor";
-    /// `√Σ |x|²`, as a tensor of rank 0.
+    /// `√Σ |x|²`, as a tensor of rank 0: of the accumulator type, or `f64` for integers.
     NORM: (In,) => Array, [], "norm(Tensor x) -> Tensor";
     /// `Σ x`, as a tensor of rank 0.
     SUM: (In,) => Array, [], "sum(Tensor x) -> Tensor";
