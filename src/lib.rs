@@ -1,3 +1,45 @@
-//! Dense and sparse matrix multiplication on CPUs and Vulkan GPUs.
+//! Dense and sparse matrix multiplication on CPUs and Vulkan GPUs, with no BLAS or CUDA to install.
+//!
+//! ```
+//! use tilewise::{Context, Tensor};
+//!
+//! let a = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
+//! let x = Tensor::from_vec(vec![10.0f32, 1.0], [2])?;
+//!
+//! let context = Context::new()?;
+//! let y = context.matmul(&a, &x)?.into_tensor::<f32>()?;
+//! assert_eq!(y.as_slice(), [12.0, 34.0]);
+//! # Ok::<(), tilewise::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Multiply any mix of dense and sparse operands | [`Context::matmul`] |
+//! | Repeat a product without analysing or allocating again | [`Context::plan`], [`Context::plan_sparse`] |
+//! | Keep data on a GPU | [`Context::on`], [`Context::upload`] |
+//! | Pass your own slices or CSR arrays, without a copy | [`TensorView`], [`CsrView`] |
+//! | Read and write files | [`io`] |
+//! | See, check or cheapen what runs | [`Context::traced`], [`Context::verified`], [`Context::autocast`] |
+//! | Add an operator, a backend or a mode | [`dispatch`] |
+//! | Multiply without `std` or a heap | the crates [`stage`] and [`sparse`] |
 
+mod context;
+mod device;
+mod error;
+mod gpu;
 pub mod io;
+mod modes;
+
+pub use context::{Context, ContextBuilder, Factor, MatmulOptions, Plan, SparsePlan};
+pub use device::{Device, DeviceInfo, DeviceKind, ParseDeviceError, devices};
+pub use error::{Error, Result};
+pub use modes::{Autocast, Mismatch, Trace, TraceEvent};
+pub use tilewise_core as base;
+pub use tilewise_core::{
+    Activation, DType, Element, Shape, Tensor, TensorView, TensorViewMut, bf16, c32, c64, f16,
+    with_dtype,
+};
+pub use tilewise_sparse as sparse;
+pub use tilewise_sparse::dispatch::{self, Array, Number, Operand, ops::Precision};
+pub use tilewise_sparse::{Bsr, Coo, Csc, Csr, CsrView, Dia, Ell, Format, SparseTensor};
+pub use tilewise_stage as stage;

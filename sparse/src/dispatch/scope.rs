@@ -5,8 +5,8 @@ use core::{any::Any, fmt};
 
 use super::handle::call_by_boxing;
 use super::{
-    Arguments, DispatchError, DispatchKey, DispatchKeySet, Dispatcher, FunctionSchema,
-    OperatorHandle, Returns, Stack,
+    Arguments, DispatchError, DispatchKey, DispatchKeySet, Dispatcher, FunctionSchema, Operand,
+    OperatorHandle, Returns, Stack, Value,
 };
 
 /// The keys to add to and remove from a call, the modes' settings, and who hears what the kernels
@@ -134,6 +134,19 @@ impl Choice {
     }
 }
 
+/// Prints as `subject: name (reason)`.
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let subject = match self.subject {
+            Subject::Device => "device",
+            Subject::Fallback => "fallback",
+            Subject::Kernel => "kernel",
+            Subject::Mode => "mode",
+        };
+        write!(f, "{subject}: {} ({})", self.name, self.reason)
+    }
+}
+
 /// The call that a kernel is serving.
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
@@ -162,6 +175,16 @@ impl<'a> Call<'a> {
     /// The caller's scope.
     pub fn scope(&self) -> &'a Scope<'a> {
         self.scope
+    }
+
+    /// The tensor argument called `name`, if the operator has one and it is present.
+    pub fn tensor<'s>(&self, stack: &'s [Value<'_>], name: &str) -> Option<&'s dyn Operand> {
+        stack.get(self.schema.position(name)?)?.as_tensor()
+    }
+
+    /// The `str` argument called `name`, if the operator has one and it is present.
+    pub fn text<'s>(&self, stack: &'s [Value<'_>], name: &str) -> Option<&'s str> {
+        stack.get(self.schema.position(name)?)?.as_str()
     }
 
     /// The key that led to this kernel; `None` if the call had no key.

@@ -19,6 +19,9 @@ use sealed::Sealed;
 /// | `Tensor`, `Tensor(a!)` | `&dyn Operand`, `&mut dyn Operand` |
 /// | `int`, `float`, `bool`, `str`, `Scalar` | `i64`, `f64`, `bool`, `&str`, [`Number`] |
 /// | `T?`, `T[]`, `T[n]` | `Option<T>`, `Vec<T>`, `[T; n]` |
+///
+/// To pass on a `&mut dyn Operand` that came from elsewhere, write `x as _`, which shortens its
+/// lifetime to the other arguments'.
 pub trait Argument: Sealed + 'static {
     /// The type with its references living for `'a`.
     type Borrowed<'a>;

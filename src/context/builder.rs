@@ -1,0 +1,122 @@
+//! Setting up a context.
+
+use std::sync::Arc;
+
+use tilewise_core::{DType, Executor, ThreadPool, with_dtype};
+use tilewise_sparse::dispatch::ops::{self, CpuFallback};
+use tilewise_sparse::dispatch::{BackendKeys, CpuBackend, DispatchKey, DispatchKeySet, Dispatcher};
+
+use super::{Context, Handles, Placement, Shared};
+use crate::gpu::Gpu;
+use crate::{Device, DeviceInfo, Error, Result, io, modes};
+
+/// The options of a [`Context`].
+///
+/// ```
+/// use tilewise::{Context, Device};
+///
+/// let context = Context::builder().device(Device::Cpu).threads(2).build()?;
+/// # Ok::<(), tilewise::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ContextBuilder {
+    device: Device,
+    threads: usize,
+    memory_limit: Option<u64>,
+    forbid_fallback: bool,
+}
+
+impl ContextBuilder {
+    /// Where to multiply operands that are in host memory. The default is [`Device::Auto`].
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// How many threads the CPU's kernels use. The default, 0, is one for each core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// Refuses a result of more bytes than this on the CPU, in place of [`io::available_memory`].
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self {
+            memory_limit: Some(bytes),
+            ..self
+        }
+    }
+
+    /// Makes a call that the GPU has no kernel for an error. By default it runs on the CPU.
+    pub fn forbid_fallback(self, forbid_fallback: bool) -> Self {
+        Self {
+            forbid_fallback,
+            ..self
+        }
+    }
+
+    /// Starts the threads, and the GPU if one was named.
+    ///
+    /// # Errors
+    /// If there is no such device, or the threads cannot be started.
+    pub fn build(self) -> Result<Context> {
+        let Self {
+            device,
+            threads,
+            memory_limit,
+            forbid_fallback,
+        } = self;
+        let dispatcher = Dispatcher::new();
+        ops::define(&dispatcher)?;
+        modes::register(&dispatcher)?;
+
+        let pool = ThreadPool::new(threads)?;
+        let (threads, memory) = (
+            pool.threads(),
+            memory_limit.unwrap_or_else(io::available_memory),
+        );
+        let add = |cpu: CpuBackend, &dtype| with_dtype!(dtype, T => cpu.with_type::<T>());
+        let cpu = DType::ALL.iter().fold(CpuBackend::new(pool), add);
+        cpu.with_memory_limit(memory).register(&dispatcher)?;
+
+        let gpu = Gpu::register(&dispatcher, device)?;
+        if device.is_vulkan() {
+            gpu.open().map_err(|reason| Error::Device {
+                device,
+                reason: reason.into(),
+            })?;
+        }
+        let fallback = CpuFallback::new();
+        fallback.forbid(forbid_fallback);
+        for key in BackendKeys::VULKAN.both().iter() {
+            dispatcher
+                .register_fallback(key, fallback.kernel(), "tilewise CPU fallback")?
+                .keep();
+        }
+
+        let cpu = DeviceInfo::cpu(threads, memory);
+        let placement = Arc::new(Placement {
+            wanted: device,
+            threads,
+            cpu,
+            gpu,
+        });
+        placement.register(&dispatcher)?;
+
+        // Handles are fastest while the tables that they were made with last, so they come last.
+        let handles = Handles::new(&dispatcher)?;
+        Ok(Context {
+            shared: Arc::new(Shared {
+                dispatcher,
+                handles,
+                placement,
+                fallback,
+            }),
+            included: match device {
+                Device::Cpu => DispatchKeySet::EMPTY,
+                _ => DispatchKey::BACKEND_SELECT.into(),
+            },
+            settings: modes::Settings::default(),
+            observer: None,
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! `BackendSelect`: where a product of operands in host memory runs.
+
+use std::sync::Arc;
+
+use tilewise_core::DType;
+use tilewise_sparse::dispatch::ops::{self, ProductShape, run_on};
+use tilewise_sparse::dispatch::{
+    BackendKeys, Call, Choice, DispatchError, DispatchKey, Dispatcher, Kernel, Operand, Stack,
+    Subject,
+};
+
+use crate::gpu::Gpu;
+use crate::{Device, DeviceInfo, DeviceKind};
+
+// Round figures for a current desktop. They only have to tell a tenth of a second from a second.
+const START_UP_SECONDS: f64 = 0.4;
+const LAUNCH_SECONDS: f64 = 3e-4;
+const TRANSFER_BYTES_PER_SECOND: f64 = 5e9;
+/// `f32` multiplications a second, on one core and on each kind of GPU.
+const CORE_RATE: f64 = 4e10;
+const DISCRETE_RATE: f64 = 4e12;
+const INTEGRATED_RATE: f64 = 4e11;
+/// How much slower a multiplication is in a sparse product, on either.
+const SPARSE_PENALTY: f64 = 8.0;
+/// How much slower most GPUs are in `f64`.
+const DOUBLE_PENALTY: f64 = 32.0;
+
+/// A context's devices, and its rule for choosing between them.
+pub(super) struct Placement {
+    pub(super) wanted: Device,
+    pub(super) threads: usize,
+    pub(super) cpu: DeviceInfo,
+    pub(super) gpu: Gpu,
+}
+
+impl Placement {
+    pub(super) fn register(self: &Arc<Self>, on: &Dispatcher) -> Result<(), DispatchError> {
+        let (key, origin) = (DispatchKey::BACKEND_SELECT, "tilewise device option");
+        on.register_fallback(key, Kernel::fallthrough(), origin)?
+            .keep();
+        let placement = self.clone();
+        let select = Kernel::boxed(move |call, stack| placement.select(call, stack));
+        for name in [
+            ops::MATMUL.name(),
+            ops::MATMUL_INTO.name(),
+            ops::SDDMM.name(),
+        ] {
+            on.register_impl(name, key, select.clone(), origin)?.keep();
+        }
+        Ok(())
+    }
+
+    pub(super) fn device(&self) -> &DeviceInfo {
+        match self.wanted {
+            Device::Cpu => &self.cpu,
+            _ => self.gpu.open().unwrap_or(&self.cpu),
+        }
+    }
+
+    pub(super) fn backend(&self) -> BackendKeys {
+        match self.device().kind {
+            DeviceKind::Cpu => BackendKeys::CPU,
+            _ => BackendKeys::VULKAN,
+        }
+    }
+
+    fn select(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
+        if call.keys_below().backend() != Some(BackendKeys::CPU) {
+            return call.redispatch_boxed(stack);
+        }
+        let (device, reason) = match self.wanted {
+            Device::Auto => self.weigh(call, stack)?,
+            _ => (self.device(), "it was asked for"),
+        };
+        let explanation = format_args!("{}; {reason}", device.name);
+        call.scope()
+            .report(|| Choice::new(Subject::Device, device.device, explanation));
+        match device.kind {
+            DeviceKind::Cpu => call.redispatch_boxed(stack),
+            _ => run_on(BackendKeys::VULKAN, call, stack),
+        }
+    }
+
+    /// Starts Vulkan only if the best of GPUs would win.
+    fn weigh(
+        &self,
+        call: &Call<'_>,
+        stack: &Stack<'_>,
+    ) -> Result<(&DeviceInfo, &str), DispatchError> {
+        let cpu = |reason| Ok((&self.cpu, reason));
+        let tensor = |name| call.tensor(stack, name);
+        let (Some(a), Some(b), None) = (tensor("a"), tensor("b"), tensor("mask")) else {
+            return cpu("a sampled product costs less than copying its operands");
+        };
+        if a.is_sparse() && b.is_sparse() {
+            return cpu("a sparse result costs about as much to copy back as to compute");
+        }
+        if call.text(stack, "kernel").is_some() {
+            return cpu("a kernel was named, but no device");
+        }
+        let work = Work::of(a, b)?;
+        let start_up = if self.gpu.is_open() {
+            0.0
+        } else {
+            START_UP_SECONDS
+        };
+        if work.on_cpu(self.threads) <= start_up + work.on_gpu(DISCRETE_RATE) {
+            return cpu("the product is too small to repay starting a GPU and copying to it");
+        }
+        let gpu = match self.gpu.open() {
+            Ok(gpu) => gpu,
+            Err(reason) => return cpu(reason),
+        };
+        let rate = if gpu.kind == DeviceKind::Discrete {
+            DISCRETE_RATE
+        } else {
+            INTEGRATED_RATE
+        };
+        if !gpu.dtypes.contains(&a.dtype()) {
+            cpu("the GPU has no kernel for this element type")
+        } else if work.bytes > gpu.memory as f64 / 2.0 {
+            cpu("the product would take over half of the GPU's memory")
+        } else if work.on_cpu(self.threads) <= work.on_gpu(rate) {
+            cpu("the GPU is too slow to repay copying to it")
+        } else {
+            Ok((gpu, "the product is large enough to repay copying to it"))
+        }
+    }
+}
+
+/// What a product costs.
+struct Work {
+    /// Counted in dense real ones.
+    multiplications: f64,
+    is_double: bool,
+    bytes: f64,
+}
+
+impl Work {
+    fn of(a: &dyn Operand, b: &dyn Operand) -> Result<Self, DispatchError> {
+        let (shape, dtype) = (ProductShape::of(a.shape(), b.shape())?, a.dtype());
+        let parts = if dtype.is_complex() { 4.0 } else { 1.0 };
+        let penalty = if a.is_sparse() || b.is_sparse() {
+            SPARSE_PENALTY
+        } else {
+            1.0
+        };
+        let bytes = |x: &dyn Operand| {
+            let index = if x.is_sparse() { size_of::<u32>() } else { 0 };
+            x.stored() as f64 * (dtype.size() + index) as f64
+        };
+        let results: f64 = shape.result.iter().map(|&size| size as f64).product();
+        Ok(Self {
+            multiplications: shape.multiplications(a, b) * parts * penalty,
+            is_double: matches!(dtype, DType::F64 | DType::C64),
+            bytes: bytes(a) + bytes(b) + results * dtype.accumulator().size() as f64,
+        })
+    }
+
+    fn on_cpu(&self, threads: usize) -> f64 {
+        let penalty = if self.is_double { 2.0 } else { 1.0 };
+        self.multiplications * penalty / (CORE_RATE * threads as f64)
+    }
+
+    fn on_gpu(&self, rate: f64) -> f64 {
+        let penalty = if self.is_double { DOUBLE_PENALTY } else { 1.0 };
+        LAUNCH_SECONDS
+            + self.bytes / TRANSFER_BYTES_PER_SECOND
+            + self.multiplications * penalty / rate
+    }
+}
