@@ -165,4 +165,36 @@ pub enum SparseError {
     /// A dense operand or the epilogue is wrong.
     #[error(transparent)]
     Dense(#[from] tilewise_core::Error),
+    /// The dense kernel, which a plan had chosen, refused.
+    #[error(transparent)]
+    Gemm(#[from] tilewise_stage::GemmError),
+}
+
+/// Fails unless matrices of these shapes can be multiplied.
+#[inline]
+pub(crate) fn check_inner(left: (usize, usize), right: (usize, usize)) -> Result<()> {
+    if left.1 != right.0 {
+        return Err(SparseError::Shapes {
+            operation: "multiply",
+            left,
+            right,
+        });
+    }
+    Ok(())
+}
+
+#[inline]
+pub(crate) fn check_operand(
+    operand: &'static str,
+    found: (usize, usize),
+    expected: (usize, usize),
+) -> Result<()> {
+    if found != expected {
+        return Err(SparseError::OperandShape {
+            operand,
+            found,
+            expected,
+        });
+    }
+    Ok(())
 }

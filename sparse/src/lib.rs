@@ -18,13 +18,23 @@ mod format;
 pub mod generate;
 mod index;
 #[cfg(feature = "alloc")]
+mod kernel_dispatcher;
+mod lanes;
+#[cfg(feature = "alloc")]
 mod memory;
 #[cfg(feature = "alloc")]
 mod number;
 #[cfg(feature = "alloc")]
 pub mod ops;
 #[cfg(feature = "alloc")]
+mod plan;
+#[cfg(feature = "alloc")]
+mod sddmm;
+#[cfg(feature = "alloc")]
+mod spgemm;
 mod split;
+mod spmm;
+mod spmv;
 mod storage;
 #[cfg(feature = "alloc")]
 mod structure;
@@ -38,6 +48,20 @@ pub use format::{
     DiaView, EllBase, EllView, Entries, Format, SparseView,
 };
 pub use index::SparseIndex;
+#[cfg(feature = "alloc")]
+pub use kernel_dispatcher::KernelDispatcher;
+#[cfg(feature = "alloc")]
+pub use plan::SparseOptions;
+#[cfg(feature = "alloc")]
+pub use sddmm::{SddmmPlan, sddmm};
+#[cfg(feature = "alloc")]
+pub use spgemm::SpgemmPlan;
+pub use spmm::spmm;
+#[cfg(feature = "alloc")]
+pub use spmm::{SpmmPlan, dense_times_sparse};
+#[cfg(feature = "alloc")]
+pub use spmv::SpmvPlan;
+pub use spmv::spmv;
 pub use storage::Storage;
 #[cfg(feature = "alloc")]
 pub use structure::Structure;

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use tilewise_core::{Element, Executor};
+use tilewise_core::{Element, Executor, MatrixViewMut};
 
 use crate::{CsrView, SparseIndex};
 
@@ -57,6 +57,7 @@ pub(crate) fn bands<W: Fn(usize) -> u64 + Send + Clone>(
 }
 
 /// Cuts the columns of `matrix` into bands. Each thread searches every row for its band, so short rows get one band.
+#[cfg(feature = "alloc")]
 pub(crate) fn column_bands<T: Element, I: SparseIndex, W: Fn(usize) -> u64 + Send + Clone>(
     matrix: CsrView<'_, T, I>,
     executor: &dyn Executor,
@@ -84,6 +85,19 @@ pub(crate) fn with_parts<T: Send>(
     bands.map(move |rows| {
         let part = take(&mut output, rows.len());
         (rows, part)
+    })
+}
+
+/// Pairs each band of consecutive rows with its rows of `output`.
+pub(crate) fn with_rows<T: Element>(
+    bands: impl Iterator<Item = Range<usize>> + Send,
+    output: MatrixViewMut<'_, T>,
+) -> impl Iterator<Item = (Range<usize>, MatrixViewMut<'_, T>)> + Send {
+    let mut rest = Some(output);
+    bands.map_while(move |rows| {
+        let (part, below) = rest.take()?.split_rows(rows.len());
+        rest = Some(below);
+        Some((rows, part))
     })
 }
 

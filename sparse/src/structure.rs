@@ -173,3 +173,90 @@ pub(crate) fn best_block<T: Element, I: SparseIndex>(
     }
     Ok(((best, best), best_fill))
 }
+
+/// What can be told of a pattern from a sample, for products too short to repay a [`Structure`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outline {
+    pub shape: (usize, usize),
+    pub nnz: usize,
+    /// The share of the entries whose row has the columns of the one above.
+    pub repeated_rows: f64,
+}
+
+impl Outline {
+    pub(crate) fn of<T: Element, I: SparseIndex>(matrix: CsrView<'_, T, I>) -> Self {
+        let (samples, repeated) = sample_rows(matrix).fold((0, 0), |(samples, repeated), row| {
+            (
+                samples + 1,
+                repeated + u32::from(is_shifted(matrix, row, 0)),
+            )
+        });
+        Self {
+            shape: matrix.shape(),
+            nnz: matrix.nnz(),
+            repeated_rows: f64::from(repeated) / f64::from(samples.max(1)),
+        }
+    }
+
+    pub(crate) fn density(&self) -> f64 {
+        self.nnz as f64 / (self.shape.0 as f64 * self.shape.1 as f64).max(1.0)
+    }
+}
+
+impl fmt::Display for Outline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (rows, cols) = self.shape;
+        write!(
+            f,
+            "{rows}×{cols}, {} entries ({:.3}%)",
+            self.nnz,
+            100.0 * self.density()
+        )?;
+        if self.repeated_rows > 0.0 {
+            write!(
+                f,
+                ", {:.0}% in rows that repeat the one above",
+                100.0 * self.repeated_rows
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// The rows of a sample of the entries: at most 64, and few enough to cost little beside any product.
+pub(crate) fn sample_rows<T: Element, I: SparseIndex>(
+    matrix: CsrView<'_, T, I>,
+) -> impl Iterator<Item = usize> {
+    sample(matrix.nnz(), (matrix.nnz() / 256).clamp(8, 64)).map(move |position| {
+        matrix
+            .offsets()
+            .partition_point(|offset| offset.index() <= position)
+            - 1
+    })
+}
+
+/// Whether `row` has the columns of the one above, each moved right by `shift`.
+#[inline(always)]
+pub(crate) fn is_shifted<T: Element, I: SparseIndex>(
+    matrix: CsrView<'_, T, I>,
+    row: usize,
+    shift: usize,
+) -> bool {
+    if row == 0 {
+        return false;
+    }
+    let (above, cols) = (matrix.lane(row - 1).0, matrix.lane(row).0);
+    above.len() == cols.len()
+        && above
+            .iter()
+            .zip(cols)
+            .all(|(above, col)| above.index() + shift == col.index())
+}
+
+/// [`is_shifted`] for every row.
+pub(crate) fn repeated_rows<T: Element, I: SparseIndex>(
+    matrix: CsrView<'_, T, I>,
+    shift: usize,
+) -> Result<Vec<bool>> {
+    crate::memory::collect((0..matrix.shape().0).map(|row| is_shifted(matrix, row, shift)))
+}

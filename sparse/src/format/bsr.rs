@@ -158,4 +158,14 @@ impl<'a, T: Element, I: SparseIndex> BsrView<'a, T, I> {
     pub(crate) fn span(&self, block_row: usize) -> Range<usize> {
         self.offsets[block_row].index()..self.offsets[block_row + 1].index()
     }
+
+    /// The block columns and the blocks of `block_row`.
+    #[inline(always)]
+    pub(crate) fn lane(&self, block_row: usize) -> (&'a [I], &'a [T]) {
+        let (span, area) = (self.span(block_row), self.block.0 * self.block.1);
+        (
+            &self.indices[span.clone()],
+            &self.values[span.start * area..span.end * area],
+        )
+    }
 }

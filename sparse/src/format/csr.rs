@@ -190,6 +190,7 @@ impl<'a, T: Element, I: SparseIndex> CsrView<'a, T, I> {
     }
 
     /// The (column, value) pairs of `row`, which must exist.
+    #[cfg(feature = "alloc")]
     #[inline(always)]
     pub(crate) fn pairs(&self, row: usize) -> impl Iterator<Item = (I, T)> + use<'a, T, I> {
         let (cols, values) = self.lane(row);
@@ -224,6 +225,11 @@ impl<'a, T: Element, I: SparseIndex> CsrCow<'a, T, I> {
             owned(self.indices)?,
             owned(self.values)?,
         ))
+    }
+
+    /// The value array itself. Its length must not change.
+    pub(crate) fn value_storage(&mut self) -> &mut Cow<'a, [T]> {
+        &mut self.values
     }
 }
 

@@ -1,0 +1,109 @@
+//! The way in to every planned product.
+
+use alloc::boxed::Box;
+
+use tilewise_core::{Element, Scalar, Serial};
+
+use crate::plan::Kernels;
+use crate::sddmm::SddmmKernel;
+use crate::spgemm::{self, SpgemmKernel};
+use crate::spmm::SpmmKernel;
+use crate::spmv::SpmvKernel;
+use crate::{
+    Result, SddmmPlan, SparseIndex, SparseOptions, SparseTensor, SpgemmPlan, SpmmPlan, SpmvPlan,
+};
+
+/// Chooses the algorithm for a sparse product from measured properties of its operands.
+///
+/// A choice depends on neither the machine nor the values. A plan prints its choice and the reason
+/// for it, and gives the same bits on every run, on any number of threads.
+///
+/// ```
+/// use tilewise_sparse::{Coo, KernelDispatcher, SparseTensor};
+///
+/// let a: Coo<f64> = Coo::from_triplets((1, 2), [(0, 0, 2.0), (0, 1, 3.0)])?;
+/// let b = Coo::from_triplets((2, 4), [(0, 3, 5.0), (1, 0, 7.0), (1, 2, 11.0)])?.to_csc()?;
+///
+/// let c = KernelDispatcher::optimal_matmul(&a, &b)?;
+/// assert!(c.entries().eq([(0, 0, 21.0), (0, 2, 33.0), (0, 3, 10.0)]));
+/// # Ok::<(), tilewise_sparse::SparseError>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+pub struct KernelDispatcher;
+
+impl KernelDispatcher {
+    /// The kernels that [`plan_spmv`](Self::plan_spmv) can be forced to use.
+    pub const SPMV_KERNELS: &[&str] = SpmvKernel::NAMES;
+    /// The kernels that [`plan_spmm`](Self::plan_spmm) can be forced to use.
+    pub const SPMM_KERNELS: &[&str] = SpmmKernel::NAMES;
+    /// The kernels that [`plan_sddmm`](Self::plan_sddmm) can be forced to use.
+    pub const SDDMM_KERNELS: &[&str] = SddmmKernel::NAMES;
+    /// The kernels that [`plan_spgemm`](Self::plan_spgemm) can be forced to use.
+    pub const SPGEMM_KERNELS: &[&str] = SpgemmKernel::NAMES;
+
+    /// `a · b` for any two formats, on the calling thread, with the default options.
+    ///
+    /// The result is CSR, except that two CSC operands give CSC, and that a COO or CSC `a` with far
+    /// more rows than entries gives COO.
+    ///
+    /// # Errors
+    /// If the shapes do not fit, or the result does not fit its index type or memory.
+    pub fn optimal_matmul<T: Scalar, I: SparseIndex>(
+        a: &dyn SparseTensor<T, I>,
+        b: &dyn SparseTensor<T, I>,
+    ) -> Result<Box<dyn SparseTensor<T, I>>> {
+        Ok(Box::new(spgemm::in_best_format(
+            a.as_sparse(),
+            b.as_sparse(),
+            &Serial,
+        )?))
+    }
+
+    /// Plans `y = a · x` for dense vectors.
+    ///
+    /// # Errors
+    /// If the forced kernel is unknown or unfit for `a`, or the plan does not fit in memory.
+    pub fn plan_spmv<'a, T: Element, I: SparseIndex>(
+        a: &'a dyn SparseTensor<T, I>,
+        options: SparseOptions<'_>,
+    ) -> Result<SpmvPlan<'a, T, I>> {
+        SpmvPlan::new(a.as_csr()?, &options)
+    }
+
+    /// Plans `C = a · B` for dense matrices of `columns` columns.
+    ///
+    /// # Errors
+    /// As for [`plan_spmv`](Self::plan_spmv).
+    pub fn plan_spmm<'a, T: Element, I: SparseIndex>(
+        a: &'a dyn SparseTensor<T, I>,
+        columns: usize,
+        options: SparseOptions<'_>,
+    ) -> Result<SpmmPlan<'a, T, I>> {
+        SpmmPlan::new(a.as_csr()?, columns, &options)
+    }
+
+    /// Plans the product of two dense matrices with the inner dimension `depth`, sampled at the
+    /// positions of `pattern`.
+    ///
+    /// # Errors
+    /// As for [`plan_spmv`](Self::plan_spmv).
+    pub fn plan_sddmm<'a, T: Scalar, I: SparseIndex>(
+        pattern: &'a dyn SparseTensor<T, I>,
+        depth: usize,
+        options: SparseOptions<'_>,
+    ) -> Result<SddmmPlan<'a, T, I>> {
+        SddmmPlan::new(pattern.as_csr()?, depth, &options)
+    }
+
+    /// Plans the sparse product `a · b`.
+    ///
+    /// # Errors
+    /// If the shapes do not fit, and as for [`plan_spmv`](Self::plan_spmv).
+    pub fn plan_spgemm<'a, T: Scalar, I: SparseIndex>(
+        a: &'a dyn SparseTensor<T, I>,
+        b: &'a dyn SparseTensor<T, I>,
+        options: SparseOptions<'_>,
+    ) -> Result<SpgemmPlan<'a, T, I>> {
+        SpgemmPlan::new(a.as_sparse(), b.as_sparse(), &options)
+    }
+}

@@ -1,0 +1,116 @@
+//! Small vector helpers that the products' kernels share.
+#![allow(unsafe_code)]
+
+use tilewise_core::simd::{Simd, Vector, VectorOf};
+use tilewise_core::{Element, Epilogue, Scalar};
+
+use crate::SparseIndex;
+
+/// The vector in which products of `T` are summed.
+pub(crate) type Sums<T, S> = VectorOf<<T as Element>::Acc, S>;
+
+/// How many sums wait on the stack for an epilogue at once.
+pub(crate) const WINDOW: usize = if cfg!(target_os = "none") { 64 } else { 1024 };
+
+/// Whether the sums themselves are the output, so that kernels can write them in place.
+pub(crate) fn is_plain<O: Element>(epilogue: &Epilogue<'_, O::Acc>) -> bool {
+    O::DTYPE == O::Acc::DTYPE
+        && epilogue.alpha() == O::Acc::ONE
+        && epilogue.beta() == O::Acc::ZERO
+        && epilogue.is_linear()
+}
+
+/// `value` in the accumulator type, less its zero point. Only integers have one.
+#[inline(always)]
+pub(crate) fn centred<T: Element>(value: T, zero_point: T::Acc) -> T::Acc {
+    if const { T::DTYPE.is_integer() } {
+        value.widen().minus(zero_point)
+    } else {
+        value.widen()
+    }
+}
+
+/// [`centred`] for a vector.
+#[inline(always)]
+pub(crate) fn centred_lanes<V: Vector>(values: V, zero_point: V::Lane) -> V {
+    if const { V::Lane::DTYPE.is_integer() } {
+        values - V::splat(values.simd(), zero_point)
+    } else {
+        values
+    }
+}
+
+/// `x[col]` for as many of `cols` as fill a vector, and zero in any other lanes.
+///
+/// Separate loads are as fast as the gather instructions on Intel's cores, and faster on AMD's.
+///
+/// # Safety
+/// Every one of `cols` must be below `x.len()`.
+#[inline(always)]
+pub(crate) unsafe fn gather<T: Element, I: SparseIndex, S: Simd>(
+    simd: S,
+    x: &[T],
+    cols: &[I],
+) -> Sums<T, S> {
+    Vector::from_fn(
+        simd,
+        #[inline(always)]
+        |lane| match cols.get(lane) {
+            // SAFETY: the caller's promise.
+            Some(col) => unsafe { x.get_unchecked(col.index()) }.widen(),
+            None => T::Acc::ZERO,
+        },
+    )
+}
+
+/// Whether no value is infinite or NaN: those alone leave something when multiplied by zero.
+#[cfg(feature = "alloc")]
+#[inline(always)]
+pub(crate) fn all_finite<T: Element, S: Simd>(simd: S, values: &[T]) -> bool {
+    if T::DTYPE.is_integer() {
+        return true;
+    }
+    let (zero, lanes) = (Sums::<T, S>::zero(simd), Sums::<T, S>::LANES);
+    let mut residues = [zero; 4];
+    let mut groups = values.chunks_exact(4 * lanes);
+    for group in &mut groups {
+        for (vector, residue) in residues.iter_mut().enumerate() {
+            *residue = T::load_wide(simd, &group[vector * lanes..]).mul_add(zero, *residue);
+        }
+    }
+    let residue = (residues[0] + residues[1]) + (residues[2] + residues[3]);
+    residue.sum().is_finite() && groups.remainder().iter().all(|value| value.is_finite())
+}
+
+/// [`all_finite`] for a matrix of any strides.
+#[cfg(feature = "alloc")]
+pub(crate) fn is_all_finite<T: Element>(
+    isa: tilewise_core::simd::Isa,
+    matrix: tilewise_core::MatrixView<'_, T>,
+) -> bool {
+    struct Check<'a, T>(&'a [T]);
+
+    impl<T: Element> tilewise_core::simd::Kernel for Check<'_, T> {
+        type Output = bool;
+
+        #[inline(always)]
+        fn run<S: Simd>(self, simd: S) -> bool {
+            all_finite(simd, self.0)
+        }
+    }
+
+    let matrix = if matrix.has_contiguous_rows() {
+        matrix
+    } else {
+        matrix.transposed()
+    };
+    if let Some(values) = matrix.as_slice() {
+        return isa.run(Check(values));
+    }
+    (0..matrix.rows()).all(|row| match matrix.row(row) {
+        Some(values) => isa.run(Check(values)),
+        None => {
+            (0..matrix.columns()).all(|column| matrix.get(row, column).is_some_and(T::is_finite))
+        }
+    })
+}

@@ -1,0 +1,77 @@
+//! Block products. Neighbouring rows with the same columns, as BSR and finite elements have them,
+//! form dense blocks with no padding: up to four rows of A by up to three rows of B at a time.
+
+use tilewise_core::Scalar;
+
+use super::Output;
+use crate::{CsrView, SparseIndex};
+
+/// The most rows of A in a block. Each column of the accumulator has a lane for each.
+pub(super) const HEIGHT: usize = 4;
+
+/// Writes the values of `height` rows from `top`, which have the same columns, already in place.
+///
+/// `repeats` says which rows of B have the columns of the one above. `sums` has [`HEIGHT`] elements
+/// for each column, and is all zero between calls.
+#[inline(always)]
+pub(super) fn values<T: Scalar, I: SparseIndex>(
+    [a, b]: [CsrView<'_, T, I>; 2],
+    (top, height): (usize, usize),
+    repeats: &[bool],
+    sums: &mut [T],
+    out: Output<'_, T, I>,
+) {
+    let sums = sums.as_chunks_mut::<HEIGHT>().0;
+    let inner = a.lane(top).0;
+    // Spare lanes repeat the last row, and are dropped.
+    let factors: [&[T]; HEIGHT] = core::array::from_fn(|row| a.lane(top + row.min(height - 1)).1);
+    let mut entry = 0;
+    while let Some(first) = inner.get(entry).map(|col| col.index()) {
+        let follows = |step: usize| {
+            inner
+                .get(entry + step)
+                .is_some_and(|col| col.index() == first + step && repeats[first + step])
+        };
+        entry += match (follows(1), follows(2)) {
+            (true, true) => add_block::<T, I, 3>(sums, &factors, entry, b, first),
+            (true, false) => add_block::<T, I, 2>(sums, &factors, entry, b, first),
+            (false, _) => add_block::<T, I, 1>(sums, &factors, entry, b, first),
+        };
+    }
+    let len = out.cols.len() / height;
+    for (position, col) in out.cols[..len].iter().enumerate() {
+        let lanes = core::mem::take(&mut sums[col.index()]);
+        for (row, &sum) in lanes[..height].iter().enumerate() {
+            out.values[row * len + position] = sum;
+        }
+    }
+}
+
+/// Adds the product of `DEPTH` columns of `factors` from `entry` and as many rows of B from `first`.
+#[inline(always)]
+fn add_block<T: Scalar, I: SparseIndex, const DEPTH: usize>(
+    sums: &mut [[T; HEIGHT]],
+    factors: &[&[T]; HEIGHT],
+    entry: usize,
+    b: CsrView<'_, T, I>,
+    first: usize,
+) -> usize {
+    let cols = b.lane(first).0;
+    let (mut block, mut rows) = ([[T::ZERO; HEIGHT]; DEPTH], [&[][..]; DEPTH]);
+    for step in 0..DEPTH {
+        rows[step] = &b.lane(first + step).1[..cols.len()];
+        for lane in 0..HEIGHT {
+            block[step][lane] = factors[lane][entry + step];
+        }
+    }
+    for (position, col) in cols.iter().enumerate() {
+        let mut lanes = sums[col.index()];
+        for (factors, row) in block.iter().zip(rows) {
+            for (sum, factor) in lanes.iter_mut().zip(factors) {
+                *sum = sum.plus(factor.times(row[position]));
+            }
+        }
+        sums[col.index()] = lanes;
+    }
+    DEPTH
+}

@@ -1,0 +1,104 @@
+//! What a product will be like: its exact work, and the rest from a sample of its rows.
+
+use alloc::vec::Vec;
+
+use tilewise_core::Scalar;
+
+use super::accumulator::word_count;
+use super::hash::Table;
+use super::{Row, diagonal};
+use crate::memory::with_capacity;
+use crate::structure::{Outline, is_shifted, sample_rows};
+use crate::{CsrView, Result, SparseIndex};
+
+/// The work is recorded at no more than this many points.
+const CHECKPOINTS: usize = 2048;
+/// Sampled rows are counted exactly until they have taken this share of the products.
+const COUNTED_SHARE: u64 = 256;
+
+#[derive(Clone, Debug)]
+pub(super) struct Forecast {
+    pub a: Outline,
+    pub b: Outline,
+    /// The number of multiplications.
+    pub products: u64,
+    /// About how many entries the result has.
+    pub nnz: u64,
+    /// The share of the rows whose diagonals run on from the row above.
+    pub runs_on: f64,
+    /// How many of B's entries share a word of a bitmap, in the rows that are used.
+    pub entries_per_word: f64,
+    /// The products before every 2^`shift`-th entry of A.
+    checkpoints: Vec<u64>,
+    shift: u32,
+}
+
+impl Forecast {
+    pub(super) fn new<T: Scalar, I: SparseIndex>(
+        a: CsrView<'_, T, I>,
+        b: CsrView<'_, T, I>,
+    ) -> Result<Self> {
+        let stride = a.indices().len().div_ceil(CHECKPOINTS).next_power_of_two();
+        let (mut checkpoints, mut products) =
+            (with_capacity(a.indices().len().div_ceil(stride) + 1)?, 0u64);
+        checkpoints.push(0);
+        for cols in a.indices().chunks(stride) {
+            let lengths = cols
+                .iter()
+                .map(|col| b.span(col.index()..col.index() + 1).len() as u64);
+            products = products.saturating_add(lengths.sum());
+            checkpoints.push(products);
+        }
+
+        let (mut table, mut budget) = (Table::default(), products / COUNTED_SHARE + 64);
+        let (mut samples, mut running_on, mut entries, mut words) = (0, 0, 0, 0);
+        let (mut sampled_products, mut sampled_nnz) = (0.0, 0.0);
+        for index in sample_rows(a) {
+            let row = Row::new(a, index, b);
+            samples += 1;
+            running_on += usize::from(diagonal::runs_on(a, index, |inner| is_shifted(b, inner, 1)));
+            let cols = b.lane(row.cols[row.cols.len() / 2].index()).0;
+            let cols = &cols[..cols.len().min(256)];
+            (entries, words) = (entries + cols.len(), words + word_count(cols));
+
+            // Rows are drawn in proportion to their entries, which the weight undoes.
+            let weight = 1.0 / row.cols.len() as f64;
+            if row.cols.len() as u64 <= budget
+                && let own = row.products()
+                && own as u64 <= budget
+            {
+                budget -= own as u64;
+                sampled_products += weight * own as f64;
+                sampled_nnz += weight * table.count(row, own)? as f64;
+            }
+        }
+        // No more than if the products fell at random, which is all that is known of large rows.
+        let positions = (a.shape().0 as f64 * b.shape().1 as f64).max(1.0);
+        let at_random = -positions * libm::expm1(-(products as f64) / positions);
+        let share = if sampled_products > 0.0 {
+            sampled_nnz / sampled_products
+        } else {
+            1.0
+        };
+        Ok(Self {
+            a: Outline::of(a),
+            b: Outline::of(b),
+            products,
+            nnz: libm::round(at_random.min(share * products as f64)) as u64,
+            runs_on: running_on as f64 / f64::from(samples.max(1)),
+            entries_per_word: entries as f64 / words.max(1) as f64,
+            checkpoints,
+            shift: stride.ilog2(),
+        })
+    }
+
+    /// About how many products A's entries before `position` make.
+    pub(super) fn products_before(&self, position: usize) -> u64 {
+        self.checkpoints[position.div_ceil(1 << self.shift)]
+    }
+
+    /// The entries of the operands and of the result together.
+    pub(super) fn size(&self) -> u64 {
+        (self.a.nnz + self.b.nnz) as u64 + self.nnz
+    }
+}

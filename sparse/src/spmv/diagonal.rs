@@ -1,0 +1,78 @@
+//! DIA: no indices and no gathers. A strip of rows stays in registers while the diagonals pass.
+
+use tilewise_core::simd::{Simd, Vector};
+use tilewise_core::{Element, Scalar};
+
+use super::{Input, RowSums};
+use crate::format::{column_on_diagonal, rows_on_diagonal};
+use crate::lanes::Sums;
+use crate::{DiaView, SparseIndex};
+
+/// The height of a strip, in vectors.
+const VECTORS: usize = 4;
+
+impl<T: Element, I: SparseIndex> RowSums<T> for DiaView<'_, T, I> {
+    fn work_before(&self, row: usize) -> u64 {
+        (row as u64).saturating_mul(self.offsets().len() as u64 + 1) / 2
+    }
+
+    /// Strips start at the same rows however the work is cut, so each row is rounded one way.
+    fn cut_at(&self, row: usize) -> usize {
+        const TALLEST_STRIP: usize = VECTORS * tilewise_core::simd::MAX_LANES;
+        if row == self.shape().0 {
+            row
+        } else {
+            row - row % TALLEST_STRIP
+        }
+    }
+
+    #[inline(always)]
+    fn sum_rows<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+        let (x, lanes) = (input.x, Sums::<T, S>::LANES);
+        let (height, cols) = (VECTORS * lanes, x.len());
+        let diagonals = || {
+            self.offsets()
+                .iter()
+                .zip(self.values().chunks_exact(cols.max(1)))
+        };
+        for (top, sums) in (first..).step_by(height).zip(sums.chunks_mut(height)) {
+            let rows = top..top + sums.len();
+            // The columns of a diagonal that crosses the whole of a full strip.
+            let crossing = |offset: i64| {
+                let col = usize::try_from((top as i64).checked_add(offset)?).ok()?;
+                (rows.len() == height && col < cols && height <= cols - col)
+                    .then(|| col..col + height)
+            };
+            let mut totals = [Sums::<T, S>::zero(simd); VECTORS];
+            let mut at_an_edge = false;
+            for (&offset, values) in diagonals() {
+                let Some(span) = crossing(offset) else {
+                    at_an_edge = true;
+                    continue;
+                };
+                let (values, x) = (&values[span.clone()], &x[span]);
+                for (vector, total) in totals.iter_mut().enumerate() {
+                    let a = T::load_wide(simd, &values[vector * lanes..]);
+                    *total = a.mul_add(T::load_wide(simd, &x[vector * lanes..]), *total);
+                }
+            }
+            if sums.len() == height {
+                for (vector, total) in totals.into_iter().enumerate() {
+                    total.store(&mut sums[vector * lanes..]);
+                }
+            } else {
+                sums.fill(T::Acc::ZERO);
+            }
+            if !at_an_edge {
+                continue;
+            }
+            for (&offset, values) in diagonals().filter(|(offset, _)| crossing(**offset).is_none())
+            {
+                for row in rows_on_diagonal(offset, rows.clone(), cols) {
+                    let (sum, col) = (&mut sums[row - top], column_on_diagonal(offset, row));
+                    *sum = sum.plus(values[col].widen().times(x[col].widen()));
+                }
+            }
+        }
+    }
+}
