@@ -175,10 +175,10 @@ impl<'a, T: Element, O: Element<Acc = T::Acc>> Product<'a, T, O> {
             let part = |window: &Range<usize>| window.start - origin..window.end - origin;
             if is_plain::<O>(epilogue) {
                 windows.for_each(|window| {
-                    sum_rows(;
+                    sum_rows(
                         window.start,
                         bytemuck::cast_slice_mut(&mut y[part(&window)]),
-                    )
+                    );
                 });
             } else {
                 let mut sums = [T::Acc::ZERO; WINDOW];
