@@ -8,7 +8,8 @@ use crate::support::reference;
 fn whole<T: Element>(shape: &[usize], seed: u64) -> Tensor<T> {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut part = || f64::from(random.i8(-4..=4));
-    Tensor::from_fn(shape, |_| T::from_c64(c64::new(part(), part()))).unwrap()
+    let values = (0..shape.iter().product()).map(|_| T::from_c64(c64::new(part(), part())));
+    Tensor::from_vec(values.collect(), shape).unwrap()
 }
 
 #[test]
