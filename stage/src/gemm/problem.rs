@@ -184,8 +184,8 @@ impl Problem {
                 "unpacked operands that need no conversion, and contiguous rows in B and C",
             ),
             Method::MatrixVector => (
-                size.m == 1 && !self.is_prepacked(),
-                "unpacked operands, and an output of one row or one column",
+                size.m == 1 && (b.contiguous_rows || b.contiguous_columns) && !self.is_prepacked(),
+                "a vector and an unpacked matrix that has a contiguous axis",
             ),
             Method::Streamed => (
                 b.has_ready_rows(),

@@ -22,35 +22,86 @@ fn leading_axes_broadcast_and_vectors_lose_theirs() {
         [&[7], &[4, 7, 3], &[4, 3], &[4], &[1, 3, 7]],
         [&[4, 5, 7], &[7, 3], &[4, 5, 3], &[4], &[5, 3, 7]],
         [&[5, 7], &[4, 7, 3], &[4, 5, 3], &[4], &[5, 3, 7]],
-        [&[2, 1, 5, 7], &[3, 7, 4], &[2, 3, 5, 4], &[2, 3], &[5, 4, 7]],
+        [
+            &[2, 1, 5, 7],
+            &[3, 7, 4],
+            &[2, 3, 5, 4],
+            &[2, 3],
+            &[5, 4, 7],
+        ],
         [&[0, 5, 7], &[1, 7, 3], &[0, 5, 3], &[0], &[5, 3, 7]],
         [&[2, 5, 0], &[2, 0, 3], &[2, 5, 3], &[2], &[5, 3, 0]],
         [&[2, 0, 4], &[2, 4, 3], &[2, 0, 3], &[2], &[0, 3, 4]],
-        [&[3, 37, 30, 30], &[37, 30, 30], &[3, 37, 30, 30], &[3, 37], &[30, 30, 30]],
-        [&[2, 130, 130], &[2, 130, 130], &[2, 130, 130], &[2], &[130, 130, 130]],
+        [
+            &[3, 37, 30, 30],
+            &[37, 30, 30],
+            &[3, 37, 30, 30],
+            &[3, 37],
+            &[30, 30, 30],
+        ],
+        [
+            &[2, 130, 130],
+            &[2, 130, 130],
+            &[2, 130, 130],
+            &[2],
+            &[130, 130, 130],
+        ],
     ];
     let pool = ThreadPool::new(3).unwrap();
     for [a, b, output, batch, size] in cases {
-        let (&[m, n, k], a, b) = (size.as_array().unwrap(), whole::<f32>(a, 1), whole::<f32>(b, 2));
-        assert_eq!(product_shape(a.shape(), b.shape()), Ok(Shape::new(output).unwrap()));
+        let (&[m, n, k], a, b) = (
+            size.as_array().unwrap(),
+            whole::<f32>(a, 1),
+            whole::<f32>(b, 2),
+        );
+        assert_eq!(
+            product_shape(a.shape(), b.shape()),
+            Ok(Shape::new(output).unwrap())
+        );
         let mut c = Tensor::filled(output, f32::NAN).unwrap();
         let options = GemmOptions::new().with_executor(&pool);
         batched_gemm(c.view_mut(), a.view(), b.view(), &Epilogue::new(), options).unwrap();
 
-        let b = if b.shape().rank() == 1 { b.reshaped([k, 1]).unwrap() } else { b };
-        let a = a.view().broadcast([batch, &[m, k]].concat()).unwrap().into_matrices();
-        let b = b.view().broadcast([batch, &[k, n]].concat()).unwrap().into_matrices();
-        let expected: Vec<f32> = a.zip(b).flat_map(|(a, b)| reference(a, b)).map(f32::from_c64).collect();
+        let b = if b.shape().rank() == 1 {
+            b.reshaped([k, 1]).unwrap()
+        } else {
+            b
+        };
+        let a = a
+            .view()
+            .broadcast([batch, &[m, k]].concat())
+            .unwrap()
+            .into_matrices();
+        let b = b
+            .view()
+            .broadcast([batch, &[k, n]].concat())
+            .unwrap()
+            .into_matrices();
+        let expected: Vec<f32> = a
+            .zip(b)
+            .flat_map(|(a, b)| reference(a, b))
+            .map(f32::from_c64)
+            .collect();
         assert_eq!(c.as_slice(), expected, "into {output:?}");
     }
 }
 
 #[test]
 fn a_bias_for_each_row_repeats_in_each_matrix() {
-    let (a, b) = (Tensor::filled([3, 2, 4], 1.0f64).unwrap(), Tensor::filled([4, 1], 1.0).unwrap());
+    let (a, b) = (
+        Tensor::filled([3, 2, 4], 1.0f64).unwrap(),
+        Tensor::filled([4, 1], 1.0).unwrap(),
+    );
     let mut c = Tensor::<f64>::zeros([3, 2, 1]).unwrap();
     let epilogue = Epilogue::new().with_bias(Channels::PerRow(&[10.0, 20.0]));
-    batched_gemm(c.view_mut(), a.view(), b.view(), &epilogue, GemmOptions::new()).unwrap();
+    batched_gemm(
+        c.view_mut(),
+        a.view(),
+        b.view(),
+        &epilogue,
+        GemmOptions::new(),
+    )
+    .unwrap();
     assert_eq!(c.as_slice(), [14.0, 24.0].repeat(3));
 }
 
@@ -58,6 +109,18 @@ fn a_bias_for_each_row_repeats_in_each_matrix() {
 fn a_conjugated_vector_times_itself_is_its_squared_length() {
     let (x, mut c) = (whole::<c64>(&[9], 1), Tensor::<c64>::zeros([]).unwrap());
     let conjugate = BatchOperand::from(x.view()).conjugated();
-    batched_gemm(c.view_mut(), conjugate, x.view(), &Epilogue::new(), GemmOptions::new()).unwrap();
-    assert_eq!(c.as_slice(), [c64::from(x.as_slice().iter().map(c64::norm_sqr).sum::<f64>())]);
+    batched_gemm(
+        c.view_mut(),
+        conjugate,
+        x.view(),
+        &Epilogue::new(),
+        GemmOptions::new(),
+    )
+    .unwrap();
+    assert_eq!(
+        c.as_slice(),
+        [c64::from(
+            x.as_slice().iter().map(c64::norm_sqr).sum::<f64>()
+        )]
+    );
 }

@@ -1,7 +1,9 @@
 //! What a refused product says, and that it leaves the output alone.
 
 use tilewise_core::{Channels, Epilogue, MatrixViewMut, Mnk, Serial, Shape, Tiling};
-use tilewise_stage::{GemmError, GemmOptions, GemmPlan, Method, Packed, PlanOptions, gemm, product_shape};
+use tilewise_stage::{
+    GemmError, GemmOptions, GemmPlan, Method, Packed, PlanOptions, gemm, product_shape,
+};
 
 use crate::support::{Matrix, Order};
 
@@ -15,33 +17,78 @@ fn refusal(run: impl FnOnce(MatrixViewMut<'_, f32>) -> Result<(), GemmError>) ->
 
 #[test]
 fn each_refusal_names_its_cause() {
-    let (a, b) = (Matrix::<f32>::whole([4, 5], Order::Rows, 1), Matrix::<f32>::whole([5, 6], Order::Rows, 2));
+    let (a, b) = (
+        Matrix::<f32>::whole([4, 5], Order::Rows, 1),
+        Matrix::<f32>::whole([5, 6], Order::Rows, 2),
+    );
     let (a, b, plain) = (a.view(), b.view(), &Epilogue::new());
     let with = |options: PlanOptions| {
-        refusal(|c| gemm(c, a, b, plain, GemmOptions::new().with_plan_options(&options).with_workspace(&mut [0; 8])))
+        refusal(|c| {
+            gemm(
+                c,
+                a,
+                b,
+                plain,
+                GemmOptions::new()
+                    .with_plan_options(&options)
+                    .with_workspace(&mut [0; 8]),
+            )
+        })
     };
     let tiling = Tiling::new(Mnk::new(2, 4, 2));
-    let deep = tiling.with_tiles_per_partition(Mnk::new(1, 1, 2)).finish().unwrap();
+    let deep = tiling
+        .with_tiles_per_partition(Mnk::new(1, 1, 2))
+        .finish()
+        .unwrap();
     let messages = [
         refusal(|c| gemm(c, b, b, plain, GemmOptions::new())),
         refusal(|c| gemm(c.transposed(), a, b, plain, GemmOptions::new())),
-        refusal(|c| gemm(c, a, b, &plain.with_bias(Channels::PerRow(&[1.0])), GemmOptions::new())),
+        refusal(|c| {
+            gemm(
+                c,
+                a,
+                b,
+                &plain.with_bias(Channels::PerRow(&[1.0])),
+                GemmOptions::new(),
+            )
+        }),
         refusal(|c| gemm(c, a, &Packed::lhs(b)?, plain, GemmOptions::new())),
-        refusal(|c| GemmPlan::<f32>::new(Mnk::new(4, 6, 7), &PlanOptions::new())?.run(c, a, b, plain, &Serial)),
+        refusal(|c| {
+            GemmPlan::<f32>::new(Mnk::new(4, 6, 7), &PlanOptions::new())?
+                .run(c, a, b, plain, &Serial)
+        }),
         with(PlanOptions::new().with_method(Method::MatrixVector)),
         with(PlanOptions::new().with_tiling(deep)),
-        with(PlanOptions::new().with_tiling(tiling.finish().unwrap())),
+        with(
+            PlanOptions::new()
+                .with_tiling(tiling.finish().unwrap())
+                .with_method(Method::Packed),
+        ),
         "fastest".parse::<Method>().unwrap_err().to_string(),
-        product_shape(Shape::new([2, 3, 4]).unwrap(), Shape::new([3, 4, 5]).unwrap()).unwrap_err().to_string(),
+        product_shape(
+            Shape::new([2, 3, 4]).unwrap(),
+            Shape::new([3, 4, 5]).unwrap(),
+        )
+        .unwrap_err()
+        .to_string(),
     ];
     insta::assert_snapshot!(messages.join("\n"));
 }
 
 #[test]
 fn a_packed_operand_keeps_to_its_zero_point() {
-    let (a, mut c) = (Matrix::<i8>::whole([3, 3], Order::Rows, 1), Matrix::<i32>::poisoned([3, 3], Order::Rows));
+    let (a, mut c) = (
+        Matrix::<i8>::whole([3, 3], Order::Rows, 1),
+        Matrix::<i32>::poisoned([3, 3], Order::Rows),
+    );
     let b = Packed::quantized_rhs(a.view(), 5).unwrap();
-    let result = gemm(c.view_mut(), a.view(), &b, &Epilogue::new().with_zero_points(0, 4), GemmOptions::new());
+    let result = gemm(
+        c.view_mut(),
+        a.view(),
+        &b,
+        &Epilogue::new().with_zero_points(0, 4),
+        GemmOptions::new(),
+    );
     assert!(matches!(result, Err(GemmError::Packed { .. })));
 }
 

@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 
-use tilewise_core::{Arena, Element, Epilogue, MatrixLayout, MatrixView, MatrixViewMut, Result, StageLayout, Tensor};
+use tilewise_core::{
+    Arena, Element, Epilogue, MatrixLayout, MatrixView, MatrixViewMut, Result, StageLayout, Tensor,
+};
 use tilewise_stage::{GemmOptions, LoadStageFamily, Method, PlanOptions, Stage, StageFamily, gemm};
 
 use crate::support::{Matrix, Order, reference, tiny_caches};
@@ -23,12 +25,25 @@ struct BoxedStage<T: Element> {
 impl<T: Element> Stage<T> for BoxedStage<T> {
     fn tile(&self, row: usize, column: usize) -> Option<MatrixView<'_, T>> {
         let tile = self.tiles.get(row)?.get(column)?.matrix().ok()?;
-        Some(if self.column_major { tile.transposed() } else { tile })
+        Some(if self.column_major {
+            tile.transposed()
+        } else {
+            tile
+        })
     }
 
     fn tile_mut(&mut self, row: usize, column: usize) -> Option<MatrixViewMut<'_, T>> {
-        let tile = self.tiles.get_mut(row)?.get_mut(column)?.matrix_mut().ok()?;
-        Some(if self.column_major { tile.transposed() } else { tile })
+        let tile = self
+            .tiles
+            .get_mut(row)?
+            .get_mut(column)?
+            .matrix_mut()
+            .ok()?;
+        Some(if self.column_major {
+            tile.transposed()
+        } else {
+            tile
+        })
     }
 }
 
@@ -37,16 +52,31 @@ impl StageFamily for Boxed {
 }
 
 impl LoadStageFamily for Boxed {
-    fn create<'a, T: Element>(_: &'a Arena<'_>, _: usize, layout: StageLayout) -> Result<Self::Stage<'a, T>> {
+    fn create<'a, T: Element>(
+        _: &'a Arena<'_>,
+        _: usize,
+        layout: StageLayout,
+    ) -> Result<Self::Stage<'a, T>> {
         CREATED.set(CREATED.get() + 1);
         let config = layout.config();
-        let ([rows, columns], [down, across]) = (config.elements_per_tile(), config.tiles_per_stage());
+        let ([rows, columns], [down, across]) =
+            (config.elements_per_tile(), config.tiles_per_stage());
         let column_major = config.matrix_layout() == MatrixLayout::ColumnMajor;
-        let tile = Tensor::zeros(if column_major { [columns, rows] } else { [rows, columns] })?;
-        Ok(BoxedStage { tiles: vec![vec![tile; across]; down], column_major })
+        let tile = Tensor::zeros(if column_major {
+            [columns, rows]
+        } else {
+            [rows, columns]
+        })?;
+        Ok(BoxedStage {
+            tiles: vec![vec![tile; across]; down],
+            column_major,
+        })
     }
 
-    fn with_buffer_index<'s, 'a, T: Element>(stage: &'s mut Self::Stage<'a, T>, _: usize) -> Result<&'s mut Self::Stage<'a, T>> {
+    fn with_buffer_index<'s, 'a, T: Element>(
+        stage: &'s mut Self::Stage<'a, T>,
+        _: usize,
+    ) -> Result<&'s mut Self::Stage<'a, T>> {
         Ok(stage)
     }
 
@@ -61,10 +91,18 @@ impl LoadStageFamily for Boxed {
 
 #[test]
 fn a_foreign_family_holds_the_packed_blocks() {
-    let (a, b) = (Matrix::<f32>::whole([50, 70], Order::Rows, 1), Matrix::whole([70, 130], Order::Columns, 2));
+    let (a, b) = (
+        Matrix::<f32>::whole([50, 70], Order::Rows, 1),
+        Matrix::whole([70, 130], Order::Columns, 2),
+    );
     let mut c = Matrix::<f32>::poisoned([50, 130], Order::Rows);
-    let plan = PlanOptions::new().with_method(Method::Packed).with_caches(tiny_caches());
-    let options = GemmOptions::new().with_plan_options(&plan).with_workspace(&mut []).with_family::<Boxed>();
+    let plan = PlanOptions::new()
+        .with_method(Method::Packed)
+        .with_caches(tiny_caches());
+    let options = GemmOptions::new()
+        .with_plan_options(&plan)
+        .with_workspace(&mut [])
+        .with_family::<Boxed>();
     gemm(c.view_mut(), a.view(), b.view(), &Epilogue::new(), options).unwrap();
     assert_eq!(c.values(), reference(a.view(), b.view()));
     assert!(CREATED.get() >= 2);

@@ -9,13 +9,20 @@ use crate::support::{Matrix, Order, check, for_each_type, reference, tiny_caches
 
 const ROW_MAJOR: [Order; 3] = [Order::Rows; 3];
 
-for_each_type!(either_side_of_every_edge, every_layout_by_every_method, within_the_error_bound);
+for_each_type!(
+    either_side_of_every_edge,
+    every_layout_by_every_method,
+    within_the_error_bound
+);
 
 fn either_side_of_every_edge<T: Element>() {
     for isa in Isa::available() {
         let options = PlanOptions::new().with_isa(isa).with_caches(tiny_caches());
         let packed = options.with_method(Method::Packed);
-        let tiling = GemmPlan::<T>::new(Mnk::new(64, 999, 999), &packed).unwrap().tiling().unwrap();
+        let tiling = GemmPlan::<T>::new(Mnk::new(64, 999, 999), &packed)
+            .unwrap()
+            .tiling()
+            .unwrap();
         let (tile, stage) = (tiling.elements_per_tile(), tiling.elements_per_stage());
         let around = |edges: [usize; 2]| {
             (0..3).chain(edges.into_iter().flat_map(|edge| edge - 1..=edge + 1))
@@ -35,16 +42,28 @@ fn either_side_of_every_edge<T: Element>() {
 }
 
 fn every_layout_by_every_method<T: Element>() {
-    let sizes = [Mnk::new(19, 53, 37), Mnk::new(1, 70, 45), Mnk::new(70, 1, 45), Mnk::new(3, 130, 66)];
+    let sizes = [
+        Mnk::new(19, 53, 37),
+        Mnk::new(1, 70, 45),
+        Mnk::new(70, 1, 45),
+        Mnk::new(3, 130, 66),
+    ];
     for isa in Isa::available() {
         for &method in Method::ALL {
-            let options = PlanOptions::new().with_isa(isa).with_caches(tiny_caches()).with_method(method);
+            let options = PlanOptions::new()
+                .with_isa(isa)
+                .with_caches(tiny_caches())
+                .with_method(method);
             let mut ran = 0;
-            for (size, nth) in sizes.into_iter().flat_map(|size| (0..64).map(move |nth| (size, nth))) {
+            for (size, nth) in sizes
+                .into_iter()
+                .flat_map(|size| (0..64).map(move |nth| (size, nth)))
+            {
                 let orders = [nth % 4, nth / 4 % 4, nth / 16].map(|index| Order::ALL[index]);
                 ran += usize::from(check::<T>(size, orders, Some(&options)));
             }
-            let possible = T::DTYPE == T::Acc::DTYPE || matches!(method, Method::Packed | Method::MatrixVector);
+            let possible = T::DTYPE == T::Acc::DTYPE
+                || matches!(method, Method::Packed | Method::MatrixVector);
             assert_eq!(ran > 0, possible, "{method}");
         }
     }
@@ -52,25 +71,52 @@ fn every_layout_by_every_method<T: Element>() {
 
 fn within_the_error_bound<T: Element>() {
     let Mnk { m, n, k } = Mnk::new(33, 70, 1100);
-    let (a, b) = (Matrix::<T>::random([m, k], Order::Rows, 1), Matrix::<T>::random([k, n], Order::Rows, 2));
+    let (a, b) = (
+        Matrix::<T>::random([m, k], Order::Rows, 1),
+        Matrix::<T>::random([k, n], Order::Rows, 2),
+    );
     let mut c = Matrix::<T::Acc>::poisoned([m, n], Order::Rows);
-    gemm(c.view_mut(), a.view(), b.view(), &Epilogue::new(), GemmOptions::new()).unwrap();
+    gemm(
+        c.view_mut(),
+        a.view(),
+        b.view(),
+        &Epilogue::new(),
+        GemmOptions::new(),
+    )
+    .unwrap();
     // No term exceeds a half.
     let bound = k as f64 * T::Acc::DTYPE.epsilon() * (k as f64).sqrt();
     for (found, expected) in c.values().into_iter().zip(reference(a.view(), b.view())) {
-        assert!((found - expected).magnitude() <= bound, "{found} for {expected}");
+        assert!(
+            (found - expected).magnitude() <= bound,
+            "{found} for {expected}"
+        );
     }
 }
 
 #[test]
 fn either_side_of_the_callers_own_blocks() {
     let tiling = Tiling::new(Mnk::new(5, 7, 3)).with_tiles_per_partition(Mnk::new(2, 1, 1));
-    let tiling = tiling.with_partitions_per_stage([1, 3]).with_buffers(2).finish().unwrap();
-    let options = PlanOptions::new().with_tiling(tiling).with_method(Method::Packed);
+    let tiling = tiling
+        .with_partitions_per_stage([1, 3])
+        .with_buffers(2)
+        .finish()
+        .unwrap();
+    let options = PlanOptions::new()
+        .with_tiling(tiling)
+        .with_method(Method::Packed);
     for size in [9, 10, 11, 20, 21, 22, 43] {
         for order in Order::ALL {
-            assert!(check::<f32>(Mnk::new(size, size, size), [order; 3], Some(&options)));
-            assert!(check::<i8>(Mnk::new(size, size, size), [order; 3], Some(&options)));
+            assert!(check::<f32>(
+                Mnk::new(size, size, size),
+                [order; 3],
+                Some(&options)
+            ));
+            assert!(check::<i8>(
+                Mnk::new(size, size, size),
+                [order; 3],
+                Some(&options)
+            ));
         }
     }
 }
@@ -78,7 +124,12 @@ fn either_side_of_the_callers_own_blocks() {
 #[test]
 fn long_vectors_span_several_pieces() {
     for order in Order::ALL {
-        for size in [Mnk::new(1, 4100, 9), Mnk::new(4100, 1, 9), Mnk::new(1, 3, 4100), Mnk::new(1, 1, 4100)] {
+        for size in [
+            Mnk::new(1, 4100, 9),
+            Mnk::new(4100, 1, 9),
+            Mnk::new(1, 3, 4100),
+            Mnk::new(1, 1, 4100),
+        ] {
             assert!(check::<f32>(size, [order; 3], None));
             assert!(check::<i8>(size, [order; 3], None));
         }
@@ -89,9 +140,14 @@ fn long_vectors_span_several_pieces() {
 fn reversed_and_broadcast_views_are_read_as_they_say() {
     let (data, x) = ([1.0f64, 2.0, 3.0, 4.0], [1.0, 10.0]);
     for (offset, stride, expected) in [(2, -2, [43.0, 21.0]), (0, 0, [21.0, 21.0])] {
-        let a = TensorView::new(&data[..], [2, 2]).with_strides([stride, 1]).with_offset(offset);
+        let a = TensorView::new(&data[..], [2, 2])
+            .with_strides([stride, 1])
+            .with_offset(offset);
         let (a, mut y) = (a.finish().unwrap().into_matrix().unwrap(), [f64::NAN; 2]);
-        let (c, b) = (MatrixViewMut::column_vector(&mut y), MatrixView::column_vector(&x));
+        let (c, b) = (
+            MatrixViewMut::column_vector(&mut y),
+            MatrixView::column_vector(&x),
+        );
         gemm(c, a, b, &Epilogue::new(), GemmOptions::new()).unwrap();
         assert_eq!(y, expected);
     }
@@ -100,7 +156,10 @@ fn reversed_and_broadcast_views_are_read_as_they_say() {
 #[test]
 fn either_operand_can_be_conjugated() {
     for [m, n] in [[1, 20], [20, 1], [9, 20]] {
-        let (a, b) = (Matrix::<c32>::whole([m, 30], Order::Rows, 1), Matrix::<c32>::whole([30, n], Order::Rows, 2));
+        let (a, b) = (
+            Matrix::<c32>::whole([m, 30], Order::Rows, 1),
+            Matrix::<c32>::whole([30, n], Order::Rows, 2),
+        );
         for flags in [[true, false], [false, true], [true, true]] {
             let operands = [(&a, flags[0]), (&b, flags[1])];
             let [x, y] = operands.map(|(matrix, flag)| {
@@ -112,7 +171,9 @@ fn either_operand_can_be_conjugated() {
             let [x, y] = operands.map(|(matrix, flag)| {
                 let view = matrix.view();
                 Matrix::from_fn(view.size(), Order::Rows, |i, j| {
-                    view.get(i, j).map(|z| if flag { Element::conj(z) } else { z }).unwrap()
+                    view.get(i, j)
+                        .map(|z| if flag { Element::conj(z) } else { z })
+                        .unwrap()
                 })
             });
             assert_eq!(c.values(), reference(x.view(), y.view()));
@@ -123,7 +184,12 @@ fn either_operand_can_be_conjugated() {
 #[test]
 fn a_nan_or_an_infinity_reaches_its_row_and_no_other() {
     for isa in Isa::available() {
-        for method in [Method::Direct, Method::Streamed, Method::HalfPacked, Method::Packed] {
+        for method in [
+            Method::Direct,
+            Method::Streamed,
+            Method::HalfPacked,
+            Method::Packed,
+        ] {
             let a = Matrix::from_fn([9, 21], Order::Rows, |i, p| match (i, p) {
                 (2, 20) => f32::NAN,
                 (8, 0) => f32::INFINITY,

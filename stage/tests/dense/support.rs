@@ -1,6 +1,8 @@
 //! Matrices in awkward layouts, and the product by its definition.
 
-use tilewise_core::{Element, Epilogue, MatrixView, MatrixViewMut, Mnk, TensorView, TensorViewMut, c64};
+use tilewise_core::{
+    Element, Epilogue, MatrixView, MatrixViewMut, Mnk, TensorView, TensorViewMut, c64,
+};
 use tilewise_stage::{CacheSizes, GemmError, GemmOptions, PlanOptions, gemm};
 
 /// Caches so small that a few dozen rows and columns span several blocks.
@@ -37,7 +39,11 @@ pub(crate) struct Matrix<T> {
 }
 
 impl<T: Element> Matrix<T> {
-    pub(crate) fn from_fn(size: [usize; 2], order: Order, mut value: impl FnMut(usize, usize) -> T) -> Self {
+    pub(crate) fn from_fn(
+        size: [usize; 2],
+        order: Order,
+        mut value: impl FnMut(usize, usize) -> T,
+    ) -> Self {
         let [rows, columns] = size.map(|side| side as isize);
         let (strides, offset) = match order {
             Order::Rows => ([columns + 1, 1], 3),
@@ -46,7 +52,12 @@ impl<T: Element> Matrix<T> {
             Order::Scattered => ([2 * columns + 1, 2], 3),
         };
         let buffer = vec![poison(); 2 * (size[0] + 1) * (size[1] + 1) + 70];
-        let mut matrix = Self { buffer, size, strides, offset };
+        let mut matrix = Self {
+            buffer,
+            size,
+            strides,
+            offset,
+        };
         let mut view = matrix.view_mut();
         for (row, column) in positions(size) {
             *view.get_mut(row, column).unwrap() = value(row, column);
@@ -74,19 +85,29 @@ impl<T: Element> Matrix<T> {
 
     pub(crate) fn view(&self) -> MatrixView<'_, T> {
         let view = TensorView::new(&self.buffer[..], self.size).with_strides(self.strides);
-        view.with_offset(self.offset).finish().unwrap().into_matrix().unwrap()
+        view.with_offset(self.offset)
+            .finish()
+            .unwrap()
+            .into_matrix()
+            .unwrap()
     }
 
     pub(crate) fn view_mut(&mut self) -> MatrixViewMut<'_, T> {
         let view = TensorViewMut::new(&mut self.buffer[..], self.size).with_strides(self.strides);
-        view.with_offset(self.offset).finish().unwrap().into_matrix().unwrap()
+        view.with_offset(self.offset)
+            .finish()
+            .unwrap()
+            .into_matrix()
+            .unwrap()
     }
 
     /// The elements, row by row, after checking that the poison around them is intact.
     pub(crate) fn values(&self) -> Vec<c64> {
         let mut rest = self.clone();
         let mut view = rest.view_mut();
-        let take = |(row, column)| std::mem::replace(view.get_mut(row, column).unwrap(), poison()).to_c64();
+        let take = |(row, column)| {
+            std::mem::replace(view.get_mut(row, column).unwrap(), poison()).to_c64()
+        };
         let values = positions(self.size).map(take).collect();
         let intact = |x: &T| bytemuck::bytes_of(x) == bytemuck::bytes_of(&poison::<T>());
         assert!(rest.buffer.iter().all(intact), "written outside the matrix");
@@ -101,20 +122,33 @@ pub(crate) fn positions([rows, columns]: [usize; 2]) -> impl Iterator<Item = (us
 /// `A·B`, row by row.
 pub(crate) fn reference<T: Element>(a: MatrixView<'_, T>, b: MatrixView<'_, T>) -> Vec<c64> {
     let rows = |matrix: MatrixView<'_, T>| -> Vec<c64> {
-        positions(matrix.size()).map(|(i, j)| matrix.get(i, j).unwrap().to_c64()).collect()
+        positions(matrix.size())
+            .map(|(i, j)| matrix.get(i, j).unwrap().to_c64())
+            .collect()
     };
     let (size, k) = ([a.rows(), b.columns()], a.columns());
     let (a, b) = (rows(a), rows(b.transposed()));
-    positions(size).map(|(i, j)| (0..k).map(|p| a[i * k + p] * b[j * k + p]).sum()).collect()
+    positions(size)
+        .map(|(i, j)| (0..k).map(|p| a[i * k + p] * b[j * k + p]).sum())
+        .collect()
 }
 
 /// Multiplies whole numbers into a poisoned output, and demands the exact product. Says whether
 /// the options suited the operands.
-pub(crate) fn check<T: Element>(size: Mnk, orders: [Order; 3], options: Option<&PlanOptions>) -> bool {
+pub(crate) fn check<T: Element>(
+    size: Mnk,
+    orders: [Order; 3],
+    options: Option<&PlanOptions>,
+) -> bool {
     let Mnk { m, n, k } = size;
-    let (a, b) = (Matrix::<T>::whole([m, k], orders[0], 1), Matrix::<T>::whole([k, n], orders[1], 2));
+    let (a, b) = (
+        Matrix::<T>::whole([m, k], orders[0], 1),
+        Matrix::<T>::whole([k, n], orders[1], 2),
+    );
     let mut c = Matrix::<T::Acc>::poisoned([m, n], orders[2]);
-    let run = options.map_or_else(GemmOptions::new, |options| GemmOptions::new().with_plan_options(options));
+    let run = options.map_or_else(GemmOptions::new, |options| {
+        GemmOptions::new().with_plan_options(options)
+    });
     match gemm(c.view_mut(), a.view(), b.view(), &Epilogue::new(), run) {
         Err(GemmError::Unsuitable { .. }) => return false,
         other => other.unwrap(),

@@ -7,20 +7,37 @@ use crate::support::{Matrix, Order};
 
 #[test]
 fn the_thread_count_does_not_change_a_bit() {
-    let sizes = [[301, 299, 611], [1, 900, 700], [900, 1, 700], [9, 700, 500], [700, 9, 500], [96, 96, 96]];
+    let sizes = [
+        [301, 299, 611],
+        [1, 900, 700],
+        [900, 1, 700],
+        [9, 700, 500],
+        [700, 9, 500],
+        [96, 96, 96],
+    ];
     let pools = [2, 3, 7].map(|threads| ThreadPool::new(threads).unwrap());
     for [m, n, k] in sizes {
         for order in Order::ALL {
-            let (a, b) = (Matrix::<f32>::random([m, k], order, 1), Matrix::random([k, n], order, 2));
+            let (a, b) = (
+                Matrix::<f32>::random([m, k], order, 1),
+                Matrix::random([k, n], order, 2),
+            );
             let mut plan = GemmPlan::<f32>::new(Mnk::new(m, n, k), &PlanOptions::new()).unwrap();
             let mut run = |executor: &dyn Executor| {
-                let (mut c, epilogue) = (Matrix::random([m, n], order, 3), Epilogue::new().with_alpha(0.3).with_beta(0.7));
-                plan.run(c.view_mut(), a.view(), b.view(), &epilogue, executor).unwrap();
+                let (mut c, epilogue) = (
+                    Matrix::random([m, n], order, 3),
+                    Epilogue::new().with_alpha(0.3).with_beta(0.7),
+                );
+                plan.run(c.view_mut(), a.view(), b.view(), &epilogue, executor)
+                    .unwrap();
                 assert_eq!(plan.threads() > 1, executor.threads() > 1, "{plan:?}");
                 c.values()
             };
             let alone = run(&Serial);
-            assert!(pools.iter().all(|pool| run(pool) == alone), "{m}×{n}×{k} in {order:?}");
+            assert!(
+                pools.iter().all(|pool| run(pool) == alone),
+                "{m}×{n}×{k} in {order:?}"
+            );
         }
     }
 }
@@ -30,10 +47,20 @@ fn callers_on_several_threads_share_no_scratch() {
     let pool = ThreadPool::new(2).unwrap();
     let ones = Tensor::filled([100, 100], 1.0f32).unwrap();
     let multiply = |t: f32| {
-        let (a, mut c) = (Tensor::filled([100, 100], t).unwrap(), Tensor::<f32>::zeros([100, 100]).unwrap());
+        let (a, mut c) = (
+            Tensor::filled([100, 100], t).unwrap(),
+            Tensor::<f32>::zeros([100, 100]).unwrap(),
+        );
         for _ in 0..200 {
             let (a, b) = (a.matrix().unwrap(), ones.matrix().unwrap());
-            gemm(c.matrix_mut().unwrap(), a, b, &Epilogue::new(), GemmOptions::new().with_executor(&pool)).unwrap();
+            gemm(
+                c.matrix_mut().unwrap(),
+                a,
+                b,
+                &Epilogue::new(),
+                GemmOptions::new().with_executor(&pool),
+            )
+            .unwrap();
             assert!(c.as_slice().iter().all(|&sum| sum == 100.0 * t));
         }
     };

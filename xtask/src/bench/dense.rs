@@ -12,7 +12,7 @@ use crate::shell::{self, Run};
 
 const PEERS: [&str; 4] = ["openblas", "mkl", "faer", "gemm"];
 
-const REQUIREMENTS: &[&str] = &["scipy-openblas32==OB_VERSION", "mkl==MKL_VERSION"];
+const REQUIREMENTS: &[&str] = &["scipy-openblas32==0.3.34.481.6", "mkl==2026.2.2"];
 
 /// Prints the shared object of the distribution and file name that it is given.
 const LOCATE: &str = "import importlib.metadata as m, sys
@@ -55,7 +55,10 @@ struct Shape {
 impl Shape {
     fn parse(name: &str) -> Result<Self> {
         let (sides, rest) = name.split_once(':').unwrap_or((name, "1"));
-        let sides = sides.split('x').map(str::parse).collect::<Result<Vec<usize>, _>>()?;
+        let sides = sides
+            .split('x')
+            .map(str::parse)
+            .collect::<Result<Vec<usize>, _>>()?;
         let size = match sides[..] {
             [side] => [side; 3],
             _ => sides.try_into().ok().context("give one side or three")?,
@@ -66,7 +69,12 @@ impl Shape {
             "tt" => (1, &["--transposed-a", "--transposed-b"]),
             count => (count.parse()?, &[]),
         };
-        Ok(Self { name: name.into(), size, batch, flags })
+        Ok(Self {
+            name: name.into(),
+            size,
+            batch,
+            flags,
+        })
     }
 
     fn gigaflops(&self, seconds: f64) -> f64 {
@@ -84,13 +92,24 @@ impl Timer {
     fn new() -> Result<Self> {
         let python = python::with(REQUIREMENTS)?;
         let locate = |names: [&str; 2]| -> Result<String> {
-            Ok(shell::command(&python).args(["-c", LOCATE]).args(names).read()?.trim().into())
+            Ok(shell::command(&python)
+                .args(["-c", LOCATE])
+                .args(names)
+                .read()?
+                .trim()
+                .into())
         };
         let objects = [
-            ("openblas", locate(["scipy-openblas32", "libscipy_openblas"])?),
+            (
+                "openblas",
+                locate(["scipy-openblas32", "libscipy_openblas"])?,
+            ),
             ("mkl", locate(["mkl", "libmkl_rt"])?),
         ];
-        Ok(Self { program: build_peer("dense-peers")?, objects: objects.into() })
+        Ok(Self {
+            program: build_peer("dense-peers")?,
+            objects: objects.into(),
+        })
     }
 
     fn seconds(&self, library: &str, shape: &Shape, dtype: &str, threads: usize) -> Result<f64> {
@@ -101,15 +120,27 @@ impl Timer {
             .envs([("OPENBLAS_NUM_THREADS", &own), ("MKL_NUM_THREADS", &own)])
             .arg(library)
             .args(shape.size.map(|side| side.to_string()))
-            .args([format!("--batch={}", shape.batch), format!("--threads={threads}")])
+            .args([
+                format!("--batch={}", shape.batch),
+                format!("--threads={threads}"),
+            ])
             .args(shape.flags)
             .args((dtype == "f64").then_some("--double"))
-            .args(self.objects.get(library).map(|path| format!("--object={path}")));
+            .args(
+                self.objects
+                    .get(library)
+                    .map(|path| format!("--object={path}")),
+            );
         Ok(command.read()?.trim().parse()?)
     }
 
     /// Each library's median over rounds in which they take turns.
-    fn medians(&self, libraries: &[&str], rounds: u8, case: (&Shape, &str, usize)) -> Result<Vec<f64>> {
+    fn medians(
+        &self,
+        libraries: &[&str],
+        rounds: u8,
+        case: (&Shape, &str, usize),
+    ) -> Result<Vec<f64>> {
         let mut samples = vec![Vec::new(); libraries.len()];
         for _ in 0..rounds {
             for (library, samples) in libraries.iter().zip(&mut samples) {
@@ -126,7 +157,10 @@ impl Timer {
 
 pub(super) fn run(args: &Args) -> Result<()> {
     let timer = Timer::new()?;
-    let libraries: Vec<&str> = ["tilewise"].into_iter().chain(args.peers.iter().map(String::as_str)).collect();
+    let libraries: Vec<&str> = ["tilewise"]
+        .into_iter()
+        .chain(args.peers.iter().map(String::as_str))
+        .collect();
     for dtype in &args.dtypes {
         // A peer may use fewer threads where that is faster.
         let mut fastest = vec![f64::INFINITY; args.shapes.len()];
@@ -140,7 +174,10 @@ pub(super) fn run(args: &Args) -> Result<()> {
             for (shape, fastest) in args.shapes.iter().zip(&mut fastest) {
                 let seconds = timer.medians(&libraries, args.rounds, (shape, dtype, threads))?;
                 *fastest = seconds[1..].iter().copied().fold(*fastest, f64::min);
-                let cells: Vec<_> = seconds.iter().map(|&s| format!("{:.1}", shape.gigaflops(s))).collect();
+                let cells: Vec<_> = seconds
+                    .iter()
+                    .map(|&s| format!("{:.1}", shape.gigaflops(s)))
+                    .collect();
                 let ratio = *fastest / seconds[0];
                 println!("| {} | {} | {ratio:.2} |", shape.name, cells.join(" | "));
                 ratios.push((shape, ratio));
@@ -159,9 +196,17 @@ fn summarise(ratios: &[(&Shape, f64)]) {
     };
     let figures = [
         ("Geometric mean", mean(|_| true)),
-        ("Up to 64³", mean(|shape| shape.batch == 1 && shape.size.iter().all(|&side| side <= 64))),
-        ("Worst", ratios.iter().map(|&(_, ratio)| ratio).reduce(f64::min)),
+        (
+            "Up to 64³",
+            mean(|shape| shape.batch == 1 && shape.size.iter().all(|&side| side <= 64)),
+        ),
+        (
+            "Worst",
+            ratios.iter().map(|&(_, ratio)| ratio).reduce(f64::min),
+        ),
     ];
-    let stated = figures.into_iter().filter_map(|(name, ratio)| Some(format!("{name}: {:.2}.", ratio?)));
+    let stated = figures
+        .into_iter()
+        .filter_map(|(name, ratio)| Some(format!("{name}: {:.2}.", ratio?)));
     println!("\n{}", stated.collect::<Vec<_>>().join(" "));
 }

@@ -3,6 +3,8 @@
 //! The timed programs, ours and the peers', live in the workspace `xtask/peers`, which keeps their
 //! dependencies out of the library's lock file.
 
+mod dense;
+
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
@@ -19,16 +21,21 @@ pub(crate) struct Args {
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum Suite {}
+enum Suite {
+    /// Dense products on the CPU, against OpenBLAS, MKL, faer and gemm
+    Dense(dense::Args),
+}
 
 impl Suite {
     /// The suites that need no GPU, with their default options.
     fn on_the_cpu() -> Vec<Self> {
-        vec![]
+        vec![Self::Dense(dense::Args::default())]
     }
 
     fn run(self) -> Result<()> {
-        match self {}
+        match self {
+            Self::Dense(args) => dense::run(&args),
+        }
     }
 }
 

@@ -47,13 +47,21 @@ fn main() -> Result<()> {
         let core = core_affinity::get_core_ids().and_then(|cores| cores.last().copied());
         core_affinity::set_for_current(core.context("cannot list the cores")?);
     }
-    let seconds = if args.double { time::<f64>(&args) } else { time::<f32>(&args) }?;
+    let seconds = if args.double {
+        time::<f64>(&args)
+    } else {
+        time::<f32>(&args)
+    }?;
     println!("{seconds:e}");
     Ok(())
 }
 
 fn time<T: Real>(args: &Args) -> Result<f64> {
-    let object = || args.object.as_deref().context("this library needs --object");
+    let object = || {
+        args.object
+            .as_deref()
+            .context("this library needs --object")
+    };
     let mut multiply: Multiply<T> = match args.library {
         Library::Tilewise => crates::tilewise(args.threads)?,
         Library::Openblas => blas::open(object()?, "scipy_", args.threads)?,

@@ -28,7 +28,10 @@ impl Shape {
     /// The row and column strides of A and of B.
     pub fn strides(self) -> [[usize; 2]; 2] {
         let Self { m, n, k, .. } = self;
-        [if self.transposed_a { [1, m] } else { [k, 1] }, if self.transposed_b { [1, k] } else { [n, 1] }]
+        [
+            if self.transposed_a { [1, m] } else { [k, 1] },
+            if self.transposed_b { [1, k] } else { [n, 1] },
+        ]
     }
 }
 
@@ -49,29 +52,45 @@ impl<T: Real> Operands<T> {
             values.fill_with(|| T::from_f64(scale * (random.f64() - 0.5)));
             Ok(values)
         };
-        Ok(Self { shape, a: filled(m * k, 1.0)?, b: filled(k * n, 1.0)?, c: filled(m * n, f64::NAN)? })
+        Ok(Self {
+            shape,
+            a: filled(m * k, 1.0)?,
+            b: filled(k * n, 1.0)?,
+            c: filled(m * n, f64::NAN)?,
+        })
     }
 
     /// Each C with its A and B.
     pub fn matrices(&mut self) -> impl Iterator<Item = (&mut [T], &[T], &[T])> {
         let Shape { m, n, k, .. } = self.shape;
         let operands = self.a.chunks(m * k).zip(self.b.chunks(k * n));
-        self.c.chunks_mut(m * n).zip(operands).map(|(c, (a, b))| (c, a, b))
+        self.c
+            .chunks_mut(m * n)
+            .zip(operands)
+            .map(|(c, (a, b))| (c, a, b))
     }
 
     /// Compares `C·x` with `A·(B·x)` for a random `x`, in which every element of C counts.
     pub fn verify(&mut self) -> Result<()> {
         let (Shape { m, n, k, .. }, [a_strides, b_strides]) = (self.shape, self.shape.strides());
         let x: Vec<f64> = (0..n).map(|_| fastrand::f64() - 0.5).collect();
-        let apply = |matrix: &[T], rows: usize, [down, across]: [usize; 2], x: &[f64]| -> Vec<f64> {
-            let term = |row: usize, column: usize| matrix[row * down + column * across].to_f64() * x[column];
-            (0..rows).map(|row| (0..x.len()).map(|column| term(row, column)).sum()).collect()
-        };
+        let apply =
+            |matrix: &[T], rows: usize, [down, across]: [usize; 2], x: &[f64]| -> Vec<f64> {
+                let term = |row: usize, column: usize| {
+                    matrix[row * down + column * across].to_f64() * x[column]
+                };
+                (0..rows)
+                    .map(|row| (0..x.len()).map(|column| term(row, column)).sum())
+                    .collect()
+            };
         let bound = T::DTYPE.epsilon() * (n + k) as f64 * (n as f64).sqrt();
         for (c, a, b) in self.matrices() {
             let expected = apply(a, m, a_strides, &apply(b, k, b_strides, &x));
             for (found, expected) in apply(c, m, [n, 1], &x).into_iter().zip(expected) {
-                ensure!((found - expected).abs() <= bound, "wrong result: {found} for {expected}");
+                ensure!(
+                    (found - expected).abs() <= bound,
+                    "wrong result: {found} for {expected}"
+                );
             }
         }
         Ok(())

@@ -1,0 +1,8 @@
+//! The core's laws, each checked against its plain definition.
+
+mod elements;
+mod executors;
+mod layouts;
+mod memory;
+mod simd;
+mod views;
