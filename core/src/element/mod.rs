@@ -169,11 +169,21 @@ fn real(value: impl Into<f64>) -> c64 {
     c64::new(value.into(), 0.0)
 }
 
+/// The neighbouring `f32` whose last bit is set, unless one is exact. Unlike the nearest, it never
+/// makes a tie, so rounding it again gives the same as rounding `value` once.
+#[inline]
+fn round_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    let inexact = f64::from(nearest) != value && !value.is_nan();
+    let too_far = f64::from(nearest).abs() > value.abs();
+    f32::from_bits((nearest.to_bits() - u32::from(too_far)) | u32::from(inexact))
+}
+
 element!(f16 => f32, F16, f16::ZERO, f16::ONE,
-    narrow: f16::from_f32, to_c64: real, from_c64: |z: c64| f16::from_f64(z.re),
+    narrow: f16::from_f32, to_c64: real, from_c64: |z: c64| f16::from_f32(round_to_odd(z.re)),
     load: S::load_f16);
 element!(bf16 => f32, BF16, bf16::ZERO, bf16::ONE,
-    narrow: bf16::from_f32, to_c64: real, from_c64: |z: c64| bf16::from_f64(z.re),
+    narrow: bf16::from_f32, to_c64: real, from_c64: |z: c64| bf16::from_f32(round_to_odd(z.re)),
     load: S::load_bf16);
 element!(f32 => f32, F32, 0.0, 1.0,
     narrow: identity, to_c64: real, from_c64: |z: c64| z.re as f32,

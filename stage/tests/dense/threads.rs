@@ -13,7 +13,7 @@ fn the_thread_count_does_not_change_a_bit() {
         [900, 1, 700],
         [9, 700, 500],
         [700, 9, 500],
-        [96, 96, 96],
+        [99, 99, 99],
     ];
     let pools = [2, 3, 7].map(|threads| ThreadPool::new(threads).unwrap());
     for [m, n, k] in sizes {
