@@ -24,6 +24,7 @@
 //! | Run without a heap | [`workspace_bytes`] and [`GemmOptions::with_workspace`] |
 //! | Keep staged tiles your own way | [`LoadStageFamily`] |
 //! | Write a solver's loop | [`vector`] |
+//! | Find a kernel's fastest configuration | `tune` |
 #![no_std]
 
 #[cfg(feature = "alloc")]
@@ -35,6 +36,8 @@ mod family;
 mod gemm;
 mod kernel;
 mod level;
+#[cfg(feature = "alloc")]
+pub mod tune;
 pub mod vector;
 
 pub use cache::CacheSizes;

@@ -1,0 +1,39 @@
+//! Simulated annealing.
+
+use fastrand::Rng;
+
+use super::Proposer;
+use crate::tune::landscape::{Landscape, Point};
+
+/// At first, a step to a point that is slower by this logarithm is taken one time in e. The
+/// temperature then falls in a line, to zero at the end of the budget.
+const FIRST_TEMPERATURE: f64 = 0.1;
+
+#[derive(Default)]
+pub(super) struct Walk {
+    /// Where the walk stands, and its cost.
+    here: Option<(Point, f64)>,
+}
+
+impl Proposer for Walk {
+    fn propose(&mut self, landscape: &Landscape, done: f64, rng: &mut Rng) -> usize {
+        if let Some(latest) = landscape
+            .tried()
+            .last()
+            .filter(|(_, cost)| cost.is_finite())
+        {
+            let tolerance = -FIRST_TEMPERATURE * (1.0 - done) * libm::log(1.0 - rng.f64());
+            if self
+                .here
+                .as_ref()
+                .is_none_or(|(_, cost)| latest.1 <= cost + tolerance)
+            {
+                self.here = Some(latest.clone());
+            }
+        }
+        match &self.here {
+            Some((point, _)) => landscape.near(point, rng),
+            None => landscape.anywhere(rng),
+        }
+    }
+}
