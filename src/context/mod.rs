@@ -74,7 +74,12 @@ impl Context {
         self.shared.placement.device()
     }
 
-    /// Whether that device multiplies `dtype` without falling back to the CPU.
+    /// The CPU, with this context's threads and memory limit.
+    pub fn cpu(&self) -> &DeviceInfo {
+        &self.shared.placement.cpu
+    }
+
+    /// Whether its [`device`](Self::device) multiplies `dtype` without falling back to the CPU.
     pub fn supports(&self, dtype: DType) -> bool {
         self.device().dtypes.contains(&dtype)
     }

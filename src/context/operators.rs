@@ -31,7 +31,7 @@ handles! {
     synchronize = SYNCHRONIZE: () => ();
     matmul = MATMUL: MatmulArguments => Array;
     matmul_into = MATMUL_INTO: MatmulIntoArguments => ();
-    matmul_plan = MATMUL_PLAN: (In, Vec<i64>, Str, Option<Str>) => Array;
+    matmul_plan = MATMUL_PLAN: ops::PlanArguments => Array;
     spgemm_plan = SPGEMM_PLAN: (In, In, Option<Str>) => Array;
     spgemm_into = SPGEMM_INTO: (Out, In, In) => ();
     sddmm = SDDMM: (In, In, In) => Array;

@@ -4,13 +4,13 @@ use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tilewise_core::Shape;
-use tilewise_sparse::dispatch::ops::shape_argument;
+use tilewise_sparse::dispatch::ops::{Side, shape_argument};
 use tilewise_sparse::dispatch::{Array, Choice, DispatchKey, Operand, Subject};
 
 use super::{Context, MatmulOptions};
 use crate::Result;
 
-/// A product with a dense result, planned for one left operand, of which it keeps a copy.
+/// A product with a dense result, planned for one fixed operand, of which it keeps a copy.
 /// It prints what it chose and why.
 ///
 /// ```
@@ -30,8 +30,9 @@ use crate::Result;
 #[derive(Debug)]
 pub struct Plan<'a> {
     site: Site,
-    a: Array,
-    b_shape: Shape,
+    fixed: Array,
+    side: Side,
+    other: Shape,
     options: MatmulOptions<'a>,
     choices: Choices,
 }
@@ -60,19 +61,43 @@ impl Context {
         b_shape: impl AsRef<[usize]>,
         options: MatmulOptions<'a>,
     ) -> Result<Plan<'a>> {
-        let (site, b_shape) = (Site::new(self, a), Shape::new(b_shape)?);
-        let (a, choices) = Choices::of(&site.context, |context| {
+        self.plan_for(a, Side::Left, Shape::new(b_shape)?, options)
+    }
+
+    /// Like [`plan`](Self::plan), for a fixed right operand, such as a layer's weights.
+    ///
+    /// # Errors
+    /// As for `plan`.
+    pub fn plan_right<'a>(
+        &self,
+        a_shape: impl AsRef<[usize]>,
+        b: &dyn Operand,
+        options: MatmulOptions<'a>,
+    ) -> Result<Plan<'a>> {
+        self.plan_for(b, Side::Right, Shape::new(a_shape)?, options)
+    }
+
+    fn plan_for<'a>(
+        &self,
+        x: &dyn Operand,
+        side: Side,
+        other: Shape,
+        options: MatmulOptions<'a>,
+    ) -> Result<Plan<'a>> {
+        let (site, precision) = (Site::new(self, x), options.precision.name());
+        let (fixed, choices) = Choices::of(&site.context, |context| {
             let spare = &mut None;
-            let (a, sizes) = (site.bring(a, spare)?, shape_argument(&b_shape)?);
+            let (x, other) = (site.bring(x, spare)?, shape_argument(&other)?);
             context.call(
                 |op| &op.matmul_plan,
-                (a, sizes, options.precision.name(), options.kernel),
+                (x, other, side == Side::Right, precision, options.kernel),
             )
         })?;
         Ok(Plan {
             site,
-            a,
-            b_shape,
+            fixed,
+            side,
+            other,
             options,
             choices,
         })
@@ -102,25 +127,29 @@ impl Context {
 }
 
 impl Plan<'_> {
-    /// `c = a·b`, or whatever else the plan's options say.
+    /// Writes the product of the plan's operand and `x` to `c`, with whatever the options add.
     ///
     /// # Errors
-    /// If `b` has not the planned shape, and as for [`Context::matmul_into`].
-    pub fn run(&mut self, c: &mut dyn Operand, b: &dyn Operand) -> Result<()> {
-        let (expected, found) = (self.b_shape, b.shape());
+    /// If `x` has not the planned shape, and as for [`Context::matmul_into`].
+    pub fn run(&mut self, c: &mut dyn Operand, x: &dyn Operand) -> Result<()> {
+        let (expected, found) = (self.other, x.shape());
         if expected != found {
             return Err(tilewise_core::Error::ShapeMismatch { expected, found }.into());
         }
-        let (site, [spare_b, spare_bias]) = (&self.site, &mut [None, None]);
-        let (b, mut options) = (site.bring(b, spare_b)?, self.options);
+        let (site, [spare_x, spare_bias]) = (&self.site, &mut [None, None]);
+        let (x, mut options) = (site.bring(x, spare_x)?, self.options);
         options.bias = options
             .bias
             .map(|bias| site.bring(bias, spare_bias))
             .transpose()?;
-        let Some(mut copy) = site.copy(c)? else {
-            return site.context.matmul_into(c, &*self.a, b, options);
+        let (a, b) = match self.side {
+            Side::Left => (&*self.fixed as _, x),
+            Side::Right => (x, &*self.fixed as _),
         };
-        site.context.matmul_into(&mut copy, &*self.a, b, options)?;
+        let Some(mut copy) = site.copy(c)? else {
+            return site.context.matmul_into(c, a, b, options);
+        };
+        site.context.matmul_into(&mut copy, a, b, options)?;
         site.context.download_into(c, &copy)
     }
 
@@ -128,10 +157,10 @@ impl Plan<'_> {
     ///
     /// # Errors
     /// If it has others. The plan then keeps its old values.
-    pub fn update(&mut self, a: &dyn Operand) -> Result<()> {
-        match a.host() {
-            Some(_) => self.site.context.upload_into(&mut self.a, a),
-            None => self.site.context.copy(&mut self.a, a),
+    pub fn update(&mut self, x: &dyn Operand) -> Result<()> {
+        match x.host() {
+            Some(_) => self.site.context.upload_into(&mut self.fixed, x),
+            None => self.site.context.copy(&mut self.fixed, x),
         }
     }
 

@@ -23,7 +23,7 @@ impl Autocast {
     /// What the mode will do to this call, if anything.
     pub(super) fn of(call: &Call<'_>, stack: &[Value<'_>]) -> Option<Self> {
         let is_f32 = |name| call.tensor(stack, name).map(|x| x.dtype() == DType::F32);
-        let applies = is_f32("a")? && is_f32("b").unwrap_or(true);
+        let applies = is_f32("a").or(is_f32("x"))? && is_f32("b").unwrap_or(true);
         call.scope()
             .settings::<Settings>()?
             .autocast
@@ -54,7 +54,7 @@ pub(super) fn lower(call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), Dispat
                 report(precision.name());
             }
         }
-        // A plan has no `b` yet. It keeps its `f32` values, and each run rounds both operands.
+        // A plan keeps its `f32` values, and each run rounds both operands.
         Some(autocast) => {
             if let (Some(dtype), Some(a), Some(b)) =
                 (autocast.dtype(), position("a"), position("b"))

@@ -18,10 +18,10 @@ pub(super) fn slice<'a, T: Element>(
 /// Lets `change` work on the elements in row-major order.
 pub(super) fn update<T: Element>(
     mut view: TensorViewMut<'_, T>,
-    change: impl FnOnce(&mut [T]) -> tilewise_core::Result<()>,
+    change: impl FnOnce(&mut [T]) -> Result<()>,
 ) -> Result<()> {
     if let Some(elements) = view.view_mut().into_slice() {
-        return Ok(change(elements)?);
+        return change(elements);
     }
     let mut copy = Tensor::<T>::from_view(view.view())?;
     change(copy.as_mut_slice())?;

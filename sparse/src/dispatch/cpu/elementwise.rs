@@ -95,7 +95,7 @@ pub(super) fn axpby<T: Element>(
     let (alpha, beta, spare) = (alpha.to()?, beta.to()?, &mut None);
     let x = slice(x.dense::<T>()?, spare)?;
     update(y.dense_mut()?, |y| {
-        vector::axpby(y, alpha, x, beta, cpu.executor())
+        Ok(vector::axpby(y, alpha, x, beta, cpu.executor())?)
     })
 }
 
@@ -115,7 +115,7 @@ pub(super) fn combine<T: Element>(
     };
     let mut c = c.dense_mut::<T>()?;
     c.copy_from(a)?;
-    update(c, |c| apply(c, b, cpu.executor()))
+    update(c, |c| Ok(apply(c, b, cpu.executor())?))
 }
 
 pub(super) fn combine_sparse<T: Element>(

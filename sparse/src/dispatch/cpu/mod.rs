@@ -3,8 +3,10 @@
 mod copies;
 mod dense;
 mod elementwise;
+mod mixed;
 mod planned;
 mod product;
+mod sparse;
 
 use alloc::{boxed::Box, format, sync::Arc, vec::Vec};
 use core::fmt;
@@ -12,12 +14,12 @@ use core::fmt;
 use tilewise_core::{DType, Element, Executor, Shape};
 
 use self::elementwise::{Arithmetic, Reduction};
-use super::ops::Product;
+use super::ops::{Planning, Product};
 use super::{
     Arguments, Array, BackendKeys, Call, DispatchError, Dispatcher, Number, Operand, Operator,
     Returns,
 };
-use crate::SparseError;
+use crate::{SparseError, SparseOptions};
 
 type Result<T> = core::result::Result<T, DispatchError>;
 
@@ -62,7 +64,10 @@ struct Kernels {
     combine_sparse: fn(&CpuBackend, Arithmetic, Pair<'_>) -> Result<Array>,
     reduce: fn(&CpuBackend, Reduction<'_>, &dyn Operand) -> Result<Array>,
     matmul: fn(&CpuBackend, &Call<'_>, Product<'_>) -> Result<()>,
-    plan: fn(&CpuBackend, &Call<'_>, &dyn Operand, Shape, Option<&str>) -> Result<Array>,
+    plan: fn(&CpuBackend, &Call<'_>, Planning<'_>) -> Result<Array>,
+    spgemm: fn(&CpuBackend, &Call<'_>, Pair<'_>, Option<&str>, bool) -> Result<Array>,
+    spgemm_into: fn(&CpuBackend, &Call<'_>, &mut dyn Operand, Pair<'_>) -> Result<()>,
+    sddmm: fn(&CpuBackend, &Call<'_>, Array, Pair<'_>) -> Result<Array>,
 }
 
 type Pair<'a> = [&'a dyn Operand; 2];
@@ -96,6 +101,9 @@ impl CpuBackend {
             reduce: elementwise::reduce::<T>,
             matmul: product::matmul::<T>,
             plan: product::plan::<T>,
+            spgemm: sparse::spgemm::<T::Acc>,
+            spgemm_into: sparse::spgemm_into::<T::Acc>,
+            sddmm: sparse::sddmm::<T::Acc>,
         });
         self
     }
@@ -119,7 +127,8 @@ impl CpuBackend {
         };
         copies::register(&registrar)?;
         elementwise::register(&registrar)?;
-        product::register(&registrar)
+        product::register(&registrar)?;
+        sparse::register(&registrar)
     }
 
     fn kernels(&self, dtype: DType) -> Result<&Kernels> {
@@ -131,6 +140,11 @@ impl CpuBackend {
 
     fn executor(&self) -> &dyn Executor {
         &*self.executor
+    }
+
+    fn sparse_options<'a>(&self, kernel: Option<&'a str>) -> SparseOptions<'a> {
+        let options = SparseOptions::new().with_memory_limit(self.memory_limit);
+        kernel.map_or(options, |name| options.with_kernel(name))
     }
 
     fn check_room(&self, shape: Shape, dtype: DType) -> Result<()> {

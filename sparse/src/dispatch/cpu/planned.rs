@@ -9,7 +9,7 @@ use crate::dispatch::{Array, DispatchKeySet, HostView, HostViewMut, Operand};
 
 /// Passes for its `array` with every operator. The kernels that know of `P` also use the plan.
 pub(super) struct Planned<P> {
-    pub(super) array: Array,
+    array: Array,
     state: SpinMutex<State<P>>,
 }
 
@@ -28,6 +28,10 @@ impl<P> Planned<P> {
                 is_stale: false,
             }),
         }
+    }
+
+    pub(super) fn parts(&mut self) -> (&mut Array, &mut P) {
+        (&mut self.array, &mut self.state.get_mut().plan)
     }
 
     /// `None` while another thread runs the plan: planning afresh is better than spinning.

@@ -1,31 +1,24 @@
 //! Products with a dense result.
 
-use tilewise_core::{Channels, Element, Epilogue, Mnk, Shape};
+use tilewise_core::{Channels, Element, Epilogue, Mnk};
 use tilewise_stage::{GemmPlan, PlanOptions};
 
 use super::dense::slice;
+use super::mixed::MixedPlan;
 use super::planned::Planned;
 use super::{CpuBackend, Registrar, Result, copies};
-use crate::dispatch::ops::{self, Bias, Precision, Product, ProductShape, parse_shape};
-use crate::dispatch::{Array, Call, Choice, DispatchKey, Operand, Subject};
+use crate::dispatch::ops::{self, Bias, Planning, Product, ProductShape, Side};
+use crate::dispatch::{Array, Call, Choice, Subject};
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
-    add.on(
-        DispatchKey::CPU,
-        ops::MATMUL_INTO,
-        |cpu, call, arguments| {
-            let product = Product::new(call, arguments)?;
-            (cpu.kernels(product.a.dtype())?.matmul)(cpu, call, product)
-        },
-    )?;
-    add.on(
-        DispatchKey::CPU,
-        ops::MATMUL_PLAN,
-        |cpu, call, (a, b_shape, precision, kernel)| {
-            precision.parse::<Precision>()?;
-            (cpu.kernels(a.dtype())?.plan)(cpu, call, a, parse_shape(&b_shape)?, kernel)
-        },
-    )
+    add.both(ops::MATMUL_INTO, |cpu, call, arguments| {
+        let product = Product::new(call, arguments)?;
+        (cpu.kernels(product.a.dtype())?.matmul)(cpu, call, product)
+    })?;
+    add.both(ops::MATMUL_PLAN, |cpu, call, arguments| {
+        let planning = Planning::new(arguments)?;
+        (cpu.kernels(planning.x.dtype())?.plan)(cpu, call, planning)
+    })
 }
 
 pub(super) fn matmul<T: Element>(
@@ -33,14 +26,6 @@ pub(super) fn matmul<T: Element>(
     call: &Call<'_>,
     product: Product<'_>,
 ) -> Result<()> {
-    let Product {
-        c,
-        a,
-        b,
-        shape,
-        kernel,
-        ..
-    } = product;
     let spare = &mut None;
     let epilogue = Epilogue::<T::Acc>::new()
         .with_alpha(product.alpha.to()?)
@@ -55,17 +40,28 @@ pub(super) fn matmul<T: Element>(
             epilogue.with_bias(Channels::PerColumn(slice(bias.dense()?, spare)?))
         }
     };
+    if product.a.is_sparse() || product.b.is_sparse() {
+        return super::mixed::matmul::<T>(cpu, call, product, &epilogue);
+    }
 
-    let size = Mnk::new(shape.m, shape.n, shape.k);
-    let kept = a
-        .downcast_ref::<Planned<GemmPlan<T>>>()
-        .and_then(Planned::claim);
+    let Product {
+        c,
+        a,
+        b,
+        shape,
+        kernel,
+        ..
+    } = product;
+    let kept = [a, b]
+        .into_iter()
+        .find_map(|x| x.downcast_ref::<Planned<GemmPlan<T>>>()?.claim());
     let mut kept = kept.filter(|kept| {
-        kept.plan.size() == size && kernel.is_none_or(|name| name == kept.plan.method().name())
+        kept.plan.size() == size(shape)
+            && kernel.is_none_or(|name| name == kept.plan.method().name())
     });
     let plan = match &mut kept {
         Some(kept) => &mut kept.plan,
-        None => &mut dense_plan::<T>(cpu, size, kernel)?,
+        None => &mut dense_plan::<T>(cpu, shape, kernel)?,
     };
     plan.run_batched(
         c.dense_mut()?,
@@ -82,26 +78,50 @@ pub(super) fn matmul<T: Element>(
 pub(super) fn plan<T: Element>(
     cpu: &CpuBackend,
     call: &Call<'_>,
-    a: &dyn Operand,
-    b_shape: Shape,
-    kernel: Option<&str>,
+    planning: Planning<'_>,
 ) -> Result<Array> {
-    let ProductShape { m, n, k, .. } = ProductShape::of(a.shape(), b_shape)?;
-    let plan = dense_plan::<T>(cpu, Mnk::new(m, n, k), kernel)?;
+    let Planning {
+        x,
+        side,
+        shape,
+        kernel,
+        ..
+    } = planning;
+    let copy = copies::duplicate::<T>(x)?;
+    if x.is_sparse() {
+        let (x, options) = (x.sparse::<T>()?, cpu.sparse_options(kernel));
+        let plan = match side {
+            Side::Left => MixedPlan::new(&x, side, shape, options)?.into_owned()?,
+            Side::Right => MixedPlan::new(
+                &crate::ops::transpose(&x, cpu.executor())?,
+                side,
+                shape,
+                options,
+            )?
+            .into_owned()?,
+        };
+        call.scope().report(|| plan.choice());
+        return Ok(Array::new(Planned::new(copy, plan)));
+    }
+    let plan = dense_plan::<T>(cpu, shape, kernel)?;
     call.scope()
         .report(|| Choice::new(Subject::Kernel, plan.method(), &plan));
-    Ok(Array::new(Planned::new(copies::duplicate::<T>(a)?, plan)))
+    Ok(Array::new(Planned::new(copy, plan)))
 }
 
 fn dense_plan<T: Element>(
     cpu: &CpuBackend,
-    size: Mnk,
+    shape: ProductShape,
     kernel: Option<&str>,
 ) -> Result<GemmPlan<T>> {
     let options = PlanOptions::new().with_threads(cpu.executor().threads());
     let method = kernel.map(str::parse).transpose()?;
     Ok(GemmPlan::new(
-        size,
+        size(shape),
         &method.map_or(options, |method| options.with_method(method)),
     )?)
+}
+
+fn size(shape: ProductShape) -> Mnk {
+    Mnk::new(shape.m, shape.n, shape.k)
 }

@@ -18,7 +18,7 @@ pub(super) use names::by_name;
 pub use names::{
     Precision, activation_name, parse_activation, parse_dtype, parse_shape, shape_argument,
 };
-pub use product::{Bias, Product, ProductShape};
+pub use product::{Bias, Planning, Product, ProductShape, Side};
 pub use transfer::{CpuFallback, owned_results, run_on};
 
 use super::{Array, DispatchError, Dispatcher, Number, Operand, Operator};
@@ -43,6 +43,8 @@ pub type MatmulIntoArguments = (
     Str,
     Option<Str>,
 );
+/// The arguments of [`MATMUL_PLAN`], which [`Planning::new`] checks and names.
+pub type PlanArguments = (In, Vec<i64>, bool, Str, Option<Str>);
 
 /// The tag of the operators that multiply matrices, and whose backend a context may choose.
 pub const PRODUCT: &str = "product";
@@ -86,10 +88,12 @@ operators! {
     MATMUL_INTO: MatmulIntoArguments => (), [PRODUCT],
         "matmul.into(Tensor(a!) c, Tensor a, Tensor b, *, Scalar alpha=1, Scalar beta=0, \
          Tensor? bias=None, str? activation=None, str precision='exact', str? kernel=None) -> ()";
-    /// A copy of `a` that remembers how best to multiply it by operands of `b_shape`.
-    /// Every operator takes the copy for `a`; [`MATMUL_INTO`] also uses what it remembers.
-    MATMUL_PLAN: (In, Vec<i64>, Str, Option<Str>) => Array, [],
-        "matmul.plan(Tensor a, int[] b_shape, *, str precision='exact', str? kernel=None) -> Tensor";
+    /// A copy of `x` that remembers how best to multiply it by dense operands of the shape `other`,
+    /// with `x` on the left or on the `right`. Every operator takes the copy for `x`;
+    /// [`MATMUL_INTO`] also uses what it remembers.
+    MATMUL_PLAN: PlanArguments => Array, [],
+        "matmul.plan(Tensor x, int[] other, *, bool right=False, str precision='exact', \
+         str? kernel=None) -> Tensor";
     /// The product of two sparse matrices.
     SPGEMM: (In, In, Option<Str>) => Array, [PRODUCT],
         "spgemm(Tensor a, Tensor b, *, str? kernel=None) -> Tensor";

@@ -4,7 +4,10 @@ use alloc::format;
 
 use tilewise_core::{Activation, Shape};
 
-use super::{MatmulIntoArguments, Precision, common_backend, parse_activation, same_type};
+use super::{
+    MatmulIntoArguments, PlanArguments, Precision, common_backend, parse_activation, parse_shape,
+    same_type,
+};
 use crate::dispatch::{Arguments, Call, DispatchError, Number, Operand};
 
 /// The sizes of a product, by the rules of NumPy's `matmul`: a vector on the left is a row, a
@@ -202,6 +205,58 @@ impl<'a> Product<'a> {
             beta,
             bias,
             activation,
+            precision,
+            kernel,
+        })
+    }
+}
+
+/// Which factor of a product an operand is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// The A of `A·B`.
+    Left,
+    /// The B of `A·B`.
+    Right,
+}
+
+/// The arguments of [`MATMUL_PLAN`](super::MATMUL_PLAN), checked and named.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Planning<'a> {
+    /// The operand that stays the same from run to run.
+    pub x: &'a dyn Operand,
+    /// Which factor it is.
+    pub side: Side,
+    /// The shape of the other factor, which is dense.
+    pub other: Shape,
+    /// The sizes of the product.
+    pub shape: ProductShape,
+    /// The lowest precision allowed.
+    pub precision: Precision,
+    /// The name of the algorithm that the caller insists on.
+    pub kernel: Option<&'a str>,
+}
+
+impl<'a> Planning<'a> {
+    /// Checks that the shapes can be multiplied.
+    ///
+    /// # Errors
+    /// Says what does not fit.
+    pub fn new(
+        arguments: <PlanArguments as Arguments>::Borrowed<'a>,
+    ) -> Result<Self, DispatchError> {
+        let (x, other, right, precision, kernel) = arguments;
+        let (other, precision) = (parse_shape(&other)?, precision.parse()?);
+        let (side, shape) = match right {
+            false => (Side::Left, ProductShape::of(x.shape(), other)?),
+            true => (Side::Right, ProductShape::of(other, x.shape())?),
+        };
+        Ok(Self {
+            x,
+            side,
+            other,
+            shape,
             precision,
             kernel,
         })

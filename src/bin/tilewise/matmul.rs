@@ -1,0 +1,53 @@
+//! `tilewise matmul`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::product::Options;
+use crate::{console, files};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Sparse times sparse is sparse; any other product is dense. Vectors and batches follow NumPy's rules.
+
+Examples:
+  tilewise matmul A.mtx.gz x.npy -o y.npy
+  tilewise matmul A.npz A.npz --transpose-b -o gram.npz --verify
+  tilewise matmul x.npy model.safetensors:up.weight --transpose-b -o h.npy --device vulkan")]
+pub(crate) struct Args {
+    /// The left operand
+    a: PathBuf,
+    /// The right operand
+    b: PathBuf,
+    /// The file for the product; it is written whole or not at all
+    #[arg(short, long, value_name = "C")]
+    output: PathBuf,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub(crate) fn run(
+    Args {
+        a,
+        b,
+        output,
+        options,
+    }: &Args,
+) -> Result<()> {
+    let writer = options.resources.writer(output)?;
+    let context = options.context(options.device)?;
+    let [a, b] = options.operands(&context, [a, b])?;
+    let (c, account) = options.with_trace(|trace| {
+        options.account(&context, trace, |context| {
+            context.matmul_with(&a, &b, options.matmul())
+        })
+    })?;
+    let device = account.device(&context);
+    options.explain(device, &account)?;
+    if options.json {
+        console::print(account.json(&context, device, [&a, &b, &c]))?;
+    }
+    // Last, so that no failure can follow a change to the output.
+    files::write(&writer, &c)
+}

@@ -1,0 +1,232 @@
+//! What `matmul` and `bench` share: their options, their operands, and the account of a product.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+use tilewise::dispatch::ops::ProductShape;
+use tilewise::dispatch::{Choice, Subject};
+use tilewise::{
+    Array, Context, DType, Device, DeviceInfo, MatmulOptions, Operand, Precision, Shape, Trace,
+};
+
+use crate::console;
+use crate::files::{self, Resources, one_of};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Where to multiply: auto, cpu, vulkan or vulkan:N
+    #[arg(long, default_value_t)]
+    pub(crate) device: Device,
+    /// The operands' type [default: the wider of the files']
+    #[arg(long, value_parser = one_of(DType::ALL, DType::name))]
+    pub(crate) dtype: Option<DType>,
+    /// How a GPU may compute f32
+    #[arg(long, default_value_t, value_parser = one_of(Precision::ALL, Precision::name))]
+    precision: Precision,
+    /// Use the transpose of A
+    #[arg(long, requires = "a")]
+    transpose_a: bool,
+    /// Use the transpose of B
+    #[arg(long, requires = "b")]
+    transpose_b: bool,
+    /// Force an algorithm; an unknown name lists the known ones
+    #[arg(long, value_name = "NAME", requires = "a")]
+    kernel: Option<String>,
+    /// Fail rather than run on the CPU what the GPU lacks
+    #[arg(long)]
+    no_fallback: bool,
+    #[command(flatten)]
+    pub(crate) resources: Resources,
+    /// Say which device and kernel were chosen, and why
+    #[arg(long)]
+    explain: bool,
+    /// Check the product against plain arithmetic
+    #[arg(long)]
+    pub(crate) verify: bool,
+    /// Print a table of the calls, and write them to FILE for Perfetto or Chrome
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+impl Options {
+    pub(crate) fn context(&self, device: Device) -> Result<Context> {
+        let builder = Context::builder()
+            .device(device)
+            .threads(self.resources.threads());
+        let builder = self
+            .resources
+            .memory_limit
+            .into_iter()
+            .fold(builder, |builder, bytes| builder.memory_limit(bytes));
+        Ok(builder.forbid_fallback(self.no_fallback).build()?)
+    }
+
+    pub(crate) fn matmul(&self) -> MatmulOptions<'_> {
+        let options = MatmulOptions::new().with_precision(self.precision);
+        self.kernel
+            .as_deref()
+            .map_or(options, |name| options.with_kernel(name))
+    }
+
+    /// Reads both files, unless their headers show that they cannot be multiplied.
+    pub(crate) fn operands(&self, context: &Context, paths: [&Path; 2]) -> Result<[Array; 2]> {
+        let (a, b) = (
+            self.resources.open(paths[0])?,
+            self.resources.open(paths[1])?,
+        );
+        let flips = [self.transpose_a, self.transpose_b];
+        check_shapes(paths, [a.reader.shape(), b.reader.shape()], flips)?;
+        let dtype = self
+            .dtype
+            .unwrap_or(a.reader.dtype().promote(b.reader.dtype()));
+        let oriented = |x: Array, flip| if flip { context.transpose(&x) } else { Ok(x) };
+        Ok([
+            oriented(a.read(dtype)?, flips[0])?,
+            oriented(b.read(dtype)?, flips[1])?,
+        ])
+    }
+
+    /// Runs `work` under the modes that were asked for, and keeps an account of what it chose.
+    pub(crate) fn account<R>(
+        &self,
+        context: &Context,
+        trace: &Trace,
+        work: impl FnOnce(&Context) -> tilewise::Result<R>,
+    ) -> Result<(R, Account)> {
+        let (sender, choices) = mpsc::channel();
+        let mut context = context.observed(move |choice| drop(sender.send(choice)));
+        if self.verify {
+            context = context.verified();
+        }
+        if self.trace.is_some() {
+            context = context.traced(trace);
+        }
+        let result = work(&context)?;
+        Ok((
+            result,
+            Account {
+                choices: choices.try_iter().collect(),
+            },
+        ))
+    }
+
+    /// Prints the account if that was asked for, and warns of a fallback in any case.
+    pub(crate) fn explain(&self, device: &DeviceInfo, account: &Account) -> Result<()> {
+        if let Some(fallback) = account.last(Subject::Fallback) {
+            console::warn(format_args!("fallback to the CPU: {}", fallback.reason));
+        }
+        if !self.explain || self.json {
+            return Ok(());
+        }
+        if account.last(Subject::Device).is_none() {
+            console::print(Choice::new(Subject::Device, device.device, &device.name))?;
+        }
+        account.choices.iter().try_for_each(console::print)
+    }
+
+    /// Runs a command, and saves its trace even if it fails: that is when a trace is wanted most.
+    pub(crate) fn with_trace<R>(&self, command: impl FnOnce(&Trace) -> Result<R>) -> Result<R> {
+        let trace = Trace::new();
+        let outcome = command(&trace);
+        let Some(path) = self.trace.as_deref().filter(|_| !trace.events().is_empty()) else {
+            return outcome;
+        };
+        let saved = files::write_bytes(path, trace.to_chrome_json().as_bytes());
+        let result = outcome?;
+        match self.json {
+            true => console::note(&trace),
+            false => console::print(&trace)?,
+        }
+        saved.map(|()| result)
+    }
+}
+
+/// What was chosen on the way to one product.
+pub(crate) struct Account {
+    choices: Vec<Choice>,
+}
+
+impl Account {
+    pub(crate) fn last(&self, subject: Subject) -> Option<&Choice> {
+        self.choices
+            .iter()
+            .rfind(|choice| choice.subject == subject)
+    }
+
+    pub(crate) fn kernel(&self) -> &str {
+        self.last(Subject::Kernel)
+            .map_or("none", |choice| &choice.name)
+    }
+
+    /// The device that the product was sent to. Only `auto` can have passed over the context's.
+    pub(crate) fn device<'a>(&self, context: &'a Context) -> &'a DeviceInfo {
+        match self.last(Subject::Device) {
+            Some(choice) if choice.name == Device::Cpu.to_string() => context.cpu(),
+            _ => context.device(),
+        }
+    }
+
+    /// The fields that every report has. `device` names where the arithmetic was done.
+    pub(crate) fn json(
+        &self,
+        context: &Context,
+        device: &DeviceInfo,
+        [a, b, c]: [&dyn Operand; 3],
+    ) -> Value {
+        let fell_back = self.last(Subject::Fallback).is_some();
+        let device = if fell_back { context.cpu() } else { device };
+        let describe = |x: &dyn Operand| json!({ "shape": *x.shape(), "dtype": x.dtype().name(), "sparse": x.is_sparse(), "entries": x.stored() });
+        json!({
+            "device": device.device.to_string(),
+            "device_name": device.name,
+            "kernel": self.kernel(),
+            "fallback": fell_back,
+            "choices": console::names(&self.choices),
+            "a": describe(a),
+            "b": describe(b),
+            "c": describe(c),
+        })
+    }
+}
+
+fn check_shapes(paths: [&Path; 2], shapes: [Shape; 2], flips: [bool; 2]) -> Result<()> {
+    let oriented = |side: usize, flip: bool| {
+        let mut sizes = shapes[side].to_vec();
+        if let ([.., rows, columns], true) = (&mut sizes[..], flip) {
+            std::mem::swap(rows, columns);
+        }
+        Shape::new(sizes).unwrap_or(shapes[side])
+    };
+    let fits = |[a, b]: [bool; 2]| ProductShape::of(oriented(0, a), oriented(1, b)).is_ok();
+    if fits(flips) {
+        return Ok(());
+    }
+    let [a, b] = [0, 1].map(|side| {
+        let transposed = if flips[side] { " when transposed" } else { "" };
+        format!(
+            "{} ({}{transposed})",
+            paths[side].display(),
+            oriented(side, flips[side])
+        )
+    });
+    let changes = [[false, true], [true, false], [true, true]];
+    let cure = changes
+        .into_iter()
+        .find(|change| fits([flips[0] ^ change[0], flips[1] ^ change[1]]));
+    let hint = cure.map_or(String::new(), |change| {
+        let steps = (0..2).filter(|&side| change[side]).map(|side| {
+            let word = if flips[side] { "without" } else { "with" };
+            format!("{word} --transpose-{}", ["a", "b"][side])
+        });
+        format!(
+            "; they would fit {}",
+            steps.collect::<Vec<_>>().join(" and ")
+        )
+    });
+    bail!("cannot multiply {a} by {b}{hint}")
+}
