@@ -1,0 +1,361 @@
+//! The `tilewise` command, run in a folder of small files.
+
+use std::fs;
+use std::process::{Command, Output, Stdio};
+
+use insta::assert_snapshot;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tilewise::io::{self, Matrix, Reader};
+use tilewise::{Array, DType, Format, c64};
+
+use crate::support::*;
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let folder = Self(TempDir::new().unwrap());
+        io::write(folder.path("a.mtx.gz"), &sparse::<f64>([30, 20], 1)).unwrap();
+        io::write(folder.path("b.npy"), &dense::<f32>([20, 5], 2)).unwrap();
+        io::write(folder.path("x.npy"), &dense::<f32>([20], 3)).unwrap();
+        let bad = "%%MatrixMarket matrix coordinate real general\n20 20 2\n1 1 1\n0 2 1\n";
+        fs::write(folder.path("bad.mtx"), bad).unwrap();
+        folder
+    }
+
+    fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tilewise"));
+        command
+            .current_dir(&self.0)
+            .env("TILEWISE_CACHE_DIR", self.path("cache"))
+            .args(line.split_whitespace());
+        command
+    }
+
+    /// Standard output and standard error of a run that must end with `status`.
+    #[track_caller]
+    fn run(&self, line: &str, status: i32) -> (String, String) {
+        let Output {
+            status: found,
+            stdout,
+            stderr,
+        } = self.command(line).output().unwrap();
+        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(
+            found.code(),
+            Some(status),
+            "tilewise {line}\n{stdout}{stderr}"
+        );
+        (stdout, stderr)
+    }
+
+    fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.run(line, 0).0).unwrap()
+    }
+
+    fn read(&self, name: &str) -> Array {
+        match io::read::<c64>(self.path(name)).unwrap() {
+            Matrix::Dense(tensor) => Array::new(tensor),
+            Matrix::Sparse(csr) => Array::new(csr),
+        }
+    }
+
+    #[track_caller]
+    fn assert_product(&self, c: &str, a: &Array, b: &Array, dtype: DType) {
+        assert_eq!(elements(&self.read(c)), reference(a, b));
+        assert_eq!(Reader::open(self.path(c)).unwrap().dtype(), dtype);
+    }
+}
+
+#[test]
+fn matmul_writes_the_product_in_the_wider_or_the_named_type() {
+    let folder = Folder::new();
+    let (a, b) = (folder.read("a.mtx.gz"), folder.read("b.npy"));
+    for (option, dtype) in [
+        ("", DType::F64),
+        ("--dtype f16", DType::F32),
+        ("--dtype i8", DType::I32),
+        ("--dtype c32", DType::C32),
+    ] {
+        assert_eq!(
+            folder.run(&format!("matmul a.mtx.gz b.npy -o c.npy {option}"), 0),
+            Default::default()
+        );
+        folder.assert_product("c.npy", &a, &b, dtype);
+    }
+    folder.run(
+        "matmul a.mtx.gz a.mtx.gz --transpose-b -o c.mtx --verify --threads 1",
+        0,
+    );
+    folder.assert_product("c.mtx", &a, &cpu().transpose(&a).unwrap(), DType::F64);
+    assert!(folder.read("c.mtx").is_sparse());
+}
+
+#[cfg(feature = "vulkan")]
+#[test]
+fn matmul_on_vulkan_runs_there_or_warns_of_the_fallback() {
+    let Some(_) = vulkan() else { return };
+    let folder = Folder::new();
+    let (a, b) = (folder.read("a.mtx.gz"), folder.read("b.npy"));
+    let (stdout, stderr) = folder.run(
+        "matmul a.mtx.gz b.npy -o c.npy --device vulkan --dtype f32 --explain",
+        0,
+    );
+    assert!(
+        stdout.starts_with("device: vulkan:") && stdout.contains("\nkernel: "),
+        "{stdout}"
+    );
+    assert!(!(stdout + &stderr).contains("fallback"));
+    folder.assert_product("c.npy", &a, &b, DType::F32);
+
+    let complex = "matmul a.mtx.gz b.npy -o c.npy --device vulkan --dtype c64 --explain";
+    let (stdout, stderr) = folder.run(complex, 0);
+    assert!(stdout.contains("\nfallback: cpu") && stderr.contains("warning: fallback"));
+    folder.assert_product("c.npy", &a, &b, DType::C64);
+    folder.run(&format!("{complex} --no-fallback"), 1);
+
+    let report = folder.json("bench a.mtx.gz x.npy --device vulkan --dtype f32 --verify --json");
+    assert!(report["device"].as_str().unwrap().starts_with("vulkan:"));
+    folder.run("matmul a.mtx.gz b.npy -o c.npy --device vulkan:99", 1);
+}
+
+#[test]
+fn without_a_driver_auto_uses_the_cpu_and_vulkan_is_an_error() {
+    let folder = Folder::new();
+    let run = |device| {
+        let mut command = folder.command("matmul a.mtx.gz b.npy -o c.npy --device");
+        let nothing = folder.path("no-driver.json");
+        command
+            .arg(device)
+            .env("VK_DRIVER_FILES", &nothing)
+            .env("VK_ICD_FILENAMES", &nothing)
+            .output()
+            .unwrap()
+    };
+    let refusal = run("vulkan");
+    assert!(
+        String::from_utf8_lossy(&refusal.stderr).contains("error: cannot use the device vulkan")
+    );
+    assert_eq!(
+        (refusal.status.code(), run("auto").status.code()),
+        (Some(1), Some(0))
+    );
+}
+
+#[test]
+fn an_error_is_one_line_and_leaves_the_output_alone() {
+    let folder = Folder::new();
+    fs::write(folder.path("c.npy"), "precious").unwrap();
+    let errors = [
+        "matmul a.mtx.gz a.mtx.gz -o c.npy",
+        "matmul a.mtx.gz b.npy --transpose-a -o c.npy",
+        "matmul b.npy a.mtx.gz -o c.npy",
+        "matmul b.npy x.npy --transpose-b -o c.npy",
+        "matmul a.mtx.gz bad.mtx -o c.npy",
+        "matmul a.mtx.gz b.txt -o c.npy",
+        "matmul a.mtx.gz b.npy -o c.csv",
+        "matmul a.mtx.gz b.npy -o c.npy --kernel quick",
+        "convert a.mtx.gz c.npy --memory-limit 4K",
+        "info x.npy --spy x.png",
+    ]
+    .map(|line| {
+        let (stdout, stderr) = folder.run(line, 1);
+        assert_eq!((&*stdout, stderr.lines().count()), ("", 1), "{stderr}");
+        format!("$ tilewise {line}\n{stderr}")
+    });
+    assert_snapshot!("errors", errors.concat());
+    assert!(
+        folder
+            .run("matmul missing.npy b.npy -o c.npy", 1)
+            .1
+            .contains("missing.npy")
+    );
+    assert_eq!(fs::read(folder.path("c.npy")).unwrap(), b"precious");
+}
+
+#[test]
+fn wrong_usage_has_status_2() {
+    let folder = Folder::new();
+    let errors = [
+        "matmul a.mtx.gz b.npy",
+        "bench a.mtx.gz",
+        "bench --device cuda",
+        "bench --dtype f128",
+        "bench --threads 0",
+        "bench --memory-limit lots",
+        "info a.mtx.gz --spy a.jpg",
+    ];
+    let errors = errors.map(|line| {
+        format!(
+            "$ tilewise {line}\n{}\n",
+            folder.run(line, 2).1.split("\n\n").next().unwrap()
+        )
+    });
+    assert_snapshot!("usage", errors.concat());
+}
+
+#[test]
+fn help_has_examples() {
+    let folder = Folder::new();
+    let help = ["", "matmul", "bench", "convert", "info", "devices"]
+        .map(|command| folder.run(&format!("{command} --help"), 0).0);
+    assert!(help.iter().all(|text| text.contains("Examples:")));
+    assert_snapshot!("help", help.join("\n"));
+}
+
+#[cfg(feature = "vulkan")]
+#[test]
+fn ops_lists_schemas_and_keys() {
+    assert_snapshot!("ops", Folder::new().run("ops", 0).0);
+}
+
+#[test]
+fn explain_and_trace_name_the_kernel() {
+    let folder = Folder::new();
+    let (stdout, _) = folder.run("matmul a.mtx.gz x.npy -o y.npy --device cpu --kernel ell --explain --verify --trace t.json", 0);
+    for part in [
+        "CPU > ell",
+        "\ndevice: cpu",
+        "\nkernel: ell",
+        "\nmode: verified",
+    ] {
+        assert!(stdout.contains(part), "{stdout}");
+    }
+    let trace: Value = serde_json::from_slice(&fs::read(folder.path("t.json")).unwrap()).unwrap();
+    assert_eq!(
+        trace["traceEvents"][0]["args"]["operands"],
+        json!(["sparse f64 30×20", "dense f64 20"])
+    );
+}
+
+#[test]
+fn bench_prints_one_object() {
+    let folder = Folder::new();
+    for files in [
+        "a.mtx.gz x.npy",
+        "x.npy a.mtx.gz --transpose-b",
+        "a.mtx.gz a.mtx.gz --transpose-a",
+    ] {
+        let report = folder.json(&format!("bench {files} --json --explain"));
+        assert!(report["seconds"].as_f64().unwrap() > 0.0 && report["plan_seconds"].is_f64());
+        assert_eq!(report["device"], "cpu");
+        assert!(
+            report["choices"]
+                .to_string()
+                .contains(&format!("kernel: {}", report["kernel"].as_str().unwrap()))
+        );
+    }
+}
+
+#[test]
+fn the_tour_verifies_four_products_on_each_device() {
+    let folder = Folder::new();
+    let devices = folder.json("devices --json");
+    assert_eq!(devices[0]["device"], "cpu");
+    let tour = folder.json("bench --json");
+    let results = tour["results"].as_array().unwrap();
+    assert_eq!(results.len(), 4 * devices.as_array().unwrap().len());
+    assert!(
+        results
+            .iter()
+            .all(|result| result["choices"].to_string().contains("mode: verified"))
+    );
+}
+
+#[test]
+fn convert_changes_the_format_and_the_type() {
+    let folder = Folder::new();
+    folder.run("convert a.mtx.gz a.npz --format csc --dtype f32", 0);
+    let reader = Reader::open(folder.path("a.npz")).unwrap();
+    assert_eq!(
+        (reader.sparse_format(), reader.dtype()),
+        (Some(Format::Csc), DType::F32)
+    );
+    folder.run("convert a.npz dense.mtx --format dense", 0);
+    assert!(!folder.read("dense.mtx").is_sparse());
+    assert_eq!(
+        elements(&folder.read("dense.mtx")),
+        elements(&folder.read("a.mtx.gz"))
+    );
+}
+
+#[test]
+fn info_describes_a_matrix() {
+    let folder = Folder::new();
+    assert_snapshot!(
+        "info",
+        ["a.mtx.gz", "b.npy", "x.npy"]
+            .map(|file| folder.run(&format!("info {file}"), 0).0)
+            .join("\n")
+    );
+    let info = folder.json("info a.mtx.gz --json");
+    assert_eq!(
+        (&info["shape"], &info["entries"]),
+        (&json!([30, 20]), &json!(folder.read("a.mtx.gz").stored()))
+    );
+}
+
+#[test]
+fn one_entry_among_a_million_rows_shows_in_the_picture() {
+    let folder = Folder::new();
+    let diagonal: String = (1..=900).map(|i| format!("{i} {i}\n")).collect();
+    let header =
+        "%%MatrixMarket matrix coordinate pattern general\n1000000 500000 901\n1000000 1\n";
+    fs::write(folder.path("big.mtx"), header.to_owned() + &diagonal).unwrap();
+    folder.run("info big.mtx --spy big.png", 0);
+
+    let file = std::io::Cursor::new(fs::read(folder.path("big.png")).unwrap());
+    let mut pixels = vec![0; 1024 * 512];
+    let frame = png::Decoder::new(file)
+        .read_info()
+        .unwrap()
+        .next_frame(&mut pixels)
+        .unwrap();
+    assert_eq!((frame.width, frame.height), (512, 1024));
+    let inked: Vec<_> = pixels
+        .into_iter()
+        .enumerate()
+        .filter(|&(_, shade)| shade != 255)
+        .collect();
+    assert!(
+        matches!(inked[..], [(0, 0), (523_776, 100..=180)]),
+        "{inked:?}"
+    );
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let (folder, (reader, writer)) = (Folder::new(), std::io::pipe().unwrap());
+    drop(reader);
+    let output = folder
+        .command("matmul a.mtx.gz b.npy -o c.npy --explain")
+        .stdout(writer)
+        .output()
+        .unwrap();
+    assert!(output.status.success() && output.stderr.is_empty() && folder.path("c.npy").exists());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_is_an_error_and_no_panic() {
+    let (folder, full) = (Folder::new(), || {
+        Stdio::from(fs::File::create("/dev/full").unwrap())
+    });
+    let output = folder.command("ops").stdout(full()).output().unwrap();
+    assert_snapshot!(String::from_utf8_lossy(&output.stderr), @"error: cannot write to standard output: No space left on device (os error 28)");
+    assert_eq!(
+        folder
+            .command("ops")
+            .stdout(full())
+            .stderr(full())
+            .status()
+            .unwrap()
+            .code(),
+        Some(1)
+    );
+}

@@ -1,0 +1,319 @@
+//! Products and plans, on every device.
+
+use insta::assert_snapshot;
+use tilewise::dispatch::Subject;
+use tilewise::{Activation, Array, Context, DType, Device, Format, MatmulOptions, Tensor, c64};
+
+use crate::support::*;
+
+/// A 13×17 and a 17×9 operand, in each mix of dense and sparse.
+fn mixes() -> impl Iterator<Item = (Array, Array)> {
+    let operand = |shape, is_sparse, seed| match is_sparse {
+        true => Array::new(sparse::<f32>(shape, seed)),
+        false => Array::new(dense::<f32>(shape, seed)),
+    };
+    (0..4).map(move |mix| {
+        (
+            operand([13, 17], mix & 1 == 1, 1),
+            operand([17, 9], mix & 2 == 2, 2),
+        )
+    })
+}
+
+#[test]
+fn every_mix_of_layouts_is_right_in_every_type() {
+    for context in every_device() {
+        for (&dtype, (a, b)) in DType::ALL
+            .iter()
+            .flat_map(|dtype| mixes().map(move |mix| (dtype, mix)))
+        {
+            let (a, b) = (
+                context.cast(&a, dtype).unwrap(),
+                context.cast(&b, dtype).unwrap(),
+            );
+            let c = context.verified().matmul(&a, &b).unwrap();
+            assert_eq!(
+                (c.dtype(), c.is_sparse()),
+                (dtype.accumulator(), a.is_sparse() && b.is_sparse())
+            );
+            assert_eq!(
+                elements(&c),
+                reference(&a, &b),
+                "{a:?} times {b:?} in {context:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_sparse_format_multiplies_from_either_side() {
+    let (a, left, right) = (
+        sparse::<f32>([12, 18], 1),
+        dense::<f32>([5, 12], 2),
+        dense::<f32>([18, 1], 3),
+    );
+    for context in every_device() {
+        for &format in Format::ALL {
+            let a = context.to_sparse(&a, format).unwrap();
+            assert_eq!(
+                elements(&context.matmul(&a, &right).unwrap()),
+                reference(&a, &right)
+            );
+            assert_eq!(
+                elements(&context.matmul(&left, &a).unwrap()),
+                reference(&left, &a)
+            );
+        }
+    }
+}
+
+#[test]
+fn vectors_and_batches_follow_numpy() {
+    let (a, batch, x) = (
+        sparse::<f32>([7, 7], 1),
+        dense::<f32>([2, 3, 7, 7], 2),
+        dense::<f32>([7], 3),
+    );
+    let (column, row) = (
+        x.view().reshaped([7, 1]).unwrap(),
+        x.view().reshaped([1, 7]).unwrap(),
+    );
+    for context in every_device().map(|context| context.verified()) {
+        let dense_a = context.to_dense(&a).unwrap();
+        for a in [&a as &dyn tilewise::Operand, &dense_a] {
+            let product = |a, b| elements(&context.matmul(a, b).unwrap());
+            assert_eq!(product(a, &x), reference(a, &column).reshaped([7]).unwrap());
+            assert_eq!(product(&x, a), reference(&row, a).reshaped([7]).unwrap());
+            let (left, right) = (product(a, &batch), product(&batch, a));
+            for (i, j) in [(0, 0), (0, 2), (1, 1)] {
+                let one = batch.view().select(0, i).unwrap().select(0, j).unwrap();
+                let part = |all: &Tensor<c64>| {
+                    elements(&all.view().select(0, i).unwrap().select(0, j).unwrap())
+                };
+                assert_eq!(
+                    (part(&left), part(&right)),
+                    (reference(a, &one), reference(&one, a))
+                );
+            }
+        }
+        let dot = context.matmul(&x, &x).unwrap();
+        assert_eq!(
+            elements(&dot),
+            reference(&row, &column).reshaped([]).unwrap()
+        );
+    }
+}
+
+#[test]
+fn any_dimension_may_be_zero() {
+    for context in every_device().map(|context| context.verified()) {
+        for [m, k, n] in [[0, 3, 2], [3, 0, 2], [3, 2, 0]] {
+            let lefts = [
+                Array::new(dense::<f32>([m, k], 1)),
+                Array::new(sparse::<f32>([m, k], 1)),
+            ];
+            let rights = [
+                Array::new(dense::<f32>([k, n], 1)),
+                Array::new(sparse::<f32>([k, n], 1)),
+            ];
+            for (a, b) in lefts
+                .iter()
+                .flat_map(|a| rights.iter().map(move |b| (a, b)))
+            {
+                assert_eq!(
+                    elements(&context.matmul(a, b).unwrap()),
+                    Tensor::zeros([m, n]).unwrap()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_epilogue_applies_to_every_dense_result() {
+    let old = dense::<f32>([13, 9], 3);
+    for context in every_device().map(|context| context.verified()) {
+        for (a, b) in mixes().take(3) {
+            for bias in [dense::<f32>([9], 4), dense([13, 1], 5)] {
+                let options = MatmulOptions::new()
+                    .with_alpha(2.0)
+                    .with_beta(-3.0)
+                    .with_bias(&bias);
+                let mut c = old.clone();
+                context
+                    .matmul_into(&mut c, &a, &b, options.with_activation(Activation::Relu))
+                    .unwrap();
+
+                let (product, bias) = (reference(&a, &b), bias.view().broadcast([13, 9]).unwrap());
+                let expected = Tensor::from_fn([13, 9], |at| {
+                    let product = product.get(at).unwrap().re as f32;
+                    (2.0 * product - 3.0 * old.get(at).unwrap() + bias.get(at).unwrap()).max(0.0)
+                });
+                assert_eq!(c, expected.unwrap(), "{a:?} times {b:?} in {context:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn sddmm_keeps_the_masks_pattern() {
+    let (mask, a, b) = (
+        sparse::<f32>([13, 9], 1),
+        dense::<f32>([13, 17], 2),
+        dense::<f32>([17, 9], 3),
+    );
+    let expected = cpu().mul(&elements(&mask), &reference(&a, &b)).unwrap();
+    for context in every_device() {
+        let c = context
+            .verified()
+            .sddmm(&mask, &a, &b)
+            .unwrap()
+            .into_csr::<f32>()
+            .unwrap();
+        assert_eq!(
+            (c.indices(), elements(&c)),
+            (mask.indices(), elements(&expected))
+        );
+    }
+}
+
+#[test]
+fn a_plan_runs_on_either_side_and_takes_new_values() {
+    for context in every_device() {
+        for (is_sparse, columns) in [(false, 5), (true, 1), (true, 5)] {
+            let fixed = |seed| match is_sparse {
+                true => Array::new(sparse::<f32>([11, 11], seed)),
+                false => Array::new(dense::<f32>([11, 11], seed)),
+            };
+            let (tall, wide) = (
+                dense::<f32>([11, columns], 1),
+                dense::<f32>([columns, 11], 2),
+            );
+            let mut left = context
+                .plan(&fixed(3), tall.shape(), MatmulOptions::new())
+                .unwrap();
+            let mut right = context
+                .plan_right(wide.shape(), &fixed(3), MatmulOptions::new())
+                .unwrap();
+            assert!(left.to_string().contains(left.kernel()));
+            for seed in [3, 4] {
+                let (mut c, mut d) = (tall.clone(), wide.clone());
+                left.run(&mut c, &tall)
+                    .and_then(|()| right.run(&mut d, &wide))
+                    .unwrap();
+                assert_eq!(elements(&c), reference(&fixed(seed), &tall));
+                assert_eq!(elements(&d), reference(&wide, &fixed(seed)));
+                left.update(&fixed(4))
+                    .and_then(|()| right.update(&fixed(4)))
+                    .unwrap();
+            }
+            assert!(left.run(&mut tall.clone(), &wide).is_err());
+        }
+        assert_eq!(context.fallbacks(), 0);
+    }
+}
+
+#[test]
+fn a_plan_refuses_another_pattern_and_keeps_its_values() {
+    let (a, x) = (sparse::<f32>([11, 11], 1), dense::<f32>([11, 1], 2));
+    let other = cpu().transpose(&a).unwrap();
+    for context in every_device() {
+        let (mut plan, mut y) = (
+            context.plan(&a, x.shape(), MatmulOptions::new()).unwrap(),
+            x.clone(),
+        );
+        assert!(plan.update(&other).is_err());
+        plan.run(&mut y, &x).unwrap();
+        assert_eq!(elements(&y), reference(&a, &x));
+        assert!(
+            context
+                .plan_sparse(&a, &a)
+                .unwrap()
+                .run(&a, &other)
+                .is_err()
+        );
+    }
+}
+
+#[test]
+fn a_sparse_plan_recomputes_its_values() {
+    let operands = |seed| {
+        (
+            sparse::<f32>([13, 17], seed),
+            sparse::<f32>([17, 9], seed + 1),
+        )
+    };
+    let ((a, b), (new_a, new_b)) = (operands(1), operands(3));
+    for context in every_device() {
+        let mut plan = context.verified().plan_sparse(&a, &b).unwrap();
+        assert_eq!(elements(plan.result()), reference(&a, &b));
+        assert_eq!(
+            elements(plan.run(&new_a, &new_b).unwrap()),
+            reference(&new_a, &new_b)
+        );
+    }
+}
+
+#[test]
+fn a_named_kernel_runs() {
+    let names = ["half-packed", "panels", "panels", "hash"];
+    for ((a, b), name) in mixes().zip(names) {
+        let options = MatmulOptions::new().with_kernel(name);
+        let (c, choices) = choices(&cpu(), |context| {
+            context.matmul_with(&a, &b, options).unwrap()
+        });
+        assert_eq!(
+            (chosen(&choices, Subject::Kernel), elements(&c)),
+            (Some(name), reference(&a, &b))
+        );
+    }
+}
+
+#[test]
+fn auto_keeps_a_small_product_on_the_cpu() {
+    let (a, context) = (dense::<f32>([64, 64], 1), Context::new().unwrap());
+    let (_, choices) = choices(&context, |context| context.matmul(&a, &a).unwrap());
+    assert_eq!(chosen(&choices, Subject::Device), Some("cpu"));
+    assert_ne!(context.device().kind, tilewise::DeviceKind::Software);
+}
+
+#[test]
+fn misfits_are_explained() {
+    let (context, a) = (cpu(), dense::<f32>([2, 3], 1));
+    let (b, plain) = (dense::<f32>([3, 4], 1), MatmulOptions::new());
+    let tight = Context::builder()
+        .device(Device::Cpu)
+        .memory_limit(16)
+        .build()
+        .unwrap();
+    let errors = [
+        context.matmul(&a, &a).unwrap_err(),
+        context.matmul(&a, &dense::<f64>([3], 1)).unwrap_err(),
+        context
+            .matmul_into(&mut a.clone(), &a, &b, plain)
+            .unwrap_err(),
+        context
+            .matmul_into(&mut dense::<f32>([2, 4], 1).view(), &a, &b, plain)
+            .unwrap_err(),
+        context
+            .matmul_with(&a, &b, plain.with_bias(&a))
+            .unwrap_err(),
+        context
+            .matmul_with(&a, &b, plain.with_alpha(c64::I))
+            .unwrap_err(),
+        context
+            .sddmm(&sparse::<f32>([3, 3], 1), &a, &b)
+            .unwrap_err(),
+        tight.matmul(&a, &b).unwrap_err(),
+    ];
+    assert_snapshot!(errors.map(|error| error.to_string()).join("\n"), @r"
+    cannot multiply shape 2×3 by shape 2×3
+    the operands are f32 and f64; give them one type with `cast`
+    expected a dense f32 output of shape 2×4, found dense f32 2×3
+    expected a writable dense or CSR f32 operand in host memory, found dense f32 2×4
+    expected a dense bias of shape 4 or 2×1, found dense f32 2×3
+    expected f32, found 0+1i
+    expected a mask of shape 2×4, found sparse f32 3×3
+    the result needs 32 bytes, over the limit of 16
+    ");
+}
