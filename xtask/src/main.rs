@@ -1,6 +1,9 @@
 //! The workspace's commands, run as `cargo xtask <command>`. Each lives in a module of its name.
 
+mod aarch64;
 mod bench;
+mod cross;
+mod embedded;
 mod lint;
 mod python;
 mod shell;
@@ -16,6 +19,10 @@ enum Task {
     Test(test::Args),
     /// Check formatting, clippy, the documentation, each feature set and the Python scripts
     Lint,
+    /// Build for Cortex-M, run the firmware under QEMU, and print its flash and RAM use
+    Embedded(cross::Toolchain),
+    /// Run the CPU kernels' tests for 64-bit Arm under qemu-user
+    Aarch64(aarch64::Args),
     /// Time tilewise against its peers
     Bench(bench::Args),
     /// Install NumPy, SciPy and safetensors under target/, and print the interpreter's path
@@ -26,6 +33,8 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Test(args) => test::run(&args),
         Task::Lint => lint::run(),
+        Task::Embedded(toolchain) => embedded::run(&toolchain),
+        Task::Aarch64(args) => aarch64::run(&args),
         Task::Bench(args) => bench::run(args),
         Task::Python => python::run(),
     }

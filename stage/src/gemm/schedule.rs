@@ -51,6 +51,8 @@ pub(super) struct Resources {
 }
 
 impl Schedule {
+    // Out of line, so that its temporaries are off a microcontroller's stack during the product.
+    #[inline(never)]
     pub(super) fn new<T: Element, F: LoadStageFamily>(
         problem: Problem,
         options: &PlanOptions,

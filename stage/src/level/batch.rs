@@ -8,7 +8,7 @@ use tilewise_core::{
     Arena, Element, Executor, MatrixView, MatrixViewMut, Serial, TensorView, TensorViewMut,
 };
 
-use super::{EpilogueOf, Product, Stages, matvec};
+use super::{Blocking, EpilogueOf, Product, Stages, matvec};
 use crate::LoadStageFamily;
 use crate::error::Result;
 use crate::gemm::{Route, Schedule};
@@ -63,6 +63,7 @@ pub(crate) struct Runner<'a, T: Element, O: Element, F> {
 
 impl<'a, T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily> Runner<'a, T, O, F> {
     /// Tries the family's stages first, so that nothing fails once the output is being written.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn new(
         schedule: &'a Schedule,
         epilogue: &EpilogueOf<'a, T>,
@@ -174,13 +175,17 @@ impl<'a, T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily> Runner<'a, T,
                     &self.epilogue,
                 );
             }
-            Route::Blocked(blocking) => {
-                let arena = Arena::new(workspace);
-                Stages::<T, F>::create(blocking, self.kernels, &arena)
-                    .expect("the family made the same stages when the product began")
-                    .multiply(product, self.writer, &self.epilogue);
-            }
+            Route::Blocked(blocking) => self.blocked(blocking, product, workspace),
         }
+    }
+
+    /// Out of line, so that only the route that has stages keeps them on the stack.
+    #[inline(never)]
+    fn blocked(&self, blocking: &Blocking, product: Product<'_, T, O>, workspace: &mut [u8]) {
+        let arena = Arena::new(workspace);
+        Stages::<T, F>::create(blocking, self.kernels, &arena)
+            .expect("the family made the same stages when the product began")
+            .multiply(product, self.writer, &self.epilogue);
     }
 }
 
