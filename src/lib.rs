@@ -20,6 +20,7 @@
 //! | Pass your own slices or CSR arrays, without a copy | [`TensorView`], [`CsrView`] |
 //! | Read and write files | [`io`] |
 //! | See, check or cheapen what runs | [`Context::traced`], [`Context::verified`], [`Context::autocast`] |
+//! | Find and remember the fastest kernels for this machine | [`tune`] |
 //! | Add an operator, a backend or a mode | [`dispatch`] |
 //! | Multiply without `std` or a heap | the crates [`stage`] and [`sparse`] |
 
@@ -29,6 +30,7 @@ mod error;
 mod gpu;
 pub mod io;
 mod modes;
+pub mod tune;
 
 pub use context::{Context, ContextBuilder, Factor, MatmulOptions, Plan, SparsePlan};
 pub use device::{Device, DeviceInfo, DeviceKind, ParseDeviceError, devices};

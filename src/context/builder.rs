@@ -8,6 +8,7 @@ use tilewise_sparse::dispatch::{BackendKeys, CpuBackend, DispatchKey, DispatchKe
 
 use super::{Context, Handles, Placement, Shared};
 use crate::gpu::Gpu;
+use crate::tune::Cache;
 use crate::{Device, DeviceInfo, Error, Result, io, modes};
 
 /// The options of a [`Context`].
@@ -25,6 +26,7 @@ pub struct ContextBuilder {
     threads: usize,
     memory_limit: Option<u64>,
     forbid_fallback: bool,
+    tuning_cache: Option<Cache>,
 }
 
 impl ContextBuilder {
@@ -54,6 +56,14 @@ impl ContextBuilder {
         }
     }
 
+    /// Follows the tuned choices of this cache, in place of [`Cache::for_user`].
+    pub fn tuning_cache(self, cache: Cache) -> Self {
+        Self {
+            tuning_cache: Some(cache),
+            ..self
+        }
+    }
+
     /// Starts the threads, and the GPU if one was named.
     ///
     /// # Errors
@@ -64,6 +74,7 @@ impl ContextBuilder {
             threads,
             memory_limit,
             forbid_fallback,
+            tuning_cache,
         } = self;
         let dispatcher = Dispatcher::new();
         ops::define(&dispatcher)?;
@@ -94,11 +105,17 @@ impl ContextBuilder {
         }
 
         let cpu = DeviceInfo::cpu(threads, memory);
+        let cache = tuning_cache.unwrap_or_else(Cache::for_user);
+        let included = match device {
+            Device::Cpu if cache.is_empty() => DispatchKeySet::EMPTY,
+            _ => DispatchKey::BACKEND_SELECT.into(),
+        };
         let placement = Arc::new(Placement {
             wanted: device,
             threads,
             cpu,
             gpu,
+            cache,
         });
         placement.register(&dispatcher)?;
 
@@ -111,10 +128,7 @@ impl ContextBuilder {
                 placement,
                 fallback,
             }),
-            included: match device {
-                Device::Cpu => DispatchKeySet::EMPTY,
-                _ => DispatchKey::BACKEND_SELECT.into(),
-            },
+            included,
             settings: modes::Settings::default(),
             observer: None,
         })

@@ -5,6 +5,7 @@ mod operators;
 mod plan;
 mod product;
 mod select;
+mod tuning;
 
 use std::fmt;
 use std::sync::Arc;

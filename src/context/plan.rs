@@ -85,7 +85,8 @@ impl Context {
         options: MatmulOptions<'a>,
     ) -> Result<Plan<'a>> {
         let (site, precision) = (Site::new(self, x), options.precision.name());
-        let (fixed, choices) = Choices::of(&site.context, |context| {
+        // With `BackendSelect`, planning follows a tuned choice. The runs need not look it up again.
+        let (fixed, choices) = Choices::of(self, |context| {
             let spare = &mut None;
             let (x, other) = (site.bring(x, spare)?, shape_argument(&other)?);
             context.call(
@@ -167,6 +168,28 @@ impl Plan<'_> {
     /// The name of the algorithm, as [`MatmulOptions::with_kernel`] takes it.
     pub fn kernel(&self) -> &str {
         self.choices.kernel()
+    }
+}
+
+impl Plan<'_> {
+    /// The same plan, whose runs follow `options`.
+    pub(crate) fn with_options(self, options: MatmulOptions<'_>) -> Plan<'_> {
+        let Self {
+            site,
+            fixed,
+            side,
+            other,
+            choices,
+            ..
+        } = self;
+        Plan {
+            site,
+            fixed,
+            side,
+            other,
+            options,
+            choices,
+        }
     }
 }
 

@@ -90,7 +90,8 @@ impl<'a> MatmulOptions<'a> {
     }
 
     /// Insists on an algorithm, by the name that a [`Plan`](super::Plan) prints. The error for an
-    /// unknown name lists the known ones.
+    /// unknown name lists the known ones. A tuned [configuration](crate::tune::Configuration)'s text
+    /// does as well.
     pub fn with_kernel(self, name: &'a str) -> Self {
         Self {
             kernel: Some(name),

@@ -10,6 +10,7 @@ use tilewise_sparse::dispatch::{
 };
 
 use crate::gpu::Gpu;
+use crate::tune::{Cache, Target, with_tuned_kernel};
 use crate::{Device, DeviceInfo, DeviceKind};
 
 // Round figures for a current desktop. They only have to tell a tenth of a second from a second.
@@ -31,6 +32,7 @@ pub(super) struct Placement {
     pub(super) threads: usize,
     pub(super) cpu: DeviceInfo,
     pub(super) gpu: Gpu,
+    pub(super) cache: Cache,
 }
 
 impl Placement {
@@ -47,7 +49,34 @@ impl Placement {
         ] {
             on.register_impl(name, key, select.clone(), origin)?.keep();
         }
+        let placement = self.clone();
+        let stay = Kernel::boxed(move |call, stack| placement.stay(call, stack));
+        on.register_impl(ops::MATMUL_PLAN.name(), key, stay, origin)?
+            .keep();
         Ok(())
+    }
+
+    pub(super) fn target(&self, device: &DeviceInfo) -> Target {
+        match device.kind {
+            DeviceKind::Cpu => Target::cpu(),
+            _ => self.gpu.target(),
+        }
+    }
+
+    /// Runs a call where its operands are.
+    fn stay(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
+        let device = match call.keys_below().backend() {
+            Some(BackendKeys::CPU) => &self.cpu,
+            Some(BackendKeys::VULKAN) => self.device(),
+            _ => return call.redispatch_boxed(stack),
+        };
+        with_tuned_kernel(
+            &self.cache,
+            || self.target(device),
+            call,
+            stack,
+            |stack| call.redispatch_boxed(stack),
+        )
     }
 
     pub(super) fn device(&self) -> &DeviceInfo {
@@ -66,7 +95,7 @@ impl Placement {
 
     fn select(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
         if call.keys_below().backend() != Some(BackendKeys::CPU) {
-            return call.redispatch_boxed(stack);
+            return self.stay(call, stack);
         }
         let (device, reason) = match self.wanted {
             Device::Auto => self.weigh(call, stack)?,
@@ -76,8 +105,14 @@ impl Placement {
         call.scope()
             .report(|| Choice::new(Subject::Device, device.device, explanation));
         match device.kind {
-            DeviceKind::Cpu => call.redispatch_boxed(stack),
-            _ => run_on(BackendKeys::VULKAN, call, stack),
+            DeviceKind::Cpu => self.stay(call, stack),
+            _ => with_tuned_kernel(
+                &self.cache,
+                || self.target(device),
+                call,
+                stack,
+                |stack| run_on(BackendKeys::VULKAN, call, stack),
+            ),
         }
     }
 

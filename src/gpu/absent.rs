@@ -2,6 +2,7 @@
 
 use tilewise_sparse::dispatch::Dispatcher;
 
+use crate::tune::Target;
 use crate::{Device, DeviceInfo, Result};
 
 pub(crate) fn list() -> Vec<DeviceInfo> {
@@ -14,6 +15,10 @@ pub(crate) struct Gpu;
 impl Gpu {
     pub(crate) fn register(_: &Dispatcher, _: Device) -> Result<Self> {
         Ok(Self)
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        Target::cpu()
     }
 
     pub(crate) fn is_open(&self) -> bool {

@@ -121,6 +121,8 @@ pub enum Subject {
     Kernel,
     /// What a mode did to the call.
     Mode,
+    /// Whether a tuned choice was followed.
+    Tuning,
 }
 
 impl Choice {
@@ -142,6 +144,7 @@ impl fmt::Display for Choice {
             Subject::Fallback => "fallback",
             Subject::Kernel => "kernel",
             Subject::Mode => "mode",
+            Subject::Tuning => "tuning",
         };
         write!(f, "{subject}: {} ({})", self.name, self.reason)
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use tilewise::io::{Matrix, ReadOptions, Reader, Writer};
-use tilewise::{Array, DType, Operand, with_dtype};
+use tilewise::{Array, ContextBuilder, DType, Operand, with_dtype};
 
 use crate::console;
 
@@ -36,6 +36,13 @@ impl Resources {
     /// Zero stands for one for each core.
     pub(crate) fn threads(&self) -> usize {
         self.threads.map_or(0, usize::from)
+    }
+
+    pub(crate) fn context(&self) -> ContextBuilder {
+        let builder = tilewise::Context::builder().threads(self.threads());
+        self.memory_limit
+            .into_iter()
+            .fold(builder, ContextBuilder::memory_limit)
     }
 
     pub(crate) fn open(&self, path: &Path) -> Result<Input> {

@@ -11,6 +11,7 @@ mod ops;
 mod product;
 mod spy;
 mod tour;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,8 @@ enum Command {
     Matmul(matmul::Args),
     /// Time the product of two files, or a tour of generated products
     Bench(bench::Args),
+    /// Find and remember the fastest kernels for this machine
+    Tune(tune::Args),
     /// Rewrite a matrix in another file format, sparse format or type
     Convert(convert::Args),
     /// Describe the matrix of a file, and draw its pattern
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Matmul(args) => matmul::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::Tune(args) => tune::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Info(args) => info::run(&args),
         Command::Devices(args) => devices::run(&args),

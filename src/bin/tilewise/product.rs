@@ -55,15 +55,14 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn context(&self, device: Device) -> Result<Context> {
-        let builder = Context::builder()
-            .device(device)
-            .threads(self.resources.threads());
-        let builder = self
-            .resources
-            .memory_limit
+        let builder = self.resources.context().device(device);
+        let context = builder.forbid_fallback(self.no_fallback).build()?;
+        context
+            .tuning_cache()
+            .warning()
             .into_iter()
-            .fold(builder, |builder, bytes| builder.memory_limit(bytes));
-        Ok(builder.forbid_fallback(self.no_fallback).build()?)
+            .for_each(console::warn);
+        Ok(context)
     }
 
     pub(crate) fn matmul(&self) -> MatmulOptions<'_> {
@@ -73,22 +72,9 @@ impl Options {
             .map_or(options, |name| options.with_kernel(name))
     }
 
-    /// Reads both files, unless their headers show that they cannot be multiplied.
     pub(crate) fn operands(&self, context: &Context, paths: [&Path; 2]) -> Result<[Array; 2]> {
-        let (a, b) = (
-            self.resources.open(paths[0])?,
-            self.resources.open(paths[1])?,
-        );
         let flips = [self.transpose_a, self.transpose_b];
-        check_shapes(paths, [a.reader.shape(), b.reader.shape()], flips)?;
-        let dtype = self
-            .dtype
-            .unwrap_or(a.reader.dtype().promote(b.reader.dtype()));
-        let oriented = |x: Array, flip| if flip { context.transpose(&x) } else { Ok(x) };
-        Ok([
-            oriented(a.read(dtype)?, flips[0])?,
-            oriented(b.read(dtype)?, flips[1])?,
-        ])
+        read(context, &self.resources, paths, flips, self.dtype)
     }
 
     /// Runs `work` under the modes that were asked for, and keeps an account of what it chose.
@@ -119,6 +105,12 @@ impl Options {
     pub(crate) fn explain(&self, device: &DeviceInfo, account: &Account) -> Result<()> {
         if let Some(fallback) = account.last(Subject::Fallback) {
             console::warn(format_args!("fallback to the CPU: {}", fallback.reason));
+        }
+        if let Some(tuning) = account
+            .last(Subject::Tuning)
+            .filter(|it| it.name == "ignored")
+        {
+            console::warn(format_args!("a tuned choice is ignored: {}", tuning.reason));
         }
         if !self.explain || self.json {
             return Ok(());
@@ -192,6 +184,24 @@ impl Account {
             "c": describe(c),
         })
     }
+}
+
+/// Reads both files, unless their headers show that they cannot be multiplied.
+pub(crate) fn read(
+    context: &Context,
+    resources: &Resources,
+    paths: [&Path; 2],
+    flips: [bool; 2],
+    dtype: Option<DType>,
+) -> Result<[Array; 2]> {
+    let (a, b) = (resources.open(paths[0])?, resources.open(paths[1])?);
+    check_shapes(paths, [a.reader.shape(), b.reader.shape()], flips)?;
+    let dtype = dtype.unwrap_or(a.reader.dtype().promote(b.reader.dtype()));
+    let oriented = |x: Array, flip| if flip { context.transpose(&x) } else { Ok(x) };
+    Ok([
+        oriented(a.read(dtype)?, flips[0])?,
+        oriented(b.read(dtype)?, flips[1])?,
+    ])
 }
 
 fn check_shapes(paths: [&Path; 2], shapes: [Shape; 2], flips: [bool; 2]) -> Result<()> {

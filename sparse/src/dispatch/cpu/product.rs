@@ -1,14 +1,14 @@
 //! Products with a dense result.
 
 use tilewise_core::{Channels, Element, Epilogue, Mnk};
-use tilewise_stage::{GemmPlan, PlanOptions};
+use tilewise_stage::{GemmPlan, PlanOptions, tune};
 
 use super::dense::slice;
 use super::mixed::MixedPlan;
 use super::planned::Planned;
 use super::{CpuBackend, Registrar, Result, copies};
 use crate::dispatch::ops::{self, Bias, Planning, Product, ProductShape, Side};
-use crate::dispatch::{Array, Call, Choice, Subject};
+use crate::dispatch::{Array, Call, Choice, DispatchError, Subject};
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     add.both(ops::MATMUL_INTO, |cpu, call, arguments| {
@@ -114,12 +114,17 @@ fn dense_plan<T: Element>(
     shape: ProductShape,
     kernel: Option<&str>,
 ) -> Result<GemmPlan<T>> {
-    let options = PlanOptions::new().with_threads(cpu.executor().threads());
-    let method = kernel.map(str::parse).transpose()?;
-    Ok(GemmPlan::new(
-        size(shape),
-        &method.map_or(options, |method| options.with_method(method)),
-    )?)
+    let options = match kernel {
+        None => PlanOptions::new(),
+        Some(text) if text.contains('=') => {
+            let configuration = text.parse().map_err(DispatchError::kernel)?;
+            tune::plan_options::<T>(&configuration, size(shape))
+                .ok_or_else(|| DispatchError::kernel("this CPU has no such configuration"))?
+        }
+        Some(name) => PlanOptions::new().with_method(name.parse()?),
+    };
+    let options = options.with_threads(cpu.executor().threads());
+    Ok(GemmPlan::new(size(shape), &options)?)
 }
 
 fn size(shape: ProductShape) -> Mnk {

@@ -1,0 +1,187 @@
+//! Which products share a tuned choice.
+
+use std::sync::LazyLock;
+
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
+use tilewise_core::simd::Isa;
+use tilewise_core::{MatrixLayout, Mnk, Shape, with_dtype};
+use tilewise_sparse::dispatch::ops::ProductShape;
+use tilewise_sparse::{SparseTensor, SparseView};
+
+use super::{Key, size_class};
+use crate::{DType, Operand, Precision};
+
+/// The facts of a key that describe the machine and the kernels, not the product.
+pub(super) const TARGET_FACTS: [&str; 3] = ["device", "driver", "source"];
+
+/// The rows of a sparse matrix that stand for its structure.
+const SAMPLED_ROWS: usize = 64;
+
+/// What a product runs on.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub(crate) is_cpu: bool,
+    /// The values of [`TARGET_FACTS`].
+    pub(crate) facts: [String; 3],
+}
+
+impl Target {
+    /// The thread count is no part of it, since that must not change a result's bits.
+    pub(crate) fn cpu() -> Self {
+        static MODEL: LazyLock<String> = LazyLock::new(|| {
+            let system = System::new_with_specifics(
+                RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()),
+            );
+            let brand = system
+                .cpus()
+                .first()
+                .map(|cpu| cpu.brand().trim())
+                .filter(|brand| !brand.is_empty());
+            brand.unwrap_or(std::env::consts::ARCH).into()
+        });
+        Self {
+            is_cpu: true,
+            facts: [
+                MODEL.clone(),
+                Isa::detect().name().into(),
+                env!("CARGO_PKG_VERSION").into(),
+            ],
+        }
+    }
+}
+
+/// A product, as far as the choice of its kernel depends on it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Problem<'a> {
+    /// A plan does not know its second factor, which it takes for dense and row-major.
+    factors: [Option<&'a dyn Operand>; 2],
+    pub(super) size: Mnk,
+    pub(super) dtype: DType,
+    pub(super) precision: Precision,
+    pub(super) is_planned: bool,
+}
+
+impl<'a> Problem<'a> {
+    /// `None` for what is never tuned: batches, and factors that do not fit.
+    pub(crate) fn new(
+        factors: [Option<&'a dyn Operand>; 2],
+        [a, b]: [Shape; 2],
+        precision: Precision,
+        is_planned: bool,
+    ) -> Option<Self> {
+        let ProductShape { m, n, k, batch, .. } = ProductShape::of(a, b).ok()?;
+        let dtype = factors[0].or(factors[1])?.dtype();
+        let problem = Self {
+            factors,
+            size: Mnk::new(m, n, k),
+            dtype,
+            precision,
+            is_planned,
+        };
+        batch.iter().all(|&length| length == 1).then_some(problem)
+    }
+
+    pub(super) fn is_sparse(&self) -> [bool; 2] {
+        self.factors.map(|x| x.is_some_and(|x| x.is_sparse()))
+    }
+
+    /// The columns of the dense factor, as a sparse kernel sees them.
+    fn dense_width(&self) -> usize {
+        if self.is_sparse()[0] {
+            self.size.n
+        } else {
+            self.size.m
+        }
+    }
+
+    /// The family of kernels that runs it.
+    pub(super) fn kernel(&self) -> &'static str {
+        match self.is_sparse() {
+            [false, false] => "dense",
+            [true, true] => "spgemm",
+            _ if self.dense_width() == 1 => "spmv",
+            _ => "spmm",
+        }
+    }
+
+    pub(super) fn layouts(&self) -> [MatrixLayout; 2] {
+        self.factors.map(|x| {
+            let strides = x.filter(|x| x.host().is_some() && !x.is_sparse()).and_then(|x| {
+                with_dtype!(x.dtype(), T => Some(x.dense::<T>().ok()?.into_matrix().ok()?.has_contiguous_rows()))
+            });
+            if strides == Some(false) { MatrixLayout::ColumnMajor } else { MatrixLayout::RowMajor }
+        })
+    }
+
+    pub(super) fn size_class(&self) -> String {
+        size_class(&[self.size.m, self.size.n, self.size.k])
+    }
+
+    pub(crate) fn key(&self, target: &Target) -> Key {
+        let mut key = Key::new(self.kernel())
+            .with("size", self.size_class())
+            .with("dtype", self.dtype);
+        for (name, value) in TARGET_FACTS.into_iter().zip(&target.facts) {
+            key = key.with(name, value);
+        }
+        // An upload packs its operand, and only a GPU has other precisions.
+        for ((name, x), layout) in ["a", "b"].into_iter().zip(self.factors).zip(self.layouts()) {
+            key = match x.filter(|x| x.is_sparse()) {
+                Some(x) => key.with(name, structure(x, target.is_cpu)),
+                None if target.is_cpu && layout == MatrixLayout::ColumnMajor => {
+                    key.with(name, "column-major")
+                }
+                None => key.with(name, "row-major"),
+            };
+        }
+        key = key.with(
+            "precision",
+            if target.is_cpu {
+                Precision::Exact
+            } else {
+                self.precision
+            },
+        );
+        // A plan can afford to lay a sparse matrix out anew, and a single product cannot.
+        match self.is_sparse() {
+            [false, false] | [true, true] => key,
+            _ => key.with("use", if self.is_planned { "plan" } else { "once" }),
+        }
+    }
+}
+
+/// Coarse statistics of a sparse matrix, found in constant time.
+fn structure(x: &dyn Operand, is_on_host: bool) -> String {
+    let rows = x.shape()[0].max(1);
+    let mean = format!("{} a row", size_class(&[x.stored().div_ceil(rows)]));
+    let details = || {
+        with_dtype!(x.dtype(), T => Some(match x.sparse::<T>().ok()? {
+            SparseView::Csr(csr) => sample(csr.offsets(), csr.indices()),
+            other => other.format().to_string(),
+        }))
+    };
+    match is_on_host.then(details).flatten() {
+        Some(details) => format!("{mean}, {details}"),
+        None => mean,
+    }
+}
+
+/// How long the longest row is, and how far the farthest entry lies from the diagonal.
+fn sample(offsets: &[u32], indices: &[u32]) -> String {
+    let rows = offsets.len() - 1;
+    let (mut longest, mut band) = (0, 0);
+    // An odd step does not fall in with the period of a grid or of a graph's generator.
+    for row in (0..rows).step_by((rows / SAMPLED_ROWS) | 1) {
+        let columns = &indices[offsets[row] as usize..offsets[row + 1] as usize];
+        longest = columns.len().max(longest);
+        let ends = columns.first().into_iter().chain(columns.last());
+        band = ends
+            .map(|&column| row.abs_diff(column as usize))
+            .fold(band, usize::max);
+    }
+    format!(
+        "up to {}, band {}",
+        size_class(&[longest]),
+        size_class(&[band])
+    )
+}

@@ -1,0 +1,203 @@
+//! A product of the front door as something to tune.
+
+use std::time::Duration;
+
+use tilewise_core::{Element, ThreadPool, with_dtype};
+use tilewise_sparse::KernelDispatcher;
+use tilewise_stage::tune::GemmTuning;
+
+use super::{
+    Axis, Clock, Configuration, Failure, Problem, Report, SearchSpace, Target, Tunable, Tuner,
+};
+use crate::{
+    Array, Context, DType, MatmulOptions, Operand, Plan, Result, SparseTensor, Tensor, c64,
+};
+
+/// The axis of an algorithm's name.
+const KERNEL: &str = "kernel";
+
+/// How a backend is told of `configuration`: by an algorithm's name if that is all of it, and
+/// otherwise by its text. `None` leaves the choice to the backend.
+pub(super) fn kernel_argument(configuration: &Configuration) -> Option<String> {
+    match (configuration.iter().count(), configuration.name(KERNEL)) {
+        (0, _) => None,
+        (1, Some(name)) => Some(name.into()),
+        _ => Some(configuration.to_string()),
+    }
+}
+
+/// Searches on stand-ins for two host operands, through a `context` that has nothing tuned.
+pub(crate) fn search(
+    context: &Context,
+    (target, threads): (&Target, usize),
+    problem: &Problem<'_>,
+    operands: [&dyn Operand; 2],
+    tuner: Tuner<'_>,
+) -> Result<Report> {
+    let names = match (target.is_cpu, problem.kernel()) {
+        (true, "dense") => {
+            let (pool, size, layouts) =
+                (ThreadPool::new(threads)?, problem.size, problem.layouts());
+            return Ok(with_dtype!(problem.dtype, T => {
+                let tuning = GemmTuning::<T>::with_layouts(size, layouts, &pool);
+                tuner.run(&mut tuning.map_err(crate::dispatch::DispatchError::from)?)
+            }));
+        }
+        (true, "spmv") => KernelDispatcher::SPMV_KERNELS,
+        (true, "spmm") => KernelDispatcher::SPMM_KERNELS,
+        (true, _) => KernelDispatcher::SPGEMM_KERNELS,
+        (false, _) => &[],
+    };
+    let [a, b] = operands.map(|x| context.upload(&with_dtype!(x.dtype(), T => stand_in::<T>(x)?)));
+    let (a, b, options) = (
+        a?,
+        b?,
+        MatmulOptions::new().with_precision(problem.precision),
+    );
+    let reference = context.verified().matmul_with(&a, &b, options)?;
+    let c = context.cast(&reference, reference.dtype())?;
+    let is_planned = problem.is_planned && !c.is_sparse();
+    Ok(tuner.run(&mut ProductTuning {
+        context,
+        names,
+        options,
+        is_planned,
+        a,
+        b,
+        c,
+        reference,
+    }))
+}
+
+/// An operand of the shape and pattern of `x`, with small random integers for values. Their sums
+/// are exact in any order and at any precision.
+fn stand_in<T: Element>(x: &dyn Operand) -> Result<Array> {
+    let mut rng = fastrand::Rng::with_seed(x.stored() as u64);
+    let mut part = || f64::from(rng.i8(1..=3) * if rng.bool() { 1 } else { -1 });
+    let random = || T::from_c64(c64::new(part(), part()));
+    if x.is_sparse() {
+        let mut matrix = x.sparse::<T>()?.to_csr()?;
+        matrix.values_mut().fill_with(random);
+        return Ok(Array::new(matrix));
+    }
+    let mut tensor = Tensor::zeros(x.shape())?;
+    tensor.as_mut_slice().fill_with(random);
+    Ok(Array::new(tensor))
+}
+
+struct ProductTuning<'a> {
+    context: &'a Context,
+    names: &'static [&'static str],
+    options: MatmulOptions<'static>,
+    is_planned: bool,
+    a: Array,
+    b: Array,
+    c: Array,
+    /// The default's result, which has been checked against plain arithmetic.
+    reference: Array,
+}
+
+enum Candidate {
+    /// What to pass for the kernel.
+    Once(Option<String>),
+    Planned(Box<Plan<'static>>),
+}
+
+impl ProductTuning<'_> {
+    fn options<'k>(&self, kernel: &'k Option<String>) -> MatmulOptions<'k> {
+        kernel
+            .as_deref()
+            .map_or(self.options, |kernel| self.options.with_kernel(kernel))
+    }
+}
+
+impl Tunable for ProductTuning<'_> {
+    type Kernel = Candidate;
+
+    fn space(&self) -> SearchSpace {
+        SearchSpace::default()
+    }
+
+    fn axes(&self) -> Vec<Axis> {
+        vec![Axis::new(KERNEL, self.names.iter().copied())]
+    }
+
+    fn prepare(&mut self, configuration: &Configuration) -> Result<Candidate, Failure> {
+        let kernel = kernel_argument(configuration);
+        if !self.is_planned {
+            return Ok(Candidate::Once(kernel));
+        }
+        let plan = match self.b.is_sparse() {
+            false => self
+                .context
+                .plan(&self.a, self.b.shape(), self.options(&kernel))?,
+            true => self
+                .context
+                .plan_right(self.a.shape(), &self.b, self.options(&kernel))?,
+        };
+        Ok(Candidate::Planned(Box::new(
+            plan.with_options(self.options),
+        )))
+    }
+
+    fn poison(&mut self) -> Result<(), Failure> {
+        let poison = if self.c.dtype().is_integer() {
+            i32::MAX.into()
+        } else {
+            f64::NAN
+        };
+        Ok(self.context.fill(&mut self.c, poison)?)
+    }
+
+    fn run(&mut self, candidate: &mut Candidate) -> Result<(), Failure> {
+        match candidate {
+            Candidate::Planned(plan) if self.b.is_sparse() => plan.run(&mut self.c, &self.a)?,
+            Candidate::Planned(plan) => plan.run(&mut self.c, &self.b)?,
+            Candidate::Once(kernel) if self.c.is_sparse() => {
+                self.c = self
+                    .context
+                    .matmul_with(&self.a, &self.b, self.options(kernel))?;
+            }
+            Candidate::Once(kernel) => {
+                let options = self.options(kernel);
+                self.context
+                    .matmul_into(&mut self.c, &self.a, &self.b, options)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_right(&mut self) -> Result<bool, Failure> {
+        let Self {
+            context,
+            c,
+            reference,
+            ..
+        } = self;
+        if c.is_sparse() {
+            let [c, reference] = [context.download(c)?, context.download(reference)?];
+            return Ok(
+                with_dtype!(c.dtype(), T => c.into_csr::<T>()? == reference.into_csr::<T>()?),
+            );
+        }
+        let mut error = context.sub(c, reference)?;
+        if error.dtype().is_integer() {
+            error = context.cast(&error, DType::F32)?;
+        }
+        // A wrong element is off by a whole number, or is still poison.
+        Ok(context.item(&context.norm(&error)?)?.re() < 0.5)
+    }
+
+    fn time(
+        &mut self,
+        candidate: &mut Candidate,
+        runs: u32,
+        clock: Clock<'_>,
+    ) -> Result<Duration, Failure> {
+        self.context.synchronize()?;
+        let start = clock();
+        (0..runs).try_for_each(|_| self.run(candidate))?;
+        self.context.synchronize()?;
+        Ok(clock().saturating_sub(start))
+    }
+}
