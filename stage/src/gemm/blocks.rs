@@ -2,18 +2,26 @@
 
 use tilewise_core::{Element, MatrixLayout, Mnk, Swizzle, Tiling};
 
-use super::problem::Problem;
+use super::problem::{DEEP, Problem, THIN};
 use crate::error::Result;
 use crate::kernel::{MicroKernels, depth_per_element, largest_tile};
-use crate::level::{ALIGNMENT, Blocking};
+use crate::level::{ALIGNMENT, Blocking, FEW_ROWS};
 use crate::{CacheSizes, GemmError, Method};
+
+const CACHED: bool = !cfg!(target_os = "none");
 
 /// The deepest panel. Beyond it a panel of A crowds B out of any first-level cache; firmware has
 /// little memory, and no cache to fill.
-const DEEPEST: usize = if cfg!(target_os = "none") { 64 } else { 512 };
+const DEEPEST: usize = if CACHED { 512 } else { 64 };
+
+/// Panels are a multiple of this deep, which leaves no steps over from an unrolled loop.
+const DEPTH_UNIT: usize = if CACHED { 8 } else { 1 };
 
 /// The rows of B that a streamed product reads side by side.
 const STREAMS: usize = 16;
+
+/// The widest kernels that make up the width of a streamed tile, which shares its set-up.
+const STRIPS: usize = 8;
 
 /// The most bytes in a block of A, which shares the last-level cache with the other threads'.
 const LHS_BYTES: usize = 4 << 20;
@@ -28,7 +36,11 @@ const LHS_BYTES: usize = 4 << 20;
 /// ```
 pub const fn workspace_bytes<T: Element>(size: Mnk) -> usize {
     let depth = size.k.div_ceil(depth_per_element::<T>());
-    let depth = if depth > DEEPEST { DEEPEST } else { depth + 1 };
+    let depth = if depth > DEEPEST {
+        DEEPEST
+    } else {
+        (depth + 1).next_multiple_of(DEPTH_UNIT)
+    };
     let [rows, row_bytes] = largest_tile();
     let (a, b, sums) = (
         rows * size_of::<T::Acc>() * depth,
@@ -51,6 +63,8 @@ pub(super) fn even_piece(total: usize, most: usize, unit: usize) -> usize {
 pub(super) struct Blocks {
     pub(super) tile: Mnk,
     pub(super) block: [usize; 2],
+    /// The largest micro-kernel, below which a tile need not shrink.
+    kernel: [usize; 2],
 }
 
 impl Blocks {
@@ -67,16 +81,28 @@ impl Blocks {
         if method == Method::Streamed {
             // The block of C is what is used again and again.
             let width = caches.l2() / 2 / bytes / m.max(1);
-            let tile = Mnk::new(rows, columns, even_piece(depth, STREAMS, 1));
+            let tile = Mnk::new(
+                m.clamp(1, THIN),
+                STRIPS * columns,
+                even_piece(depth, STREAMS, 1),
+            );
             return Self {
                 tile,
-                block: [m.max(1).next_multiple_of(rows), width],
+                block: [tile.m, width],
+                kernel: [rows, columns],
             };
         }
         let columns = columns.min(n.max(1).next_multiple_of(micro.lanes()));
-        let deepest = (caches.l1() / 3 / (rows * bytes)).min(DEEPEST);
-        let tile = Mnk::new(rows, columns, even_piece(depth, deepest, 1));
-        let width = caches.l2() / 2 / (tile.k * bytes);
+        let mut deepest = (caches.l1() / 3 / (rows * bytes)).min(DEEPEST);
+        let mut area = caches.l2() / 2 / bytes;
+        if m <= FEW_ROWS {
+            // Two blocks of B share the cache, and each has a tile for every row of the next.
+            area /= 2;
+            deepest =
+                deepest.min((area.saturating_mul(m.max(THIN / 2)) / (rows * columns)).isqrt());
+        }
+        let tile = Mnk::new(rows, columns, even_piece(depth, deepest, DEPTH_UNIT));
+        let width = area / tile.k;
         let sums_width = if problem.c.has_ready_rows() {
             0
         } else {
@@ -85,41 +111,45 @@ impl Blocks {
         Self {
             tile,
             block: [LHS_BYTES / (tile.k.max(sums_width) * bytes), width],
+            kernel: [rows, columns],
         }
     }
 
     /// Blocks no larger than these that divide a task evenly.
     pub(super) fn within(self, [rows, columns]: [usize; 2]) -> Self {
-        let Self {
-            tile,
-            block: [m, n],
-        } = self;
+        let (tile, [m, n]) = (self.tile, self.block);
         Self {
-            tile,
             block: [even_piece(rows, m, tile.m), even_piece(columns, n, tile.n)],
+            ..self
         }
     }
 
-    /// Blocks with the longer side halved, unless they are down to one tile.
+    /// Blocks with the longer side halved, unless they are down to one kernel.
     pub(super) fn halved(self) -> Option<Self> {
         let Self {
-            tile,
+            mut tile,
             block: [m, n],
+            kernel,
         } = self;
         let half = |side: usize, unit: usize| (side / unit).div_ceil(2) * unit;
         let block = match (m > tile.m, n > tile.n) {
-            (false, false) => return None,
+            (false, false) if m <= kernel[0] && n <= kernel[1] => return None,
+            (false, false) => {
+                (tile.m, tile.n) = (m.min(kernel[0]), n.min(kernel[1]));
+                [tile.m, tile.n]
+            }
             (true, wide) if m >= n || !wide => [half(m, tile.m), n],
             _ => [m, half(n, tile.n)],
         };
-        Some(Self { tile, block })
+        Some(Self {
+            tile,
+            block,
+            kernel,
+        })
     }
 
     pub(super) fn tiling(self, lanes: usize) -> Result<Tiling> {
-        let Self {
-            tile,
-            block: [m, n],
-        } = self;
+        let (tile, [m, n]) = (self.tile, self.block);
         let tiling = Tiling::new(tile).with_tiles_per_partition(Mnk::new(1, n / tile.n, 1));
         Ok(tiling
             .with_partitions_per_stage([m / tile.m, 1])
@@ -140,16 +170,19 @@ pub(super) fn blocking(problem: &Problem, method: Method, tiling: Tiling) -> Res
             what: "a stage that is more than one tile deep",
         });
     }
-    let Problem { a, b, c, .. } = *problem;
-    let packs_a = !a.packed && (method == Method::Packed || !a.ready);
+    let Problem { a, b, c, size, .. } = *problem;
+    // Rows a power of two apart compete for one cache set. A streamed B cannot help that, so A
+    // and C, which are small, move out of its way.
+    let crowded = method == Method::Streamed && size.k >= DEEP && CACHED;
+    let packs_a = !a.packed && (method == Method::Packed || !a.ready || crowded);
     let packs_b = !b.packed && method != Method::Streamed;
     Ok(Blocking {
         tile: tiling.elements_per_tile(),
         block: tiling.elements_per_stage(),
         stages: [
-            packs_a.then(|| tiling.lhs(MatrixLayout::ColumnMajor)),
+            packs_a.then(|| tiling.lhs(MatrixLayout::RowMajor)),
             packs_b.then(|| tiling.rhs(MatrixLayout::RowMajor)),
         ],
-        separate_sums: !c.has_ready_rows(),
+        separate_sums: !c.has_ready_rows() || crowded,
     })
 }

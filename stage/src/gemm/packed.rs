@@ -1,13 +1,16 @@
 //! An operand that is packed once and multiplied many times.
 
 use tilewise_core::simd::Isa;
-use tilewise_core::{AlignedVec, Element, MatrixView, MatrixViewMut};
+use tilewise_core::{AlignedVec, Buffer, Element, MatrixView, MatrixViewBase};
 
 use super::operand::{Form, Operand, Packing};
 use crate::GemmError;
 use crate::error::Result;
 use crate::kernel::{Kernels, Pack, depth_per_element};
 use crate::level::{PanelSet, Role, Source};
+
+/// The unused rows below the last panel, which keep the columns off one cache set.
+const SLACK: usize = 16;
 
 /// A copy of an operand, converted and laid out as the micro-kernel reads it.
 ///
@@ -65,9 +68,11 @@ impl<T: Element> Packed<T> {
             zero_point,
         };
         let [depth, width] = Self::staged_size(&packing);
-        let rows = depth.saturating_mul(width.div_ceil(panel_width));
+        let rows = depth
+            .saturating_mul(width.div_ceil(panel_width))
+            .saturating_add(SLACK);
         let mut panels = AlignedVec::zeroed(rows.saturating_mul(panel_width))?;
-        let stack = MatrixViewMut::row_major(&mut panels, rows, panel_width)?;
+        let stack = stack(&mut panels[..], [rows, panel_width], role);
         for (panel, source) in stack
             .row_chunks(depth.max(1))
             .zip(matrix.column_chunks(panel_width))
@@ -126,8 +131,11 @@ impl<'a, T: Element> From<&'a Packed<T>> for Operand<'a, T> {
         }: &'a Packed<T>,
     ) -> Self {
         let [depth, columns] = Packed::<T>::staged_size(packing);
-        let stack = MatrixView::row_major(panels, panels.len() / panel_width, *panel_width);
-        let stack = stack.expect("it holds whole rows");
+        let stack = stack(
+            &panels[..],
+            [panels.len() / panel_width, *panel_width],
+            packing.role,
+        );
         let panels = PanelSet {
             stack,
             depth,
@@ -139,4 +147,13 @@ impl<'a, T: Element> From<&'a Packed<T>> for Operand<'a, T> {
             conjugate: false,
         }
     }
+}
+
+/// The panels, one below the other. A's are contiguous along their depth, as its own rows are.
+fn stack<B: Buffer>(panels: B, [rows, columns]: [usize; 2], role: Role) -> MatrixViewBase<B> {
+    let stack = match role {
+        Role::Lhs => MatrixViewBase::column_major(panels, rows, columns),
+        Role::Rhs => MatrixViewBase::row_major(panels, rows, columns),
+    };
+    stack.expect("it has that many elements")
 }

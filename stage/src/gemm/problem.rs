@@ -3,14 +3,14 @@
 use tilewise_core::{Element, MatrixView, Mnk};
 
 use crate::error::Result;
-use crate::level::{Product, Side, Source};
+use crate::level::{FEW_ROWS, Product, Side, Source};
 use crate::{GemmError, Method};
 
 /// Up to this many rows or columns, a product is bound by reading its larger operand.
-const THIN: usize = 32;
+pub(super) const THIN: usize = 32;
 
 /// From this depth on, turning the output over costs little beside summing it.
-const DEEP: usize = 64;
+pub(super) const DEEP: usize = 64;
 
 /// How a matrix lies in memory. Operands count as depth × width.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -160,15 +160,22 @@ impl Problem {
     }
 
     fn best_method(&self, blocked: bool) -> Method {
-        let Mnk { m, n, .. } = self.size;
+        let Mnk { m, n, k } = self.size;
         let allows = |method| self.lacks(method).is_none();
+        let cached = m <= 256 && n.saturating_mul(k) <= 128 * 128 && self.a.contiguous_columns;
+        // A copy of A repays itself if it is read often enough, or turns A's columns into rows.
+        let copies_a = if self.a.contiguous_columns {
+            m > FEW_ROWS && n >= 768
+        } else {
+            n > THIN
+        };
         if !blocked && allows(Method::MatrixVector) {
             Method::MatrixVector
-        } else if !blocked && is_small(self.size) && allows(Method::Direct) {
+        } else if !blocked && (cached || is_small(self.size)) && allows(Method::Direct) {
             Method::Direct
-        } else if m <= THIN && n > m && !self.b.packed && allows(Method::Streamed) {
+        } else if m <= 8 && n > m && !self.b.packed && allows(Method::Streamed) {
             Method::Streamed
-        } else if self.a.ready && (self.a.contiguous_columns || self.a.packed || m <= THIN) {
+        } else if self.a.packed || (self.a.ready && !copies_a) {
             Method::HalfPacked
         } else {
             Method::Packed

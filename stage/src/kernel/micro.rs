@@ -10,44 +10,51 @@ use core::ptr;
 use tilewise_core::simd::{Kernel, Portable, Simd, Vector, VectorOf, prefetch, prefetch_far};
 use tilewise_core::{MatrixView, MatrixViewMut, Scalar};
 
-use super::enter;
+use super::{CACHE_LINE, enter};
 
-const CACHE_LINE: usize = 64;
+/// The steps along k in one turn of an unrolled loop.
+const ROUND: usize = 4;
 
-/// The steps along k between two rounds of prefetches.
-const ROUND: usize = 16;
-
-/// Memory that a kernel fetches while it computes, for the sake of later ones.
+/// Consecutive bytes, which are only ever prefetched.
 #[derive(Clone, Copy)]
-pub(crate) struct Ahead<A> {
-    /// The first of `runs` runs, each as long as the product is deep and `stride` from the last.
-    pub(crate) start: *const A,
-    pub(crate) stride: isize,
-    pub(crate) runs: usize,
-    /// How many elements beyond each load of B to fetch.
+pub(crate) struct Run {
+    pub(crate) start: *const u8,
+    pub(crate) bytes: usize,
+}
+
+impl Run {
+    pub(crate) const NONE: Self = Self {
+        start: ptr::null(),
+        bytes: 0,
+    };
+}
+
+/// Memory that a kernel fetches while it computes.
+#[derive(Clone, Copy)]
+pub(crate) struct Ahead {
+    /// Where it starts a run for the sake of a later kernel, and its bytes from round to round.
+    start: *const u8,
+    step: usize,
+    /// How many elements beyond each load of an unpacked B to fetch, if any.
     pub(crate) rhs: isize,
 }
 
-impl<A> Ahead<A> {
+impl Ahead {
     pub(crate) const NOTHING: Self = Self {
         start: ptr::null(),
-        stride: 0,
-        runs: 0,
+        step: 0,
         rhs: 0,
     };
 
-    /// Splits off the first `runs` runs, or all if there are fewer.
+    /// Spreads a run over a product of this depth, as far as it goes.
     #[inline(always)]
-    pub(crate) fn take(&mut self, runs: usize) -> Self {
-        let taken = Self {
-            runs: runs.min(self.runs),
-            ..*self
-        };
-        self.start = self
-            .start
-            .wrapping_offset(self.stride.wrapping_mul(runs as isize));
-        self.runs -= taken.runs;
-        taken
+    pub(crate) fn new(run: Run, depth: usize, rhs: isize) -> Self {
+        let step = run.bytes.div_ceil((depth / ROUND).max(1));
+        Self {
+            start: run.start,
+            step: step.min(CACHE_LINE),
+            rhs,
+        }
     }
 }
 
@@ -58,7 +65,7 @@ pub(crate) struct TileProduct<'a, A: Scalar> {
     pub(crate) b: MatrixView<'a, A>,
     pub(crate) alpha: A,
     pub(crate) beta: A,
-    pub(crate) ahead: Ahead<A>,
+    pub(crate) ahead: Ahead,
 }
 
 /// One kernel's share of a [`TileProduct`].
@@ -74,7 +81,7 @@ struct Call<A> {
     tail: usize,
     alpha: A,
     beta: A,
-    ahead: Ahead<A>,
+    ahead: Ahead,
 }
 
 /// The kernels of one height, by width in vectors less one: whole, then ragged.
@@ -138,7 +145,7 @@ impl<A: Scalar> MicroKernels<A> {
     }
 
     /// Covers a product of any size with the largest kernels that fit.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn multiply(&self, mut product: TileProduct<'_, A>) {
         let TileProduct { a, b, .. } = product;
         let [rows, columns] = product.c.size();
@@ -158,7 +165,12 @@ impl<A: Scalar> MicroKernels<A> {
             beta: product.beta,
             ahead: product.ahead,
         };
-        let widest = self.heights[0].1.len();
+        let (tallest, widths) = self.heights[0];
+        let widest = widths.len();
+        if rows == tallest && columns == widest * self.lanes {
+            // SAFETY: the CPU has the instructions, and the kernel has the views' size.
+            return unsafe { widths[widest - 1][0](&call) };
+        }
         let mut vectors_left = (columns + self.lanes - 1) >> self.lanes.trailing_zeros();
         let mut column = 0;
         while vectors_left > 0 {
@@ -226,19 +238,24 @@ impl<A: Scalar, const PAIRS: bool, const ROWS: usize, const WIDTH: usize, const 
     fn run<S: Simd>(self, simd: S) {
         let call = self.0;
         let mut sums = [[VectorOf::<A, S>::zero(simd); WIDTH]; ROWS];
-        let (mut a, mut b) = (call.a, call.b);
-        let mut done = 0;
-        while done < call.depth {
-            if call.ahead.rhs != 0 {
-                self.fetch_ahead::<S>(done);
-            }
-            let steps = ROUND.min(call.depth - done);
-            for _ in 0..steps {
-                self.step(simd, &mut sums, a, b);
-                a = a.wrapping_offset(call.a_strides[1]);
-                b = b.wrapping_offset(call.b_stride);
-            }
-            done += steps;
+        let width = (WIDTH * VectorOf::<A, S>::LANES) as isize;
+        if !call.ahead.start.is_null() {
+            self.fetch_output::<S>();
+        }
+        // Where two threads share a core, the count of instructions sets the speed. So the large
+        // kernels have unrolled loops in which most strides are constants.
+        let unrolls = const { ROWS * WIDTH >= 8 && !RAGGED && !A::DTYPE.is_complex() };
+        let done = match call.a_strides[1] {
+            1 if unrolls && call.b_stride == width => self.rounds(simd, &mut sums, width, 0),
+            1 if unrolls && call.ahead.rhs == 0 => self.rounds(simd, &mut sums, call.b_stride, 0),
+            1 if unrolls => self.rounds(simd, &mut sums, call.b_stride, call.ahead.rhs),
+            _ => 0,
+        };
+        let rows = self.rows();
+        for step in done as isize..call.depth as isize {
+            let b = call.b.wrapping_offset(step * call.b_stride);
+            Self::fetch_row::<S>(b.wrapping_offset(call.ahead.rhs));
+            self.step(simd, &mut sums, rows, step * call.a_strides[1], b);
         }
         self.write(simd, sums);
     }
@@ -247,55 +264,85 @@ impl<A: Scalar, const PAIRS: bool, const ROWS: usize, const WIDTH: usize, const 
 impl<A: Scalar, const PAIRS: bool, const ROWS: usize, const WIDTH: usize, const RAGGED: bool>
     Micro<'_, A, PAIRS, ROWS, WIDTH, RAGGED>
 {
-    /// Asks for one row of C and a piece of each run: few lines at a time, so that the requests
-    /// never queue up in front of the kernel's own loads.
+    /// Where each row of A starts.
     #[inline(always)]
-    fn fetch_ahead<S: Simd>(&self, done: usize) {
-        let (call, line) = (self.0, CACHE_LINE / size_of::<A>());
-        if done / ROUND < ROWS {
-            let row = call
-                .c
-                .wrapping_offset(call.c_stride.wrapping_mul((done / ROUND) as isize));
-            let width = WIDTH * VectorOf::<A, S>::LANES;
-            for piece in 0..width.div_ceil(line) {
-                prefetch_far(row.wrapping_add(piece * line));
-            }
-            prefetch_far(row.wrapping_add(width - 1));
+    fn rows(&self) -> [*const A; ROWS] {
+        let mut rows = [self.0.a; ROWS];
+        for nth in 1..ROWS {
+            rows[nth] = rows[nth - 1].wrapping_offset(self.0.a_strides[0]);
         }
-        let mut run = call.ahead.start.wrapping_add(done);
-        for _ in 0..call.ahead.runs {
-            for piece in 0..ROUND / line {
-                prefetch_far(run.wrapping_add(piece * line));
+        rows
+    }
+
+    /// Takes as many steps as fill whole rounds, for an A with contiguous rows, and counts them.
+    #[inline(always)]
+    fn rounds<S: Simd>(
+        &self,
+        simd: S,
+        sums: &mut [[VectorOf<A, S>; WIDTH]; ROWS],
+        b_stride: isize,
+        b_ahead: isize,
+    ) -> usize {
+        let (rows, mut b, steps) = (self.rows(), self.0.b, self.0.depth / ROUND * ROUND);
+        let Ahead {
+            start,
+            step: run_step,
+            ..
+        } = self.0.ahead;
+        // Prefetching an address that is not mapped is slow.
+        let mut run = if start.is_null() { b.cast() } else { start };
+        let mut first = 0;
+        while first < steps {
+            prefetch_far(run);
+            run = run.wrapping_add(run_step);
+            for step in 0..ROUND {
+                if b_ahead != 0 {
+                    Self::fetch_row::<S>(b.wrapping_offset(b_ahead));
+                }
+                self.step(simd, sums, rows, (first + step) as isize, b);
+                b = b.wrapping_offset(b_stride);
             }
-            run = run.wrapping_offset(call.ahead.stride);
+            first += ROUND;
+        }
+        steps
+    }
+
+    #[inline(always)]
+    fn fetch_output<S: Simd>(&self) {
+        let mut row = self.0.c.cast_const();
+        for _ in 0..ROWS {
+            Self::fetch_row::<S>(row);
+            prefetch(row.wrapping_add(WIDTH * VectorOf::<A, S>::LANES - 1));
+            row = row.wrapping_offset(self.0.c_stride);
         }
     }
 
-    /// Adds the product of A's column at `a` and B's row at `b`.
+    #[inline(always)]
+    fn fetch_row<S: Simd>(row: *const A) {
+        for line in 0..size_of::<[VectorOf<A, S>; WIDTH]>().div_ceil(CACHE_LINE) {
+            prefetch(row.wrapping_byte_add(line * CACHE_LINE));
+        }
+    }
+
+    /// Adds the product of A's column, `offset` along its `rows`, and B's row at `b`.
     #[inline(always)]
     fn step<S: Simd>(
         &self,
         simd: S,
         sums: &mut [[VectorOf<A, S>; WIDTH]; ROWS],
-        a: *const A,
+        rows: [*const A; ROWS],
+        offset: isize,
         b: *const A,
     ) {
-        let lanes = VectorOf::<A, S>::LANES;
         let mut row = [VectorOf::<A, S>::zero(simd); WIDTH];
         for (nth, vector) in row.iter_mut().enumerate() {
             // SAFETY: `b` is the start of a row of B.
             *vector = unsafe { self.read(simd, b, nth) };
-            if (nth * lanes * size_of::<A>()).is_multiple_of(CACHE_LINE) {
-                prefetch(
-                    b.wrapping_add(nth * lanes)
-                        .wrapping_offset(self.0.ahead.rhs),
-                );
-            }
         }
-        for (nth, sums) in sums.iter_mut().enumerate() {
-            // SAFETY: `a` is the top of a column of A, which has `ROWS` rows.
-            let factor = unsafe { *a.offset(nth as isize * self.0.a_strides[0]) };
-            for (sum, &vector) in sums.iter_mut().zip(&row) {
+        for nth in 0..ROWS {
+            // SAFETY: the offset is that of a column of A.
+            let factor = unsafe { *rows[nth].offset(offset) };
+            for (sum, &vector) in sums[nth].iter_mut().zip(&row) {
                 *sum = if PAIRS {
                     *sum + dot_pairs::<A, S>(vector, Vector::splat(simd, factor))
                 } else {

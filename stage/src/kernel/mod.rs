@@ -15,11 +15,13 @@ use core::any::Any;
 use core::marker::PhantomData;
 
 pub(crate) use matvec::MatrixVector;
-pub(crate) use micro::{Ahead, MicroKernels, TileProduct, largest_tile};
+pub(crate) use micro::{Ahead, MicroKernels, Run, TileProduct, largest_tile};
 pub(crate) use pack::{Conversion, Pack};
 use tilewise_core::simd::{Isa, Kernel, Simd};
 use tilewise_core::{DType, Element, bf16, c32, c64, f16};
 pub(crate) use write::{Finish, Write};
+
+pub(crate) const CACHE_LINE: usize = 64;
 
 /// Runs `kernel` as compiled for `S`, which the CPU must have.
 unsafe fn enter<S: Simd, K: Kernel<Output = ()>>(kernel: K) {

@@ -1,5 +1,7 @@
 //! Copying a block of an operand into a stage, in the form that the micro-kernel reads.
 
+use core::slice;
+
 use tilewise_core::simd::{Kernel, MAX_LANES, Simd, Vector, VectorOf};
 use tilewise_core::{Element, MatrixView, MatrixViewMut, Scalar};
 
@@ -85,12 +87,39 @@ impl<T: Element> Pack<'_, T> {
             (self.target, self.source) = (self.target.transposed(), self.source.transposed());
         }
         let lanes = VectorOf::<T::Acc, S>::LANES;
+        let widest = if S::REGISTERS >= 32 { 3 } else { 2 };
+        let whole = S::REGISTERS >= 16 && self.source.columns() == widest * lanes;
         if self.source.has_contiguous_rows() {
-            self.copy_rows(simd);
+            match (whole && self.target.has_contiguous_rows(), widest) {
+                (true, 3) => self.copy_band::<S, 3>(simd),
+                (true, _) => self.copy_band::<S, 2>(simd),
+                (false, _) => self.copy_rows(simd),
+            }
         } else if self.source.transposed().has_contiguous_rows() && lanes >= 4 {
             self.transpose(simd);
         } else {
             self.gather();
+        }
+    }
+
+    /// Copies rows of `WIDTH` vectors, as those of a whole panel of B are.
+    #[inline(always)]
+    fn copy_band<S: Simd, const WIDTH: usize>(mut self, simd: S) {
+        let lanes = VectorOf::<T::Acc, S>::LANES;
+        let (source_stride, target_stride) = (self.source.strides()[0], self.target.strides()[0]);
+        let (mut source, mut target) = (self.source.as_ptr(), self.target.as_mut_ptr());
+        assert!(self.source.size() == self.target.size() && self.source.columns() == WIDTH * lanes);
+        for _ in 0..self.source.rows() {
+            for nth in 0..WIDTH {
+                let column = nth * lanes;
+                // SAFETY: both point at contiguous rows of `WIDTH` vectors.
+                unsafe {
+                    let values = slice::from_raw_parts(source.add(column), lanes);
+                    self.conversion.load(simd, values).write(target.add(column));
+                }
+            }
+            source = source.wrapping_offset(source_stride);
+            target = target.wrapping_offset(target_stride);
         }
     }
 

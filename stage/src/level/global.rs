@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use tilewise_core::{Arena, Element, MatrixViewMut, Mnk, Result as CoreResult, StageLayout};
 
+use super::ahead::Runs;
 use super::stage::{self, Block, CHECKED, Role};
 use super::{EpilogueOf, Product, Side, Source};
 use crate::error::Result;
@@ -16,6 +17,10 @@ pub(crate) const ALIGNMENT: usize = if cfg!(target_os = "none") { 16 } else { 64
 /// An operand whose rows run across the panels is packed this many rows at a time, so that it is
 /// read as a few long streams.
 const BAND: usize = 16;
+
+/// Up to this many rows of A, waiting for B would be a large share of the time, so each block of B
+/// is fetched while the one before is multiplied.
+pub(crate) const FEW_ROWS: usize = 384;
 
 /// How a product is cut up, and which parts of it pass through the workspace.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,10 +46,18 @@ impl Blocking {
     }
 
     fn sums_bytes<T: Element>(&self) -> usize {
-        self.block
-            .m
-            .saturating_mul(self.block.n)
-            .saturating_mul(size_of::<T::Acc>())
+        (self.block.m * size_of::<T::Acc>()).saturating_mul(self.sums_stride::<T>())
+    }
+
+    /// Rows of sums lie a line further apart if they would otherwise share few cache sets.
+    fn sums_stride<T: Element>(&self) -> usize {
+        let line = ALIGNMENT / size_of::<T::Acc>();
+        self.block.n
+            + if self.block.n.is_multiple_of(8 * line) {
+                line
+            } else {
+                0
+            }
     }
 }
 
@@ -113,9 +126,11 @@ impl<'a, T: Element, F: LoadStageFamily> Stages<'a, T, F> {
             origin,
         } in product.blocks([m, n])
         {
-            let [rows, columns] = out.size();
-            let sums = MatrixViewMut::row_major(&mut scratch[..rows * columns], rows, columns);
-            let mut sums = sums.expect("it has that many elements");
+            let ([rows, columns], stride) = (out.size(), self.blocking.sums_stride::<T>());
+            let sums = MatrixViewMut::row_major(&mut scratch[..rows * stride], rows, stride);
+            let mut sums = sums
+                .expect("it has that many elements")
+                .block(0..rows, 0..columns);
             self.accumulate(
                 Product {
                     c: sums.view_mut(),
@@ -143,7 +158,8 @@ impl<'a, T: Element, F: LoadStageFamily> Stages<'a, T, F> {
             origin,
         } = product;
         let (Mnk { n, k, .. }, kernels) = (self.blocking.block, self.kernels);
-        let depth = a.staged_depth();
+        let (depth, width) = (a.staged_depth(), c.columns());
+        let fetches_b = self.b.stage.is_some() && c.rows() <= FEW_ROWS;
         // With no depth there is still one step, which scales C.
         for start in (0..depth.max(1)).step_by(k) {
             let rows = start..depth.min(start + k);
@@ -168,12 +184,18 @@ impl<'a, T: Element, F: LoadStageFamily> Stages<'a, T, F> {
                         });
                     }
                 };
+                let next_b = match (nth + 1) * n {
+                    _ if !fetches_b => Runs::NONE,
+                    left if left < width => b.runs(rows.clone(), left..left + n),
+                    _ => b.runs(rows.end..rows.end + k, 0..n),
+                };
                 let factors = [epilogue.alpha(), beta];
                 stage::multiply(
                     &kernels.micro,
                     c,
                     [&a_block, &b_block],
                     factors,
+                    next_b,
                     &mut finish,
                 );
             }
@@ -218,7 +240,8 @@ impl<'a, T: Element, F: LoadStageFamily> Loader<'a, T, F> {
                 self.role
                     .tile_mut(stage, nth)
                     .filter(|tile| {
-                        tile.size() == [depth, self.panel_width] && tile.has_contiguous_rows()
+                        tile.size() == [depth, self.panel_width]
+                            && self.role.is_contiguous(tile.view())
                     })
                     .ok_or(GemmError::Unsupported {
                         what: "a stage whose tiles are swizzled, or unlike its configuration",
@@ -262,10 +285,16 @@ impl<'a, T: Element, F: LoadStageFamily> Loader<'a, T, F> {
         for top in (0..depth).step_by(band) {
             let bottom = depth.min(top + band);
             let source_rows = (rows.start + top) * per_row..(rows.start + bottom) * per_row;
+            let next = source_rows.end..source_rows.end + source_rows.len();
+            let mut ahead = Runs::of(matrix.block(next, 0..usize::MAX));
+            let share = ahead
+                .bytes()
+                .div_ceil(matrix.columns().div_ceil(panel_width).max(1));
             let sources = matrix
                 .block(source_rows, 0..usize::MAX)
                 .column_chunks(panel_width);
             for (nth, source) in sources.enumerate() {
+                ahead.fetch(share);
                 let tile = role.tile_mut(stage, nth).expect(CHECKED);
                 let target = tile.block(top..bottom, 0..source.columns());
                 kernels.pack(Pack {

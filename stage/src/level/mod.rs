@@ -9,13 +9,14 @@
 //!
 //! Every level sees both operands as depth × width: B as it is, and A transposed.
 
+mod ahead;
 pub(crate) mod batch;
 mod global;
 mod matvec;
 mod side;
 mod stage;
 
-pub(crate) use global::{ALIGNMENT, Blocking, Stages};
+pub(crate) use global::{ALIGNMENT, Blocking, FEW_ROWS, Stages};
 pub(crate) use side::{PanelSet, Side, Source};
 pub(crate) use stage::Role;
 use tilewise_core::{Element, Epilogue, MatrixViewMut};

@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use tilewise_core::{Element, MatrixView};
 
+use super::ahead::Runs;
 use crate::kernel::{Conversion, depth_per_element};
 
 /// A window on panels that were packed beforehand, each over the whole depth.
@@ -64,6 +65,18 @@ impl<'a, T: Element> Side<'a, T> {
             }
         }
         self
+    }
+
+    /// The memory of a block that is yet to be packed, whose rows count as they are staged.
+    #[inline]
+    pub(super) fn runs(&self, rows: Range<usize>, columns: Range<usize>) -> Runs {
+        let per_row = depth_per_element::<T>();
+        match self.source {
+            Source::Matrix(matrix) => {
+                Runs::of(matrix.block(rows.start * per_row..rows.end * per_row, columns))
+            }
+            Source::Packed(_) => Runs::NONE,
+        }
     }
 
     /// The matrix, if the micro-kernel can read its elements as they are.

@@ -5,16 +5,14 @@ use core::ops::Range;
 use tilewise_core::{MatrixView, MatrixViewMut, Scalar};
 
 use super::PanelSet;
+use super::ahead::Runs;
 use crate::Stage;
-use crate::kernel::{Ahead, MicroKernels, TileProduct};
+use crate::kernel::{Ahead, MicroKernels, Run, TileProduct};
 
 pub(super) const CHECKED: &str = "the stage had such a tile when the product began";
 
-/// How many rows of a packed panel of B are fetched ahead of their use.
-const ROWS_AHEAD: isize = 8;
-
 /// How many bytes along each row of an unpacked B are fetched ahead of their use.
-const BYTES_AHEAD: usize = 384;
+const BYTES_AHEAD: usize = 128;
 
 /// Which operand a stage holds. A's tiles are width × depth and lie in a column.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,6 +33,16 @@ impl Role {
             Self::Lhs => stage.tile(nth, 0).map(MatrixView::transposed),
             Self::Rhs => stage.tile(0, nth),
         }
+    }
+
+    /// Whether a tile, as depth × width, has contiguous rows in the operand's own terms.
+    pub(super) fn is_contiguous<A: Scalar>(self, tile: MatrixView<'_, A>) -> bool {
+        let tile = if self == Self::Lhs {
+            tile.transposed()
+        } else {
+            tile
+        };
+        tile.has_contiguous_rows()
     }
 
     /// The same tile, for writing.
@@ -107,23 +115,41 @@ pub(super) fn multiply<A: Scalar>(
     mut c: MatrixViewMut<'_, A>,
     [a, b]: [&Block<'_, A>; 2],
     [alpha, beta]: [A; 2],
+    mut next_b: Runs,
     done: &mut dyn FnMut(MatrixViewMut<'_, A>, usize),
 ) {
-    let calls = c
-        .columns()
-        .div_ceil(b.panels().next().map_or(1, |panel| panel.columns()));
+    let rhs = match b {
+        Block::InPlace { .. } => (BYTES_AHEAD / size_of::<A>()) as isize,
+        _ => 0,
+    };
+    let panels = |block: &Block<'_, A>, width: usize| {
+        block
+            .panels()
+            .next()
+            .map_or(0, |panel| width.div_ceil(panel.columns()))
+    };
+    let mut tiles_left = panels(a, c.rows()) * panels(b, c.columns());
     let (mut a_panels, mut top) = (a.panels().peekable(), 0);
     while let Some(a_panel) = a_panels.next() {
         let mut band = c
             .view_mut()
             .block(top..top + a_panel.columns(), 0..usize::MAX);
-        let mut next_a = a_panels.peek().map_or(Ahead::NOTHING, runs_of);
-        let (runs_per_call, mut left) = (next_a.runs.div_ceil(calls.max(1)), 0);
+        let (mut next_a, mut left) = (
+            a_panels.peek().map_or(Runs::NONE, |&next| Runs::of(next)),
+            0,
+        );
         for b_panel in b.panels() {
-            let rhs = match b {
-                Block::InPlace { .. } => (BYTES_AHEAD / size_of::<A>()) as isize,
-                _ => b_panel.strides()[0].wrapping_mul(ROWS_AHEAD),
+            // Each tile fetches one run: of B's next block as late as still leaves time for all,
+            // and otherwise of A's next panel.
+            let run = if tiles_left <= next_b.count() {
+                next_b.take()
+            } else {
+                next_a.take()
             };
+            let run = run.unwrap_or(Run {
+                start: a_panel.as_ptr().cast(),
+                bytes: 0,
+            });
             micro.multiply(TileProduct {
                 c: band
                     .view_mut()
@@ -132,29 +158,12 @@ pub(super) fn multiply<A: Scalar>(
                 b: b_panel,
                 alpha,
                 beta,
-                ahead: Ahead {
-                    rhs,
-                    ..next_a.take(runs_per_call)
-                },
+                ahead: Ahead::new(run, a_panel.rows(), rhs),
             });
             left += b_panel.columns();
+            tiles_left = tiles_left.saturating_sub(1);
         }
         done(band, top);
         top += a_panel.columns();
-    }
-}
-
-/// A panel's memory as runs of its depth: its columns, or equal pieces of a packed panel.
-#[inline(always)]
-fn runs_of<A: Scalar>(panel: &MatrixView<'_, A>) -> Ahead<A> {
-    let stride = match panel.strides() {
-        [1, across] => across,
-        _ => panel.rows() as isize,
-    };
-    Ahead {
-        start: panel.as_ptr(),
-        stride,
-        runs: panel.columns(),
-        rhs: 0,
     }
 }

@@ -119,6 +119,7 @@ fn a_plan_says_how_it_runs() {
         [8, 8, 8],
         [1, 4096, 4096],
         [4096, 1, 4096],
+        [4, 4096, 4096],
         [16, 4096, 4096],
         [1024, 1024, 1024],
     ];
@@ -126,7 +127,8 @@ fn a_plan_says_how_it_runs() {
     8×8×8: direct, 1 threads
     1×4096×4096: matrix-vector, 4 threads
     4096×1×4096: matrix-vector, 4 threads
-    16×4096×4096: streamed, 4 threads
-    1024×1024×1024: half-packed, 4 threads
+    4×4096×4096: streamed, 4 threads
+    16×4096×4096: half-packed, 4 threads
+    1024×1024×1024: packed, 4 threads
     ");
 }
