@@ -5,10 +5,24 @@ use tilewise_core::{Element, MatrixViewMut};
 use super::{EpilogueOf, Product, Source};
 use crate::kernel::{Kernels, MatrixVector, Write};
 
-/// The elements of the output that are summed at a time.
-const PIECE: usize = if cfg!(target_os = "none") { 32 } else { 2048 };
-
+/// Long pieces read the matrix in long runs, but take time and stack to clear.
 pub(super) fn multiply<T: Element, O: Element<Acc = T::Acc>>(
+    product: Product<'_, T, O>,
+    kernels: (&Kernels<T>, &Kernels<O>),
+    by_columns: bool,
+    epilogue: &EpilogueOf<'_, T>,
+) {
+    if cfg!(target_os = "none") {
+        in_pieces::<T, O, 32>(product, kernels, by_columns, epilogue);
+    } else if by_columns || product.c.columns() <= 128 {
+        in_pieces::<T, O, 128>(product, kernels, by_columns, epilogue);
+    } else {
+        in_pieces::<T, O, 4096>(product, kernels, by_columns, epilogue);
+    }
+}
+
+#[inline(never)]
+fn in_pieces<T: Element, O: Element<Acc = T::Acc>, const PIECE: usize>(
     product: Product<'_, T, O>,
     (kernels, writer): (&Kernels<T>, &Kernels<O>),
     by_columns: bool,

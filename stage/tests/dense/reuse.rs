@@ -93,7 +93,7 @@ fn a_reused_plan_allocates_no_buffers() {
         assert!(plan.workspace_bytes() > 10_000);
         let run = || {
             plan.run(c.view_mut(), a.view(), a.view(), &Epilogue::new(), executor)
-                .unwrap()
+                .unwrap();
         };
         allocation_counter::measure(run).bytes_total
     };
