@@ -4,6 +4,7 @@
 //! dependencies out of the library's lock file.
 
 mod dense;
+mod dispatch;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -24,17 +25,20 @@ pub(crate) struct Args {
 enum Suite {
     /// Dense products on the CPU, against OpenBLAS, MKL, faer and gemm
     Dense(dense::Args),
+    /// What the operator dispatcher adds to a call, counted with callgrind
+    Dispatch,
 }
 
 impl Suite {
     /// The suites that need no GPU, with their default options.
     fn on_the_cpu() -> Vec<Self> {
-        vec![Self::Dense(dense::Args::default())]
+        vec![Self::Dense(dense::Args::default()), Self::Dispatch]
     }
 
     fn run(self) -> Result<()> {
         match self {
             Self::Dense(args) => dense::run(&args),
+            Self::Dispatch => dispatch::run(),
         }
     }
 }

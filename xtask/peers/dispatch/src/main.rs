@@ -1,0 +1,168 @@
+//! `dispatch-cost OPERATOR WAY CALLS THREADS` makes that many calls of an empty kernel on each
+//! thread, through one shared handle, and prints the seconds and the allocations that they took.
+
+use std::alloc::System;
+use std::hint::black_box;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use tilewise_core::Tensor;
+use tilewise_sparse::dispatch::ops::{self, In, Out};
+use tilewise_sparse::dispatch::{
+    Arguments, DispatchError, DispatchKey, Dispatcher, Number, Operand, Operator, Scope, Stack,
+    Value,
+};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+type Outcome = Result<(), DispatchError>;
+
+/// An operator, and how to write its arguments as Rust values and onto a stack.
+trait Case {
+    type A: Arguments;
+    const OPERATOR: Operator<Self::A, ()>;
+
+    fn arguments<'a>(
+        c: &'a mut dyn Operand,
+        x: &'a dyn Operand,
+    ) -> <Self::A as Arguments>::Borrowed<'a>;
+    fn push<'a>(stack: &mut Stack<'a>, x: &'a dyn Operand);
+}
+
+/// Three tensors.
+struct Add;
+
+impl Case for Add {
+    type A = (Out, In, In);
+    const OPERATOR: Operator<Self::A, ()> = ops::ADD_INTO;
+
+    fn arguments<'a>(
+        c: &'a mut dyn Operand,
+        x: &'a dyn Operand,
+    ) -> <Self::A as Arguments>::Borrowed<'a> {
+        (c, x, x)
+    }
+
+    fn push<'a>(stack: &mut Stack<'a>, x: &'a dyn Operand) {
+        stack.extend([Value::Tensor(x), Value::Tensor(x)]);
+    }
+}
+
+/// The library's longest schema: nine arguments.
+struct Matmul;
+
+impl Case for Matmul {
+    type A = ops::MatmulIntoArguments;
+    const OPERATOR: Operator<Self::A, ()> = ops::MATMUL_INTO;
+
+    fn arguments<'a>(
+        c: &'a mut dyn Operand,
+        x: &'a dyn Operand,
+    ) -> <Self::A as Arguments>::Borrowed<'a> {
+        (
+            c,
+            x,
+            x,
+            Number::ONE,
+            Number::ZERO,
+            None,
+            None,
+            "exact",
+            None,
+        )
+    }
+
+    fn push<'a>(stack: &mut Stack<'a>, x: &'a dyn Operand) {
+        stack.extend([
+            Value::Tensor(x),
+            Value::Tensor(x),
+            Value::Float(1.0),
+            Value::Float(0.0),
+            Value::None,
+            Value::None,
+            Value::Str("exact".into()),
+            Value::None,
+        ]);
+    }
+}
+
+#[inline(never)]
+fn kernel<A>(arguments: A) -> Outcome {
+    black_box(&arguments);
+    black_box(Ok(()))
+}
+
+fn main() -> Result<()> {
+    let words: Vec<_> = std::env::args().skip(1).collect();
+    let [operator, way, calls, threads] = &words[..] else {
+        bail!("expected OPERATOR WAY CALLS THREADS")
+    };
+    match &**operator {
+        "add.into" => measure::<Add>(way, calls.parse()?, threads.parse()?),
+        "matmul.into" => measure::<Matmul>(way, calls.parse()?, threads.parse()?),
+        _ => bail!("there is no case for {operator}"),
+    }
+}
+
+fn measure<C: Case>(way: &str, calls: usize, threads: usize) -> Result<()> {
+    let dispatcher = Dispatcher::new();
+    ops::define(&dispatcher)?;
+    C::OPERATOR
+        .implement(&dispatcher, DispatchKey::CPU, file!(), |_, arguments| {
+            kernel(arguments)
+        })?
+        .keep();
+    let handle = C::OPERATOR.handle(&dispatcher)?;
+    let x = Tensor::<f32>::zeros([1, 1])?;
+
+    let work = || -> Result<usize> {
+        let (scope, x) = (Scope::new(), &x as &dyn Operand);
+        // A stack borrows its output for good, so each boxed call needs its own. One of size
+        // zero costs nothing to make.
+        let (c, mut stack) = (&mut Nothing, Vec::with_capacity(16));
+        let region = Region::new(ALLOCATOR);
+        match way {
+            "direct" => (0..calls)
+                .try_for_each(|_| kernel(C::arguments(black_box(&mut *c), black_box(x))))?,
+            "typed" => (0..calls).try_for_each(|_| {
+                handle.call(
+                    black_box(&scope),
+                    C::arguments(black_box(&mut *c), black_box(x)),
+                )
+            })?,
+            "boxed" => (0..calls).try_for_each(|_| {
+                stack.push(Value::TensorMut(black_box(Box::leak(Box::new(Nothing)))));
+                C::push(&mut stack, black_box(x));
+                handle.operator().call_boxed(black_box(&scope), &mut stack)
+            })?,
+            _ => bail!("there is no way called {way}"),
+        }
+        Ok(region.change().allocations + region.change().reallocations)
+    };
+    let start = Instant::now();
+    let allocations = std::thread::scope(|scope| {
+        let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+        others.into_iter().fold(work(), |own, other| {
+            other.join().expect("no call panics").and(own)
+        })
+    })?;
+    println!("{} {allocations}", start.elapsed().as_secs_f64());
+    Ok(())
+}
+
+/// An output with no elements.
+struct Nothing;
+
+impl Operand for Nothing {
+    fn keys(&self) -> tilewise_sparse::dispatch::DispatchKeySet {
+        DispatchKey::CPU.into()
+    }
+    fn dtype(&self) -> tilewise_core::DType {
+        tilewise_core::DType::F32
+    }
+    fn shape(&self) -> tilewise_core::Shape {
+        tilewise_core::Shape::matrix(0, 0)
+    }
+}
