@@ -100,9 +100,14 @@ fn model() -> String {
 }
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=memory.x");
-    println!("cargo::rustc-link-search={}", env!("CARGO_MANIFEST_DIR"));
-    println!("cargo::rustc-link-arg-bins=-Tlink.x");
     let folder = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
+    let memory = match cfg!(feature = "heap") {
+        true => "memory/large.x",
+        false => "memory/small.x",
+    };
+    fs::copy(memory, folder.join("memory.x"))?;
+    println!("cargo::rerun-if-changed={memory}");
+    println!("cargo::rustc-link-search={}", folder.display());
+    println!("cargo::rustc-link-arg-bins=-Tlink.x");
     fs::write(folder.join("model.rs"), model())
 }

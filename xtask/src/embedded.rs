@@ -75,6 +75,7 @@ pub(crate) fn run(toolchain: &Toolchain) -> Result<()> {
             }
         }
     }
+    with_a_heap(toolchain, &BOARDS[0])?;
     println!("\nIn bytes. Flash holds code and constants; RAM holds stack, workspace and statics.");
     ensure!(excesses.is_empty(), "over budget: {}", excesses.join("; "));
     Ok(())
@@ -90,6 +91,22 @@ fn build(toolchain: &Toolchain, board: &Board) -> Result<()> {
     }
     let words = "build --locked --release --manifest-path xtask/firmware/Cargo.toml";
     toolchain.cargo(words, board.target)?.run()
+}
+
+/// Builds and runs the program that calls through the operator dispatcher.
+fn with_a_heap(toolchain: &Toolchain, board: &Board) -> Result<()> {
+    let words = "build --quiet --locked --release --manifest-path xtask/firmware/Cargo.toml --features heap --bin dispatch";
+    toolchain.cargo(words, board.target)?.run()?;
+    let image = cross::output().join(board.target).join("release/dispatch");
+    let stack = emulate(&image, board.machine).context("dispatch")?;
+    let code = section_bytes(&image, &[".vector_table", ".text"])?;
+    let constants = section_bytes(&image, &[".rodata", ".data"])?;
+    let ram = stack + section_bytes(&image, &[".data", ".bss", ".uninit"])?;
+    println!(
+        "{:<10}{:<12}{code:>8}{constants:>11}{ram:>8}",
+        "dispatch", board.core
+    );
+    Ok(())
 }
 
 /// Runs a program, which checks its own results, and returns the bytes of stack that it used.

@@ -1,7 +1,7 @@
 //! Handles on operators, through which calls are made.
 
 use alloc::{string::String, sync::Arc, vec::Vec};
-use core::{any::Any, fmt, marker::PhantomData};
+use core::{any::Any, fmt};
 
 use spin::mutex::SpinMutex;
 
@@ -10,7 +10,7 @@ use super::signature::Signature;
 use super::table::Table;
 use super::{
     Arguments, Call, DispatchError, DispatchKey, DispatchKeySet, Dispatcher, FunctionSchema,
-    Provider, Returns, Scope, Stack,
+    Provider, Returns, Scope, Stack, TypedHandle,
 };
 
 /// An operator of a [`Dispatcher`], by name. It stays valid whatever is registered or dropped, and
@@ -22,7 +22,7 @@ use super::{
 pub struct OperatorHandle {
     dispatcher: Dispatcher,
     name: Arc<str>,
-    first: Arc<Table>,
+    pub(super) first: Arc<Table>,
     latest: SpinMutex<Option<Lease>>,
 }
 
@@ -82,10 +82,7 @@ impl OperatorHandle {
     /// If there is no schema, or the types differ from it.
     pub fn typed<A: Arguments, R: Returns>(&self) -> Result<TypedHandle<A, R>, DispatchError> {
         Signature::of::<A, R>().check(self.schema_in(&self.latest())?, "a typed handle")?;
-        Ok(TypedHandle {
-            operator: self.clone(),
-            types: PhantomData,
-        })
+        Ok(TypedHandle::new(self.clone()))
     }
 
     /// Checks `stack` against the schema, fills in defaults, runs the kernel of the highest key,
@@ -138,67 +135,82 @@ impl OperatorHandle {
         stack: &mut Stack<'_>,
         keys: impl FnOnce(DispatchKeySet) -> DispatchKeySet,
     ) -> Result<(), DispatchError> {
-        let mut latest = None;
-        let table = self.table(&mut latest);
-        let keys = keys(self.schema_in(table)?.bind(stack)?);
-        let (function, call) = self.look_up(table, scope, keys)?;
-        function.call_boxed(&call, stack)
+        match self.first.is_current() {
+            true => self.dispatch_boxed_by(&self.first, scope, stack, keys),
+            false => self.dispatch_boxed_late(scope, stack, keys),
+        }
     }
 
-    #[inline]
+    /// Out of line, so that the usual call has no lease to give back.
+    #[inline(never)]
+    fn dispatch_boxed_late(
+        &self,
+        scope: &Scope<'_>,
+        stack: &mut Stack<'_>,
+        keys: impl FnOnce(DispatchKeySet) -> DispatchKeySet,
+    ) -> Result<(), DispatchError> {
+        self.dispatch_boxed_by(&self.latest(), scope, stack, keys)
+    }
+
+    #[inline(always)]
+    fn dispatch_boxed_by(
+        &self,
+        table: &Table,
+        scope: &Scope<'_>,
+        stack: &mut Stack<'_>,
+        keys: impl FnOnce(DispatchKeySet) -> DispatchKeySet,
+    ) -> Result<(), DispatchError> {
+        let schema = self.schema_in(table)?;
+        let keys = keys(schema.bind(stack)?) - table.fallthrough;
+        match &table.functions[keys.slot()] {
+            Some(function) => function.call_boxed(
+                &Call {
+                    operator: self,
+                    schema,
+                    scope,
+                    keys,
+                },
+                stack,
+            ),
+            None => Err(self.unserved(schema, keys, stack)),
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn dispatch_typed<A: Arguments, R: Returns>(
         &self,
         scope: &Scope<'_>,
         keys: DispatchKeySet,
         arguments: A::Borrowed<'_>,
     ) -> Result<R, DispatchError> {
-        let mut latest = None;
-        let (function, call) = self.look_up(self.table(&mut latest), scope, keys)?;
+        let lease;
+        let table: &Table = if self.first.is_current() {
+            &self.first
+        } else {
+            lease = self.latest();
+            &lease
+        };
+        let (schema, keys) = (self.schema_in(table)?, keys - table.fallthrough);
+        let Some(function) = table.functions[keys.slot()].as_deref() else {
+            return Err(self.no_kernel(keys));
+        };
+        let call = Call {
+            operator: self,
+            schema,
+            scope,
+            keys,
+        };
         match (function as &dyn Any).downcast_ref::<Typed<A, R>>() {
             Some(typed) => (typed.0)(&call, arguments),
             None => call_by_boxing::<A, R>(function, &call, arguments),
         }
     }
 
-    #[inline]
-    fn look_up<'a>(
-        &'a self,
-        table: &'a Table,
-        scope: &'a Scope<'a>,
-        keys: DispatchKeySet,
-    ) -> Result<(&'a dyn Function, Call<'a>), DispatchError> {
-        let schema = self.schema_in(table)?;
-        let keys = keys - table.fallthrough;
-        match &table.functions[keys.slot()] {
-            Some(function) => Ok((
-                &**function,
-                Call {
-                    operator: self,
-                    schema,
-                    scope,
-                    keys,
-                },
-            )),
-            None => Err(self.no_kernel(keys)),
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     fn schema_in<'a>(&self, table: &'a Table) -> Result<&'a FunctionSchema, DispatchError> {
-        table
-            .definition
-            .as_ref()
-            .map(|definition| &definition.schema)
-            .ok_or_else(|| self.no_schema())
-    }
-
-    /// The current table; `latest` keeps it alive if it is not the first.
-    #[inline]
-    fn table<'a>(&'a self, latest: &'a mut Option<Lease>) -> &'a Table {
-        if self.first.is_current() {
-            &self.first
-        } else {
-            latest.insert(self.latest())
+        match &table.definition {
+            Some(definition) => Ok(&definition.schema),
+            None => Err(self.no_schema()),
         }
     }
 
@@ -220,6 +232,20 @@ impl OperatorHandle {
         self.dispatcher.state().missing_schema(&self.name)
     }
 
+    /// A stack that does not fit may be why its keys have no kernel, so that is said first.
+    #[cold]
+    fn unserved(
+        &self,
+        schema: &FunctionSchema,
+        keys: DispatchKeySet,
+        stack: &Stack<'_>,
+    ) -> DispatchError {
+        schema
+            .check_arguments(stack)
+            .err()
+            .unwrap_or_else(|| self.no_kernel(keys))
+    }
+
     #[cold]
     fn no_kernel(&self, keys: DispatchKeySet) -> DispatchError {
         self.dispatcher
@@ -235,8 +261,6 @@ pub(super) fn call_by_boxing<A: Arguments, R: Returns>(
     arguments: A::Borrowed<'_>,
 ) -> Result<R, DispatchError> {
     let mut stack = A::to_stack(arguments);
-    // The schema may have been replaced since the handle's types were checked.
-    call.schema.bind(&mut stack)?;
     function.call_boxed(call, &mut stack)?;
     R::from_stack(stack).ok_or_else(|| {
         call.schema
@@ -253,58 +277,5 @@ impl Clone for OperatorHandle {
 impl fmt::Debug for OperatorHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("OperatorHandle").field(&self.name).finish()
-    }
-}
-
-/// An [`OperatorHandle`] that calls with Rust types. It boxes only to reach a boxed kernel.
-pub struct TypedHandle<A, R> {
-    operator: OperatorHandle,
-    types: PhantomData<fn(A) -> R>,
-}
-
-impl<A: Arguments, R: Returns> TypedHandle<A, R> {
-    /// Runs the kernel of the highest key.
-    ///
-    /// # Errors
-    /// If the schema is gone, the key has no kernel, or the kernel fails.
-    #[inline]
-    pub fn call(&self, scope: &Scope<'_>, arguments: A::Borrowed<'_>) -> Result<R, DispatchError> {
-        self.redispatch(scope, scope.keys_for(A::keys(&arguments)), arguments)
-    }
-
-    /// Dispatches on `keys` as they are.
-    ///
-    /// # Errors
-    /// As [`call`](Self::call).
-    #[inline]
-    pub fn redispatch(
-        &self,
-        scope: &Scope<'_>,
-        keys: DispatchKeySet,
-        arguments: A::Borrowed<'_>,
-    ) -> Result<R, DispatchError> {
-        self.operator.dispatch_typed::<A, R>(scope, keys, arguments)
-    }
-
-    /// The untyped handle.
-    pub fn operator(&self) -> &OperatorHandle {
-        &self.operator
-    }
-}
-
-impl<A, R> Clone for TypedHandle<A, R> {
-    fn clone(&self) -> Self {
-        Self {
-            operator: self.operator.clone(),
-            types: PhantomData,
-        }
-    }
-}
-
-impl<A, R> fmt::Debug for TypedHandle<A, R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("TypedHandle")
-            .field(&self.operator.name)
-            .finish()
     }
 }

@@ -4,7 +4,7 @@ use alloc::{boxed::Box, sync::Arc};
 use core::{any::Any, fmt};
 
 use super::signature::Signature;
-use super::{Arguments, Call, DispatchError, Returns, Stack};
+use super::{Arguments, Call, DispatchError, Returns, Stack, Value};
 
 /// What runs when a call reaches a key. Clones share one function.
 #[derive(Clone)]
@@ -62,7 +62,7 @@ impl fmt::Debug for Kernel {
     }
 }
 
-/// Every kernel can be called boxed; a typed call first tries to downcast it to [`Typed`].
+/// Every kernel can be called boxed, and then checks its arguments. A typed call first tries to downcast it to [`Typed`].
 pub(super) trait Function: Any + Send + Sync {
     fn call_boxed(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError>;
     fn signature(&self) -> Option<Signature>;
@@ -75,6 +75,7 @@ where
     F: Fn(&Call<'_>, &mut Stack<'_>) -> Result<(), DispatchError> + Send + Sync + 'static,
 {
     fn call_boxed(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
+        call.schema.check_arguments(stack)?;
         (self.0)(call, stack)?;
         call.schema.check_results(stack)
     }
@@ -92,17 +93,37 @@ pub(super) struct Typed<A: Arguments, R>(pub(super) Box<TypedFn<A, R>>);
 impl<A: Arguments, R: Returns> Function for Typed<A, R> {
     fn call_boxed(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
         let Some(arguments) = A::from_stack(stack) else {
-            return Err(call
-                .schema
-                .misfit("the typed kernel takes other arguments".into()));
+            return Err(refusal(call, stack));
         };
         let results = (self.0)(call, arguments)?;
-        stack.clear();
+        clear(stack, A::COUNT);
         results.push(stack);
         Ok(())
     }
 
     fn signature(&self) -> Option<Signature> {
         Some(Signature::of::<A, R>())
+    }
+}
+
+/// A typed kernel's signature is the schema's, so unboxing is the check. This only words the error.
+#[cold]
+fn refusal(call: &Call<'_>, stack: &Stack<'_>) -> DispatchError {
+    let misfit = call.schema.check_arguments(stack).err();
+    misfit.unwrap_or_else(|| {
+        call.schema
+            .misfit("the typed kernel takes other arguments".into())
+    })
+}
+
+/// `stack.clear()`, without a call of the destructor for each value that owns nothing.
+#[inline(always)]
+fn clear(stack: &mut Stack<'_>, len: usize) {
+    // `len` is the stack's, but as a constant, which unrolls the loop.
+    if stack[..len].iter().any(Value::owns_memory) {
+        return stack.clear();
+    }
+    while let Some(value) = stack.pop() {
+        core::mem::forget(value);
     }
 }

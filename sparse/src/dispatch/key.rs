@@ -137,10 +137,13 @@ impl DispatchKeySet {
         core::iter::successors(self.highest(), move |&key| self.below(key).highest())
     }
 
-    /// 0 for the empty set, else one more than the index of the highest key.
+    /// The index of the highest key, or [`DispatchKey::COUNT`] for the empty set.
     #[inline]
     pub(super) const fn slot(self) -> usize {
-        (u64::BITS - self.0.leading_zeros()) as usize
+        match self.0.checked_ilog2() {
+            Some(bit) => bit as usize,
+            None => DispatchKey::COUNT,
+        }
     }
 }
 

@@ -52,6 +52,8 @@ pub trait Return: Sealed + Sized + 'static {
 pub trait Arguments: Sealed + 'static {
     /// The tuple with its references living for `'a`.
     type Borrowed<'a>;
+    /// How many arguments there are.
+    const COUNT: usize;
     /// The schema's types.
     fn types() -> Vec<Type>;
     /// The keys that the arguments carry.
@@ -226,6 +228,7 @@ impl<T: Argument> Argument for Option<T> {
     fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
         argument.map_or(Value::None, T::to_value)
     }
+    #[inline]
     fn from_value<'a>(value: &'a mut Value<'_>) -> Option<Self::Borrowed<'a>> {
         if let Value::None = value {
             Some(None)
@@ -320,6 +323,7 @@ macro_rules! argument_tuples {
 
         impl<$($T: Argument),*> Arguments for ($($T,)*) {
             type Borrowed<'a> = ($($T::Borrowed<'a>,)*);
+            const COUNT: usize = <[&str]>::len(&[$(stringify!($T)),*]);
             fn types() -> Vec<Type> {
                 vec![$($T::ty()),*]
             }

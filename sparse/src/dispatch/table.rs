@@ -91,7 +91,7 @@ impl Entry {
             definition: self.definition.clone(),
             ..Table::default()
         };
-        table.functions[0] = self
+        table.functions[DispatchKey::COUNT] = self
             .newest(None)
             .and_then(|any| any.kernel.function().cloned());
         for key in DispatchKeySet::ALL.iter() {
@@ -99,7 +99,7 @@ impl Entry {
                 .resolve(key, fallbacks)
                 .map(|(_, found)| found.kernel.function())
             {
-                Some(Some(function)) => table.functions[key.index() + 1] = Some(function.clone()),
+                Some(Some(function)) => table.functions[key.index()] = Some(function.clone()),
                 Some(None) => table.fallthrough = table.fallthrough | key,
                 None => {}
             }
@@ -108,14 +108,16 @@ impl Entry {
     }
 }
 
+/// Indexed by [`DispatchKeySet::slot`].
+pub(super) type Slots<T> = [Option<T>; DispatchKey::COUNT + 1];
+
 /// All that a call needs. A table never changes: a writer supersedes it with a new one, so a call
 /// reads it without a lock, and keeps its kernel alive for as long as it runs.
 pub(super) struct Table {
     superseded: AtomicBool,
     pub(super) definition: Option<Arc<Definition>>,
     pub(super) fallthrough: DispatchKeySet,
-    /// Indexed by [`DispatchKeySet::slot`].
-    pub(super) functions: [Option<Arc<dyn Function>>; DispatchKey::COUNT + 1],
+    pub(super) functions: Slots<Arc<dyn Function>>,
 }
 
 impl Default for Table {

@@ -127,14 +127,20 @@ impl Value<'_> {
     }
 
     /// The union of the keys of the tensors in this value.
-    #[inline]
+    #[inline(always)]
     pub fn keys(&self) -> DispatchKeySet {
         match self {
-            Self::List(items) => keys_of(items),
-            other => other
-                .as_tensor()
-                .map_or(DispatchKeySet::EMPTY, Operand::keys),
+            Self::Tensor(tensor) => tensor.keys(),
+            Self::TensorMut(tensor) => tensor.keys(),
+            Self::None => DispatchKeySet::EMPTY,
+            rarer => owned_keys(rarer),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn owns_memory(&self) -> bool {
+        self.kind() & (kind::ARRAY | kind::STR | kind::LIST) != 0
+            && !matches!(self, Self::Str(Cow::Borrowed(_)))
     }
 
     pub(super) fn from_literal(literal: &Literal) -> Self {
@@ -184,11 +190,11 @@ impl Value<'_> {
     }
 }
 
-#[inline(never)]
-fn keys_of(values: &[Value<'_>]) -> DispatchKeySet {
-    values
-        .iter()
-        .fold(DispatchKeySet::EMPTY, |keys, value| keys | value.keys())
+#[cold]
+fn owned_keys(value: &Value<'_>) -> DispatchKeySet {
+    let mut keys = DispatchKeySet::EMPTY;
+    value.for_each_tensor(&mut |tensor| keys = keys | tensor.keys());
+    keys
 }
 
 impl Type {
@@ -220,24 +226,23 @@ impl Type {
 }
 
 impl FunctionSchema {
-    /// Completes `stack` with defaults, checks it, and returns the keys that it carries.
-    /// A stack that is refused is left as it was.
-    #[inline]
+    /// Completes `stack` with defaults, and returns the keys that it carries. The kernel checks the
+    /// types, but a stack that is refused is left as it was.
+    #[inline(always)]
     pub(super) fn bind(&self, stack: &mut Stack<'_>) -> Result<DispatchKeySet, DispatchError> {
-        let mut keys = DispatchKeySet::EMPTY;
-        for (parameter, value) in self.arguments().iter().zip(stack.iter()) {
-            if parameter.kinds() & value.kind() == 0 {
-                self.check_closely("argument", self.arguments(), stack)?;
-            }
-            keys = keys | value.keys();
-        }
         if stack.len() != self.arguments().len() {
             self.fill_defaults(stack)?;
+        }
+        let (mut keys, values) = (DispatchKeySet::EMPTY, stack.as_slice());
+        for &position in self.tensor_positions() {
+            keys = keys | values[position].keys();
         }
         Ok(keys)
     }
 
+    #[inline(never)]
     fn fill_defaults(&self, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
+        self.check_closely("argument", self.arguments(), stack)?;
         let missing = self.arguments().get(stack.len()..);
         let missing =
             missing.ok_or_else(|| self.wrong_count("arguments", self.arguments(), stack))?;
@@ -253,20 +258,39 @@ impl FunctionSchema {
         Ok(())
     }
 
+    /// Checks what a boxed kernel is about to be given.
+    #[inline]
+    pub(super) fn check_arguments(&self, stack: &[Value<'_>]) -> Result<(), DispatchError> {
+        self.check(["arguments", "argument"], self.arguments(), stack)
+    }
+
     /// Checks what a boxed kernel left on the stack.
     #[inline]
     pub(super) fn check_results(&self, stack: &[Value<'_>]) -> Result<(), DispatchError> {
-        if stack.len() != self.returns().len() {
-            return Err(self.wrong_count("results from the kernel", self.returns(), stack));
+        self.check(
+            ["results from the kernel", "the kernel's result"],
+            self.returns(),
+            stack,
+        )
+    }
+
+    #[inline(always)]
+    fn check(
+        &self,
+        [all, one]: [&str; 2],
+        wanted: &[Parameter],
+        found: &[Value<'_>],
+    ) -> Result<(), DispatchError> {
+        if found.len() != wanted.len() {
+            return Err(self.wrong_count(all, wanted, found));
         }
-        match self
-            .returns()
+        match wanted
             .iter()
-            .zip(stack)
-            .all(|(ret, value)| ret.kinds() & value.kind() != 0)
+            .zip(found)
+            .all(|(wanted, found)| wanted.kinds() & found.kind() != 0)
         {
             true => Ok(()),
-            false => self.check_closely("the kernel's result", self.returns(), stack),
+            false => self.check_closely(one, wanted, found),
         }
     }
 

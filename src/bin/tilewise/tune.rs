@@ -221,7 +221,7 @@ fn search(args: &Args, jobs: Vec<Job>) -> Result<Vec<Tuned>> {
         let ([a, b], left) = (&*operands, args.budget.saturating_sub(start.elapsed()));
         if number > 0 && (left.is_zero() || is_interrupted.load(Ordering::Relaxed)) {
             bar.suspend(|| {
-                console::note(format_args!("stopped after {number} of {count} searches"))
+                console::note(format_args!("stopped after {number} of {count} searches"));
             });
             break;
         }

@@ -1,6 +1,6 @@
 //! What the programs share: how they end, and how they measure their stack.
 //!
-//! None of them has a global allocator, so that they link proves that they use no heap.
+//! Only `dispatch` has a global allocator, so that the others link proves that they use no heap.
 #![no_std]
 
 use core::panic::PanicInfo;

@@ -34,11 +34,34 @@ pub struct FunctionSchema {
     name: String,
     arguments: Vec<Parameter>,
     returns: Vec<Parameter>,
+    /// The arguments that can carry keys, kept because every boxed call needs them.
+    tensor_positions: Vec<usize>,
 }
 
 impl FunctionSchema {
     /// How deeply types and default values may nest.
     pub const MAX_NESTING: usize = 8;
+
+    fn new(name: String, arguments: Vec<Parameter>, returns: Vec<Parameter>) -> Self {
+        let is_tensor = |&index: &usize| {
+            matches!(
+                arguments[index].ty.base(),
+                Type::Tensor | Type::WrittenTensor
+            )
+        };
+        let tensor_positions = (0..arguments.len()).filter(is_tensor).collect();
+        Self {
+            name,
+            arguments,
+            returns,
+            tensor_positions,
+        }
+    }
+
+    #[inline]
+    pub(super) fn tensor_positions(&self) -> &[usize] {
+        &self.tensor_positions
+    }
 
     /// `namespace::name`, or `namespace::name.overload`.
     pub fn name(&self) -> &str {

@@ -64,11 +64,7 @@ impl<'a> Parser<'a> {
         } else {
             returns.push(self.typed_name()?);
         }
-        Ok(FunctionSchema {
-            name,
-            arguments,
-            returns,
-        })
+        Ok(FunctionSchema::new(name, arguments, returns))
     }
 
     /// A name has no spaces, so that its text identifies the operator.

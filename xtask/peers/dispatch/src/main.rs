@@ -46,7 +46,8 @@ impl Case for Add {
     }
 
     fn push<'a>(stack: &mut Stack<'a>, x: &'a dyn Operand) {
-        stack.extend([Value::Tensor(x), Value::Tensor(x)]);
+        stack.push(Value::Tensor(x));
+        stack.push(Value::Tensor(x));
     }
 }
 
@@ -75,16 +76,13 @@ impl Case for Matmul {
     }
 
     fn push<'a>(stack: &mut Stack<'a>, x: &'a dyn Operand) {
-        stack.extend([
-            Value::Tensor(x),
-            Value::Tensor(x),
-            Value::Float(1.0),
-            Value::Float(0.0),
-            Value::None,
-            Value::None,
-            Value::Str("exact".into()),
-            Value::None,
-        ]);
+        Add::push(stack, x);
+        stack.push(Value::Float(1.0));
+        stack.push(Value::Float(0.0));
+        stack.push(Value::None);
+        stack.push(Value::None);
+        stack.push(Value::Str("exact".into()));
+        stack.push(Value::None);
     }
 }
 
@@ -137,6 +135,15 @@ fn measure<C: Case>(way: &str, calls: usize, threads: usize) -> Result<()> {
                 C::push(&mut stack, black_box(x));
                 handle.operator().call_boxed(black_box(&scope), &mut stack)
             })?,
+            // What the caller of a boxed call does before it.
+            "stack" => (0..calls).for_each(|_| {
+                stack.push(Value::TensorMut(black_box(Box::leak(Box::new(Nothing)))));
+                C::push(&mut stack, black_box(x));
+                black_box(&mut stack);
+                while let Some(value) = stack.pop() {
+                    std::mem::forget(value);
+                }
+            }),
             _ => bail!("there is no way called {way}"),
         }
         Ok(region.change().allocations + region.change().reallocations)
