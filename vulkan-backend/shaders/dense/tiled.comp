@@ -1,0 +1,189 @@
+// The product in plain arithmetic. A workgroup stages slabs of both factors in shared memory, and
+// each invocation sums a few tiles of 4 × 4 results in registers.
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#pragma variants(REAL_IS_F64)
+#include "product.glsl"
+
+// Tiles for each invocation, and invocations for each workgroup.
+layout(constant_id = 8) const uint TILES_M = 1;
+layout(constant_id = 9) const uint TILES_N = 1;
+layout(constant_id = 10) const uint LANES_M = 4;
+layout(constant_id = 11) const uint LANES_N = 8;
+// A stage has `BUFFERS` slabs of `DEPTH` steps of k. A step is `PITCH` quads, each of four lines.
+layout(constant_id = 12) const uint DEPTH = 8;
+layout(constant_id = 13) const uint BUFFERS = 1;
+layout(constant_id = 14) const uint PITCH_A = 4;
+layout(constant_id = 15) const uint PITCH_B = 8;
+// Whether to compute only the results with a non-finite factor, which `packed.comp` leaves out.
+layout(constant_id = 16) const bool REPAIRS = false;
+
+const uint ROWS = 4 * TILES_M * LANES_M, COLUMNS = 4 * TILES_N * LANES_N, LANES = LANES_M * LANES_N;
+const uint LOADS_A = CEIL_DIV(ROWS * DEPTH / 4, LANES), LOADS_B = CEIL_DIV(COLUMNS * DEPTH / 4, LANES);
+const uint SLAB = DEPTH * (PITCH_A + PITCH_B);
+
+shared real4 stage[BUFFERS * SLAB];
+
+// The quads that this invocation carries to the stage: first those of A, then those of B.
+Address sources[LOADS_A + LOADS_B];
+real4 carried[LOADS_A + LOADS_B];
+// Two steps of the stage: one is multiplied while the next is read.
+real4 lefts[2][TILES_M], rights[2][TILES_N];
+real4 sums[4 * TILES_M][TILES_N];
+
+uint side_of(uint load) { return load < LOADS_A ? LEFT : RIGHT; }
+
+// The line and depth, within a slab, of a carried quad. One that is not needed lies below the slab.
+ivec2 position(uint load) {
+    bool left = load < LOADS_A;
+    uint lines = left ? ROWS : COLUMNS;
+    uint quad = gl_LocalInvocationIndex + (left ? load : load - LOADS_A) * LANES;
+    // Along k, two neighbours share a 32-byte sector of memory and miss each other's banks.
+    if (ALONG_K(left ? A_ACCESS : B_ACCESS)) {
+        return ivec2(quad / 2 % lines, quad / 2 / lines * 8 + quad % 2 * 4);
+    }
+    return ivec2(quad % (lines / 4) * 4, quad / (lines / 4));
+}
+
+bool is_needed(uint load) {
+    uint quads = (load < LOADS_A ? ROWS : COLUMNS) * DEPTH / 4;
+    return quads % LANES == 0 || position(load).y < DEPTH;
+}
+
+int line_of(Block block, uint load) {
+    return (load < LOADS_A ? block.row : block.column) + position(load).x;
+}
+
+// Fetches the last slab, which may be ragged. It goes first, so that the loop needs no tests.
+void fetch_last(Block block, int start) {
+    UNROLLED(load, LOADS_A + LOADS_B) {
+        Operand operand = factor(block, side_of(load));
+        int line = line_of(block, load), depth = position(load).y;
+        if (is_needed(load)) carried[load] = operand_quad(operand, line, start + depth);
+        sources[load] = operand_address(operand, readable_line(operand, line), depth);
+    }
+}
+
+void fetch_next(Block block) {
+    UNROLLED(load, LOADS_A + LOADS_B) {
+        Operand operand = factor(block, side_of(load));
+        int line = readable_line(operand, line_of(block, load));
+        if (is_needed(load)) carried[load] = operand_inner_quad(operand, sources[load], line);
+        operand.origin = sources[load];
+        sources[load] = operand_address(operand, 0, int(DEPTH));
+    }
+}
+
+void fill_slab(uint slab) {
+    UNROLLED(load, LOADS_A + LOADS_B) {
+        if (!is_needed(load)) continue;
+        bool left = load < LOADS_A;
+        uvec2 at = position(load);
+        uint pitch = left ? PITCH_A : PITCH_B;
+        uint slot = slab + (left ? 0 : DEPTH * PITCH_A) + at.y * pitch + at.x / 4;
+        if (ALONG_K(left ? A_ACCESS : B_ACCESS)) {
+            UNROLLED(d, 4) stage[slot + d * pitch][at.x % 4] = carried[load][d];
+        } else {
+            stage[slot] = carried[load];
+        }
+    }
+}
+
+// This invocation's row and column among the lanes. Each 32 cover 4 × 8 in Z order, in which
+// neighbours read the same quads and shared memory serves them at once.
+uvec2 find_lane() {
+    uint index = gl_LocalInvocationIndex, cluster = index / 32;
+    return uvec2(cluster / (LANES_N / 8) * 4 + (index >> 3 & 2) + (index & 1),
+                 cluster % (LANES_N / 8) * 8 + (index >> 1 & 7));
+}
+
+void read_step(uint slab, uint step, uvec2 lane) {
+    uint left = slab + step * PITCH_A + lane.x;
+    uint right = slab + DEPTH * PITCH_A + step * PITCH_B + lane.y;
+    UNROLLED(i, TILES_M) lefts[step % 2][i] = stage[left + i * LANES_M];
+    UNROLLED(j, TILES_N) rights[step % 2][j] = stage[right + j * LANES_N];
+}
+
+void multiply(uint step) {
+    UNROLLED(i, 4 * TILES_M) UNROLLED(j, TILES_N) {
+        sums[i][j] = fma(real4(lefts[step % 2][i / 4][i % 4]), rights[step % 2][j], sums[i][j]);
+    }
+}
+
+// The row and column of `sums[i][j]`.
+ivec2 locate(Block block, uvec2 lane, uint i, uint j) {
+    return ivec2(block.row + 4 * (i / 4 * LANES_M + lane.x) + i % 4,
+                 block.column + 4 * (j * LANES_N + lane.y));
+}
+
+// The common case, unrolled.
+void write_whole_block(Block block, uvec2 lane) {
+    UNROLLED(i, 4 * TILES_M) UNROLLED(j, TILES_N) {
+        ivec2 at = locate(block, lane, i, j);
+        store_wide(operand_address(output_of(block), at.x, at.y), REAL, alpha * sums[i][j]);
+    }
+}
+
+// A rolled loop, since a copy of the epilogue for every quad takes drivers seconds to compile.
+void write_any_block(Block block, uvec2 lane) {
+    [[dont_unroll]] for (uint i = 0; i < 4 * TILES_M; i++) {
+        real4 quads[TILES_N];
+        UNROLLED(row, 4 * TILES_M) if (row == i) UNROLLED(j, TILES_N) quads[j] = sums[row][j];
+        UNROLLED(j, TILES_N) {
+            ivec2 at = locate(block, lane, i, j);
+            if (at.x >= m || at.y >= n) continue;
+            if (REPAIRS) write_chosen(block, at.x, at.y, quads[j], not(has_finite_factors(block, at.x, at.y)));
+            else write_quad(block, at.x, at.y, quads[j]);
+        }
+    }
+}
+
+// Whether any row or column of the block holds an infinity or a NaN.
+bool needs_repair(Block block) {
+    uvec4 largest = uvec4(0);
+    for (int i = int(gl_LocalInvocationIndex); i < ROWS && block.row + i < m; i += int(LANES)) {
+        largest = max(largest, row_magnitude(block, block.row + i));
+    }
+    for (int j = 4 * int(gl_LocalInvocationIndex); j < COLUMNS && block.column + j < n; j += 4 * int(LANES)) {
+        largest = max(largest, column_magnitudes(block, block.column + j));
+    }
+    if (gl_LocalInvocationIndex == 0) stage[0].x = 0;
+    barrier();
+    if (!all(is_finite(largest))) stage[0].x = 1;
+    barrier();
+    bool found = stage[0].x != 0;
+    barrier();
+    return found;
+}
+
+void main() {
+    Block block = find_block(ROWS, COLUMNS);
+    if (REPAIRS && !needs_repair(block)) return;
+    uvec2 lane = find_lane();
+    int slabs_left = (factor(block, LEFT).depth - 1) / int(DEPTH);
+
+    UNROLLED(i, 4 * TILES_M) UNROLLED(j, TILES_N) sums[i][j] = real4(0);
+    fetch_last(block, slabs_left * int(DEPTH));
+    uint slab = 0;
+    fill_slab(slab);
+    barrier();
+    read_step(slab, 0, lane);
+    do {
+        if (slabs_left > 0) fetch_next(block);
+        UNROLLED(step, DEPTH) {
+            if (step == DEPTH - 1) {
+                // The last step is in registers, and its arithmetic hides the change of slabs.
+                if (BUFFERS == 1) barrier();
+                else slab = SLAB - slab;
+                fill_slab(slab);
+                barrier();
+            }
+            read_step(slab, (step + 1) % DEPTH, lane);
+            multiply(step);
+        }
+    } while (--slabs_left >= 0);
+
+    bool is_whole = block.row + int(ROWS) <= m && block.column + int(COLUMNS) <= n;
+    if (is_plain() && !REPAIRS && is_whole) write_whole_block(block, lane);
+    else write_any_block(block, lane);
+}

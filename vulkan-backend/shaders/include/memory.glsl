@@ -1,0 +1,155 @@
+// Loads and stores by address. They need neither 64-bit integers nor 16-bit storage.
+#ifndef TILEWISE_MEMORY
+#define TILEWISE_MEMORY
+
+#include "prelude.glsl"
+
+// The low and high words of a device address.
+#define Address uvec2
+
+layout(buffer_reference, buffer_reference_align = 4) buffer Words { uint at[]; };
+layout(buffer_reference, buffer_reference_align = 4) readonly buffer In4 { uint at[]; };
+layout(buffer_reference, buffer_reference_align = 8) readonly buffer In8 { uvec2 at[]; };
+layout(buffer_reference, buffer_reference_align = 16) readonly buffer In16 { uvec4 at[]; };
+layout(buffer_reference, buffer_reference_align = 8) writeonly buffer Out8 { uvec2 at[]; };
+layout(buffer_reference, buffer_reference_align = 16) writeonly buffer Out16 { uvec4 at[]; };
+
+// `address + count · 2^shift` in 64 bits. Drivers index a reference in 32 bits, which ends at
+// 4 GiB, so only small offsets may go in brackets.
+Address advance_by(Address address, int count, uint shift) {
+    uint carry;
+    uint low = uaddCarry(address.x, uint(count) << shift, carry);
+    return Address(low, address.y + uint(count >> 1 >> (31 - shift)) + carry);
+}
+
+uint size_shift(uint type) { return max(type, 1u); }
+
+Address advance(Address address, int elements, uint type) {
+    return advance_by(address, elements, size_shift(type));
+}
+
+// `address + count · stride` elements, in 64 bits. One stride must be less than 2 GiB.
+Address stride_by(Address address, int count, int stride, uint type) {
+    int high, low;
+    uint carry;
+    imulExtended(count, stride << size_shift(type), high, low);
+    address.x = uaddCarry(address.x, uint(low), carry);
+    return Address(address.x, address.y + uint(high) + carry);
+}
+
+uint load_word(Address words, uint index) { return In4(advance_by(words, int(index), 2)).at[0]; }
+
+void store_word(Address words, uint index, uint value) {
+    Words(advance_by(words, int(index), 2)).at[0] = value;
+}
+
+// The word that holds `address`, shifted so that the addressed byte comes lowest.
+uint load_subword(Address address) {
+    return In4(Address(address.x & ~3u, address.y)).at[0] >> (address.x % 4 * 8);
+}
+
+// Replaces the bits of `mask`. The rest of the word may belong to another invocation.
+void store_subword(Address address, uint mask, uint value) {
+    Words word = Words(Address(address.x & ~3u, address.y));
+    uint shift = address.x % 4 * 8;
+    atomicAnd(word.at[0], ~(mask << shift));
+    atomicOr(word.at[0], (value & mask) << shift);
+}
+
+// The two 16-bit floats in a word.
+vec2 widen(uint pair, uint type) {
+    return type == F16 ? unpackHalf2x16(pair) : uintBitsToFloat(uvec2(pair << 16, pair & ~0xffffu));
+}
+
+// The bits of the nearest 16-bit float, ties to even, which `packHalf2x16` does not promise.
+uint narrow(float value, uint type) {
+    uint bits = floatBitsToUint(value), magnitude = bits & 0x7fffffffu;
+    if (magnitude > 0x7f800000u) return 0x7fffu;
+    if (type == BF16) return (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
+    uint normal = (magnitude - 0x38000000u + 0xfffu + (magnitude >> 13 & 1)) >> 13;
+    uint subnormal = uint(roundEven(min(abs(value), 1.0) * 16777216.0));
+    return bits >> 16 & 0x8000u | (magnitude < 0x38800000u ? subnormal : min(normal, 0x7c00u));
+}
+
+real load(Address address, uint type) {
+#ifdef REAL_IS_F64
+    if (type == F64) return packDouble2x32(In8(address).at[0]);
+#endif
+    if (type == F32) return uintBitsToFloat(In4(address).at[0]);
+    return widen(load_subword(address), type).x;
+}
+
+void store(Address address, uint type, real value) {
+#ifdef REAL_IS_F64
+    if (type == F64) {
+        Out8(address).at[0] = unpackDouble2x32(value);
+        return;
+    }
+#endif
+    if (type == F32) Words(address).at[0] = floatBitsToUint(float(value));
+    else store_subword(address, 0xffffu, narrow(float(value), type));
+}
+
+// An element of an array of the kernel's own type.
+real load_real(Address values, uint index) { return load(advance(values, int(index), REAL), REAL); }
+
+void store_real(Address values, uint index, real value) {
+    store(advance(values, int(index), REAL), REAL, value);
+}
+
+// A quad is four elements. It is wide if they are adjacent and aligned to their total size, so
+// that one access moves them all.
+real4 load_wide(Address address, uint type) {
+#ifdef REAL_IS_F64
+    if (type == F64) {
+        uvec4 low = In16(address).at[0], high = In16(address).at[1];
+        return dvec4(packDouble2x32(low.xy), packDouble2x32(low.zw),
+                     packDouble2x32(high.xy), packDouble2x32(high.zw));
+    }
+#endif
+    if (type == F32) return uintBitsToFloat(In16(address).at[0]);
+    uvec2 pairs = In8(address).at[0];
+    return vec4(widen(pairs.x, type), widen(pairs.y, type));
+}
+
+void store_wide(Address address, uint type, real4 quad) {
+#ifdef REAL_IS_F64
+    if (type == F64) {
+        Out16(address).at[0] = uvec4(unpackDouble2x32(quad.x), unpackDouble2x32(quad.y));
+        Out16(address).at[1] = uvec4(unpackDouble2x32(quad.z), unpackDouble2x32(quad.w));
+        return;
+    }
+#endif
+    vec4 single = vec4(quad);
+    if (type == F32) Out16(address).at[0] = floatBitsToUint(single);
+    else Out8(address).at[0] = uvec2(narrow(single.x, type) | narrow(single.y, type) << 16,
+                                     narrow(single.z, type) | narrow(single.w, type) << 16);
+}
+
+// The first `count` elements of a quad, then zeros. A wide quad is read whole if any of it is
+// wanted: buffers end on a quad's boundary.
+real4 load_quad(Address address, uint type, bool wide, int stride, int count) {
+    real4 quad = real4(0);
+    if (wide) {
+        if (count > 0) quad = load_wide(address, type);
+        return mix(real4(0), quad, lessThan(ivec4(0, 1, 2, 3), ivec4(count)));
+    }
+    UNROLLED(i, 4) {
+        if (int(i) < count) quad[i] = load(stride_by(address, int(i), stride, type), type);
+    }
+    return quad;
+}
+
+// Stores the first `count` elements of a quad.
+void store_quad(Address address, uint type, bool wide, int stride, int count, real4 quad) {
+    if (wide && count >= 4) {
+        store_wide(address, type, quad);
+        return;
+    }
+    [[dont_unroll]] for (int i = 0; i < min(count, 4); i++) {
+        store(stride_by(address, i, stride, type), type, quad.x);
+        quad = quad.yzwx;
+    }
+}
+
+#endif

@@ -1,0 +1,34 @@
+// What every kernel starts with.
+#ifndef TILEWISE_PRELUDE
+#define TILEWISE_PRELUDE
+
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+#extension GL_EXT_control_flow_attributes : require
+
+// Element types, numbered as `shader::type_code` numbers them.
+const uint F16 = 0, BF16 = 1, F32 = 2, F64 = 3;
+
+// `real` is the type that the kernel computes in.
+#ifdef REAL_IS_F64
+#define real double
+#define real4 dvec4
+const uint REAL = F64;
+#else
+#define real float
+#define real4 vec4
+const uint REAL = F32;
+#endif
+
+// A loop that is always unrolled, so that the arrays it indexes can live in registers.
+#define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
+
+// Macros, so that they can size arrays from specialisation constants.
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define ROUND_UP(a, b) (CEIL_DIV(a, b) * (b))
+
+// A launch is cut into as many dispatches as the device's limits ask for. Every argument block
+// starts with `uint first_group`, the number of this dispatch's first workgroup in the launch.
+#define GROUP_INDEX (first_group + gl_WorkGroupID.x)
+
+#endif

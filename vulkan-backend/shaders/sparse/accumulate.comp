@@ -1,0 +1,108 @@
+// The values of C, whose pattern is known. A team of lanes holds a chunk of a row in shared memory
+// and adds one row of B to it at a time. No two lanes then meet, so the order of every sum is fixed.
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#pragma variants(REAL_IS_F64)
+#include "spgemm.glsl"
+
+// The most entries in a chunk: a power of two.
+layout(constant_id = 1) const uint CAPACITY = 16;
+layout(constant_id = 2) const uint LANES = 4;
+// Whether a row can have several chunks.
+layout(constant_id = 3) const bool CHUNKED = false;
+// Rows of B whose first entries are fetched together. It divides `LANES`.
+layout(constant_id = 4) const uint IN_FLIGHT = 4;
+
+// An odd pitch keeps the teams' searches off each other's banks.
+const uint TEAMS = gl_WorkGroupSize.x / LANES, PITCH = CAPACITY + 1;
+
+shared uint columns[TEAMS * PITCH];
+shared real sums[TEAMS * PITCH];
+// Each lane stages an entry of A, with the part of its row of B that falls in the chunk.
+shared real factors[gl_WorkGroupSize.x];
+shared uvec2 spans[gl_WorkGroupSize.x];
+shared uint longest_row;
+
+struct Chunk {
+    // Where it is in shared memory.
+    uint slot;
+    uint first_column;
+    bool is_full;
+};
+
+uint find_slot(Chunk chunk, uint column) {
+    if (CHUNKED && chunk.is_full) return chunk.slot + column - chunk.first_column;
+    uint slot = chunk.slot;
+    UNROLLED(level, findMSB(CAPACITY)) {
+        uint step = CAPACITY / 2 >> level;
+        if (columns[slot + step] <= column) slot += step;
+    }
+    return slot;
+}
+
+// Adds the rows of B that are staged from `first` on.
+void add_rows(Chunk chunk, uint first, uint lane) {
+    uint slots[IN_FLIGHT];
+    real terms[IN_FLIGHT];
+    UNROLLED(u, IN_FLIGHT) {
+        uvec2 span = spans[first + u];
+        slots[u] = span.x + lane < span.y ? load_word(b_indices, span.x + lane) : NONE;
+        terms[u] = span.x + lane < span.y ? load_real(b_values, span.x + lane) : 0;
+    }
+    UNROLLED(u, IN_FLIGHT) if (slots[u] != NONE) slots[u] = find_slot(chunk, slots[u]);
+    UNROLLED(u, IN_FLIGHT) {
+        uvec2 span = spans[first + u];
+        real factor = factors[first + u];
+        if (slots[u] != NONE) sums[slots[u]] = fma(factor, terms[u], sums[slots[u]]);
+        for (uint at = span.x + lane + LANES; at < span.y; at += LANES) {
+            real term = load_real(b_values, at);
+            uint slot = find_slot(chunk, load_word(b_indices, at));
+            sums[slot] = fma(factor, term, sums[slot]);
+        }
+        barrier();
+    }
+}
+
+void main() {
+    uint index = gl_LocalInvocationIndex, team = index / LANES, lane = index % LANES;
+    uvec2 entries = uvec2(0), results = uvec2(0);
+    if (GROUP_INDEX * TEAMS + team < count) {
+        uvec2 task = find_task(GROUP_INDEX * TEAMS + team);
+        entries = row_span(a_offsets, task.x);
+        results = row_span(c_offsets, task.x);
+        results.x += task.y * CAPACITY;
+    }
+    uint size = min(results.y - results.x, CAPACITY), slot = team * PITCH;
+    UNROLLED(i, CAPACITY / LANES) {
+        uint at = i * LANES + lane;
+        columns[slot + at] = at < size ? load_word(c_indices, results.x + at) : NONE;
+        sums[slot + at] = 0;
+    }
+    if (index == 0) longest_row = 0;
+    barrier();
+    // Barriers need every team to take as many turns as the slowest.
+    if (lane == 0) atomicMax(longest_row, entries.y - entries.x);
+    barrier();
+
+    uint last_column = columns[slot + max(size, 1) - 1];
+    Chunk chunk = Chunk(slot, columns[slot], last_column - columns[slot] == size - 1);
+    for (uint done = 0; done < longest_row; done += LANES) {
+        uint entry = entries.x + done + lane;
+        uvec2 span = uvec2(0);
+        if (entry < entries.y) {
+            factors[index] = load_real(a_values, entry);
+            span = row_span(b_offsets, load_word(a_indices, entry));
+            if (CHUNKED) span = uvec2(first_from(span, chunk.first_column), first_from(span, last_column + 1));
+        }
+        spans[index] = span;
+        barrier();
+        for (uint staged = 0; staged < min(LANES, longest_row - done); staged += IN_FLIGHT) {
+            add_rows(chunk, team * LANES + staged, lane);
+        }
+    }
+    for (uint at = lane; at < size; at += LANES) {
+        real result = alpha * sums[slot + at];
+        if (beta != 0) result += beta * load_real(c_values, results.x + at);
+        store_real(c_values, results.x + at, result);
+    }
+}

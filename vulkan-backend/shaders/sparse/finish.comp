@@ -1,0 +1,21 @@
+// Adds up the partial sums of the long rows, in order. A task is (row, first sum, end of the sums).
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#pragma variants(REAL_IS_F64)
+#include "product.glsl"
+
+void main() {
+    uint index = GROUP_INDEX * gl_WorkGroupSize.x + gl_LocalInvocationIndex, quads = CEIL_DIV(uint(n), 4);
+    if (index / quads >= count) return;
+    uvec4 task = In16(advance_by(tasks, int(index / quads), 4)).at[0];
+    int column = int(index % quads * 4);
+
+    const uint IN_FLIGHT = 16;
+    real4 sums = real4(0);
+    for (uint first = task.y; first < task.z; first += IN_FLIGHT) {
+        real4 parts[IN_FLIGHT];
+        UNROLLED(i, IN_FLIGHT) parts[i] = first + i < task.z ? load_partial(first + i, column) : real4(0);
+        UNROLLED(i, IN_FLIGHT) sums += parts[i];
+    }
+    write_quad(task.x, column, sums);
+}

@@ -1,0 +1,73 @@
+// The entries of A·B that a pattern picks. A team of lanes takes a run of entries and spreads along
+// k, so the work is even whatever the rows' lengths, and entries of one row share their loads of A.
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#pragma variants(REAL_IS_F64)
+#include "operand.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint A_ACCESS = REAL;
+layout(constant_id = 2) const uint B_ACCESS = REAL;
+layout(constant_id = 3) const uint LANES = 8;
+// Entries for each team: a multiple of four.
+layout(constant_id = 4) const uint RUN = 8;
+
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint count;
+    Address rows, columns, values, a, b;
+    real alpha, beta;
+    // The lines are the rows of A and the columns of B.
+    Strides a_strides, b_strides;
+    int k;
+};
+
+const uint TEAMS = gl_WorkGroupSize.x / LANES, PITCH = LANES + 1;
+
+shared real partial_sums[TEAMS * RUN * PITCH];
+
+void main() {
+    uint team = gl_LocalInvocationIndex / LANES, lane = gl_LocalInvocationIndex % LANES;
+    uint first_of_group = GROUP_INDEX * TEAMS * RUN, first = first_of_group + team * RUN;
+    Operand left = Operand(a, a_strides, A_ACCESS, 0x7fffffff, k);
+    Operand right = Operand(b, b_strides, B_ACCESS, 0x7fffffff, k);
+
+    int row[RUN], column[RUN];
+    real sums[RUN];
+    UNROLLED(quad, RUN / 4) {
+        // Buffers end on a quad's boundary. An entry past the end stands for the first element.
+        uint entry = first + 4 * quad;
+        uvec4 own_rows = entry < count ? In16(advance_by(rows, int(entry), 2)).at[0] : uvec4(0);
+        uvec4 own_columns = entry < count ? In16(advance_by(columns, int(entry), 2)).at[0] : uvec4(0);
+        UNROLLED(i, 4) {
+            row[4 * quad + i] = entry + i < count ? int(own_rows[i]) : 0;
+            column[4 * quad + i] = entry + i < count ? int(own_columns[i]) : 0;
+            sums[4 * quad + i] = 0;
+        }
+    }
+
+    for (int depth = int(4 * lane); depth < k; depth += int(4 * LANES)) {
+        real4 lefts[RUN], rights[RUN];
+        UNROLLED(u, RUN) {
+            rights[u] = load_quad(operand_address(right, column[u], depth), REAL, IS_WIDE(B_ACCESS), b_strides.depth, k - depth);
+            if (u == 0 || row[u] != row[max(u, 1) - 1]) {
+                lefts[u] = load_quad(operand_address(left, row[u], depth), REAL, IS_WIDE(A_ACCESS), a_strides.depth, k - depth);
+            }
+        }
+        real4 current;
+        UNROLLED(u, RUN) {
+            if (u == 0 || row[u] != row[max(u, 1) - 1]) current = lefts[u];
+            UNROLLED(i, 4) sums[u] = fma(current[i], rights[u][i], sums[u]);
+        }
+    }
+
+    UNROLLED(u, RUN) partial_sums[(team * RUN + u) * PITCH + lane] = sums[u];
+    barrier();
+    for (uint own = gl_LocalInvocationIndex; own < TEAMS * RUN; own += gl_WorkGroupSize.x) {
+        uint entry = first_of_group + own;
+        if (entry >= count) return;
+        real sum = 0;
+        UNROLLED(i, LANES) sum += partial_sums[own * PITCH + i];
+        store_real(values, entry, beta == 0 ? alpha * sum : alpha * sum + beta * load_real(values, entry));
+    }
+}

@@ -1,0 +1,88 @@
+// A matrix in padded slices times a vector. An invocation owns a row of blocks, and a slice keeps
+// the values of its rows side by side, so that every load is of adjacent words.
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#pragma variants(REAL_IS_F64)
+#include "absent.glsl"
+#include "product.glsl"
+
+// The side of a block.
+layout(constant_id = 7) const uint SIDE = 1;
+// If not zero, the matrix is this many diagonals, whose offsets are at `indices`, and has no `tasks`.
+layout(constant_id = 8) const uint DIAGONALS = 0;
+// If not zero, rows are sorted by length within windows of this many, and `extra` has the 16-bit
+// place of each in its window.
+layout(constant_id = 9) const uint WINDOW = 0;
+// Blocks that an invocation has in flight: an even number.
+layout(constant_id = 10) const uint UNROLL = 4;
+
+const uint HEIGHT = 32, AREA = SIDE * SIDE;
+
+// Positions count rows of `HEIGHT` words or values.
+struct Slice {
+    uint first_slot;
+    uint width;
+    uint first_index;
+    // Two 16-bit indices share a word and count from this column, unless it is `NONE`.
+    uint base;
+};
+
+Slice find_slice(uint slice) {
+    if (DIAGONALS > 0) return Slice(slice * DIAGONALS, DIAGONALS, 0, NONE);
+    uvec4 words = In16(advance_by(tasks, int(slice), 4)).at[0];
+    return Slice(words.x, words.y, words.z, words.w);
+}
+
+uint columns[UNROLL];
+
+// The columns of the slots from `first` on. That of an absent entry is some column of the matrix.
+void find_columns(Slice slice, uint row, uint first) {
+    if (DIAGONALS > 0) {
+        UNROLLED(u, UNROLL) {
+            columns[u] = clamp(int(row + In4(indices).at[min(first + u, DIAGONALS - 1)]), 0, k - 1);
+        }
+        return;
+    }
+    bool narrow = slice.base != NONE;
+    In4 words = In4(advance_by(indices, int((slice.first_index + (narrow ? first / 2 : first)) * HEIGHT + row % HEIGHT), 2));
+    if (narrow) {
+        UNROLLED(pair, UNROLL / 2) {
+            uint word = first + 2 * pair < slice.width ? words.at[pair * HEIGHT] : 0;
+            columns[2 * pair] = slice.base + (word & 0xffffu);
+            columns[2 * pair + 1] = slice.base + (word >> 16);
+        }
+    } else {
+        UNROLLED(u, UNROLL) columns[u] = first + u < slice.width ? words.at[u * HEIGHT] : 0;
+    }
+}
+
+void main() {
+    uint task = GROUP_INDEX * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
+    if (task >= count) return;
+    Slice slice = find_slice(task / HEIGHT);
+    uint place = WINDOW > 0 ? load_word(extra, task / 2) >> task % 2 * 16 & 0xffffu : 0;
+
+    real sums[SIDE];
+    UNROLLED(i, SIDE) sums[i] = 0;
+    for (uint first = 0; first < slice.width; first += UNROLL) {
+        Address block = advance(values, int((slice.first_slot + first) * AREA * HEIGHT + task % HEIGHT), REAL);
+        real factors[UNROLL][AREA], x[UNROLL][SIDE];
+        UNROLLED(u, UNROLL) UNROLLED(e, AREA) {
+            Address value = advance(block, int((u * AREA + e) * HEIGHT), REAL);
+            factors[u][e] = first + u < slice.width ? load(value, REAL) : 0;
+        }
+        find_columns(slice, task, first);
+        UNROLLED(u, UNROLL) UNROLLED(j, SIDE) {
+            x[u][j] = first + u < slice.width ? load_x(columns[u] * SIDE + j) : 0;
+        }
+        UNROLLED(u, UNROLL) UNROLLED(i, SIDE) UNROLLED(j, SIDE) {
+            real factor = factors[u][i * SIDE + j];
+            sums[i] = is_absent(factor) ? sums[i] : fma(factor, x[u][j], sums[i]);
+        }
+    }
+
+    // A long row has no place, and is left to another kernel.
+    if (place == 0xffffu) return;
+    uint row = WINDOW > 0 ? task / max(WINDOW, 1) * WINDOW + place : task;
+    UNROLLED(i, SIDE) write_y(row * SIDE + i, sums[i]);
+}

@@ -1,0 +1,39 @@
+// What the kernels for sparse times sparse share.
+
+#include "memory.glsl"
+
+layout(local_size_x_id = 0) in;
+
+layout(push_constant) uniform Arguments {
+    uint first_group;
+    uint count;
+    // A task is a row of C, and the number of one of its chunks.
+    Address tasks;
+    Address a_offsets, a_indices, a_values, b_offsets, b_indices, b_values;
+    // While C's rows are being counted, their offsets hold the counts.
+    Address c_offsets, c_indices, c_values;
+    real alpha, beta;
+    Address bins, tallies;
+};
+
+const uint NONE = ~0u;
+
+uvec2 find_task(uint task) { return In8(advance_by(tasks, int(task), 3)).at[0]; }
+
+// Where a row's entries start and end.
+uvec2 row_span(Address offsets, uint row) {
+    In4 pair = In4(advance_by(offsets, int(row), 2));
+    return uvec2(pair.at[0], pair.at[1]);
+}
+
+// The first entry in `span` of B whose column is at least `column`, or the span's end.
+uint first_from(uvec2 span, uint column) {
+    if (span.x == span.y || load_word(b_indices, span.x) >= column) return span.x;
+    if (load_word(b_indices, span.y - 1) < column) return span.y;
+    while (span.y - span.x > 1) {
+        uint middle = (span.x + span.y) / 2;
+        if (load_word(b_indices, middle) < column) span.x = middle;
+        else span.y = middle;
+    }
+    return span.y;
+}

@@ -1,0 +1,61 @@
+// A CSR matrix times a vector. A few lanes share each segment.
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#pragma variants(REAL_IS_F64, HAS_SHUFFLES)
+#ifdef HAS_SHUFFLES
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
+#include "product.glsl"
+
+#include "segment.glsl"
+
+// A power of two; with shuffles, no more than a subgroup.
+layout(constant_id = 9) const uint LANES = 1;
+// Entries that a lane has in flight.
+layout(constant_id = 10) const uint UNROLL = 4;
+
+#ifdef HAS_SHUFFLES
+#define INVOCATION (gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID)
+
+real total(real sum) {
+    UNROLLED(level, findMSB(LANES)) sum += subgroupShuffleXor(sum, LANES / 2 >> level);
+    return sum;
+}
+#else
+#define INVOCATION gl_LocalInvocationIndex
+
+shared real sums[gl_WorkGroupSize.x];
+
+// The sum over a segment's lanes, in the first of them.
+real total(real sum) {
+    uint lane = INVOCATION % LANES;
+    for (uint live = LANES / 2; live > 0; live /= 2) {
+        if (lane >= live && lane < 2 * live) sums[INVOCATION] = sum;
+        barrier();
+        if (lane < live) sum += sums[INVOCATION + live];
+    }
+    return sum;
+}
+#endif
+
+void main() {
+    uint lane = INVOCATION % LANES;
+    Segment segment = find_segment(GROUP_INDEX * (gl_WorkGroupSize.x / LANES) + INVOCATION / LANES, 1);
+    real sum = 0;
+    for (uint first = segment.start + lane; first < segment.end; first += UNROLL * LANES) {
+        // Lanes past the end load the first entry again, so that no load waits for a branch.
+        uint columns[UNROLL];
+        real factors[UNROLL], x[UNROLL];
+        UNROLLED(u, UNROLL) {
+            uint entry = first + u * LANES < segment.end ? first + u * LANES : first;
+            columns[u] = column_of(entry);
+            factors[u] = load_real(values, entry);
+        }
+        UNROLLED(u, UNROLL) x[u] = first + u * LANES < segment.end ? load_x(columns[u]) : 0;
+        UNROLLED(u, UNROLL) sum = first + u * LANES < segment.end ? fma(factors[u], x[u], sum) : sum;
+    }
+    sum = total(sum);
+    if (lane != 0 || segment.row == NONE) return;
+    if (segment.partial == NONE) write_y(segment.row, sum);
+    else store_real(extra, segment.partial, sum);
+}

@@ -1,0 +1,95 @@
+//! The kernel for a matrix times a few vectors, and the sweep that it shares with `magnitudes.comp`.
+
+use tilewise_core::{Mnk, Tiling};
+
+use super::GemmKernel;
+use super::cost::{self, Workgroup};
+use super::launch::Launch;
+use super::problem::Problem;
+use crate::runtime::Work;
+use crate::tensor::Operand;
+use crate::{DeviceInfo, Result, shader};
+
+/// With more, an invocation's sums crowd out its loads.
+pub(super) const MAX_VECTORS: usize = 8;
+
+/// The line lanes and depth lanes of `patch.glsl` for an operand of `lines` × `depth`.
+pub(super) fn sweep(
+    device: &DeviceInfo,
+    operand: &Operand,
+    lines: usize,
+    depth: usize,
+) -> [usize; 2] {
+    let invocations = 1 << device.limits().invocations.min(256).ilog2();
+    let quads = |count: usize| count.div_ceil(4).next_power_of_two();
+    let line_lanes = if operand.runs_along_depth() {
+        invocations / (quads(depth) / 2).clamp(1, invocations)
+    } else {
+        // A sweep that is 128 bytes wide uses whole cache lines, and leaves many workgroups.
+        (invocations / quads(depth)).max(8)
+    };
+    let line_lanes = line_lanes.min(quads(lines));
+    [line_lanes, (invocations / line_lanes).min(quads(depth))]
+}
+
+pub(super) fn tiling(device: &DeviceInfo, problem: &Problem) -> Result<Tiling> {
+    let Mnk { m, n, k } = problem.size;
+    let vectors = n.next_power_of_two().min(MAX_VECTORS);
+    let [line_lanes, depth_lanes] = sweep(device, &problem.a, m, k);
+    let tiling = Tiling::new(Mnk::new(4, vectors, 4))
+        .with_tiles_per_partition(Mnk::new(1, 1, depth_lanes))
+        .with_partitions_per_stage([line_lanes, 1])
+        .with_buffers(if vectors <= 2 { 2 } else { 1 });
+    Ok(tiling.finish().map_err(tilewise_core::Error::from)?)
+}
+
+/// Checks that the kernel can run with `tiling`, and says how fast.
+pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) -> Result<Workgroup> {
+    let require = |condition, reason| GemmKernel::MatrixVector.require(condition, reason);
+    let (tile, tiles, [line_lanes, across]) = (
+        tiling.elements_per_tile(),
+        tiling.tiles_per_partition(),
+        tiling.partitions_per_stage(),
+    );
+    let (invocations, limits) = (line_lanes * tiles.k, device.limits());
+    require(
+        [tile.m, tile.k] == [4, 4] && tile.n <= 2 * MAX_VECTORS,
+        "its tiles are 4 × at most 16 × 4",
+    )?;
+    require(
+        [tiles.m, tiles.n, across] == [1; 3] && tiles.k.is_power_of_two(),
+        "its partition is one line of 2ⁿ tiles",
+    )?;
+    require(tiling.buffers() <= 8, "it keeps at most 8 loads in flight")?;
+    require(
+        invocations <= limits.invocations,
+        "the device's workgroups are too small",
+    )?;
+    require(
+        invocations * 4 * problem.real().size() <= limits.shared_memory,
+        "the sums do not fit the device's shared memory",
+    )?;
+
+    let block = tiling.elements_per_stage();
+    let on_unit =
+        cost::traffic(device, problem.a.dtype.size() as f64) * device.compute_units() as f64;
+    Ok(Workgroup {
+        block,
+        rate: tile.n as f64 / on_unit,
+        to_fill_unit: 512.0 / invocations as f64,
+        overhead_depth: block.k / 2,
+    })
+}
+
+pub(super) fn launch(work: &mut Work<'_>, launch: &Launch, tiling: &Tiling) -> Result<()> {
+    let (block, depth_lanes) = (tiling.elements_per_stage(), tiling.tiles_per_partition().k);
+    let line_lanes = tiling.partitions_per_stage()[0];
+    let accesses = [
+        launch.problem.a.natural_access()?,
+        launch.problem.b.access(true)?,
+    ];
+    let kernel = launch
+        .kernel(&shader::DENSE_MATVEC, line_lanes * depth_lanes, accesses)?
+        .with([line_lanes, depth_lanes, tiling.buffers(), block.n]);
+    work.launch(&kernel, launch.groups(block), launch.arguments())
+}

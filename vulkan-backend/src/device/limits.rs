@@ -1,0 +1,62 @@
+//! What a device allows.
+
+/// The limits and optional features that kernels are chosen within.
+///
+/// Open a device with lower ones to cap its memory, or to see how a weaker device would behave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Workgroups in one dispatch. A larger launch is cut into several.
+    pub workgroups: usize,
+    /// Invocations in one workgroup.
+    pub invocations: usize,
+    /// Bytes of shared memory in one workgroup.
+    pub shared_memory: usize,
+    /// Bytes in one tensor.
+    pub allocation: u64,
+    /// Bytes in all tensors together.
+    pub memory: u64,
+    /// Whether shaders can compute in `f64`.
+    pub f64: bool,
+    /// Whether `KHR_cooperative_matrix` multiplies `f16` with `f32` sums.
+    pub matrix_cores: bool,
+    /// Whether the invocations of a full subgroup can exchange values.
+    pub shuffles: bool,
+    /// Whether the host can map the device's memory, so that transfers need no staging.
+    pub unified_memory: bool,
+}
+
+impl Limits {
+    /// The least that Vulkan lets a device offer. It sets no bound on the memory.
+    pub const MINIMUM: Self = Self {
+        workgroups: 65_535,
+        invocations: 128,
+        shared_memory: 16 << 10,
+        allocation: 1 << 30,
+        memory: u64::MAX,
+        f64: false,
+        matrix_cores: false,
+        shuffles: false,
+        unified_memory: false,
+    };
+
+    /// The lower of each limit. Kernels rely on the minimum sizes of a workgroup, so those hold.
+    pub(super) fn lowered_to(self, other: Self) -> Self {
+        let least = Self::MINIMUM;
+        Self {
+            workgroups: self.workgroups.min(other.workgroups.max(1)),
+            invocations: self
+                .invocations
+                .min(other.invocations.max(least.invocations)),
+            shared_memory: self
+                .shared_memory
+                .min(other.shared_memory.max(least.shared_memory)),
+            allocation: self.allocation.min(other.allocation),
+            memory: self.memory.min(other.memory),
+            f64: self.f64 && other.f64,
+            matrix_cores: self.matrix_cores && other.matrix_cores,
+            shuffles: self.shuffles && other.shuffles,
+            unified_memory: self.unified_memory && other.unified_memory,
+        }
+    }
+}

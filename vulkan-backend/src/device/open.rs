@@ -1,0 +1,166 @@
+//! Finding devices and opening one.
+
+use std::cmp::Reverse;
+use std::sync::{Arc, OnceLock};
+
+use vulkano::device::physical::PhysicalDevice;
+use vulkano::device::{
+    DeviceCreateInfo, DeviceExtensions, DeviceFeatures, Queue, QueueCreateInfo, QueueFlags,
+};
+use vulkano::instance::{Instance, InstanceCreateFlags, InstanceCreateInfo, InstanceExtensions};
+use vulkano::{Version, VulkanLibrary};
+
+use super::{Device, DeviceInfo, Limits};
+use crate::error::DriverResult;
+use crate::{Error, Result};
+
+/// The devices that have Vulkan 1.2 and buffer device addresses, from the one that is likely
+/// fastest: by [class](crate::DeviceClass), then by memory. The list is never empty.
+///
+/// # Errors
+/// [`Error::NoDevice`] says what is missing.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    static DEVICES: OnceLock<Result<Vec<DeviceInfo>, String>> = OnceLock::new();
+    let found = DEVICES.get_or_init(|| discover().map_err(|error| error.to_string()));
+    found.clone().map_err(|reason| Error::NoDevice { reason })
+}
+
+fn discover() -> Result<Vec<DeviceInfo>, Box<dyn std::error::Error>> {
+    let library = VulkanLibrary::new().map_err(|_| "the Vulkan loader is not installed")?;
+    let create_info = InstanceCreateInfo {
+        flags: InstanceCreateFlags::ENUMERATE_PORTABILITY,
+        engine_name: Some("tilewise".into()),
+        enabled_extensions: InstanceExtensions {
+            ext_debug_utils: library.supported_extensions().ext_debug_utils,
+            ..InstanceExtensions::empty()
+        },
+        ..InstanceCreateInfo::default()
+    };
+    let no_driver = "no Vulkan driver is installed, or none finds its hardware";
+    let instance = Instance::new(library, create_info).map_err(|_| no_driver)?;
+    let all: Vec<_> = instance
+        .enumerate_physical_devices()
+        .map_err(|_| no_driver)?
+        .collect();
+    if all.is_empty() {
+        return Err(no_driver.into());
+    }
+    let mut usable: Vec<_> = all
+        .into_iter()
+        .filter(|physical| {
+            physical.api_version() >= Version::V1_2
+                && physical.supported_features().buffer_device_address
+                && compute_family(physical).is_some()
+        })
+        .map(|physical| {
+            let features = wanted_features(&physical);
+            DeviceInfo::new(physical, &features)
+        })
+        .collect();
+    usable.sort_by_key(|info| (info.class(), Reverse(info.limits.memory)));
+    if usable.is_empty() {
+        return Err("no device has Vulkan 1.2 with buffer device addresses".into());
+    }
+    Ok(usable)
+}
+
+fn compute_family(physical: &PhysicalDevice) -> Option<u32> {
+    let mut families = physical.queue_family_properties().iter();
+    let index = families.position(|family| family.queue_flags.contains(QueueFlags::COMPUTE))?;
+    Some(index as u32)
+}
+
+fn wanted_features(physical: &PhysicalDevice) -> DeviceFeatures {
+    physical.supported_features().intersection(&DeviceFeatures {
+        buffer_device_address: true,
+        compute_full_subgroups: true,
+        cooperative_matrix: true,
+        shader_float16: true,
+        shader_float64: true,
+        vulkan_memory_model: true,
+        vulkan_memory_model_device_scope: true,
+        ..DeviceFeatures::empty()
+    })
+}
+
+impl DeviceInfo {
+    /// Opens the device.
+    ///
+    /// # Errors
+    /// If the driver refuses.
+    pub fn open(&self) -> Result<Device> {
+        self.open_within(self.limits)
+    }
+
+    /// Opens the device, keeping to `limits` wherever they are below its own.
+    ///
+    /// # Errors
+    /// If the driver refuses.
+    pub fn open_within(&self, limits: Limits) -> Result<Device> {
+        let physical = &self.physical;
+        let create_info = DeviceCreateInfo {
+            queue_create_infos: vec![QueueCreateInfo {
+                queue_family_index: compute_family(physical).unwrap_or_default(),
+                ..QueueCreateInfo::default()
+            }],
+            enabled_extensions: physical
+                .supported_extensions()
+                .intersection(&DeviceExtensions {
+                    ext_subgroup_size_control: physical.api_version() < Version::V1_3,
+                    khr_cooperative_matrix: true,
+                    ..DeviceExtensions::empty()
+                }),
+            enabled_features: wanted_features(physical),
+            ..DeviceCreateInfo::default()
+        };
+        let (_, mut queues) =
+            vulkano::device::Device::new(physical.clone(), create_info).or_driver_error()?;
+        let mut info = self.clone();
+        info.limits = self.limits.lowered_to(limits);
+        Device::on_queue(info, queues.next().expect("one queue was asked for"))
+    }
+}
+
+impl Device {
+    /// Opens the first of [`devices`].
+    ///
+    /// # Errors
+    /// If there is none, or the driver refuses.
+    pub fn new() -> Result<Self> {
+        Self::open(0)
+    }
+
+    /// Opens the device at `index` in [`devices`].
+    ///
+    /// # Errors
+    /// If there is no such device, or the driver refuses.
+    pub fn open(index: usize) -> Result<Self> {
+        let all = devices()?;
+        let count = all.len();
+        all.get(index)
+            .ok_or(Error::NoSuchDevice { index, count })?
+            .open()
+    }
+
+    /// Works on the caller's own vulkano queue, with whichever optional features its device has
+    /// enabled. See [`DeviceBuffer::adopt`](crate::DeviceBuffer::adopt) for its buffers.
+    ///
+    /// # Errors
+    /// Unless the device has Vulkan 1.2 with `buffer_device_address` enabled, and the queue computes.
+    pub fn adopt(queue: Arc<Queue>) -> Result<Self> {
+        let (device, refuse) = (queue.device(), |reason| Err(Error::Adoption { reason }));
+        let physical = device.physical_device();
+        let family = &physical.queue_family_properties()[queue.queue_family_index() as usize];
+        if device.api_version() < Version::V1_2 {
+            return refuse("the device is older than Vulkan 1.2");
+        } else if !device.enabled_features().buffer_device_address {
+            return refuse("the feature `buffer_device_address` is not enabled");
+        } else if !family.queue_flags.contains(QueueFlags::COMPUTE) {
+            return refuse("the queue cannot run compute shaders");
+        }
+        Self::on_queue(
+            DeviceInfo::new(physical.clone(), device.enabled_features()),
+            queue,
+        )
+    }
+}

@@ -1,0 +1,146 @@
+//! The commands of one operation, gathered before any of them is queued. An operation that fails
+//! while it is being put together has therefore changed nothing.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::Block;
+use super::command::{Command, Place};
+use crate::shader::{Address, Arguments, Kernel};
+use crate::{Device, Error, Result};
+
+/// Commands, with the memory that they use.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Commands {
+    pub(super) list: Vec<Command>,
+    pub(super) blocks: Vec<Arc<Block>>,
+}
+
+/// Kernels check no addresses. Whoever launches one must pass only addresses that came from this
+/// work, with sizes that keep the kernel inside their blocks.
+#[must_use = "nothing runs until it is queued"]
+pub(crate) struct Work<'a> {
+    device: &'a Device,
+    commands: Commands,
+    /// Whether the next launch may run together with the last.
+    concurrent: bool,
+}
+
+impl Device {
+    pub(crate) fn work(&self) -> Work<'_> {
+        Work {
+            device: self,
+            commands: Commands::default(),
+            concurrent: false,
+        }
+    }
+
+    /// Queues `commands`, or adds them to the sequence that this thread is recording.
+    pub(super) fn enqueue(&self, commands: &Commands) -> Result<()> {
+        if self.recordings().capture(commands) {
+            Ok(())
+        } else {
+            self.enqueue_now(commands)
+        }
+    }
+
+    fn enqueue_now(&self, commands: &Commands) -> Result<()> {
+        if commands.list.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: The blocks are alive now, and are not freed before the stream has drained.
+        unsafe { self.stream().push(&commands.list) }
+    }
+}
+
+impl<'a> Work<'a> {
+    pub(crate) fn device(&self) -> &'a Device {
+        self.device
+    }
+
+    /// Where `block` starts. It is kept for as long as the commands can run.
+    pub(crate) fn address(&mut self, block: &Arc<Block>) -> Result<Address> {
+        if block.device() != self.device {
+            return Err(Error::WrongDevice);
+        }
+        self.commands.blocks.push(block.clone());
+        Ok(block.address())
+    }
+
+    /// Room for `count` items of `size` bytes, for this operation alone.
+    pub(crate) fn scratch(&mut self, count: usize, size: usize) -> Result<Address> {
+        self.address(&Block::array(self.device, count, size)?)
+    }
+
+    /// As [`scratch`](Self::scratch), filled with zeros.
+    pub(crate) fn zeroed_scratch(&mut self, count: usize, size: usize) -> Result<Address> {
+        self.zero(&Block::array(self.device, count, size)?)
+    }
+
+    /// Scratch memory that holds a small table.
+    pub(crate) fn table(&mut self, words: &[u32]) -> Result<Address> {
+        let block = Block::array(self.device, words.len(), 4)?;
+        if !words.is_empty() {
+            let target = Place::new(block.buffer(), 0);
+            self.transfer(Command::Write {
+                target,
+                words: words.into(),
+            });
+        }
+        self.address(&block)
+    }
+
+    pub(crate) fn zero(&mut self, block: &Arc<Block>) -> Result<Address> {
+        let (target, bytes) = (Place::new(block.buffer(), 0), block.buffer().size());
+        self.transfer(Command::Zero { target, bytes });
+        self.address(block)
+    }
+
+    fn transfer(&mut self, command: Command) {
+        self.commands.list.push(command);
+        self.concurrent = false;
+    }
+
+    /// Runs `groups` workgroups once everything before them has run.
+    pub(crate) fn launch(
+        &mut self,
+        kernel: &Kernel,
+        groups: usize,
+        arguments: Arguments,
+    ) -> Result<()> {
+        self.barrier();
+        self.launch_beside(kernel, groups, arguments)
+    }
+
+    /// Runs `groups` workgroups that need nothing from the launches since the last barrier.
+    pub(crate) fn launch_beside(
+        &mut self,
+        kernel: &Kernel,
+        groups: usize,
+        arguments: Arguments,
+    ) -> Result<()> {
+        if groups > 0 {
+            self.commands.list.push(Command::Launch {
+                groups: Error::check_count("number of workgroups", groups)? as u32,
+                pipeline: self.device.pipelines().get(kernel)?,
+                arguments,
+                concurrent: std::mem::replace(&mut self.concurrent, true),
+            });
+        }
+        Ok(())
+    }
+
+    /// Makes the next launch wait for everything before it.
+    pub(crate) fn barrier(&mut self) {
+        self.concurrent = false;
+    }
+
+    pub(crate) fn queue(self) -> Result<()> {
+        self.device.enqueue(&self.commands)
+    }
+
+    /// Queues even while this thread is recording: for work whose result is cached.
+    pub(crate) fn queue_unrecorded(self) -> Result<()> {
+        self.device.enqueue_now(&self.commands)
+    }
+}

@@ -1,0 +1,145 @@
+//! The compiled shaders, and what a launch hands them.
+
+mod arguments;
+#[cfg(feature = "glsl")]
+pub(crate) mod glsl;
+pub(crate) mod interface;
+mod spirv;
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+pub(crate) use arguments::{Address, Arguments};
+use tilewise_core::DType;
+
+use crate::{Error, Result};
+
+include!(concat!(env!("OUT_DIR"), "/shaders.rs"));
+
+/// A shader that the build has compiled.
+#[derive(Debug)]
+pub(crate) struct Shader {
+    name: &'static str,
+    /// Of the source and its includes.
+    pub(crate) hash: u64,
+    variants: &'static [(Variant, &'static [u8])],
+}
+
+/// The macros that a shader was compiled with, as bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Variant(u8);
+
+impl Variant {
+    const REAL_IS_F64: u8 = 1;
+    const HAS_SHUFFLES: u8 = 2;
+}
+
+impl Shader {
+    /// This shader computing in `f32`, with workgroups of `invocations` as its constant 0.
+    pub(crate) fn kernel(&'static self, invocations: usize) -> Kernel {
+        Kernel {
+            code: Code::BuiltIn(self, Variant(0)),
+            constants: vec![invocations as u32],
+            full_subgroups: false,
+        }
+    }
+}
+
+impl PartialEq for Shader {
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash
+    }
+}
+
+impl Eq for Shader {}
+
+impl Hash for Shader {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.hash.hash(state);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Code {
+    BuiltIn(&'static Shader, Variant),
+    User(Arc<[u32]>),
+}
+
+/// Everything that a pipeline is built from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Kernel {
+    code: Code,
+    /// Specialisation constants, numbered from 0.
+    pub(crate) constants: Vec<u32>,
+    pub(crate) full_subgroups: bool,
+}
+
+impl Kernel {
+    pub(crate) fn from_spirv(words: &[u32]) -> Self {
+        Self {
+            code: Code::User(words.into()),
+            constants: Vec::new(),
+            full_subgroups: false,
+        }
+    }
+
+    /// Computes in the type that `dtype` is summed in.
+    pub(crate) fn summing(self, dtype: DType) -> Self {
+        self.with_macro(Variant::REAL_IS_F64, dtype == DType::F64)
+    }
+
+    /// Exchanges values between lanes by subgroup shuffles, or else through shared memory.
+    pub(crate) fn shuffling(mut self, shuffles: bool) -> Self {
+        self.full_subgroups |= shuffles;
+        self.with_macro(Variant::HAS_SHUFFLES, shuffles)
+    }
+
+    pub(crate) fn with_full_subgroups(mut self) -> Self {
+        self.full_subgroups = true;
+        self
+    }
+
+    /// Appends specialisation constants.
+    pub(crate) fn with(mut self, constants: impl IntoIterator<Item = usize>) -> Self {
+        self.constants
+            .extend(constants.into_iter().map(|value| value as u32));
+        self
+    }
+
+    fn with_macro(mut self, bit: u8, defined: bool) -> Self {
+        if let (Code::BuiltIn(_, Variant(bits)), true) = (&mut self.code, defined) {
+            *bits |= bit;
+        }
+        self
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        match self.code {
+            Code::BuiltIn(shader, _) => shader.name,
+            Code::User(_) => "custom",
+        }
+    }
+
+    /// The SPIR-V. Ours keeps NaN and infinity at each of the float widths in `preserved`.
+    pub(crate) fn words(&self, preserved: &[u32]) -> Vec<u32> {
+        match &self.code {
+            Code::User(words) => words.to_vec(),
+            Code::BuiltIn(shader, wanted) => {
+                let variant = shader
+                    .variants
+                    .iter()
+                    .find(|(variant, _)| variant == wanted);
+                let (_, bytes) = variant.expect("the shader's pragma lists each variant in use");
+                let words = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+                spirv::preserve_non_finite(words.collect(), preserved)
+            }
+        }
+    }
+}
+
+/// The number by which shaders know an element type that they can compute with.
+pub(crate) fn type_code(dtype: DType) -> Result<usize> {
+    let known = [DType::F16, DType::BF16, DType::F32, DType::F64];
+    let code = known.iter().position(|&known| known == dtype);
+    code.ok_or(Error::UnsupportedType { dtype })
+}

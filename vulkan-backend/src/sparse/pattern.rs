@@ -1,0 +1,186 @@
+//! The positions of a device matrix's entries, and what has been worked out from them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use tilewise_core::{DType, Shape};
+use tilewise_sparse::Csr;
+
+use super::entries::{Entries, Operation};
+use super::spmm::Method;
+use crate::runtime::{Work, lock};
+use crate::shader::Address;
+use crate::{Device, DeviceBuffer, Error, Result};
+
+/// CSR offsets and sorted, unique column indices. They never change, so matrices share them.
+pub(super) struct Pattern {
+    pub(super) shape: (usize, usize),
+    pub(super) offsets: DeviceBuffer<u32>,
+    pub(super) indices: Arc<DeviceBuffer<u32>>,
+    host_offsets: OnceLock<Vec<u32>>,
+    entry_rows: OnceLock<DeviceBuffer<u32>>,
+    transposition: OnceLock<Transposition>,
+    /// How unplanned products run, by the columns of their dense factor.
+    methods: Mutex<HashMap<usize, Arc<Method>>>,
+}
+
+pub(super) struct Transposition {
+    pub(super) pattern: Arc<Pattern>,
+    /// Where each entry goes.
+    pub(super) slots: DeviceBuffer<u32>,
+}
+
+/// The value in `cell`, which `make` supplies the first time.
+fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
+}
+
+impl Pattern {
+    pub(super) fn new(
+        shape: (usize, usize),
+        offsets: DeviceBuffer<u32>,
+        indices: Arc<DeviceBuffer<u32>>,
+    ) -> Self {
+        Self {
+            shape,
+            offsets,
+            indices,
+            host_offsets: OnceLock::new(),
+            entry_rows: OnceLock::new(),
+            transposition: OnceLock::new(),
+            methods: Mutex::default(),
+        }
+    }
+
+    /// Uploads arrays that are valid CSR.
+    pub(super) fn upload(
+        device: &Device,
+        shape: (usize, usize),
+        offsets: Vec<u32>,
+        indices: &[u32],
+    ) -> Result<Self> {
+        let (on_device, indices) = (
+            DeviceBuffer::from_slice(device, &offsets)?,
+            DeviceBuffer::from_slice(device, indices)?,
+        );
+        Ok(Self {
+            host_offsets: offsets.into(),
+            ..Self::new(shape, on_device, indices.into())
+        })
+    }
+
+    pub(super) fn check_size((rows, columns): (usize, usize), nnz: usize) -> Result<()> {
+        Error::check_count("number of rows", rows)?;
+        Error::check_count("number of columns", columns)?;
+        Error::check_count("number of entries", nnz).map(drop)
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        self.offsets.device()
+    }
+
+    pub(super) fn nnz(&self) -> usize {
+        self.indices.len()
+    }
+
+    pub(super) fn dense_shape(&self) -> Shape {
+        Shape::matrix(self.shape.0, self.shape.1)
+    }
+
+    /// The share of positions that hold an entry.
+    pub(super) fn density(&self) -> f64 {
+        self.nnz() as f64 / (self.shape.0 as f64 * self.shape.1 as f64).max(1.0)
+    }
+
+    /// Of the offsets and the indices.
+    pub(super) fn addresses(&self, work: &mut Work<'_>) -> Result<[Address; 2]> {
+        Ok([
+            work.address(self.offsets.block())?,
+            work.address(self.indices.block())?,
+        ])
+    }
+
+    pub(super) fn host_offsets(&self) -> Result<&[u32]> {
+        cached(&self.host_offsets, || self.offsets.to_vec()).map(Vec::as_slice)
+    }
+
+    /// The pattern on the host, with the smallest values there are.
+    pub(super) fn to_host(&self) -> Result<Csr<i8>> {
+        let values = tilewise_core::zeroed_vec(self.nnz())?;
+        Ok(Csr::new(
+            self.shape,
+            self.host_offsets()?.to_vec(),
+            self.indices.to_vec()?,
+            values,
+        )?)
+    }
+
+    /// The row of each entry.
+    pub(super) fn entry_rows(&self) -> Result<&DeviceBuffer<u32>> {
+        cached(&self.entry_rows, || {
+            let (rows, mut work) = (
+                DeviceBuffer::new(self.device(), self.nnz())?,
+                self.device().work(),
+            );
+            let entries = Entries {
+                target: work.address(rows.block())?,
+                words: self.addresses(&mut work)?,
+                size: self.shape.0 as isize,
+                ..Entries::new(self.nnz(), DType::F32)
+            };
+            entries.launch(&mut work, Operation::FindRows)?;
+            work.queue_unrecorded().map(|()| rows)
+        })
+    }
+
+    /// Of each entry's row and column.
+    pub(super) fn coordinates(&self, work: &mut Work<'_>) -> Result<[Address; 2]> {
+        Ok([
+            work.address(self.entry_rows()?.block())?,
+            work.address(self.indices.block())?,
+        ])
+    }
+
+    /// A counting sort on the host, once; the values then never leave the device.
+    pub(super) fn transposition(&self) -> Result<&Transposition> {
+        cached(&self.transposition, || {
+            let ((rows, columns), mut slots) = (self.shape, self.indices.to_vec()?);
+            let mut offsets = tilewise_core::zeroed_vec::<u32>(columns + 1)?;
+            slots
+                .iter()
+                .for_each(|&column| offsets[column as usize + 1] += 1);
+            (0..columns).for_each(|column| offsets[column + 1] += offsets[column]);
+
+            let (mut next, mut indices) =
+                (offsets.clone(), tilewise_core::zeroed_vec(slots.len())?);
+            for (row, span) in (0..).zip(self.host_offsets()?.windows(2)) {
+                for slot in &mut slots[span[0] as usize..span[1] as usize] {
+                    let next = &mut next[*slot as usize];
+                    (*slot, indices[*next as usize]) = (*next, row);
+                    *next += 1;
+                }
+            }
+            Ok(Transposition {
+                pattern: Self::upload(self.device(), (columns, rows), offsets, &indices)?.into(),
+                slots: DeviceBuffer::from_slice(self.device(), &slots)?,
+            })
+        })
+    }
+
+    /// How to multiply by `columns` dense columns with the matrix as it is.
+    pub(super) fn method_in_place(&self, columns: usize) -> Result<Arc<Method>> {
+        /// Each holds lists as long as the rows, so only a few are kept.
+        const MAX_KEPT: usize = 4;
+        let mut methods = lock(&self.methods);
+        if let Some(method) = methods.get(&columns) {
+            return Ok(method.clone());
+        } else if methods.len() == MAX_KEPT {
+            methods.clear();
+        }
+        let method = Arc::new(Method::in_place(self, columns)?);
+        Ok(methods.entry(columns).or_insert(method).clone())
+    }
+}

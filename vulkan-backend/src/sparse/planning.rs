@@ -1,0 +1,209 @@
+//! The `KernelDispatcher`'s plans for a device.
+
+use std::fmt;
+
+use tilewise_core::Scalar;
+use tilewise_sparse::KernelDispatcher;
+
+use super::{DeviceCsr, DeviceSddmmPlan, DeviceSpgemmPlan, DeviceSpmmPlan, sddmm, spgemm, spmm};
+use crate::{Error, Result};
+
+/// How a [`DevicePlanner`] plans.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct DeviceSparseOptions<'a> {
+    kernel: Option<&'a str>,
+    pub(super) expected_runs: u64,
+}
+
+impl Default for DeviceSparseOptions<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a> DeviceSparseOptions<'a> {
+    /// An automatic choice, for a plan that will run many times.
+    pub const fn new() -> Self {
+        Self {
+            kernel: None,
+            expected_runs: u64::MAX,
+        }
+    }
+
+    /// Forces a kernel. [`DevicePlanner`]'s constants list the names.
+    pub const fn with_kernel(self, name: &'a str) -> Self {
+        Self {
+            kernel: Some(name),
+            ..self
+        }
+    }
+
+    /// Says how often the plan will run. A matrix is laid out anew only if that many runs repay it.
+    pub const fn with_expected_runs(self, expected_runs: u64) -> Self {
+        Self {
+            expected_runs,
+            ..self
+        }
+    }
+
+    /// The forced kernel, if there is one.
+    pub(super) fn forced<K: Kernels>(&self) -> Result<Option<Choice<K>>> {
+        let find = |name| {
+            let unknown = tilewise_sparse::SparseError::UnknownKernel {
+                product: K::PRODUCT,
+                known: K::NAMES,
+            };
+            let index = K::NAMES
+                .iter()
+                .position(|&known| known == name)
+                .ok_or(unknown)?;
+            Ok(K::ALL[index].because("it was asked for by name"))
+        };
+        self.kernel.map(find).transpose()
+    }
+}
+
+/// The kernels of one product, with their names in the same order.
+pub(super) trait Kernels: Copy + PartialEq + 'static {
+    const PRODUCT: &str;
+    const ALL: &[Self];
+    const NAMES: &[&str];
+
+    fn name(self) -> &'static str {
+        Self::NAMES[Self::ALL.iter().take_while(|&&other| other != self).count()]
+    }
+
+    fn because(self, reason: &'static str) -> Choice<Self> {
+        Choice {
+            kernel: self,
+            reason,
+        }
+    }
+
+    fn refusal(self, reason: &str) -> Error {
+        Error::UnsupportedKernel {
+            kernel: self.name(),
+            reason: reason.into(),
+        }
+    }
+
+    /// Fails with `reason` unless `condition` holds.
+    fn require(self, condition: bool, reason: &str) -> Result<()> {
+        if condition {
+            Ok(())
+        } else {
+            Err(self.refusal(reason))
+        }
+    }
+
+    /// Refuses a layout of `slots` that is out of all proportion to a matrix of `nnz` entries.
+    fn check_storage(self, slots: usize, nnz: usize) -> Result<usize> {
+        const ALWAYS_ALLOWED: usize = 1 << 24;
+        const MAX_BLOW_UP: usize = 32;
+        self.require(
+            slots <= nnz.saturating_mul(MAX_BLOW_UP).max(ALWAYS_ALLOWED),
+            "its layout would be nearly all padding",
+        )?;
+        Error::check_count("number of padded entries", slots)
+    }
+}
+
+/// A kernel, and why it was chosen.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Choice<K> {
+    pub(super) kernel: K,
+    pub(super) reason: &'static str,
+}
+
+impl<K: Kernels> fmt::Display for Choice<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} by the {} kernel: {}",
+            K::PRODUCT,
+            self.kernel.name(),
+            self.reason
+        )
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for tilewise_sparse::KernelDispatcher {}
+}
+
+/// Lets the [`KernelDispatcher`] plan for matrices on a device. A plan prints its choice and the
+/// reason for it. Planning may wait for the device.
+///
+/// ```no_run
+/// use tilewise_sparse::{Csr, KernelDispatcher, generate};
+/// use tilewise_vulkan::{Device, DeviceEpilogue, DevicePlanner, DeviceSparseOptions};
+///
+/// let device = Device::new()?;
+/// let a: Csr<f32> = generate::stencil(40, 1)?;
+/// let plan = KernelDispatcher::plan_device_spmv(&device.upload_sparse(&a)?, DeviceSparseOptions::new())?;
+/// assert_eq!(plan.kernel(), "diagonals");
+///
+/// let (x, mut y) = (device.zeros([64_000])?, device.allocate([64_000])?);
+/// plan.run(&mut y, &x, &DeviceEpilogue::new())?;
+/// # Ok::<(), tilewise_vulkan::Error>(())
+/// ```
+pub trait DevicePlanner: sealed::Sealed {
+    /// The kernels that SpMV and SpMM can be forced to use. `sliced` and `diagonals` take one column.
+    const DEVICE_SPMM_KERNELS: &[&str] = spmm::Kernel::NAMES;
+    /// The kernels that SDDMM can be forced to use.
+    const DEVICE_SDDMM_KERNELS: &[&str] = sddmm::Kernel::NAMES;
+    /// The kernels that SpGEMM can be forced to use.
+    const DEVICE_SPGEMM_KERNELS: &[&str] = spgemm::Kernel::NAMES;
+
+    /// Plans `y = a · x` for dense vectors.
+    ///
+    /// # Errors
+    /// If the forced kernel is unknown or unfit for `a`, or there is no room.
+    fn plan_device_spmv<T: Scalar>(
+        a: &DeviceCsr<T>,
+        options: DeviceSparseOptions<'_>,
+    ) -> Result<DeviceSpmmPlan<T>> {
+        DeviceSpmmPlan::new(a, 1, options)
+    }
+
+    /// Plans `C = a · B` for dense matrices of `columns` columns.
+    ///
+    /// # Errors
+    /// As for [`plan_device_spmv`](Self::plan_device_spmv).
+    fn plan_device_spmm<T: Scalar>(
+        a: &DeviceCsr<T>,
+        columns: usize,
+        options: DeviceSparseOptions<'_>,
+    ) -> Result<DeviceSpmmPlan<T>> {
+        DeviceSpmmPlan::new(a, columns, options)
+    }
+
+    /// Plans the product of two dense matrices, sampled at the positions of `pattern`.
+    ///
+    /// # Errors
+    /// As for [`plan_device_spmv`](Self::plan_device_spmv).
+    fn plan_device_sddmm<T: Scalar>(
+        pattern: &DeviceCsr<T>,
+        options: DeviceSparseOptions<'_>,
+    ) -> Result<DeviceSddmmPlan> {
+        DeviceSddmmPlan::new(&pattern.pattern, options)
+    }
+
+    /// Finds the pattern of `a · b`, on the device.
+    ///
+    /// # Errors
+    /// If the shapes do not fit, the result has 2³¹ entries, and as for
+    /// [`plan_device_spmv`](Self::plan_device_spmv).
+    fn plan_device_spgemm<T: Scalar>(
+        a: &DeviceCsr<T>,
+        b: &DeviceCsr<T>,
+        options: DeviceSparseOptions<'_>,
+    ) -> Result<DeviceSpgemmPlan> {
+        DeviceSpgemmPlan::new(&a.pattern, &b.pattern, options)
+    }
+}
+
+impl DevicePlanner for KernelDispatcher {}

@@ -1,0 +1,209 @@
+//! A dense product, sampled at the positions of a pattern.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tilewise_core::{Layout, Scalar, Shape};
+
+use super::entries::{Entries, Operation};
+use super::pattern::Pattern;
+use super::planning::{Choice, Kernels};
+use super::{DeviceCsr, DeviceSparseOptions, INVOCATIONS};
+use crate::dense::RawEpilogue;
+use crate::runtime::{Block, Work};
+use crate::shader::{self, Address, Arguments};
+use crate::tensor::RawView;
+use crate::{Device, Error, GemmOptions, Result, TensorViewExpand};
+
+/// Above this share of positions, computing all of them is quicker.
+const DENSE_FROM: f64 = 0.2;
+/// Lanes that share an entry: 128 bytes of `f32`.
+const MAX_LANES: usize = 8;
+/// Entries that a team of lanes has in flight.
+const RUN: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kernel {
+    Entries,
+    Dense,
+}
+
+impl Kernels for Kernel {
+    const PRODUCT: &str = "SDDMM";
+    const ALL: &[Self] = &[Self::Entries, Self::Dense];
+    const NAMES: &[&str] = &["entries", "dense"];
+}
+
+/// A way to compute the entries of a dense product that one pattern picks.
+pub struct DeviceSddmmPlan {
+    pattern: Arc<Pattern>,
+    choice: Choice<Kernel>,
+}
+
+impl Device {
+    /// Queues `C = alpha · A·B + beta · C` at the stored positions of C. With `beta = 0`, the old
+    /// values are never read.
+    ///
+    /// # Errors
+    /// If the shapes do not fit, an operand is on another device, or there is no room.
+    pub fn sddmm<'a, 'b, T: Scalar>(
+        &self,
+        c: &mut DeviceCsr<T>,
+        a: impl Into<TensorViewExpand<'a, T>>,
+        b: impl Into<TensorViewExpand<'b, T>>,
+        alpha: T,
+        beta: T,
+    ) -> Result<()> {
+        if c.device() != self {
+            return Err(Error::WrongDevice);
+        }
+        DeviceSddmmPlan::new(&c.pattern, DeviceSparseOptions::new())?.run(c, a, b, alpha, beta)
+    }
+}
+
+impl DeviceSddmmPlan {
+    pub(super) fn new(pattern: &Arc<Pattern>, options: DeviceSparseOptions<'_>) -> Result<Self> {
+        let area = pattern
+            .shape
+            .0
+            .saturating_mul(pattern.shape.1.next_multiple_of(4));
+        let fits = Kernel::Dense.check_storage(area, pattern.nnz());
+        let choice =
+            options
+                .forced()?
+                .unwrap_or(if pattern.density() >= DENSE_FROM && fits.is_ok() {
+                    Kernel::Dense.because("the pattern has a fifth or more of all positions")
+                } else {
+                    Kernel::Entries.because("even runs of entries suit rows of any length")
+                });
+        if choice.kernel == Kernel::Dense {
+            fits?;
+        }
+        pattern.entry_rows()?;
+        Ok(Self {
+            pattern: pattern.clone(),
+            choice,
+        })
+    }
+
+    /// The kernel's name.
+    pub fn kernel(&self) -> &'static str {
+        self.choice.kernel.name()
+    }
+
+    /// Why it was chosen.
+    pub fn reason(&self) -> &'static str {
+        self.choice.reason
+    }
+
+    /// As [`Device::sddmm`].
+    ///
+    /// # Errors
+    /// As for [`Device::sddmm`], and unless `c` shares the pattern that the plan was made for.
+    pub fn run<'a, 'b, T: Scalar>(
+        &self,
+        c: &mut DeviceCsr<T>,
+        a: impl Into<TensorViewExpand<'a, T>>,
+        b: impl Into<TensorViewExpand<'b, T>>,
+        alpha: T,
+        beta: T,
+    ) -> Result<()> {
+        c.check_pattern(&self.pattern)?;
+        let mut work = self.pattern.device().work();
+        let values = c.values_address(&mut work)?;
+        self.launch(
+            &mut work,
+            values,
+            [a.into().raw(), b.into().raw()],
+            [alpha.to_f64(), beta.to_f64()],
+        )?;
+        work.queue()
+    }
+
+    fn launch(
+        &self,
+        work: &mut Work<'_>,
+        values: Address,
+        [a, b]: [RawView<'_>; 2],
+        factors: [f64; 2],
+    ) -> Result<()> {
+        let (&[m, k], &[depth, n]) = (&*a.shape(), &*b.shape()) else {
+            return Err(Error::Factors {
+                a: a.shape(),
+                b: b.shape(),
+            });
+        };
+        if k != depth {
+            return Err(Error::Factors {
+                a: a.shape(),
+                b: b.shape(),
+            });
+        }
+        Error::check_shape(Shape::matrix(m, n), self.pattern.dense_shape())?;
+        let (dtype, nnz, coordinates) =
+            (a.dtype, self.pattern.nnz(), self.pattern.coordinates(work)?);
+
+        if self.choice.kernel == Kernel::Dense {
+            let pitch = n.next_multiple_of(4);
+            let block = Block::array(work.device(), m * pitch, dtype.size())?;
+            let all = RawView::new(
+                &block,
+                Layout::strided([m, n], [pitch as isize, 1], 0)?,
+                dtype,
+            );
+            work.gemm([all, a, b], RawEpilogue::PLAIN, GemmOptions::new())?;
+            let sample = Entries {
+                target: values,
+                source: all.origin(),
+                words: coordinates,
+                factors,
+                size: pitch as isize,
+                ..Entries::new(nnz, dtype)
+            };
+            return sample.launch(work, Operation::Sample);
+        }
+
+        let (left, right) = (
+            work.by_rows(a)?,
+            work.by_rows(RawView {
+                layout: b.layout.transposed(),
+                ..b
+            })?,
+        );
+        let lanes = Error::check_count("size of a matrix", k)?
+            .div_ceil(4)
+            .next_power_of_two()
+            .min(crate::knob_or(0, MAX_LANES));
+        // Half as many entries of `f64` keep to the same registers and shared memory.
+        let run = crate::knob_or(1, RUN) * 4 / dtype.size();
+        let kernel = shader::SPARSE_SDDMM
+            .kernel(INVOCATIONS)
+            .summing(dtype)
+            .with([left.access(true)?, right.access(true)?, lanes, run]);
+        let arguments = Arguments::new()
+            .counts([nnz])
+            .addresses([
+                coordinates[0],
+                coordinates[1],
+                values,
+                left.address,
+                right.address,
+            ])
+            .reals(dtype, factors)
+            .strides(left.strides().into_iter().chain(right.strides()))
+            .counts([k]);
+        work.launch(&kernel, nnz.div_ceil(INVOCATIONS / lanes * run), arguments)
+    }
+}
+
+impl fmt::Display for DeviceSddmmPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.choice.fmt(f)
+    }
+}
+
+impl fmt::Debug for DeviceSddmmPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

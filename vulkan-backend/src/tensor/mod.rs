@@ -1,0 +1,15 @@
+//! Buffers, tensors and views in a device's memory.
+
+mod buffer;
+mod copy;
+mod operand;
+mod owned;
+mod transfer;
+mod view;
+mod walk;
+
+pub use buffer::DeviceBuffer;
+pub(crate) use operand::{Operand, RawView};
+pub use owned::DeviceTensor;
+pub use view::{TensorViewExpand, TensorViewExpandBase, TensorViewExpandMut};
+pub(crate) use walk::{Axis, Walk};

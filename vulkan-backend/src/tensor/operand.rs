@@ -1,0 +1,173 @@
+//! Views without their element type, so that planning is compiled once.
+
+use std::sync::Arc;
+
+use tilewise_core::{DType, Layout, Shape};
+
+use crate::runtime::{Block, Work};
+use crate::shader::{self, Address};
+use crate::{Error, Result};
+
+/// Shaders multiply by a stride's bytes as a 32-bit signed integer.
+const LONGEST_STRIDE: u64 = i32::MAX as u64;
+
+pub(super) fn fits_shader(stride: isize, size: usize) -> bool {
+    (stride.unsigned_abs() as u64).saturating_mul(size as u64) <= LONGEST_STRIDE
+}
+
+pub(super) fn check_stride(stride: isize, dtype: DType) -> Result<isize> {
+    if fits_shader(stride, dtype.size()) {
+        return Ok(stride);
+    }
+    let value = (stride.unsigned_abs() as u64).saturating_mul(dtype.size() as u64);
+    Err(Error::TooLarge {
+        what: "stride in bytes",
+        value,
+        limit: LONGEST_STRIDE,
+    })
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RawView<'a> {
+    pub(crate) block: &'a Arc<Block>,
+    pub(crate) layout: Layout,
+    pub(crate) dtype: DType,
+}
+
+impl<'a> RawView<'a> {
+    pub(crate) fn new(block: &'a Arc<Block>, layout: Layout, dtype: DType) -> Self {
+        Self {
+            block,
+            layout,
+            dtype,
+        }
+    }
+
+    pub(crate) fn shape(&self) -> Shape {
+        self.layout.shape()
+    }
+
+    /// Where the element whose coordinates are all zero is.
+    pub(crate) fn origin(&self) -> Address {
+        self.block
+            .address()
+            .offset(self.layout.offset() as isize, self.dtype.size())
+    }
+
+    /// The origin, for `work` to use.
+    pub(crate) fn address(&self, work: &mut Work<'_>) -> Result<Address> {
+        work.address(self.block).map(|_| self.origin())
+    }
+
+    /// A view of rank 2, for `work` to use.
+    pub(crate) fn matrix(&self, work: &mut Work<'_>) -> Result<Operand> {
+        let stride = |axis| {
+            if self.shape()[axis] > 1 {
+                self.layout.strides()[axis]
+            } else {
+                0
+            }
+        };
+        self.address(work)?;
+        self.operand([0, stride(0), stride(1)])
+    }
+
+    /// The view's origin with other strides, which must keep to its elements.
+    pub(crate) fn operand(&self, strides: [isize; 3]) -> Result<Operand> {
+        let [batch, line, depth] = strides.map(|stride| check_stride(stride, self.dtype));
+        let end = self
+            .block
+            .address()
+            .offset(self.layout.span() as isize, self.dtype.size());
+        let quads_end = end.0.next_multiple_of(4 * self.dtype.size() as u64);
+        Ok(Operand {
+            address: self.origin(),
+            dtype: self.dtype,
+            batch: batch?,
+            line: line?,
+            depth: depth?,
+            whole_quads: quads_end <= self.block.address().0 + self.block.buffer().size(),
+        })
+    }
+}
+
+/// A batch of matrices as `operand.glsl` sees it. Strides count elements, and an axis of size 1
+/// has stride 0.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Operand {
+    pub(crate) address: Address,
+    pub(crate) dtype: DType,
+    pub(crate) batch: isize,
+    pub(crate) line: isize,
+    pub(crate) depth: isize,
+    /// Whether the last element's quad lies in the buffer, as it does in all but adopted ones.
+    whole_quads: bool,
+}
+
+impl Operand {
+    /// Rows in scratch memory.
+    pub(crate) fn rows(address: Address, dtype: DType, [batch, line]: [usize; 2]) -> Self {
+        let (batch, line) = (batch as isize, line as isize);
+        Self {
+            address,
+            dtype,
+            batch,
+            line,
+            depth: 1,
+            whole_quads: true,
+        }
+    }
+
+    pub(crate) fn transposed(self) -> Self {
+        Self {
+            line: self.depth,
+            depth: self.line,
+            ..self
+        }
+    }
+
+    pub(crate) fn advanced(self, elements: isize) -> Self {
+        Self {
+            address: self.address.offset(elements, self.dtype.size()),
+            ..self
+        }
+    }
+
+    pub(crate) fn strides(&self) -> [isize; 3] {
+        [self.batch, self.line, self.depth]
+    }
+
+    /// Whether memory runs along the depth, more than across the lines.
+    pub(crate) fn runs_along_depth(&self) -> bool {
+        self.line == 0 || (self.depth != 0 && self.depth.abs() <= self.line.abs())
+    }
+
+    /// Whether one access moves four elements along the depth, or else across the lines.
+    pub(crate) fn is_wide(&self, along_depth: bool) -> bool {
+        let (inner, outer) = if along_depth {
+            (self.depth, self.line)
+        } else {
+            (self.line, self.depth)
+        };
+        self.whole_quads
+            && inner == 1
+            && (outer | self.batch) % 4 == 0
+            && self.address.is_aligned(4 * self.dtype.size())
+    }
+
+    /// The specialisation constant that tells a kernel how to read quads in the given direction.
+    pub(crate) fn access(&self, along_depth: bool) -> Result<usize> {
+        let flags = usize::from(along_depth) << 2 | usize::from(self.is_wide(along_depth)) << 3;
+        Ok(shader::type_code(self.dtype)? | flags)
+    }
+
+    /// As [`access`](Self::access), for a single column: it is wide if it has no gaps.
+    pub(crate) fn vector_access(&self) -> Result<usize> {
+        Ok(shader::type_code(self.dtype)? | usize::from(self.line == 1) << 3)
+    }
+
+    /// As [`access`](Self::access), in the direction that memory runs.
+    pub(crate) fn natural_access(&self) -> Result<usize> {
+        self.access(self.runs_along_depth())
+    }
+}

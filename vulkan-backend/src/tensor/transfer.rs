@@ -1,0 +1,170 @@
+//! Moving tensors between the host and a device.
+
+use tilewise_core::{Element, Layout, Tensor, TensorView, TensorViewMut};
+
+use super::{DeviceTensor, TensorViewExpand, TensorViewExpandMut};
+use crate::runtime::Piece;
+use crate::{Device, Error, Result};
+
+/// A block of a tensor that travels as one.
+struct Part {
+    /// The coordinates of its first element.
+    corner: Vec<usize>,
+    /// Of its elements, within the piece.
+    layout: Layout,
+    piece: Piece,
+}
+
+/// Cuts a row-major layout into parts that fit a staging buffer.
+fn parts(layout: &Layout, element_size: usize) -> Result<Vec<Part>> {
+    let mut parts = Vec::new();
+    let mut pending = vec![(vec![0; layout.rank()], *layout)];
+    while let Some((corner, block)) = pending.pop().filter(|_| !layout.is_empty()) {
+        let bytes = (block.span() - block.offset()) * element_size;
+        let outermost = block.shape().iter().position(|&size| size > 1);
+        let Some(axis) = outermost.filter(|_| bytes > Piece::MAX_BYTES) else {
+            let piece = Piece {
+                offset: (block.offset() * element_size) as u64,
+                bytes,
+            };
+            parts.push(Part {
+                corner,
+                layout: Layout::strided(block.shape(), block.strides(), 0)?,
+                piece,
+            });
+            continue;
+        };
+        let half = block.shape()[axis] / 2;
+        let (front, back) = block.split_at(axis, half)?;
+        let mut middle = corner.clone();
+        middle[axis] += half;
+        pending.extend([(middle, back), (corner, front)]);
+    }
+    Ok(parts)
+}
+
+/// Whether the elements lie in row-major order, with no gaps but a row's padding.
+fn is_dense(layout: &Layout) -> Result<bool> {
+    Ok(layout.is_contiguous()
+        || super::owned::padded_layout(&layout.shape())?.strides() == layout.strides())
+}
+
+impl Device {
+    /// Copies a host tensor, with any strides, to a new one on the device.
+    ///
+    /// # Errors
+    /// If the device has no room, or is lost.
+    pub fn upload<'a, T: Element>(
+        &self,
+        source: impl Into<TensorView<'a, T>>,
+    ) -> Result<DeviceTensor<T>> {
+        let source = source.into();
+        let tensor = self.allocate(source.shape())?;
+        write_dense(tensor.view(), source)?;
+        Ok(tensor)
+    }
+}
+
+/// Overwrites a dense view and the gaps between its rows.
+fn write_dense<T: Element>(
+    target: TensorViewExpand<'_, T>,
+    source: TensorView<'_, T>,
+) -> Result<()> {
+    let (device, raw) = (target.device(), target.raw());
+    for Part {
+        corner,
+        layout,
+        piece,
+    } in parts(&raw.layout, size_of::<T>())?
+    {
+        let (block, mut copied) = (source.slice(corner, layout.shape())?, Ok(()));
+        device.write_piece(raw.block, piece, &mut |bytes| {
+            let target = TensorViewMut::from_layout(bytemuck::cast_slice_mut(bytes), layout);
+            copied = target.and_then(|mut target: TensorViewMut<'_, T>| target.copy_from(block));
+        })?;
+        copied?;
+    }
+    Ok(())
+}
+
+impl<T: Element> TensorViewExpandMut<'_, T> {
+    /// Overwrites the elements with those of a host tensor.
+    ///
+    /// # Errors
+    /// If the shapes differ, the device has no room or is lost, or this thread is recording.
+    pub fn write<'a>(&mut self, source: impl Into<TensorView<'a, T>>) -> Result<()> {
+        let (source, device) = (source.into(), self.device().clone());
+        Error::check_shape(self.shape(), source.shape())?;
+        device.recordings().forbid("overwriting from the host")?;
+        if self.layout().is_contiguous() {
+            return write_dense(self.view(), source);
+        }
+        device.copy(self.view_mut(), &device.upload(source)?)
+    }
+}
+
+impl<T: Element> TensorViewExpand<'_, T> {
+    /// Waits for the elements and copies them into a host tensor.
+    ///
+    /// # Errors
+    /// If the shapes differ, the device has no room or is lost, or this thread is recording.
+    pub fn read_into<'a>(self, target: impl Into<TensorViewMut<'a, T>>) -> Result<()> {
+        self.read(target.into())
+    }
+
+    /// Waits for the elements and copies them to the host.
+    ///
+    /// # Errors
+    /// If there is no room, the device is lost, or this thread is recording.
+    pub fn to_host(self) -> Result<Tensor<T>> {
+        let mut tensor = Tensor::zeros(self.shape())?;
+        self.read(tensor.view_mut()).map(|()| tensor)
+    }
+
+    fn read(self, mut target: TensorViewMut<'_, T>) -> Result<()> {
+        Error::check_shape(self.shape(), target.shape())?;
+        self.device().recordings().forbid("reading a result")?;
+        if !is_dense(self.layout())? {
+            return self.to_tensor()?.view().read(target);
+        }
+        let parts = parts(self.layout(), size_of::<T>())?;
+        let pieces: Vec<_> = parts.iter().map(|part| part.piece).collect();
+        let mut copied = Ok(());
+        self.device()
+            .read_pieces(self.raw().block, &pieces, &mut |index, bytes| {
+                let Part { corner, layout, .. } = &parts[index];
+                copied = copied.and_then(|()| {
+                    let source =
+                        TensorView::<T>::from_layout(bytemuck::cast_slice(bytes), *layout)?;
+                    target
+                        .view_mut()
+                        .slice(corner, layout.shape())?
+                        .copy_from(source)
+                });
+            })?;
+        Ok(copied?)
+    }
+}
+
+impl<T: Element> DeviceTensor<T> {
+    /// Waits for the tensor and copies it to the host.
+    ///
+    /// # Errors
+    /// If the host has no room, the device is lost, or this thread is recording.
+    pub fn to_host(&self) -> Result<Tensor<T>> {
+        self.view().to_host()
+    }
+
+    /// Overwrites the elements with those of a host tensor.
+    ///
+    /// # Errors
+    /// If the shapes differ, the device is lost, or this thread is recording.
+    pub fn write<'a>(&mut self, source: impl Into<TensorView<'a, T>>) -> Result<()> {
+        let source = source.into();
+        Error::check_shape(self.shape(), source.shape())?;
+        self.device()
+            .recordings()
+            .forbid("overwriting from the host")?;
+        write_dense(self.view(), source)
+    }
+}

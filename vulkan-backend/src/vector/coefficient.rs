@@ -1,0 +1,124 @@
+//! Factors that need not leave the device.
+
+use std::marker::PhantomData;
+use std::ops::Neg;
+
+use tilewise_core::{Scalar, Shape};
+
+use crate::runtime::Work;
+use crate::shader::Address;
+use crate::tensor::RawView;
+use crate::{DeviceTensor, Error, Result, TensorViewExpand};
+
+/// A factor in a vector operation: a number, times and over scalars on the device.
+///
+/// Numbers and one-element tensors convert to it. A conjugate-gradient step's `r·r / p·Ap` is
+/// `Coefficient::ratio(&rr, &pap)`.
+#[derive(Clone, Copy, Debug)]
+pub struct Coefficient<'a, A> {
+    pub(super) factor: Factor<'a>,
+    scalar: PhantomData<A>,
+}
+
+/// A [`Coefficient`] without its type.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Factor<'a> {
+    pub(super) value: f64,
+    times: Option<RawView<'a>>,
+    over: Option<RawView<'a>>,
+}
+
+impl Factor<'_> {
+    pub(super) const ONE: Self = Self::new(1.0);
+
+    pub(super) const fn new(value: f64) -> Self {
+        Self {
+            value,
+            times: None,
+            over: None,
+        }
+    }
+
+    pub(super) fn is_zero(&self) -> bool {
+        self.value == 0.0 && self.times.is_none() && self.over.is_none()
+    }
+
+    /// Of the numerator and the denominator; null for one that is absent.
+    pub(super) fn addresses(&self, work: &mut Work<'_>) -> Result<[Address; 2]> {
+        let mut address = |scalar: Option<RawView<'_>>| {
+            scalar.map_or(Ok(Address(0)), |scalar| scalar_address(scalar, work))
+        };
+        Ok([address(self.times)?, address(self.over)?])
+    }
+}
+
+/// Where the one element of `scalar` is.
+pub(super) fn scalar_address(scalar: RawView<'_>, work: &mut Work<'_>) -> Result<Address> {
+    if scalar.layout.len() != 1 {
+        Error::check_shape(Shape::default(), scalar.shape())?;
+    }
+    scalar.address(work)
+}
+
+impl<'a, A: Scalar> Coefficient<'a, A> {
+    /// The quotient of two one-element tensors, as they are when the operation runs.
+    pub fn ratio(
+        numerator: impl Into<TensorViewExpand<'a, A>>,
+        denominator: impl Into<TensorViewExpand<'a, A>>,
+    ) -> Self {
+        Self::from(numerator.into()).over(denominator)
+    }
+
+    /// The reciprocal of a one-element tensor.
+    pub fn reciprocal(denominator: impl Into<TensorViewExpand<'a, A>>) -> Self {
+        Self::from(A::ONE).over(denominator)
+    }
+
+    /// This factor times a number.
+    #[must_use]
+    pub fn times(mut self, number: A) -> Self {
+        self.factor.value *= number.to_f64();
+        self
+    }
+
+    fn over(mut self, denominator: impl Into<TensorViewExpand<'a, A>>) -> Self {
+        self.factor.over = Some(denominator.into().into_raw());
+        self
+    }
+}
+
+impl<A: Scalar> From<A> for Coefficient<'_, A> {
+    fn from(number: A) -> Self {
+        Self {
+            factor: Factor::new(number.to_f64()),
+            scalar: PhantomData,
+        }
+    }
+}
+
+impl<'a, A: Scalar> From<TensorViewExpand<'a, A>> for Coefficient<'a, A> {
+    fn from(scalar: TensorViewExpand<'a, A>) -> Self {
+        Self {
+            factor: Factor {
+                times: Some(scalar.into_raw()),
+                ..Factor::ONE
+            },
+            scalar: PhantomData,
+        }
+    }
+}
+
+impl<'a, A: Scalar> From<&'a DeviceTensor<A>> for Coefficient<'a, A> {
+    fn from(scalar: &'a DeviceTensor<A>) -> Self {
+        scalar.view().into()
+    }
+}
+
+impl<A> Neg for Coefficient<'_, A> {
+    type Output = Self;
+
+    fn neg(mut self) -> Self {
+        self.factor.value = -self.factor.value;
+        self
+    }
+}

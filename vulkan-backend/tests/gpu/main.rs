@@ -1,0 +1,10 @@
+//! Every kernel against a plain reference on the CPU, on the first Vulkan device.
+//!
+//! With `TILEWISE_TEST_LIMITS=minimum` the device is held to the least that Vulkan guarantees.
+
+mod dense;
+mod precision;
+mod runtime;
+mod sparse;
+mod support;
+mod vector;

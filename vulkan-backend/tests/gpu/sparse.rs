@@ -1,0 +1,567 @@
+//! Every sparse kernel, forced, on generated, hard and real matrices.
+
+use std::collections::BTreeMap;
+
+use tilewise_core::{Activation, Element, Scalar, Tensor, TensorView};
+use tilewise_sparse::{Csr, KernelDispatcher, SparseTensor, generate};
+use tilewise_vulkan::{
+    Coefficient, Device, DeviceEpilogue, DevicePlanner, DeviceSparseOptions, Error,
+};
+
+use crate::support::{
+    Sum, assert_close, device, device_with, own_device, poisoned, random, widened,
+};
+
+fn forcing(kernel: &str) -> DeviceSparseOptions<'_> {
+    DeviceSparseOptions::new().with_kernel(kernel)
+}
+
+/// A matrix with random values whose rows have the sorted `columns`.
+fn from_rows<T: Scalar, C: IntoIterator<Item = usize>>(
+    shape: (usize, usize),
+    columns: impl Fn(usize) -> C,
+) -> Csr<T> {
+    let (mut offsets, mut indices) = (vec![0], Vec::new());
+    for row in 0..shape.0 {
+        indices.extend(columns(row).into_iter().map(|column| column as u32));
+        offsets.push(indices.len() as u32);
+    }
+    let values = random::<T>([indices.len()], 7).into_vec();
+    Csr::new(shape, offsets, indices, values).unwrap()
+}
+
+fn reference<T: Scalar>(a: &Csr<T>, b: TensorView<'_, T>) -> Vec<Sum> {
+    let (n, b) = (b.shape().get(1).copied().unwrap_or(1), widened(b));
+    let mut sums = vec![Sum::default(); a.shape().0 * n];
+    for (row, column, value) in a.entries() {
+        for (sum, x) in sums[row * n..][..n].iter_mut().zip(&b[column * n..]) {
+            *sum = sum.plus(value.to_f64() * x);
+        }
+    }
+    sums
+}
+
+/// Multiplies without a plan, with the automatic one, and with each kernel. Returns those that took
+/// the matrix; the two that work on CSR must take any.
+pub(crate) fn check_spmm<T: Scalar>(
+    device: &Device,
+    a: &Csr<T>,
+    b: &Tensor<T>,
+) -> Vec<&'static str> {
+    let (matrix, dense, expected) = (
+        device.upload_sparse(a).unwrap(),
+        device.upload(b).unwrap(),
+        reference(a, b.view()),
+    );
+    let shape = [&[a.shape().0], &b.shape()[1..]].concat();
+    let check = |what: String, run: &dyn Fn(&mut tilewise_vulkan::DeviceTensor<T>)| {
+        let (mut c, mut again) = (poisoned::<T>(device, &shape), poisoned::<T>(device, &shape));
+        run(&mut c);
+        run(&mut again);
+        let (c, again) = (c.to_host().unwrap(), again.to_host().unwrap());
+        assert_close(
+            c.view(),
+            &expected,
+            &format!("{matrix:?} by {}: {what}", b.shape()),
+        );
+        assert!(
+            bytemuck::cast_slice::<T, u8>(c.as_slice()) == bytemuck::cast_slice(again.as_slice()),
+            "{what} varies"
+        );
+    };
+    check("unplanned".into(), &|c| {
+        assert!(
+            !device
+                .spmm(c, &matrix, &dense, &DeviceEpilogue::new())
+                .unwrap()
+                .is_empty()
+        )
+    });
+
+    let mut ran = Vec::new();
+    for options in KernelDispatcher::DEVICE_SPMM_KERNELS
+        .iter()
+        .map(|name| forcing(name))
+        .chain([DeviceSparseOptions::new()])
+    {
+        match KernelDispatcher::plan_device_spmm(
+            &matrix,
+            shape.get(1).copied().unwrap_or(1),
+            options,
+        ) {
+            Ok(plan) => {
+                check(plan.to_string(), &|c| {
+                    plan.run(c, &dense, &DeviceEpilogue::new()).unwrap()
+                });
+                ran.push(plan.kernel());
+            }
+            Err(Error::UnsupportedKernel { kernel, .. }) => {
+                assert!(!["rows", "binned"].contains(&kernel))
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+    ran.pop();
+    ran
+}
+
+pub(crate) fn check_sddmm<T: Scalar>(device: &Device, pattern: &Csr<T>, k: usize) {
+    let (a, b) = (
+        random::<T>([pattern.shape().0, k], 1),
+        random::<T>([k, pattern.shape().1], 2),
+    );
+    let (left, right, columns) = (
+        device.upload(&a).unwrap(),
+        device.upload(&b).unwrap(),
+        widened(b.view().transposed()),
+    );
+    let entry = |(row, column, old): (usize, usize, T)| {
+        let terms = a.as_slice()[row * k..][..k]
+            .iter()
+            .zip(&columns[column * k..]);
+        terms
+            .fold(Sum::default(), |sum, (a, b)| sum.plus(a.to_f64() * b))
+            .times(2.0)
+            .plus(-0.5 * old.to_f64())
+    };
+    let expected: Vec<_> = pattern.entries().map(entry).collect();
+    for kernel in KernelDispatcher::DEVICE_SDDMM_KERNELS {
+        let mut c = device.upload_sparse(pattern).unwrap();
+        let plan = match KernelDispatcher::plan_device_sddmm(&c, forcing(kernel)) {
+            Err(Error::UnsupportedKernel {
+                kernel: "dense", ..
+            }) => continue,
+            plan => plan.unwrap(),
+        };
+        plan.run(&mut c, &left, &right, T::from_f64(2.0), T::from_f64(-0.5))
+            .unwrap();
+        assert_close(
+            c.values().to_host().unwrap().view(),
+            &expected,
+            &format!("{c:?}, k = {k}: {plan}"),
+        );
+    }
+}
+
+pub(crate) fn check_spgemm<T: Scalar>(device: &Device, a: &Csr<T>, b: &Csr<T>) {
+    let (mut offsets, mut indices, mut expected) = (vec![0], Vec::new(), Vec::new());
+    for row in 0..a.shape().0 {
+        let (mut sums, (columns, factors)) = (BTreeMap::<u32, Sum>::new(), a.row(row).unwrap());
+        for (&inner, factor) in columns.iter().zip(factors) {
+            let (columns, values) = b.row(inner as usize).unwrap();
+            for (&column, value) in columns.iter().zip(values) {
+                let sum = sums.entry(column).or_default();
+                *sum = sum.plus(factor.to_f64() * value.to_f64());
+            }
+        }
+        indices.extend(sums.keys());
+        expected.extend(sums.values());
+        offsets.push(indices.len() as u32);
+    }
+
+    let (left, right) = (
+        device.upload_sparse(a).unwrap(),
+        device.upload_sparse(b).unwrap(),
+    );
+    let mut values = Vec::new();
+    for kernel in KernelDispatcher::DEVICE_SPGEMM_KERNELS {
+        let plan = KernelDispatcher::plan_device_spgemm(&left, &right, forcing(kernel)).unwrap();
+        let c = plan.run(&left, &right).unwrap();
+        let (what, found) = (
+            format!("{left:?} by {right:?}: {plan}"),
+            c.to_host().unwrap(),
+        );
+        assert!(
+            found.offsets() == offsets && found.indices() == indices,
+            "{what} has another pattern"
+        );
+        assert_close(c.values().to_host().unwrap().view(), &expected, &what);
+        values.push(bytemuck::cast_slice::<T, u8>(found.values()).to_vec());
+    }
+    assert!(values[0] == values[1], "the values vary");
+}
+
+fn transposed<T: Scalar>(a: &Csr<T>) -> Csr<T> {
+    tilewise_sparse::ops::transpose(a, &tilewise_core::Serial).unwrap()
+}
+
+fn check_all<T: Scalar>(device: &Device, a: &Csr<T>) {
+    check_spmm(device, a, &random([a.shape().1], 1));
+    check_spmm(device, a, &random([a.shape().1, 10], 1));
+    check_sddmm(device, a, 10);
+}
+
+#[test]
+fn every_kernel_takes_the_matrices_that_it_is_for() {
+    let Some(device) = device() else { return };
+    for a in [
+        generate::stencil::<f32, u32>(7, 1).unwrap(),
+        generate::fem(4, 1).unwrap(),
+        generate::pruned((70, 90), 0.5, 1).unwrap(),
+    ] {
+        assert_eq!(
+            check_spmm(device, &a, &random([a.shape().1], 1)),
+            KernelDispatcher::DEVICE_SPMM_KERNELS
+        );
+        for columns in [3, 16, 70] {
+            let ran = check_spmm(device, &a, &random([a.shape().1, columns], 1));
+            assert!(
+                ran.contains(&"dense") && (ran.contains(&"blocks") || a.shape() == (70, 90)),
+                "{ran:?}"
+            );
+        }
+        [0, 3, 70]
+            .into_iter()
+            .for_each(|k| check_sddmm(device, &a, k));
+        check_spgemm(device, &a, &transposed(&a));
+    }
+}
+
+#[test]
+fn skewed_and_wide_matrices_are_right() {
+    let Some(device) = device() else { return };
+    let graph = generate::rmat::<f32, u32>(11, 8, 1).unwrap();
+    check_all(device, &graph);
+    check_spgemm(device, &graph, &graph);
+
+    // Rows for every hash table and for many windows, and columns too far apart for 16 bits.
+    let wide = from_rows::<f32, _>((60, 3_000_000), |row| {
+        (0..30).map(move |entry| entry * 99_991 + row % 45 * 7)
+    });
+    check_spmm(device, &wide, &random([3_000_000], 1));
+    check_spgemm(device, &from_rows((61, 60), |row| 0..row), &wide);
+}
+
+#[test]
+fn products_work_in_f64() {
+    let Some(device) = device_with("f64", |limits| limits.f64) else {
+        return;
+    };
+    for a in [
+        generate::fem::<f64, u32>(3, 1).unwrap(),
+        generate::rmat(11, 6, 1).unwrap(),
+    ] {
+        check_all(device, &a);
+        check_spgemm(device, &a, &a);
+    }
+}
+
+#[test]
+fn matrices_with_no_entries_or_mostly_empty_rows_are_right() {
+    let Some(device) = device() else { return };
+    let nothing =
+        [(0, 0), (0, 5), (5, 0), (40, 30)].map(|shape| from_rows::<f32, _>(shape, |_| 0..0));
+    for a in nothing.into_iter().chain([from_rows((5000, 40), |row| {
+        if row % 997 == 3 { 5..30 } else { 0..0 }
+    })]) {
+        check_all(device, &a);
+        check_spgemm(device, &a, &transposed(&a));
+        check_spmm(device, &a, &random([a.shape().1, 0], 1));
+    }
+}
+
+#[test]
+fn one_row_may_have_a_million_entries() {
+    let Some(device) = device() else { return };
+    let a = from_rows::<f32, _>(
+        (3, 1_000_000),
+        |row| if row == 1 { 0..1_000_000 } else { 5..7 },
+    );
+    check_spmm(device, &a, &random([1_000_000], 1));
+    check_spmm(device, &a, &random([1_000_000, 2], 1));
+    check_sddmm(device, &a, 2);
+    check_spgemm(device, &a, &transposed(&a));
+    check_spgemm(device, &from_rows((2, 3), |row| row..2), &a);
+}
+
+#[test]
+fn there_may_be_more_rows_than_workgroups() {
+    let Some(device) = own_device(|limits| limits.workgroups = 5) else {
+        return;
+    };
+    let a = generate::stencil::<f32, u32>(13, 1).unwrap();
+    check_all(&device, &a);
+    check_spgemm(&device, &a, &a);
+}
+
+#[test]
+fn there_may_be_more_data_than_one_binding() {
+    let Some(device) = device() else { return };
+    // 136 MB each of indices and values. Row i has ones in the 340 columns from i on.
+    let (rows, width) = (100_000u32, 340);
+    let indices = (0..rows).flat_map(|row| row..row + width).collect();
+    let shape = (rows as usize, (rows + width) as usize);
+    let a = Csr::new(
+        shape,
+        (0..=rows).map(|row| row * width).collect::<Vec<_>>(),
+        indices,
+        vec![1.0f32; (rows * width) as usize],
+    )
+    .unwrap();
+    let x = Tensor::from_fn([shape.1], |[column]| (column % 11) as f32).unwrap();
+    let mut y = poisoned::<f32>(device, [shape.0]);
+    device
+        .spmm(
+            &mut y,
+            &device.upload_sparse(&a).unwrap(),
+            &device.upload(&x).unwrap(),
+            &DeviceEpilogue::new(),
+        )
+        .unwrap();
+    let expected = x
+        .as_slice()
+        .windows(width as usize)
+        .take(shape.0)
+        .map(|window| window.iter().sum::<f32>());
+    assert!(y.to_host().unwrap().view().iter().eq(expected));
+}
+
+#[test]
+fn an_absent_entry_contributes_nothing_against_an_infinity() {
+    let Some(device) = device() else { return };
+    let mut a = generate::stencil::<f32, u32>(6, 1).unwrap();
+    // A stored zero, and a stored NaN with the bits that mark padding.
+    (a.values_mut()[0], a.values_mut()[500]) = (0.0, f32::from_bits(0x7ffd_cba9));
+    for shape in [&[216][..], &[216, 10]] {
+        let mut b = random::<f32>(shape, 1);
+        let (values, n) = (b.as_mut_slice(), shape.len() * 9 - 8);
+        (values[0], values[36 * n], values[215 * n]) = (f32::INFINITY, f32::NAN, f32::NEG_INFINITY);
+        assert!(check_spmm(device, &a, &b).contains(&"dense"));
+    }
+}
+
+#[test]
+fn plans_take_views_an_epilogue_and_new_values() {
+    let Some(device) = device() else { return };
+    let mut a = from_rows::<f32, _>(
+        (24, 700),
+        |row| if row == 5 { 0..700 } else { row..row + 9 },
+    );
+    let matrix = device.upload_sparse(&a.to_coo().unwrap()).unwrap();
+    a.values_mut().reverse();
+    let values = device
+        .upload(&Tensor::from_vec(a.values().to_vec(), [a.nnz()]).unwrap())
+        .unwrap();
+    for (n, kernel) in [
+        (1, "rows"),
+        (1, "sliced"),
+        (1, "dense"),
+        (6, "binned"),
+        (6, "dense"),
+    ] {
+        let mut plan = KernelDispatcher::plan_device_spmm(&matrix, n, forcing(kernel)).unwrap();
+        plan.set_values(&values).unwrap();
+        let (b, old, bias) = (
+            random::<f32>([n, 1400], 1),
+            random::<f32>([n, 24], 2),
+            random::<f32>([24, 1], 3),
+        );
+        let (dense, mut c, device_bias) = (
+            device.upload(&b).unwrap(),
+            device.upload(&old).unwrap(),
+            device.upload(&bias).unwrap(),
+        );
+        let epilogue = DeviceEpilogue::new()
+            .with_alpha(2.0)
+            .with_beta(3.0)
+            .with_bias(&device_bias)
+            .with_activation(Activation::Relu);
+        plan.run(
+            c.view_mut().transposed(),
+            dense.view().transposed().stepped(0, -2).unwrap(),
+            &epilogue,
+        )
+        .unwrap();
+
+        let finish = |(index, sum): (usize, Sum)| {
+            let sum = sum
+                .times(2.0)
+                .plus(3.0 * old.as_slice()[index % n * 24 + index / n].to_f64())
+                .plus(bias.as_slice()[index / n].into());
+            Sum {
+                value: sum.value.max(0.0),
+                ..sum
+            }
+        };
+        let sums = reference(&a, b.view().transposed().stepped(0, -2).unwrap());
+        let expected: Vec<_> = sums.into_iter().enumerate().map(finish).collect();
+        assert_close(
+            c.to_host().unwrap().view().transposed(),
+            &expected,
+            &plan.to_string(),
+        );
+    }
+}
+
+#[test]
+fn a_matrix_is_transposed_scaled_and_has_diagonals() {
+    let Some(device) = device() else { return };
+    let a = generate::pruned::<f32, u32>((30, 45), 0.6, 1).unwrap();
+    let mut matrix = device.upload_sparse(&a).unwrap();
+    assert_eq!(
+        matrix.transposed().unwrap().to_host().unwrap(),
+        transposed(&a)
+    );
+
+    device.scale(matrix.values_mut(), 4.0).unwrap();
+    for offset in [0, 20, -7, 45, -1000isize] {
+        let on_diagonal = (0..30usize).filter_map(|row| {
+            Some((
+                row,
+                row.checked_add_signed(offset)
+                    .filter(|&column| column < 45)?,
+            ))
+        });
+        let expected: Vec<_> = on_diagonal
+            .map(|(row, column)| 4.0 * a.get(row, column).unwrap_or(0.0))
+            .collect();
+        assert_eq!(
+            matrix
+                .diagonal(offset)
+                .unwrap()
+                .to_host()
+                .unwrap()
+                .as_slice(),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_symbolic_plan_is_reused_and_keeps_to_its_patterns() {
+    let Some(device) = device() else { return };
+    let host = generate::stencil::<f32, u32>(5, 1).unwrap();
+    let (a, stranger) = (
+        device.upload_sparse(&host).unwrap(),
+        device.upload_sparse(&host).unwrap(),
+    );
+    let plan = KernelDispatcher::plan_device_spgemm(&a, &a, DeviceSparseOptions::new()).unwrap();
+    let (mut c, mut doubled) = (plan.run(&a, &a).unwrap(), a.try_clone().unwrap());
+    let once = c.to_host().unwrap();
+    device.scale(doubled.values_mut(), 2.0).unwrap();
+    // Recording shows that the run reads nothing back.
+    device
+        .record(|| plan.run_into(&mut c, &doubled, &a, 3.0, -2.0))
+        .unwrap()
+        .replay()
+        .unwrap();
+    let close = |(found, once): (&f32, &f32)| (found - 4.0 * once).abs() <= 1e-5 * once.abs();
+    assert!(
+        c.to_host()
+            .unwrap()
+            .values()
+            .iter()
+            .zip(once.values())
+            .all(close)
+    );
+
+    assert!(matches!(plan.run(&a, &stranger), Err(Error::WrongPattern)));
+    assert_eq!(device.spgemm(&c, &a).unwrap().shape(), (125, 125));
+}
+
+#[test]
+fn the_planner_goes_by_the_structure() {
+    let Some(device) = device() else { return };
+    let kernel = |a: tilewise_sparse::Result<Csr<f32>>, columns, runs| {
+        let options = DeviceSparseOptions::new().with_expected_runs(runs);
+        KernelDispatcher::plan_device_spmm(
+            &device.upload_sparse(&a.unwrap()).unwrap(),
+            columns,
+            options,
+        )
+        .unwrap()
+        .kernel()
+    };
+    assert_eq!(kernel(generate::stencil(12, 1), 1, u64::MAX), "diagonals");
+    assert_eq!(kernel(generate::stencil(12, 1), 1, 1), "rows");
+    assert_eq!(
+        kernel(generate::uniform((2000, 2000), 8, 1), 1, u64::MAX),
+        "sliced"
+    );
+    assert_eq!(kernel(generate::fem(8, 1), 64, u64::MAX), "blocks");
+    assert_eq!(kernel(generate::rmat(11, 8, 1), 64, u64::MAX), "binned");
+    assert_eq!(
+        kernel(generate::pruned((100, 100), 0.1, 1), 64, u64::MAX),
+        "dense"
+    );
+}
+
+#[test]
+fn wrong_operands_are_errors() {
+    let Some(device) = device() else { return };
+    let mut a = device
+        .upload_sparse(&from_rows::<f32, _>((4, 6), |row| row..6))
+        .unwrap();
+    let (zeros, plain) = (
+        |shape: &[usize]| device.zeros::<f32>(shape).unwrap(),
+        DeviceEpilogue::new(),
+    );
+    let plan = KernelDispatcher::plan_device_spmm(&a, 2, DeviceSparseOptions::new()).unwrap();
+    let messages = [
+        device
+            .spmm(&mut zeros(&[4]), &a, &zeros(&[5]), &plain)
+            .unwrap_err(),
+        device
+            .spmm(&mut zeros(&[4, 3]), &a, &zeros(&[6, 2]), &plain)
+            .unwrap_err(),
+        plan.run(&mut zeros(&[4, 3]), &zeros(&[6, 3]), &plain)
+            .unwrap_err(),
+        device.spgemm(&a, &a).unwrap_err(),
+        device
+            .sddmm(&mut a, &zeros(&[4, 2]), &zeros(&[2, 7]), 1.0, 0.0)
+            .unwrap_err(),
+        KernelDispatcher::plan_device_spmm(&a, 2, forcing("sliced")).unwrap_err(),
+    ];
+    insta::assert_snapshot!(messages.map(|error| error.to_string()).join("\n"), @r"
+    cannot multiply 4×6 by 5
+    expected shape 4×2, found 4×3
+    expected shape 6×2, found 6×3
+    cannot multiply 4×6 by 4×6
+    expected shape 4×7, found 4×6
+    the sliced kernel cannot run: it takes one dense column
+    ");
+    assert!(
+        KernelDispatcher::plan_device_spmv(&a, forcing("quickest"))
+            .unwrap_err()
+            .to_string()
+            .contains("binned")
+    );
+}
+
+#[test]
+fn conjugate_gradients_never_leave_the_device() {
+    let Some(device) = device() else { return };
+    let mut host = from_rows::<f32, _>((500, 500), |row| row.max(1) - 1..(row + 2).min(500));
+    host.values_mut()
+        .iter_mut()
+        .enumerate()
+        .for_each(|(entry, value)| *value = if entry % 3 == 0 { 3.0 } else { -1.0 });
+    let a = KernelDispatcher::plan_device_spmv(
+        &device.upload_sparse(&host).unwrap(),
+        DeviceSparseOptions::new(),
+    )
+    .unwrap();
+    let b = random::<f32>([500], 1);
+    let [mut r, mut p] = [(); 2].map(|()| device.upload(&b).unwrap());
+    let [mut x, mut ap] = [(); 2].map(|()| device.zeros::<f32>([500]).unwrap());
+    let [mut rr, mut next_rr, mut pap] = [(); 3].map(|()| device.zeros::<f32>([]).unwrap());
+    device.dot(&mut rr, &r, &r).unwrap();
+    let step = device.record(|| {
+        a.run(&mut ap, &p, &DeviceEpilogue::new())?;
+        device.dot(&mut pap, &p, &ap)?;
+        device.axpy(&mut x, Coefficient::ratio(&rr, &pap), &p)?;
+        device.axpy(&mut r, -Coefficient::ratio(&rr, &pap), &ap)?;
+        device.dot(&mut next_rr, &r, &r)?;
+        device.axpby(&mut p, 1.0, &r, Coefficient::ratio(&next_rr, &rr))?;
+        device.copy(&mut rr, &next_rr)
+    });
+    let step = step.unwrap();
+    (0..20).for_each(|_| step.replay().unwrap());
+    let product = reference(&host, x.to_host().unwrap().view());
+    assert!(
+        product
+            .iter()
+            .zip(b.as_slice())
+            .all(|(found, &b)| (found.value - f64::from(b)).abs() < 1e-5)
+    );
+}
