@@ -6,17 +6,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Parser;
 
-use super::{build_peer, timed};
+use super::{build_peer, locate, timed};
 use crate::python;
-use crate::shell::{self, Run};
+use crate::shell::Run;
 
 const PEERS: [&str; 4] = ["openblas", "mkl", "faer", "gemm"];
 
-const REQUIREMENTS: &[&str] = &["scipy-openblas32==0.3.34.481.6", "mkl==2026.2.2"];
-
-/// Prints the shared object of the distribution and file name that it is given.
-const LOCATE: &str = "import importlib.metadata as m, sys
-print(next(f.locate() for f in m.files(sys.argv[1]) if f.name.startswith(sys.argv[2])))";
+const REQUIREMENTS: &[&str] = &["scipy-openblas32==0.3.34.481.6", super::MKL];
 
 /// `MxNxK`, then perhaps `:tn`, `:nt` or `:tt` for column-major operands, or `:COUNT` for a batch.
 const SHAPES: &str = "8,16,32,64,256,1024,2048,1023x1025x1027,1x4096x4096,16x4096x4096,\
@@ -91,20 +87,12 @@ struct Timer {
 impl Timer {
     fn new() -> Result<Self> {
         let python = python::with(REQUIREMENTS)?;
-        let locate = |names: [&str; 2]| -> Result<String> {
-            Ok(shell::command(&python)
-                .args(["-c", LOCATE])
-                .args(names)
-                .read()?
-                .trim()
-                .into())
-        };
         let objects = [
             (
                 "openblas",
-                locate(["scipy-openblas32", "libscipy_openblas"])?,
+                locate(&python, "scipy-openblas32", "libscipy_openblas")?,
             ),
-            ("mkl", locate(["mkl", "libmkl_rt"])?),
+            ("mkl", locate(&python, "mkl", "libmkl_rt")?),
         ];
         Ok(Self {
             program: build_peer("dense-peers")?,

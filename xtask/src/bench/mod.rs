@@ -5,14 +5,17 @@
 
 mod dense;
 mod dispatch;
+mod sparse;
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
 
 use crate::shell::{self, Run};
+
+const MKL: &str = "mkl==2026.2.2";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -27,18 +30,25 @@ enum Suite {
     Dense(dense::Args),
     /// What the operator dispatcher adds to a call, counted with callgrind
     Dispatch,
+    /// Sparse products on the CPU, against MKL, SciPy, faer and sprs
+    Sparse(sparse::Args),
 }
 
 impl Suite {
     /// The suites that need no GPU, with their default options.
     fn on_the_cpu() -> Vec<Self> {
-        vec![Self::Dense(dense::Args::default()), Self::Dispatch]
+        vec![
+            Self::Dense(dense::Args::default()),
+            Self::Sparse(sparse::Args::default()),
+            Self::Dispatch,
+        ]
     }
 
     fn run(self) -> Result<()> {
         match self {
             Self::Dense(args) => dense::run(&args),
             Self::Dispatch => dispatch::run(),
+            Self::Sparse(args) => sparse::run(&args),
         }
     }
 }
@@ -66,4 +76,14 @@ fn timed(program: impl AsRef<OsStr>) -> Command {
         .env_remove("OPENBLAS_CORETYPE")
         .env_remove("OPENBLAS_L2_SIZE");
     command
+}
+
+/// The path of the file of a Python distribution whose name starts with `prefix`.
+fn locate(python: &Path, distribution: &str, prefix: &str) -> Result<String> {
+    const SCRIPT: &str = "import importlib.metadata as m, sys
+print(next(f.locate() for f in m.files(sys.argv[1]) if f.name.startswith(sys.argv[2])))";
+
+    shell::command(python)
+        .args(["-c", SCRIPT, distribution, prefix])
+        .read()
 }
