@@ -100,6 +100,19 @@ pub trait Simd: Sealed + Copy + Debug + Send + Sync + 'static {
 
     /// Reads each lane as two `i16` and gives `a.low · b.low + a.high · b.high`.
     fn dot_pairs(a: Self::I32, b: Self::I32) -> Self::I32;
+
+    /// −1 in the lanes where `a < b`, and 0 in the others.
+    fn less(a: Self::I32, b: Self::I32) -> Self::I32;
+}
+
+/// Orders this thread's [`Vector::stream`] stores before its later accesses.
+#[inline(always)]
+pub fn finish_streaming() {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    // SAFETY: SSE is enabled.
+    unsafe {
+        core::arch::x86_64::_mm_sfence();
+    }
 }
 
 /// Asks for the cache line at `address` ahead of its use. Any address is allowed.

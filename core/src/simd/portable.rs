@@ -42,6 +42,11 @@ impl Simd for Portable {
     fn dot_pairs(a: I32x4, b: I32x4) -> I32x4 {
         I32x4(cast::<_, wide::i16x8>(a.0).dot(cast(b.0)))
     }
+
+    #[inline(always)]
+    fn less(a: I32x4, b: I32x4) -> I32x4 {
+        I32x4(a.0.simd_lt(b.0))
+    }
 }
 
 macro_rules! vector {

@@ -42,6 +42,19 @@ pub trait Vector:
     /// `LANES` elements must be writable there.
     unsafe fn write(self, target: *mut Self::Lane);
 
+    /// Like [`write`](Self::write), but past the caches where the CPU can, which saves reading the
+    /// line first. It pays for whole lines of an output that is larger than the caches.
+    ///
+    /// # Safety
+    ///
+    /// As for `write`. The address must also be aligned for the whole vector, and this thread must
+    /// call [`finish_streaming`](super::finish_streaming) before anything else accesses it.
+    #[inline(always)]
+    unsafe fn stream(self, target: *mut Self::Lane) {
+        // SAFETY: the caller's promise.
+        unsafe { self.write(target) }
+    }
+
     /// `self · factor + addend`, with one rounding where the CPU can fuse them.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 

@@ -52,6 +52,12 @@ impl Simd for Avx2 {
         // SAFETY: the vector.
         I32x8(unsafe { _mm256_madd_epi16(a.0, b.0) })
     }
+
+    #[inline(always)]
+    fn less(a: I32x8, b: I32x8) -> I32x8 {
+        // SAFETY: the vector.
+        I32x8(unsafe { _mm256_cmpgt_epi32(b.0, a.0) })
+    }
 }
 
 /// Selects the first `count` 32-bit lanes.
@@ -67,6 +73,7 @@ fn mask(count: usize) -> __m256i {
 vector! {
     F32x8(__m256), 8 x f32, on Avx2,
     splat: _mm256_set1_ps, add: _mm256_add_ps, sub: _mm256_sub_ps, mul: _mm256_mul_ps,
+    stream: _mm256_stream_ps,
     mul_add: |a, b, c| _mm256_fmadd_ps(a, b, c),
     sum: |v| {
         let four = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps::<1>(v));
@@ -84,6 +91,7 @@ vector! {
 vector! {
     F64x4(__m256d), 4 x f64, on Avx2,
     splat: _mm256_set1_pd, add: _mm256_add_pd, sub: _mm256_sub_pd, mul: _mm256_mul_pd,
+    stream: _mm256_stream_pd,
     mul_add: |a, b, c| _mm256_fmadd_pd(a, b, c),
     sum: |v| {
         let two = _mm_add_pd(_mm256_castpd256_pd128(v), _mm256_extractf128_pd::<1>(v));
@@ -100,6 +108,7 @@ vector! {
 vector! {
     I32x8(__m256i), 8 x i32, on Avx2,
     splat: _mm256_set1_epi32, add: _mm256_add_epi32, sub: _mm256_sub_epi32, mul: _mm256_mullo_epi32,
+    stream: _mm256_stream_si256,
     mul_add: |a, b, c| _mm256_add_epi32(_mm256_mullo_epi32(a, b), c),
     sum: |v| {
         let four = _mm_add_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256::<1>(v));

@@ -54,6 +54,12 @@ impl Simd for Avx512 {
         // SAFETY: the vector.
         I32x16(unsafe { _mm512_madd_epi16(a.0, b.0) })
     }
+
+    #[inline(always)]
+    fn less(a: I32x16, b: I32x16) -> I32x16 {
+        // SAFETY: the vector.
+        I32x16(unsafe { _mm512_maskz_set1_epi32(_mm512_cmplt_epi32_mask(a.0, b.0), -1) })
+    }
 }
 
 /// Selects the first `count` lanes, for `count ≤ 16`.
@@ -73,6 +79,7 @@ fn zip32() -> [__m512i; 2] {
 vector! {
     F32x16(__m512), 16 x f32, on Avx512,
     splat: _mm512_set1_ps, add: _mm512_add_ps, sub: _mm512_sub_ps, mul: _mm512_mul_ps,
+    stream: _mm512_stream_ps,
     mul_add: |a, b, c| _mm512_fmadd_ps(a, b, c),
     sum: |v| _mm512_reduce_add_ps(v),
     read_partial: |source, count| _mm512_maskz_loadu_ps(mask(count), source),
@@ -86,6 +93,7 @@ vector! {
 vector! {
     F64x8(__m512d), 8 x f64, on Avx512,
     splat: _mm512_set1_pd, add: _mm512_add_pd, sub: _mm512_sub_pd, mul: _mm512_mul_pd,
+    stream: _mm512_stream_pd,
     mul_add: |a, b, c| _mm512_fmadd_pd(a, b, c),
     sum: |v| _mm512_reduce_add_pd(v),
     read_partial: |source, count| _mm512_maskz_loadu_pd(mask(count) as u8, source),
@@ -100,6 +108,7 @@ vector! {
 vector! {
     I32x16(__m512i), 16 x i32, on Avx512,
     splat: _mm512_set1_epi32, add: _mm512_add_epi32, sub: _mm512_sub_epi32, mul: _mm512_mullo_epi32,
+    stream: _mm512_stream_si512,
     mul_add: |a, b, c| _mm512_add_epi32(_mm512_mullo_epi32(a, b), c),
     sum: |v| _mm512_reduce_add_epi32(v),
     read_partial: |source, count| _mm512_maskz_loadu_epi32(mask(count), source),

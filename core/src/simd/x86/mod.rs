@@ -42,7 +42,7 @@ macro_rules! token {
 macro_rules! vector {
     (
         $name:ident($raw:ty), $lanes:literal x $lane:ty, on $simd:ident,
-        splat: $splat:ident, add: $add:ident, sub: $sub:ident, mul: $mul:ident,
+        splat: $splat:ident, add: $add:ident, sub: $sub:ident, mul: $mul:ident, stream: $stream:ident,
         mul_add: |$a:ident, $b:ident, $c:ident| $mul_add:expr,
         sum: |$summed:ident| $sum:expr,
         read_partial: |$source:ident, $read:ident| $read_partial:expr,
@@ -81,6 +81,12 @@ macro_rules! vector {
             unsafe fn write(self, target: *mut $lane) {
                 // SAFETY: the caller's promise.
                 unsafe { target.cast::<$raw>().write_unaligned(self.0) }
+            }
+
+            #[inline(always)]
+            unsafe fn stream(self, target: *mut $lane) {
+                // SAFETY: the vector, and the caller's promise.
+                unsafe { $stream(target.cast(), self.0) }
             }
 
             #[inline(always)]
