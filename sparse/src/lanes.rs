@@ -3,6 +3,8 @@
 
 use tilewise_core::simd::{Simd, Vector, VectorOf};
 use tilewise_core::{Element, Epilogue, Scalar};
+#[cfg(feature = "alloc")]
+use tilewise_core::{MatrixView, simd::Isa, simd::Kernel};
 
 use crate::SparseIndex;
 
@@ -84,13 +86,10 @@ pub(crate) fn all_finite<T: Element, S: Simd>(simd: S, values: &[T]) -> bool {
 
 /// [`all_finite`] for a matrix of any strides.
 #[cfg(feature = "alloc")]
-pub(crate) fn is_all_finite<T: Element>(
-    isa: tilewise_core::simd::Isa,
-    matrix: tilewise_core::MatrixView<'_, T>,
-) -> bool {
+pub(crate) fn is_all_finite<T: Element>(isa: Isa, matrix: MatrixView<'_, T>) -> bool {
     struct Check<'a, T>(&'a [T]);
 
-    impl<T: Element> tilewise_core::simd::Kernel for Check<'_, T> {
+    impl<T: Element> Kernel for Check<'_, T> {
         type Output = bool;
 
         #[inline(always)]

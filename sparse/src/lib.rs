@@ -1,4 +1,30 @@
-//! Sparse formats, their CPU products and the dispatchers.
+//! Sparse formats, their CPU products and the two dispatchers. It needs no `std`, and without the
+//! `alloc` feature it keeps the borrowed formats, [`spmv`] and [`spmm`].
+//!
+//! ```
+//! use tilewise_core::{Epilogue, Serial};
+//! use tilewise_sparse::{Coo, KernelDispatcher, SparseOptions, SparseTensor};
+//!
+//! let a: Coo<f64> = Coo::from_triplets((2, 2), [(0, 0, 2.0), (0, 1, 1.0), (1, 1, 3.0)])?;
+//! let square = KernelDispatcher::optimal_matmul(&a, &a)?;
+//! assert_eq!(square.to_dense()?.as_slice(), [4.0, 5.0, 0.0, 9.0]);
+//!
+//! let plan = KernelDispatcher::plan_spmv(&a, SparseOptions::new())?;
+//! println!("{plan}"); // the kernel, the reason, and what was measured
+//! let mut y = [0.0; 2];
+//! plan.run(&mut y, &[1.0, 10.0], &Epilogue::new(), &Serial)?;
+//! assert_eq!(y, [12.0, 30.0]);
+//! # Ok::<(), tilewise_sparse::SparseError>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Hold a matrix | `Coo`, `Csr`, `Csc`, `Bsr`, `Dia`, `Ell`, or a view such as [`CsrView`] |
+//! | Convert it, or take any format | [`SparseTensor`] |
+//! | Multiply once | [`spmv`], [`spmm`], `dense_times_sparse`, `sddmm` |
+//! | Multiply two sparse matrices, or plan any product | `KernelDispatcher` |
+//! | Add, transpose, slice, prune or build | `ops` |
+//! | Register operators and backends | `dispatch` |
 #![no_std]
 
 #[cfg(feature = "alloc")]

@@ -161,7 +161,7 @@ pub(crate) fn best_block<T: Element, I: SparseIndex>(
         .filter(|&side| rows.is_multiple_of(side) && cols.is_multiple_of(side))
     {
         let (mut entries, mut blocks) = (0, 0);
-        for block_row in sample(rows / side, SAMPLED_BLOCK_ROWS) {
+        for block_row in sample(rows / side, (rows / side / 32).clamp(4, SAMPLED_BLOCK_ROWS)) {
             block_columns(matrix, (side, side), block_row, &mut found)?;
             entries += matrix.span(block_row * side..(block_row + 1) * side).len();
             blocks += found.len();

@@ -6,7 +6,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tilewise_core::{Epilogue, Serial, Tensor, ThreadPool};
-use tilewise_sparse::{Csr, KernelDispatcher, SparseOptions, SparseTensor, generate, ops, spmm, spmv};
+use tilewise_sparse::{
+    Csr, KernelDispatcher, SparseOptions, SparseTensor, generate, ops, spmm, spmv,
+};
 
 struct Counting;
 
@@ -16,7 +18,10 @@ static PEAK: AtomicUsize = AtomicUsize::new(0);
 // SAFETY: every call goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
+        PEAK.fetch_max(
+            LIVE.fetch_add(layout.size(), Relaxed) + layout.size(),
+            Relaxed,
+        );
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
     }
@@ -46,15 +51,25 @@ fn bytes(matrix: &Csr<f64>) -> usize {
 fn reused_plans_and_borrowed_products_allocate_nothing() {
     let (a, plain): (Csr<f64>, _) = (generate::fem(5, 1).unwrap(), &Epilogue::new());
     let order = a.shape().0;
-    let (b, mut c) = (Tensor::filled([order, 40], 1.0).unwrap(), Tensor::<f64>::zeros([order, 40]).unwrap());
+    let (b, mut c) = (
+        Tensor::filled([order, 40], 1.0).unwrap(),
+        Tensor::<f64>::zeros([order, 40]).unwrap(),
+    );
     let (x, mut y) = (vec![1.0; order], vec![0.0; order]);
     let forced = |kernel| SparseOptions::new().with_kernel(kernel);
 
     assert_eq!(peak(|| spmv(&mut y, &a, &x, plain, &Serial)), (0, Ok(())));
-    assert_eq!(peak(|| spmm(c.matrix_mut()?, &a, b.matrix()?, plain, &Serial)), (0, Ok(())));
+    assert_eq!(
+        peak(|| spmm(c.matrix_mut()?, &a, b.matrix()?, plain, &Serial)),
+        (0, Ok(()))
+    );
     for kernel in KernelDispatcher::SPMV_KERNELS {
         let plan = KernelDispatcher::plan_spmv(&a, forced(kernel)).unwrap();
-        assert_eq!(peak(|| plan.run(&mut y, &x, plain, &Serial)), (0, Ok(())), "{kernel}");
+        assert_eq!(
+            peak(|| plan.run(&mut y, &x, plain, &Serial)),
+            (0, Ok(())),
+            "{kernel}"
+        );
     }
     for kernel in KernelDispatcher::SPMM_KERNELS {
         let mut plan = KernelDispatcher::plan_spmm(&a, 40, forced(kernel)).unwrap();
@@ -82,16 +97,27 @@ fn spgemm_takes_at_most_twice_its_result_plus_its_inputs() {
         with_transpose(generate::uniform((50_000, 50_000), 2, 1)),
         with_transpose(generate::pruned((500, 500), 0.9, 1)),
         with_transpose(generate::pruned((20_000, 25), 0.5, 1)),
-        (generate::uniform((1000, 1000), 10, 2).unwrap(), wide.clone()),
+        (
+            generate::uniform((1000, 1000), 10, 2).unwrap(),
+            wide.clone(),
+        ),
     ];
     for (a, b) in &pairs {
         let plan = || KernelDispatcher::plan_spgemm(a, b, SparseOptions::new()).unwrap();
         let (peak, c) = peak(|| plan().into_product(&pool).unwrap());
-        assert!((bytes(&c)..=2 * bytes(&c) + bytes(a) + bytes(b)).contains(&peak), "{peak} bytes: {}", plan());
+        assert!(
+            (bytes(&c)..=2 * bytes(&c) + bytes(a) + bytes(b)).contains(&peak),
+            "{peak} bytes: {}",
+            plan()
+        );
     }
 
-    let (peak, gram) = peak(|| KernelDispatcher::optimal_matmul(&wide, &wide.view().transposed()).unwrap());
-    assert!(gram.nnz() >= 1000 && peak <= 8 * bytes(&wide), "{peak} bytes");
+    let (peak, gram) =
+        peak(|| KernelDispatcher::optimal_matmul(&wide, &wide.view().transposed()).unwrap());
+    assert!(
+        gram.nnz() >= 1000 && peak <= 8 * bytes(&wide),
+        "{peak} bytes"
+    );
 }
 
 #[test]

@@ -173,7 +173,7 @@ impl<'a, T: Element, I: SparseIndex> CsrView<'a, T, I> {
     #[inline(always)]
     pub(crate) fn span_within(&self, row: usize, cols: Range<usize>) -> Range<usize> {
         let span = self.span(row..row + 1);
-        if cols.len() == self.shape.1 {
+        if cols.start == 0 && cols.end >= self.shape.1 {
             return span;
         }
         let first_from = |bound| {

@@ -1,249 +1,138 @@
 //! Rows summed in a dense array as wide as the result.
-//!
-//! The pattern is kept apart, as a bitmap: it is small enough for the first-level cache, takes a
-//! word of columns at a time, and reads back in order, so that rows need no sorting.
 
 use alloc::vec::Vec;
 
 use tilewise_core::Scalar;
+use tilewise_core::simd::Simd;
 
-use super::rank::{self, MAX_KEYS};
+use super::expansion::{CHUNK, Products};
+use super::rank::{Keys, MAX_KEYS, rank};
 use super::{Output, Row};
-use crate::memory::{with_capacity, zeroed};
-use crate::{CsrView, Result, SparseIndex};
+use crate::memory::zeroed;
+use crate::{Result, SparseIndex};
 
-const WORD: usize = u64::BITS as usize;
-/// Set bits are read this many at a time, past the last, which spares most branches on their number.
-const BURST: usize = 4;
-
-/// B's pattern, with each row as the words of a bitmap that are not zero.
-#[derive(Clone, Debug)]
-pub(super) struct Masks<I> {
-    offsets: Vec<I>,
-    words: Vec<I>,
-    bits: Vec<u64>,
-}
-
-/// The number of words that sorted columns fall in.
-pub(super) fn word_count<I: SparseIndex>(cols: &[I]) -> usize {
-    let changes = cols
-        .iter()
-        .zip(cols.iter().skip(1))
-        .filter(|(left, right)| left.index() / WORD != right.index() / WORD);
-    changes.count() + usize::from(!cols.is_empty())
-}
-
-impl<I: SparseIndex> Masks<I> {
-    pub(super) fn new<T: Scalar>(b: CsrView<'_, T, I>) -> Result<Self> {
-        // Words break where the whole array's do, and perhaps at each row's start as well.
-        let capacity = (word_count(b.indices()) + b.shape().0).min(b.indices().len());
-        let (mut words, mut bits) = (zeroed(capacity)?, zeroed(capacity)?);
-        let (mut offsets, mut len) = (with_capacity(b.shape().0 + 1)?, 0);
-        offsets.push(I::truncate(0));
-        for (cols, _) in b.lanes(0..b.shape().0) {
-            let (mut word, mut mask) = (usize::MAX, 0);
-            for col in cols {
-                let is_new = core::mem::replace(&mut word, col.index() / WORD) != word;
-                len += usize::from(is_new);
-                mask =
-                    core::hint::select_unpredictable(is_new, 0, mask) | 1 << (col.index() % WORD);
-                (words[len - 1], bits[len - 1]) = (I::truncate(word), mask);
-            }
-            offsets.push(I::truncate(len));
-        }
-        Ok(Self {
-            offsets,
-            words,
-            bits,
-        })
-    }
-}
-
-/// One thread's arrays. `sums`, `bitmap` and `summary` are all zero between rows.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Accumulator<T, I> {
+pub(super) struct Accumulator<T> {
+    /// All zero between rows.
     sums: Vec<T>,
-    bitmap: Vec<u64>,
-    /// A bit for each word of `bitmap`.
-    summary: Vec<u64>,
-    /// The words of `bitmap` that are not zero.
-    words: Vec<I>,
-    /// Columns on their way out.
-    cols: Vec<I>,
+    /// For each column, the stamp of the last row that had it.
+    stamps: Vec<u16>,
+    stamp: u16,
 }
 
-/// Writes the positions of the set bits of the `word`-th word to `list[len..]`, with up to
-/// [`BURST`] of rubbish after them, and returns the new length.
+/// Whether a row of `len` entries, in a result this wide, can be put in order by rank.
 #[inline(always)]
-fn read_bits<I: SparseIndex>(word: usize, mut bits: u64, list: &mut [I], mut len: usize) -> usize {
-    let end = len + bits.count_ones() as usize;
-    loop {
-        for slot in &mut list[len..len + BURST] {
-            *slot = I::truncate(word * WORD + bits.trailing_zeros() as usize);
-            bits &= bits.wrapping_sub(1);
-        }
-        len += BURST;
-        if bits == 0 {
-            return end;
-        }
-    }
+pub(super) fn is_short(len: usize, width: usize) -> bool {
+    len <= MAX_KEYS && i32::try_from(width).is_ok()
 }
 
-impl<T: Scalar, I: SparseIndex> Accumulator<T, I> {
+impl<T: Scalar> Accumulator<T> {
     pub(super) fn new(width: usize) -> Result<Self> {
-        let words = width.div_ceil(WORD);
         Ok(Self {
             sums: zeroed(width)?,
-            bitmap: zeroed(words)?,
-            summary: zeroed(words.div_ceil(WORD))?,
-            words: zeroed(words + BURST)?,
-            cols: Vec::new(),
+            stamps: zeroed(width)?,
+            stamp: 0,
         })
     }
 
-    /// Sets the row's bits, lists the words that they fall in, and returns how many those are.
     #[inline(always)]
-    fn mark(
-        &mut self,
-        row: Row<'_, T, I>,
-        masks: Option<&Masks<I>>,
-        products: usize,
-    ) -> (usize, bool) {
-        let (bitmap, words) = (&mut self.bitmap[..], &mut self.words[..]);
-        let mut len = 0;
-        if products >= 2 * bitmap.len() {
-            for_each_mask(
-                row,
-                masks,
-                #[inline(always)]
-                |word, bits| bitmap[word] |= bits,
-            );
-            for (word, &bits) in bitmap.iter().enumerate() {
-                words[len] = I::truncate(word);
-                len += usize::from(bits != 0);
-            }
-            return (len, true);
+    fn next_stamp(&mut self) -> u16 {
+        if self.stamp == u16::MAX {
+            self.stamps.fill(0);
+            self.stamp = 0;
         }
-        for_each_mask(
-            row,
-            masks,
-            #[inline(always)]
-            |word, bits| {
-                let old = bitmap[word];
-                bitmap[word] = old | bits;
-                words[len] = I::truncate(word);
-                len += usize::from(old == 0);
-            },
-        );
-        (len, false)
+        self.stamp += 1;
+        self.stamp
     }
 
+    /// The number of distinct columns.
     #[inline(always)]
-    pub(super) fn count(
-        &mut self,
-        row: Row<'_, T, I>,
-        masks: Option<&Masks<I>>,
-        products: usize,
-    ) -> usize {
-        let (len, _) = self.mark(row, masks, products);
-        let bitmap = &mut self.bitmap[..];
-        let mut count = 0;
-        for word in &self.words[..len] {
-            count += core::mem::take(&mut bitmap[word.index()]).count_ones() as usize;
-        }
-        count
+    pub(super) fn count<I: SparseIndex>(&mut self, cols: &[I]) -> usize {
+        let (stamp, stamps) = (self.next_stamp(), &mut self.stamps[..]);
+        cols.iter()
+            .map(|col| usize::from(core::mem::replace(&mut stamps[col.index()], stamp) != stamp))
+            .sum()
     }
 
+    /// Writes the columns and values of a row that [`is_short`].
     #[inline(always)]
-    fn sort_words(&mut self, len: usize) {
-        let (words, summary) = (&mut self.words[..], &mut self.summary[..]);
-        if len <= MAX_KEYS && i32::try_from(self.bitmap.len()).is_ok() {
-            let (mut keys, mut sorted) = ([0; MAX_KEYS], [0; MAX_KEYS]);
-            keys.iter_mut()
-                .zip(&*words)
-                .for_each(|(key, word)| *key = word.index() as i32);
-            rank::sort(&keys, len, &mut sorted);
-            words
-                .iter_mut()
-                .zip(sorted)
-                .for_each(|(word, key)| *word = I::truncate(key as usize));
-        } else if summary.len() > 8 * len {
-            words[..len].sort_unstable();
-        } else {
-            for word in &words[..len] {
-                summary[word.index() / WORD] |= 1 << (word.index() % WORD);
-            }
-            let mut len = 0;
-            for (group, bits) in summary.iter_mut().enumerate() {
-                len = read_bits(group, core::mem::take(bits), words, len);
-            }
-        }
-    }
-
-    /// Writes the row's columns.
-    #[inline(always)]
-    pub(super) fn pattern(
+    pub(super) fn fill_short<I: SparseIndex, S: Simd>(
         &mut self,
-        row: Row<'_, T, I>,
-        masks: Option<&Masks<I>>,
-        products: usize,
-        cols: &mut [I],
-    ) -> Result<()> {
-        if self.cols.len() < cols.len() + BURST {
-            self.cols = zeroed((cols.len() + BURST).next_power_of_two())?;
+        simd: S,
+        products: Products<'_, T, I>,
+        out: Output<'_, T, I>,
+    ) {
+        let stamp = self.next_stamp();
+        let (sums, mut keys, mut ranks, mut len): (_, Keys, Keys, _) =
+            (&mut self.sums[..], [0; _], [0; _], 0);
+        let stamps = &mut self.stamps[..sums.len()];
+        for (col, &value) in products.cols[..products.len].iter().zip(products.values) {
+            sums[col.index()] = sums[col.index()].plus(value);
+            keys[len] = col.index() as i32;
+            len += usize::from(core::mem::replace(&mut stamps[col.index()], stamp) != stamp);
         }
-        let (words, is_sorted) = self.mark(row, masks, products);
-        if !is_sorted {
-            self.sort_words(words);
+        keys[len..len + CHUNK].fill(i32::MAX);
+        rank(simd, &keys, len, &mut ranks);
+        let (cols, values) = (&mut out.cols[..len], &mut out.values[..len]);
+        for (&col, &rank) in keys[..len].iter().zip(&ranks) {
+            cols[rank as usize] = I::truncate(col as usize);
+            values[rank as usize] = core::mem::take(&mut sums[col as usize]);
         }
-        let (bitmap, list, mut len) = (&mut self.bitmap[..], &mut self.cols[..], 0);
-        for word in &self.words[..words] {
-            len = read_bits(
-                word.index(),
-                core::mem::take(&mut bitmap[word.index()]),
-                list,
-                len,
-            );
-        }
-        cols.copy_from_slice(&list[..len]);
-        Ok(())
     }
 
     /// Writes the values of a row whose columns are in place.
     #[inline(always)]
-    pub(super) fn values(&mut self, row: Row<'_, T, I>, out: Output<'_, T, I>) {
+    pub(super) fn values_of_products<I: SparseIndex>(
+        &mut self,
+        products: Products<'_, T, I>,
+        out: Output<'_, T, I>,
+    ) {
+        scatter(
+            &mut self.sums,
+            &products.cols[..products.len],
+            products.values,
+            |product| product,
+        );
+        gather(&mut self.sums, out);
+    }
+
+    /// Writes the values of a row whose columns are in place.
+    #[inline(always)]
+    pub(super) fn values<I: SparseIndex>(&mut self, row: Row<'_, T, I>, out: Output<'_, T, I>) {
         let sums = &mut self.sums[..];
         for (factor, cols, values) in row.terms() {
-            for (col, &value) in cols.iter().zip(values) {
-                let sum = &mut sums[col.index()];
-                *sum = sum.plus(factor.times(value));
-            }
+            scatter(sums, cols, values, |value| factor.times(value));
         }
-        for (col, value) in out.cols.iter().zip(out.values) {
-            *value = core::mem::take(&mut sums[col.index()]);
-        }
+        gather(sums, out);
     }
 }
 
-/// Calls `visit` with a word and some of its bits until it has seen all the row's columns.
 #[inline(always)]
-fn for_each_mask<T: Scalar, I: SparseIndex>(
-    row: Row<'_, T, I>,
-    masks: Option<&Masks<I>>,
-    mut visit: impl FnMut(usize, u64),
+fn scatter<T: Scalar, I: SparseIndex>(
+    sums: &mut [T],
+    cols: &[I],
+    values: &[T],
+    product: impl Fn(T) -> T,
 ) {
-    let Some(masks) = masks else {
-        for (_, cols, _) in row.terms() {
-            for col in cols {
-                visit(col.index() / WORD, 1 << (col.index() % WORD));
-            }
-        }
-        return;
-    };
-    for inner in row.cols {
-        let span = masks.offsets[inner.index()].index()..masks.offsets[inner.index() + 1].index();
-        for (word, &bits) in masks.words[span.clone()].iter().zip(&masks.bits[span]) {
-            visit(word.index(), bits);
-        }
+    let ((cols, last_cols), (values, last_values)) =
+        (cols.as_chunks::<4>(), values[..cols.len()].as_chunks::<4>());
+    let mut add = |col: I, product: T| sums[col.index()] = sums[col.index()].plus(product);
+    for (cols, values) in cols.iter().zip(values) {
+        let products = values.map(&product);
+        (0..4).for_each(|lane| add(cols[lane], products[lane]));
+    }
+    last_cols
+        .iter()
+        .zip(last_values)
+        .for_each(|(&col, &value)| add(col, product(value)));
+}
+
+#[inline(always)]
+fn gather<T: Scalar, I: SparseIndex>(sums: &mut [T], out: Output<'_, T, I>) {
+    if out.values.len() == sums.len() {
+        return out.values.swap_with_slice(sums);
+    }
+    for (col, value) in out.cols.iter().zip(out.values) {
+        *value = core::mem::take(&mut sums[col.index()]);
     }
 }

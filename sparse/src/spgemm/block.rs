@@ -1,6 +1,8 @@
 //! Block products. Neighbouring rows with the same columns, as BSR and finite elements have them,
 //! form dense blocks with no padding: up to four rows of A by up to three rows of B at a time.
 
+use core::ops::Range;
+
 use tilewise_core::Scalar;
 
 use super::Output;
@@ -9,20 +11,20 @@ use crate::{CsrView, SparseIndex};
 /// The most rows of A in a block. Each column of the accumulator has a lane for each.
 pub(super) const HEIGHT: usize = 4;
 
-/// Writes the values of `height` rows from `top`, which have the same columns, already in place.
+/// Writes `rows`, which have the same columns. Those of the first are in place.
 ///
 /// `repeats` says which rows of B have the columns of the one above. `sums` has [`HEIGHT`] elements
 /// for each column, and is all zero between calls.
 #[inline(always)]
-pub(super) fn values<T: Scalar, I: SparseIndex>(
+pub(super) fn fill<T: Scalar, I: SparseIndex>(
     [a, b]: [CsrView<'_, T, I>; 2],
-    (top, height): (usize, usize),
+    rows: Range<usize>,
     repeats: &[bool],
     sums: &mut [T],
     out: Output<'_, T, I>,
 ) {
     let sums = sums.as_chunks_mut::<HEIGHT>().0;
-    let inner = a.lane(top).0;
+    let (top, height, inner) = (rows.start, rows.len(), a.lane(rows.start).0);
     // Spare lanes repeat the last row, and are dropped.
     let factors: [&[T]; HEIGHT] = core::array::from_fn(|row| a.lane(top + row.min(height - 1)).1);
     let mut entry = 0;
@@ -39,6 +41,7 @@ pub(super) fn values<T: Scalar, I: SparseIndex>(
         };
     }
     let len = out.cols.len() / height;
+    (1..height).for_each(|row| out.cols.copy_within(..len, row * len));
     for (position, col) in out.cols[..len].iter().enumerate() {
         let lanes = core::mem::take(&mut sums[col.index()]);
         for (row, &sum) in lanes[..height].iter().enumerate() {

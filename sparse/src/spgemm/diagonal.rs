@@ -4,11 +4,13 @@
 //! Such rows need no counting, accumulator or sorting. Gaps only end a stretch, so nothing is padded.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use tilewise_core::Scalar;
 
-use super::{Output, Row};
+use super::{Operands, Output};
 use crate::memory::reserve;
+use crate::split::take;
 use crate::structure::is_shifted;
 use crate::{CsrView, Result, SparseIndex};
 
@@ -23,36 +25,102 @@ pub(super) fn runs_on<T: Scalar, I: SparseIndex>(
     is_shifted(a, row, 1) && a.lane(row).0.iter().all(|col| b_runs_on(col.index()))
 }
 
-/// For each pair of diagonals, in the order of a row's products, the result's diagonal that it feeds.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Stretch<I> {
-    targets: Vec<I>,
+/// One product of a row of a stretch: an entry of A times one of B.
+#[derive(Clone, Copy, Debug)]
+struct Pair {
+    /// The entry's place in A's row.
+    a: usize,
+    /// The entry's position in B, in the stretch's first row, and how far it moves with each row.
+    b: usize,
+    b_stride: usize,
+    /// The place in the result's row that it adds to.
+    target: usize,
 }
 
-impl<I: SparseIndex> Stretch<I> {
-    /// Starts a stretch at a row of the result that has the columns `result`.
-    pub(super) fn start<T: Scalar>(&mut self, row: Row<'_, T, I>, result: &[I]) -> Result<()> {
-        self.targets.clear();
-        reserve(&mut self.targets, row.products())?;
-        for (_, cols, _) in row.terms() {
-            self.targets.extend(
-                cols.iter()
-                    .map(|col| I::truncate(result.partition_point(|other| other < col))),
+/// One thread's list of the pairs of diagonals of a stretch.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Stretch {
+    pairs: Vec<Pair>,
+}
+
+impl Stretch {
+    /// Writes all but the first of `rows`, which is in place.
+    #[inline(always)]
+    pub(super) fn fill<T: Scalar, I: SparseIndex>(
+        &mut self,
+        operands: &Operands<'_, T, I>,
+        rows: Range<usize>,
+        out: Output<'_, T, I>,
+    ) -> Result<()> {
+        /// This many rows go together, and share the reading of each pair.
+        const GROUP: usize = 4;
+
+        let ([a, b], first, len) = (
+            operands.views(),
+            operands.row(rows.start),
+            out.cols.len() / rows.len(),
+        );
+        let (top, below) = out.cols.split_at_mut(len);
+        for (step, cols) in (1..).zip(below.chunks_exact_mut(len)) {
+            cols.iter_mut()
+                .zip(&*top)
+                .for_each(|(col, top)| *col = I::truncate(top.index() + step));
+        }
+
+        self.pairs.clear();
+        reserve(&mut self.pairs, first.products())?;
+        for (place, (_, span)) in first.spans().enumerate() {
+            let mut target = 0;
+            for position in span.clone() {
+                target += top[target..].partition_point(|&col| col < b.indices()[position]);
+                self.pairs.push(Pair {
+                    a: place,
+                    b: position,
+                    b_stride: span.len(),
+                    target,
+                });
+            }
+        }
+
+        let (a, height) = (&a.values()[a.span(rows.clone())], rows.len());
+        let mut step = 1;
+        while step + GROUP <= height {
+            self.add::<T, GROUP>(
+                step,
+                (a, a.len() / height),
+                b.values(),
+                &mut out.values[step * len..][..GROUP * len],
+            );
+            step += GROUP;
+        }
+        for step in step..height {
+            self.add::<T, 1>(
+                step,
+                (a, a.len() / height),
+                b.values(),
+                &mut out.values[step * len..][..len],
             );
         }
         Ok(())
     }
 
-    /// Writes the values of any row of the stretch.
+    /// Adds up the `ROWS` rows that start `step` rows into the stretch.
     #[inline(always)]
-    pub(super) fn values<T: Scalar>(&self, row: Row<'_, T, I>, out: Output<'_, T, I>) {
-        let mut targets = &self.targets[..];
-        for (factor, _, values) in row.terms() {
-            let own;
-            (own, targets) = targets.split_at(values.len());
-            for (target, &value) in own.iter().zip(values) {
-                let sum = &mut out.values[target.index()];
-                *sum = sum.plus(factor.times(value));
+    fn add<T: Scalar, const ROWS: usize>(
+        &self,
+        step: usize,
+        (a, a_len): (&[T], usize),
+        b: &[T],
+        mut sums: &mut [T],
+    ) {
+        let len = sums.len() / ROWS;
+        let factors: [&[T]; ROWS] = core::array::from_fn(|row| &a[(step + row) * a_len..][..a_len]);
+        let mut sums: [&mut [T]; ROWS] = core::array::from_fn(|_| take(&mut sums, len));
+        for pair in &self.pairs {
+            let mut position = pair.b + step * pair.b_stride;
+            for (sums, factors) in sums.iter_mut().zip(factors) {
+                sums[pair.target] = sums[pair.target].plus(factors[pair.a].times(b[position]));
+                position += pair.b_stride;
             }
         }
     }

@@ -4,12 +4,12 @@ use alloc::vec::Vec;
 
 use tilewise_core::Scalar;
 
-use super::accumulator::word_count;
+use super::bitmap::word_count;
 use super::hash::Table;
-use super::{Row, diagonal};
+use super::{Operands, diagonal};
 use crate::memory::with_capacity;
 use crate::structure::{Outline, is_shifted, sample_rows};
-use crate::{CsrView, Result, SparseIndex};
+use crate::{Result, SparseIndex};
 
 /// The work is recorded at no more than this many points.
 const CHECKPOINTS: usize = 2048;
@@ -34,19 +34,22 @@ pub(super) struct Forecast {
 }
 
 impl Forecast {
-    pub(super) fn new<T: Scalar, I: SparseIndex>(
-        a: CsrView<'_, T, I>,
-        b: CsrView<'_, T, I>,
-    ) -> Result<Self> {
-        let stride = a.indices().len().div_ceil(CHECKPOINTS).next_power_of_two();
+    pub(super) fn new<T: Scalar, I: SparseIndex>(operands: Operands<'_, T, I>) -> Result<Self> {
+        let [a, b] = operands.views();
+        let stride = a
+            .indices()
+            .len()
+            .div_ceil(CHECKPOINTS)
+            .next_power_of_two()
+            .max(16);
         let (mut checkpoints, mut products) =
             (with_capacity(a.indices().len().div_ceil(stride) + 1)?, 0u64);
         checkpoints.push(0);
-        for cols in a.indices().chunks(stride) {
-            let lengths = cols
-                .iter()
-                .map(|col| b.span(col.index()..col.index() + 1).len() as u64);
-            products = products.saturating_add(lengths.sum());
+        for start in (0..a.indices().len()).step_by(stride) {
+            let entries = operands.entries(start..a.indices().len().min(start + stride));
+            products = entries.spans().fold(products, |products, (_, span)| {
+                products + (span.end - span.start) as u64
+            });
             checkpoints.push(products);
         }
 
@@ -54,16 +57,16 @@ impl Forecast {
         let (mut samples, mut running_on, mut entries, mut words) = (0, 0, 0, 0);
         let (mut sampled_products, mut sampled_nnz) = (0.0, 0.0);
         for index in sample_rows(a) {
-            let row = Row::new(a, index, b);
+            let row = operands.row(index);
             samples += 1;
             running_on += usize::from(diagonal::runs_on(a, index, |inner| is_shifted(b, inner, 1)));
-            let cols = b.lane(row.cols[row.cols.len() / 2].index()).0;
+            let cols = b.lane(row.cols()[row.cols().len() / 2].index()).0;
             let cols = &cols[..cols.len().min(256)];
             (entries, words) = (entries + cols.len(), words + word_count(cols));
 
             // Rows are drawn in proportion to their entries, which the weight undoes.
-            let weight = 1.0 / row.cols.len() as f64;
-            if row.cols.len() as u64 <= budget
+            let weight = 1.0 / row.cols().len() as f64;
+            if row.cols().len() as u64 <= budget
                 && let own = row.products()
                 && own as u64 <= budget
             {

@@ -44,8 +44,9 @@ impl<T: Scalar, I: SparseIndex> Table<T, I> {
         slot
     }
 
+    #[inline(never)]
     pub(super) fn count(&mut self, row: Row<'_, T, I>, products: usize) -> Result<usize> {
-        self.reset(products.min(row.b.shape().1))?;
+        self.reset(products.min(row.b().shape().1))?;
         let mut count = 0;
         for (_, cols, _) in row.terms() {
             for &col in cols {
@@ -57,6 +58,7 @@ impl<T: Scalar, I: SparseIndex> Table<T, I> {
     }
 
     /// Writes the values, and unless `is_known`, the columns.
+    #[inline(never)]
     pub(super) fn fill(
         &mut self,
         row: Row<'_, T, I>,

@@ -6,127 +6,132 @@
 use alloc::vec::Vec;
 
 use tilewise_core::Scalar;
+use tilewise_core::simd::Simd;
 
-use super::rank::{self, MAX_KEYS};
+use super::expansion::{CHUNK, Products};
+use super::rank::{Keys, rank};
 use super::{Output, Row};
 use crate::memory::{push, reserve};
 use crate::{Result, SparseIndex};
 
-/// B's rows are copied this many entries at a time, past their ends, which spares a branch on each length.
-const CHUNK: usize = 8;
+/// The most products that are merged by rank.
+const FEW: usize = 32;
 /// A key is a column, followed by this many bits that say which product it belongs to.
-const PLACE_BITS: u32 = MAX_KEYS.ilog2();
+const PLACE_BITS: u32 = FEW.ilog2();
 
 #[derive(Clone, Debug)]
 pub(super) struct Merger<T, I> {
-    keys: [i32; MAX_KEYS + CHUNK],
-    products: [T; MAX_KEYS + CHUNK],
+    keys: Keys,
+    ranks: Keys,
     runs: [Vec<(I, T)>; 2],
     ends: Vec<usize>,
 }
 
 /// Whether a row of this many products, in a result this wide, is merged by rank.
 #[inline(always)]
-pub(super) fn is_small(products: usize, width: usize) -> bool {
-    products <= MAX_KEYS && (width as u64) < 1 << (31 - PLACE_BITS)
+pub(super) fn are_few(products: usize, width: usize) -> bool {
+    products <= FEW && (width as u64) < 1 << (31 - PLACE_BITS)
 }
 
 impl<T: Scalar, I: SparseIndex> Merger<T, I> {
     pub(super) fn new() -> Self {
         Self {
             keys: [0; _],
-            products: [T::ZERO; _],
+            ranks: [0; _],
             runs: [Vec::new(), Vec::new()],
             ends: Vec::new(),
         }
     }
 
     #[inline(always)]
-    pub(super) fn count(&mut self, row: Row<'_, T, I>, products: usize) -> Result<usize> {
-        if row.cols.len() <= 1 {
-            return Ok(products);
+    fn rank<S: Simd>(&mut self, simd: S, products: Products<'_, T, I>) {
+        let chunks = self
+            .keys
+            .as_chunks_mut::<CHUNK>()
+            .0
+            .iter_mut()
+            .zip(products.cols.as_chunks::<CHUNK>().0);
+        for (chunk, (keys, cols)) in chunks.take(products.len.div_ceil(CHUNK)).enumerate() {
+            *keys = core::array::from_fn(|lane| {
+                let place = (chunk * CHUNK) as i32 + lane as i32;
+                let padding = ((products.len as i32 - 1 - place) >> 31) & i32::MAX;
+                (cols[lane].index() as i32) << PLACE_BITS | place | padding
+            });
         }
-        if !is_small(products, row.b.shape().1) {
-            return Ok(self
-                .merge_runs(row, products)?
-                .chunk_by(|left, right| left.0 == right.0)
-                .count());
+        rank(simd, &self.keys, products.len, &mut self.ranks);
+    }
+
+    /// The keys in order.
+    #[inline(always)]
+    fn sorted(&self, len: usize) -> [i32; FEW] {
+        let mut sorted = [0; FEW];
+        for (&rank, &key) in self.ranks.iter().zip(&self.keys).take(len) {
+            sorted[rank as usize % FEW] = key;
         }
-        self.expand::<false>(row);
-        Ok(rank::distinct(&self.keys, products))
+        sorted
     }
 
     #[inline(always)]
+    pub(super) fn count_few<S: Simd>(&mut self, simd: S, products: Products<'_, T, I>) -> usize {
+        self.rank(simd, products);
+        let sorted = self.sorted(products.len);
+        sorted[..products.len]
+            .chunk_by(|left, right| left >> PLACE_BITS == right >> PLACE_BITS)
+            .count()
+    }
+
+    #[inline(always)]
+    pub(super) fn fill_few<S: Simd>(
+        &mut self,
+        simd: S,
+        products: Products<'_, T, I>,
+        out: Output<'_, T, I>,
+    ) {
+        self.rank(simd, products);
+        let Products { cols, values, len } = products;
+        if out.cols.len() == len {
+            for ((&rank, &col), &value) in self.ranks.iter().zip(&cols[..len]).zip(values) {
+                (out.cols[rank as usize], out.values[rank as usize]) = (col, T::ZERO.plus(value));
+            }
+        } else {
+            let entry = |&key: &i32| {
+                (
+                    I::truncate(key as usize >> PLACE_BITS),
+                    values[key as usize % FEW],
+                )
+            };
+            sum_repeats(self.sorted(len)[..len].iter().map(entry), out);
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn count(&mut self, row: Row<'_, T, I>, products: usize) -> Result<usize> {
+        if row.cols().len() == 1 {
+            return Ok(products);
+        }
+        Ok(self
+            .merge_runs(row, products)?
+            .chunk_by(|left, right| left.0 == right.0)
+            .count())
+    }
+
+    #[inline(never)]
     pub(super) fn fill(
         &mut self,
         row: Row<'_, T, I>,
         products: usize,
         out: Output<'_, T, I>,
     ) -> Result<()> {
-        if let ([col], &[factor]) = (row.cols, row.values) {
-            for ((col, value), entry) in out
-                .cols
+        if let (1, Some((factor, cols, values))) = (row.cols().len(), row.terms().next()) {
+            out.cols.copy_from_slice(cols);
+            out.values
                 .iter_mut()
-                .zip(out.values)
-                .zip(row.b.pairs(col.index()))
-            {
-                (*col, *value) = (entry.0, T::ZERO.plus(factor.times(entry.1)));
-            }
-        } else if is_small(products, row.b.shape().1) {
-            self.expand::<true>(row);
-            let mut sorted = [0; MAX_KEYS];
-            rank::sort(&self.keys, products, &mut sorted);
-            let entry = |&key: &i32| {
-                (
-                    I::truncate(key as usize >> PLACE_BITS),
-                    self.products[key as usize % MAX_KEYS],
-                )
-            };
-            sum_repeats(sorted[..products].iter().map(entry), out);
+                .zip(values)
+                .for_each(|(sum, &value)| *sum = T::ZERO.plus(factor.times(value)));
         } else {
             sum_repeats(self.merge_runs(row, products)?.iter().copied(), out);
         }
         Ok(())
-    }
-
-    /// Lists the columns of a small row's products; with `VALUES`, their keys and the products.
-    #[inline(always)]
-    fn expand<const VALUES: bool>(&mut self, row: Row<'_, T, I>) {
-        let (cols, values) = (row.b.indices(), row.b.values());
-        let key = |col: I, place: usize| {
-            if VALUES {
-                (col.index() << PLACE_BITS | place) as i32
-            } else {
-                col.index() as i32
-            }
-        };
-        let mut len = 0;
-        for (inner, &factor) in row.cols.iter().zip(row.values) {
-            let span = row.b.span(inner.index()..inner.index() + 1);
-            let (mut from, mut to) = (span.start, len);
-            len += span.len();
-            if span.end + CHUNK > cols.len() {
-                for (from, to) in span.zip(to..) {
-                    (self.keys[to], self.products[to]) =
-                        (key(cols[from], to), factor.times(values[from]));
-                }
-                continue;
-            }
-            loop {
-                let (cols, values) = (&cols[from..from + CHUNK], &values[from..from + CHUNK]);
-                let keys: [i32; CHUNK] = core::array::from_fn(|lane| key(cols[lane], to + lane));
-                self.keys[to..to + CHUNK].copy_from_slice(&keys);
-                if VALUES {
-                    let products: [T; CHUNK] =
-                        core::array::from_fn(|lane| factor.times(values[lane]));
-                    self.products[to..to + CHUNK].copy_from_slice(&products);
-                }
-                (from, to) = (from + CHUNK, to + CHUNK);
-                if to >= len {
-                    break;
-                }
-            }
-        }
     }
 
     /// All the row's products by column, and within a column in the row's order.

@@ -5,64 +5,47 @@
 //! fusing. So they give the same bits, and can be mixed freely within a product and between runs.
 
 mod accumulator;
+mod bitmap;
 mod block;
 mod dense;
 mod diagonal;
+mod expansion;
 mod forecast;
 mod hash;
 mod merge;
 mod operands;
 mod plan;
 mod rank;
+mod row;
 mod worker;
 
 pub(crate) use operands::in_best_format;
 pub(crate) use plan::SpgemmKernel;
 pub use plan::SpgemmPlan;
-use tilewise_core::Scalar;
+use tilewise_core::simd::{Kernel, Simd};
 
-use crate::{CsrView, SparseIndex};
-
-/// One row of A, with the matrix whose rows it combines.
-#[derive(Clone, Copy)]
-struct Row<'a, T, I> {
-    cols: &'a [I],
-    values: &'a [T],
-    b: CsrView<'a, T, I>,
-}
-
-impl<'a, T: Scalar, I: SparseIndex> Row<'a, T, I> {
-    #[inline(always)]
-    fn new(a: CsrView<'a, T, I>, row: usize, b: CsrView<'a, T, I>) -> Self {
-        let (cols, values) = a.lane(row);
-        Self { cols, values, b }
-    }
-
-    /// The number of multiplications.
-    #[inline(always)]
-    fn products(&self) -> usize {
-        self.cols
-            .iter()
-            .map(|col| self.b.span(col.index()..col.index() + 1).len())
-            .sum()
-    }
-
-    /// Each entry's value, with the columns and values of the row of B that it scales.
-    #[inline(always)]
-    fn terms(&self) -> impl Iterator<Item = (T, &'a [I], &'a [T])> + use<'a, T, I> {
-        let b = self.b;
-        self.cols.iter().zip(self.values).map(
-            #[inline(always)]
-            move |(col, &factor)| {
-                let (cols, values) = b.lane(col.index());
-                (factor, cols, values)
-            },
-        )
-    }
-}
+use self::row::{Operands, Row};
 
 /// The room for one row of the result, or for several. The values start at zero.
 struct Output<'a, T, I> {
     cols: &'a mut [I],
     values: &'a mut [T],
+}
+
+/// Runs `body` in a function of its own, with the instructions of `simd`. Inlined into one pass, the
+/// kernels' loops would compete for registers.
+#[inline(never)]
+fn outlined<S: Simd, R>(simd: S, body: impl FnOnce() -> R) -> R {
+    struct Call<F>(F);
+
+    impl<F: FnOnce() -> R, R> Kernel for Call<F> {
+        type Output = R;
+
+        #[inline(always)]
+        fn run<S: Simd>(self, _: S) -> R {
+            (self.0)()
+        }
+    }
+
+    simd.vectorize(Call(body))
 }

@@ -6,10 +6,10 @@ use core::fmt;
 use tilewise_core::simd::Isa;
 use tilewise_core::{Executor, Scalar};
 
-use super::accumulator::Masks;
+use super::bitmap::Masks;
 use super::forecast::Forecast;
 use super::worker::{Count, Fill, Shared, Worker};
-use super::{block, dense, operands};
+use super::{Operands, block, dense, operands};
 use crate::assemble::{accumulate, check_size, split_entries};
 use crate::error::check_operand;
 use crate::memory::zeroed;
@@ -79,16 +79,18 @@ fn affords_accumulators(forecast: &Forecast, copies: usize) -> bool {
 
 fn choose(forecast: &Forecast) -> (SpgemmKernel, &'static str) {
     let Forecast { a, b, products, .. } = forecast;
-    let dense_products = area(a.shape) as f64 * b.shape.1 as f64;
-    if *products >= 1 << 12
-        && *products as f64 >= 0.12 * dense_products
-        && a.shape.0.min(a.shape.1).min(b.shape.1) >= 8
+    let is_full = forecast.nnz as f64 >= 0.7 * area((a.shape.0, b.shape.1)) as f64;
+    if is_full
+        && b.density() >= 0.13
+        && a.nnz / 8 >= a.shape.1
+        && b.shape.1 >= 8
+        && *products >= 1 << 12
     {
         (
             SpgemmKernel::Dense,
-            "so few positions are empty that skipping them costs more than it saves",
+            "so few of B's positions are empty that skipping them costs more than it saves",
         )
-    } else if forecast.runs_on >= 0.5 {
+    } else if forecast.runs_on >= 0.6 && *products <= 1024 * a.shape.0 as u64 {
         (
             SpgemmKernel::Diagonal,
             "the diagonals run on from row to row, so most rows need no search for their columns",
@@ -123,13 +125,13 @@ impl<'a, T: Scalar, I: SparseIndex> SpgemmPlan<'a, T, I> {
         let depth = a.shape().1;
         let operands = operands::in_csr(a, b)?;
         let [a, b] = operands.each_ref().map(|operand| operand.view());
-        let forecast = Forecast::new(a, b)?;
+        let forecast = Forecast::new(Operands::new(a, b))?;
         let choice = Choice::new(options, || choose(&forecast))?;
         let (rows, width) = (a.shape().0, b.shape().1);
         let storage = match choice.kernel {
             SpgemmKernel::Accumulator => width as u64,
             SpgemmKernel::Block => area((block::HEIGHT, width)),
-            SpgemmKernel::Dense => [(rows, width), a.shape(), b.shape()]
+            SpgemmKernel::Dense => [(rows, width), b.shape()]
                 .into_iter()
                 .map(area)
                 .fold(0, u64::saturating_add),
@@ -262,8 +264,7 @@ impl<T: Scalar, I: SparseIndex> State<T, I> {
             .then(|| Masks::new(b))
             .transpose()?;
         let mut shared = Shared {
-            a,
-            b,
+            operands: Operands::new(a, b),
             kernel,
             has_accumulator,
             masks: masks.as_ref(),
@@ -290,7 +291,7 @@ impl<T: Scalar, I: SparseIndex> State<T, I> {
                     |(worker, outcome), (rows, lengths)| {
                         *outcome = outcome.and_then(|()| {
                             isa.run(Count {
-                                shared,
+                                shared: &shared,
                                 worker,
                                 rows,
                                 lengths,
@@ -309,7 +310,7 @@ impl<T: Scalar, I: SparseIndex> State<T, I> {
             .then(|| dense::product([a, b], isa, executor))
             .transpose()?
             .flatten();
-        shared.dense = dense.as_deref();
+        shared.dense = dense.as_deref().map(|product| (product, dense::stride(b)));
         let parts = split_entries(bands, &offsets, &mut indices, &mut values);
         executor.for_each_with(workers.iter_mut(), parts, |(worker, outcome), band| {
             if is_known {
@@ -317,7 +318,7 @@ impl<T: Scalar, I: SparseIndex> State<T, I> {
             }
             *outcome = outcome.and_then(|()| {
                 isa.run(Fill {
-                    shared,
+                    shared: &shared,
                     worker,
                     offsets: &offsets,
                     band,

@@ -2,140 +2,140 @@
 
 use core::ops::Range;
 
-use tilewise_core::simd::{Kernel, Simd, prefetch};
+use tilewise_core::simd::{Kernel, Simd};
 use tilewise_core::{AlignedVec, Scalar};
 
-use super::accumulator::{Accumulator, Masks};
+use super::accumulator::{Accumulator, is_short};
+use super::bitmap::{Bitmap, Masks, Source};
 use super::diagonal::{self, Stretch};
+use super::expansion::{CAPACITY, Expansion, MAX_ENTRIES, Products};
 use super::hash::Table;
-use super::merge::{self, Merger};
-use super::{Output, Row, SpgemmKernel, block};
+use super::merge::{Merger, are_few};
+use super::{Operands, Output, Row, SpgemmKernel, block, outlined};
 use crate::assemble::Band;
 use crate::structure::is_shifted;
-use crate::{CsrView, Result, SparseIndex};
+use crate::{Result, SparseIndex};
 
 /// The ways to compute a row on its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Method {
+#[derive(Clone, Copy)]
+enum Method {
     Merge,
     Hash,
     Accumulator,
 }
 
-impl Method {
-    /// The method for a row of A with `entries` entries and `products` products.
-    #[inline(always)]
-    pub(super) fn of(entries: usize, products: usize, width: usize, has_accumulator: bool) -> Self {
-        if entries <= 1 || merge::is_small(products, width) {
-            Self::Merge
-        } else if has_accumulator {
-            Self::Accumulator
-        } else if entries <= 4 {
-            Self::Merge
-        } else {
-            Self::Hash
-        }
-    }
-}
-
 /// What all threads read.
 #[derive(Clone, Copy)]
 pub(super) struct Shared<'a, T, I> {
-    pub a: CsrView<'a, T, I>,
-    pub b: CsrView<'a, T, I>,
+    pub operands: Operands<'a, T, I>,
     pub kernel: SpgemmKernel,
     pub has_accumulator: bool,
     pub masks: Option<&'a Masks<I>>,
     /// Which rows of B repeat the one above (`block`), or run on from it (`diagonal`).
     pub follows: &'a [bool],
-    /// The whole product, for `dense`.
-    pub dense: Option<&'a [T]>,
+    /// The whole product and the stride of its rows, for `dense`.
+    pub dense: Option<(&'a [T], usize)>,
 }
 
 impl<T: Scalar, I: SparseIndex> Shared<'_, T, I> {
+    /// The method for a row of A that has `entries` entries, where `few` products are best merged.
     #[inline(always)]
-    fn method(&self, row: Row<'_, T, I>, products: usize) -> Method {
+    fn method(&self, entries: usize, few: bool) -> Method {
         match self.kernel {
             SpgemmKernel::Merge => Method::Merge,
             SpgemmKernel::Hash => Method::Hash,
             SpgemmKernel::Accumulator => Method::Accumulator,
-            _ => Method::of(
-                row.cols.len(),
-                products,
-                self.b.shape().1,
-                self.has_accumulator,
-            ),
+            _ if few || entries == 1 => Method::Merge,
+            _ if self.has_accumulator => Method::Accumulator,
+            _ if entries <= 4 => Method::Merge,
+            _ => Method::Hash,
         }
     }
 
     /// Whether the pattern of the product's `row` follows from the one above.
     #[inline(always)]
     fn follows(&self, row: usize) -> bool {
+        let [a, _] = self.operands.views();
         match self.kernel {
-            SpgemmKernel::Block => is_shifted(self.a, row, 0),
-            SpgemmKernel::Diagonal => diagonal::runs_on(self.a, row, |inner| self.follows[inner]),
+            SpgemmKernel::Block => is_shifted(a, row, 0),
+            SpgemmKernel::Diagonal => diagonal::runs_on(a, row, |inner| self.follows[inner]),
             _ => false,
         }
     }
 
-    /// Asks for the rows of B that the entries a little after `row`'s will need.
+    /// Rows of more products than this are taken straight from B.
     #[inline(always)]
-    fn prefetch<const VALUES: bool>(&self, row: usize) {
-        /// A B of fewer entries than this stays in the cache.
-        const MIN_ENTRIES: usize = 1 << 19;
-        const DISTANCE: usize = 16;
+    fn most_expanded(&self) -> usize {
+        if self.masks.is_some() { 128 } else { CAPACITY }
+    }
 
-        if self.b.indices().len() < MIN_ENTRIES {
-            return;
+    #[inline(always)]
+    fn source<'a>(&'a self, row: Row<'a, T, I>) -> Source<'a, T, I> {
+        self.masks
+            .map_or(Source::Rows(row), |masks| Source::Masks(row.cols(), masks))
+    }
+
+    /// The number of products of A's entries at `span`, and if they are few enough, the products.
+    /// A new batch goes no further than the entry `end`.
+    #[inline(always)]
+    fn expand<'a, S: Simd, const VALUES: bool>(
+        &self,
+        simd: S,
+        expansion: &'a mut Expansion<T, I>,
+        span: Range<usize>,
+        end: usize,
+    ) -> (usize, Option<Products<'a, T, I>>) {
+        if expansion.get(span.clone()).is_none() {
+            let products = self.operands.entries(span.clone()).products();
+            if products > self.most_expanded() || span.len() > MAX_ENTRIES {
+                return (products, None);
+            }
+            // The kernels that skip rows would waste a batch.
+            let skips = matches!(self.kernel, SpgemmKernel::Block | SpgemmKernel::Diagonal);
+            let entries = self
+                .operands
+                .entries(span.start..if skips { span.end } else { end });
+            outlined(
+                simd,
+                #[inline(always)]
+                || expansion.refill::<VALUES>(span.start, entries),
+            );
         }
-        let (span, inner) = (self.a.span(row..row + 1), self.a.indices());
-        let ahead = |distance| {
-            inner
-                .get(span.start + distance..)
-                .unwrap_or_default()
-                .iter()
-                .take(span.len().min(2 * DISTANCE))
+        let Some(products) = expansion.get(span) else {
+            unreachable!("the batch starts with this row, which fits")
         };
-        for (near, far) in ahead(DISTANCE).zip(ahead(2 * DISTANCE)) {
-            prefetch(self.b.offsets().as_ptr().wrapping_add(far.index()));
-            let span = self.b.span(near.index()..near.index() + 1);
-            for position in [span.start, span.end.saturating_sub(1)] {
-                prefetch(self.b.indices().as_ptr().wrapping_add(position));
-            }
-            if VALUES {
-                for position in [
-                    span.start,
-                    span.start + span.len() / 2,
-                    span.end.saturating_sub(1),
-                ] {
-                    prefetch(self.b.values().as_ptr().wrapping_add(position));
-                }
-            }
-        }
+        (
+            products.len,
+            (products.len <= self.most_expanded()).then_some(products),
+        )
     }
 }
 
 /// One thread's scratch.
 #[derive(Clone, Debug)]
 pub(super) struct Worker<T: Scalar, I> {
+    expansion: Expansion<T, I>,
     merger: Merger<T, I>,
     table: Table<T, I>,
-    accumulator: Accumulator<T, I>,
+    accumulator: Accumulator<T>,
+    bitmap: Bitmap<I>,
     block_sums: AlignedVec<T>,
-    stretch: Stretch<I>,
+    stretch: Stretch,
 }
 
 impl<T: Scalar, I: SparseIndex> Worker<T, I> {
     pub(super) fn new(shared: &Shared<'_, T, I>) -> Result<Self> {
-        let width = shared.b.shape().1;
+        let width = if shared.has_accumulator {
+            shared.operands.width()
+        } else {
+            0
+        };
         Ok(Self {
+            expansion: Expansion::new()?,
             merger: Merger::new(),
             table: Table::default(),
-            accumulator: if shared.has_accumulator {
-                Accumulator::new(width)?
-            } else {
-                Accumulator::default()
-            },
+            accumulator: Accumulator::new(width)?,
+            bitmap: Bitmap::new(width)?,
             block_sums: match shared.kernel {
                 SpgemmKernel::Block => AlignedVec::zeroed(width.saturating_mul(block::HEIGHT))?,
                 _ => AlignedVec::default(),
@@ -143,11 +143,126 @@ impl<T: Scalar, I: SparseIndex> Worker<T, I> {
             stretch: Stretch::default(),
         })
     }
+
+    /// The length of the row of the result that A's entries at `span` make.
+    #[inline(always)]
+    fn count<S: Simd>(
+        &mut self,
+        simd: S,
+        shared: &Shared<'_, T, I>,
+        span: Range<usize>,
+        end: usize,
+    ) -> Result<usize> {
+        if span.is_empty() {
+            return Ok(0);
+        }
+        let (products, expanded) =
+            shared.expand::<S, false>(simd, &mut self.expansion, span.clone(), end);
+        let few = expanded.filter(|_| are_few(products, shared.operands.width()));
+        let row = || shared.operands.entries(span.clone());
+        // Where there are stamps, they count even the shortest rows faster than ranks do.
+        Ok(
+            match (shared.method(span.len(), few.is_some()), expanded, few) {
+                (Method::Hash, ..) => self.table.count(row(), products)?,
+                (_, Some(expanded), _) if shared.has_accumulator => {
+                    self.accumulator.count(&expanded.cols[..products])
+                }
+                (Method::Merge, _, Some(few)) => self.merger.count_few(simd, few),
+                (Method::Merge, ..) => self.merger.count(row(), products)?,
+                (Method::Accumulator, ..) => outlined(
+                    simd,
+                    #[inline(always)]
+                    || self.bitmap.count(shared.source(row()), products),
+                ),
+            },
+        )
+    }
+
+    /// Writes the columns of a row.
+    #[inline(always)]
+    fn list<S: Simd>(
+        bitmap: &mut Bitmap<I>,
+        simd: S,
+        source: Source<'_, T, I>,
+        products: usize,
+        cols: &mut [I],
+    ) -> Result<()> {
+        outlined(
+            simd,
+            #[inline(always)]
+            || bitmap.list(source, products, cols),
+        )
+    }
+
+    /// Writes the values of the row that A's entries at `span` make, and unless `is_known`, its columns.
+    #[inline(always)]
+    fn fill<S: Simd>(
+        &mut self,
+        simd: S,
+        shared: &Shared<'_, T, I>,
+        (span, end): (Range<usize>, usize),
+        is_known: bool,
+        out: Output<'_, T, I>,
+    ) -> Result<()> {
+        let (width, accumulator) = (shared.operands.width(), &mut self.accumulator);
+        let (products, expanded) =
+            shared.expand::<S, true>(simd, &mut self.expansion, span.clone(), end);
+        let few =
+            expanded.filter(|_| are_few(products, width) && !(is_known && shared.has_accumulator));
+        let row = || shared.operands.entries(span.clone());
+        match (shared.method(span.len(), few.is_some()), expanded, few) {
+            (Method::Hash, ..) => self.table.fill(row(), is_known, out)?,
+            (Method::Merge, _, Some(few)) => self.merger.fill_few(simd, few, out),
+            (Method::Merge, ..) => self.merger.fill(row(), products, out)?,
+            (Method::Accumulator, Some(expanded), _)
+                if !is_known && is_short(out.cols.len(), width) =>
+            {
+                outlined(
+                    simd,
+                    #[inline(always)]
+                    || accumulator.fill_short(simd, expanded, out),
+                );
+            }
+            (Method::Accumulator, Some(expanded), _) => {
+                if !is_known {
+                    Self::list(
+                        &mut self.bitmap,
+                        simd,
+                        Source::List(&expanded.cols[..products]),
+                        products,
+                        out.cols,
+                    )?;
+                }
+                outlined(
+                    simd,
+                    #[inline(always)]
+                    || accumulator.values_of_products(expanded, out),
+                );
+            }
+            (Method::Accumulator, None, _) => {
+                if !is_known {
+                    Self::list(
+                        &mut self.bitmap,
+                        simd,
+                        shared.source(row()),
+                        products,
+                        out.cols,
+                    )?;
+                }
+                outlined(
+                    simd,
+                    #[inline(always)]
+                    || accumulator.values(row(), out),
+                );
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The symbolic pass: writes the length of each of `rows`.
 pub(super) struct Count<'a, T: Scalar, I> {
-    pub shared: Shared<'a, T, I>,
+    pub shared: &'a Shared<'a, T, I>,
     pub worker: &'a mut Worker<T, I>,
     pub rows: Range<usize>,
     pub lengths: &'a mut [I],
@@ -157,25 +272,18 @@ impl<T: Scalar, I: SparseIndex> Kernel for Count<'_, T, I> {
     type Output = Result<()>;
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) -> Result<()> {
+    fn run<S: Simd>(self, simd: S) -> Result<()> {
         let Self {
             shared,
             worker,
             rows,
             lengths,
         } = self;
-        let mut count = 0;
-        for (index, length) in rows.clone().zip(lengths) {
-            if index == rows.start || !shared.follows(index) {
-                shared.prefetch::<false>(index);
-                let row = Row::new(shared.a, index, shared.b);
-                let products = row.products();
-                count = match shared.method(row, products) {
-                    _ if products == 0 => 0,
-                    Method::Merge => worker.merger.count(row, products)?,
-                    Method::Hash => worker.table.count(row, products)?,
-                    Method::Accumulator => worker.accumulator.count(row, shared.masks, products),
-                };
+        let (end, mut count) = (shared.operands.views()[0].span(rows.clone()).end, 0);
+        worker.expansion.clear();
+        for (row, length) in rows.clone().zip(lengths) {
+            if row == rows.start || !shared.follows(row) {
+                count = worker.count(simd, shared, shared.operands.span(row), end)?;
             }
             *length = I::truncate(count);
         }
@@ -185,7 +293,7 @@ impl<T: Scalar, I: SparseIndex> Kernel for Count<'_, T, I> {
 
 /// The numeric pass: writes a band's values, which start at zero, and its columns unless they are known.
 pub(super) struct Fill<'a, T: Scalar, I> {
-    pub shared: Shared<'a, T, I>,
+    pub shared: &'a Shared<'a, T, I>,
     pub worker: &'a mut Worker<T, I>,
     pub offsets: &'a [I],
     pub band: Band<'a, T, I>,
@@ -196,7 +304,10 @@ impl<T: Scalar, I: SparseIndex> Kernel for Fill<'_, T, I> {
     type Output = Result<()>;
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) -> Result<()> {
+    fn run<S: Simd>(self, simd: S) -> Result<()> {
+        /// The stretch of the `diagonal` kernel starts anew after this many rows, while they are still in the cache.
+        const LONGEST_STRETCH: usize = 512;
+
         let Self {
             shared,
             worker,
@@ -209,16 +320,19 @@ impl<T: Scalar, I: SparseIndex> Kernel for Fill<'_, T, I> {
                 },
             is_known,
         } = self;
-        let origin = offsets[rows.start].index();
+        let (operands, origin) = (&shared.operands, offsets[rows.start].index());
+        let end = operands.views()[0].span(rows.clone()).end;
+        let has_blocks = shared.kernel == SpgemmKernel::Block;
+        let longest = if has_blocks {
+            block::HEIGHT
+        } else {
+            LONGEST_STRETCH
+        };
+        worker.expansion.clear();
         let mut next = rows.start;
         while next < rows.end {
             // A run is a row and those whose patterns follow from it.
             let first = next;
-            let longest = if shared.kernel == SpgemmKernel::Block {
-                block::HEIGHT
-            } else {
-                256
-            };
             next += 1;
             while next < rows.end && next - first < longest && shared.follows(next) {
                 next += 1;
@@ -227,81 +341,49 @@ impl<T: Scalar, I: SparseIndex> Kernel for Fill<'_, T, I> {
             if span.is_empty() {
                 continue;
             }
-            shared.prefetch::<true>(first);
-            let (row, len) = (
-                Row::new(shared.a, first, shared.b),
+            let (run, len) = (
+                first..next,
                 offsets[first + 1].index() - offsets[first].index(),
             );
             let (cols, values) = (&mut indices[span.clone()], &mut values[span]);
 
-            let is_block = shared.kernel == SpgemmKernel::Block && next - first > 1;
-            let only_pattern = is_block || shared.dense.is_some();
+            if shared.dense.is_some() || (has_blocks && run.len() > 1) {
+                let row = operands.row(first);
+                if !is_known {
+                    Worker::list(
+                        &mut worker.bitmap,
+                        simd,
+                        shared.source(row),
+                        row.products(),
+                        &mut cols[..len],
+                    )?;
+                }
+                if let Some((product, stride)) = shared.dense {
+                    let sums = &product[first * stride..];
+                    cols.iter()
+                        .zip(values)
+                        .for_each(|(col, value)| *value = sums[col.index()]);
+                } else {
+                    let (sums, out) = (&mut worker.block_sums, Output { cols, values });
+                    outlined(
+                        simd,
+                        #[inline(always)]
+                        || block::fill(operands.views(), run, shared.follows, sums, out),
+                    );
+                }
+                continue;
+            }
             let out = Output {
                 cols: &mut cols[..len],
                 values: &mut values[..len],
             };
-            let products = if is_known && shared.has_accumulator {
-                usize::MAX
-            } else {
-                row.products()
-            };
-            let method = if only_pattern {
-                Method::Accumulator
-            } else {
-                shared.method(row, products)
-            };
-            match method {
-                Method::Merge => worker.merger.fill(
-                    row,
-                    if is_known { row.products() } else { products },
-                    out,
-                )?,
-                Method::Hash => worker.table.fill(row, is_known, out)?,
-                Method::Accumulator => {
-                    if !is_known {
-                        worker
-                            .accumulator
-                            .pattern(row, shared.masks, products, out.cols)?;
-                    }
-                    if !only_pattern {
-                        worker.accumulator.values(row, out);
-                    }
-                }
-            }
-
-            if let Some(dense) = shared.dense {
-                let sums = &dense[first * shared.b.shape().1..];
-                cols.iter()
-                    .zip(values)
-                    .for_each(|(col, value)| *value = sums[col.index()]);
-            } else if is_block {
-                (len..cols.len())
-                    .step_by(len)
-                    .for_each(|start| cols.copy_within(..len, start));
-                let (sums, out) = (&mut worker.block_sums, Output { cols, values });
-                block::values(
-                    [shared.a, shared.b],
-                    (first, next - first),
-                    shared.follows,
-                    sums,
-                    out,
-                );
-            } else if next - first > 1 {
-                let (top, below) = cols.split_at_mut(len);
-                worker.stretch.start(row, top)?;
-                for (step, (cols, values)) in (1..).zip(
-                    below
-                        .chunks_exact_mut(len)
-                        .zip(values[len..].chunks_exact_mut(len)),
-                ) {
-                    cols.iter_mut()
-                        .zip(&*top)
-                        .for_each(|(col, top)| *col = I::truncate(top.index() + step));
-                    worker.stretch.values(
-                        Row::new(shared.a, first + step, shared.b),
-                        Output { cols, values },
-                    );
-                }
+            worker.fill(simd, shared, (operands.span(first), end), is_known, out)?;
+            if run.len() > 1 {
+                outlined(
+                    simd,
+                    #[inline(always)]
+                    || worker.stretch.fill(operands, run, Output { cols, values }),
+                )?;
             }
         }
         Ok(())

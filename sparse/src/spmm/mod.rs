@@ -123,6 +123,10 @@ impl<'a, O: Element> Product<'a, O> {
         })
     }
 
+    fn is_written_in_place(&self) -> bool {
+        is_plain::<O>(self.epilogue) && self.c.has_contiguous_rows()
+    }
+
     /// Writes the columns from `left` on, given those of B with contiguous rows.
     fn by_rows<T: Element<Acc = O::Acc>, I: SparseIndex>(
         &mut self,
@@ -132,6 +136,7 @@ impl<'a, O: Element> Product<'a, O> {
         left: usize,
     ) {
         let (isa, zero_points) = (self.isa, self.epilogue.zero_points());
+        let is_output = self.is_written_in_place();
         // A vector of multiply-adds costs about what one costs in SpMV.
         let vectors = (b.columns() * size_of::<O::Acc>()).div_ceil(32) as u64;
         let work_before = |row| a.work_before(row).saturating_mul(vectors);
@@ -147,6 +152,7 @@ impl<'a, O: Element> Product<'a, O> {
                     b,
                     zero_points,
                     sums,
+                    is_output,
                 });
             },
         );
@@ -188,7 +194,7 @@ impl<'a, O: Element> Product<'a, O> {
         work_before: &(dyn Fn(usize) -> u64 + Sync),
         sum_tile: &SumTile<'_, O::Acc>,
     ) {
-        let (epilogue, left) = (self.epilogue, columns.start);
+        let (epilogue, left, in_place) = (self.epilogue, columns.start, self.is_written_in_place());
         let c = self.c.view_mut().block(0..usize::MAX, columns);
         if c.is_empty() {
             return;
@@ -196,10 +202,7 @@ impl<'a, O: Element> Product<'a, O> {
         let bands = bands(c.rows(), self.executor, work_before);
         self.executor
             .for_each(with_rows(bands, c), |(rows, mut band)| {
-                if is_plain::<O>(epilogue)
-                    && band.has_contiguous_rows()
-                    && let Ok(sums) = band.view_mut().downcast()
-                {
+                if in_place && let Ok(sums) = band.view_mut().downcast() {
                     return sum_tile(rows.start, left, sums);
                 }
                 through_buffer(band, (rows.start, left), epilogue, sum_tile);

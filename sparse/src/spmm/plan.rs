@@ -62,11 +62,9 @@ fn panel_width<T: Element>(depth: usize) -> usize {
 fn choose<T: Element>(a: &Outline, columns: usize, runs: u64) -> (SpmmKernel, &'static str) {
     let depth = a.shape.1;
     let width = panel_width::<T>(depth);
-    if a.density() >= 0.5
-        && a.shape.0 >= 8
-        && (columns as u64).saturating_mul(runs) >= 64
-        && columns >= 8
-    {
+    // The dense kernel packs B, which only many rows repay.
+    let is_dense = a.density() >= 0.4 + 8.0 / a.shape.0.max(1) as f64;
+    if is_dense && columns >= 8 && (columns as u64).saturating_mul(runs) >= 64 {
         (
             SpmmKernel::Dense,
             "so few positions are empty that skipping them costs more than it saves",

@@ -4,7 +4,9 @@
 //! Every sum takes its products in the row's order, so neither strips nor groups change its bits.
 #![allow(unsafe_code)]
 
-use tilewise_core::simd::{Kernel, Simd, Vector, prefetch};
+use core::ops::Range;
+
+use tilewise_core::simd::{Kernel, Simd, Vector, finish_streaming, prefetch};
 use tilewise_core::{Element, MatrixView, MatrixViewMut};
 
 use crate::lanes::{Sums, centred, centred_lanes};
@@ -13,7 +15,11 @@ use crate::{CsrView, SparseIndex};
 /// A `b` of more bytes than this does not stay in the second-level cache, and is prefetched.
 const PREFETCH_ABOVE: usize = 1 << 20;
 /// How many entries ahead it is prefetched.
-const PREFETCH_DISTANCE: usize = 12;
+const PREFETCH_DISTANCE: usize = 16;
+/// An output of more bytes than this would only pass through the caches, and is streamed past them.
+const STREAM_ABOVE: usize = 24 << 20;
+/// So many rows take each strip in turn, which spreads the cost of choosing it.
+const RUN: usize = 32;
 const CACHE_LINE: usize = 64;
 
 /// Overwrites `sums` with the rows of `a · b` from `first` on. Both must have contiguous rows.
@@ -25,6 +31,8 @@ pub(super) struct Rows<'a, T: Element, I> {
     pub b: MatrixView<'a, T>,
     pub zero_points: [T::Acc; 2],
     pub sums: MatrixViewMut<'a, T::Acc>,
+    /// Whether `sums` is part of the output, and not a buffer that will be read again.
+    pub is_output: bool,
 }
 
 impl<T: Element, I: SparseIndex> Kernel for Rows<'_, T, I> {
@@ -32,118 +40,198 @@ impl<T: Element, I: SparseIndex> Kernel for Rows<'_, T, I> {
 
     #[inline(always)]
     fn run<S: Simd>(mut self, simd: S) {
-        // `strip` reads B on the strength of this.
-        assert!(
-            self.b.has_contiguous_rows()
-                && self.b.size() == [self.a.shape().1, self.sums.columns()]
-        );
         let (lanes, [height, width]) = (Sums::<T, S>::LANES, self.sums.size());
+        // `strips` reads and writes on the strength of this.
+        assert!(self.b.has_contiguous_rows() && self.sums.has_contiguous_rows());
+        assert!(self.b.size() == [self.a.shape().1, width]);
         // A microcontroller has neither the registers nor the flash for the larger strips.
-        let roomy = S::REGISTERS >= 16;
-        let mut top = 0;
-        while top < height {
-            let repeats = |below: usize| {
-                roomy
-                    && top + below < height
-                    && self.repeats.get(self.first + top + below) == Some(&true)
-            };
-            let group = if !repeats(1) {
-                1
-            } else if repeats(2) {
-                3
-            } else {
-                2
-            };
-            let mut shared = 0;
-            while group > 1 && width - shared >= 4 * lanes {
-                shared += match group {
-                    2 => self.strip::<S, 2, 4, false>(simd, top, shared),
-                    _ => self.strip::<S, 3, 4, false>(simd, top, shared),
-                };
-            }
-            for row in top..top + group {
-                let mut left = shared;
-                while left < width {
-                    left += match (width - left) / lanes {
-                        8.. if roomy => self.strip::<S, 1, 8, false>(simd, row, left),
-                        4.. if roomy => self.strip::<S, 1, 4, false>(simd, row, left),
-                        2.. if roomy => self.strip::<S, 1, 2, false>(simd, row, left),
-                        1.. => self.strip::<S, 1, 1, false>(simd, row, left),
-                        0 => self.strip::<S, 1, 1, true>(simd, row, left),
+        let roomy = S::REGISTERS >= 16 && !cfg!(target_os = "none");
+        // From memory, whole rows of B are best read in one go.
+        let longest_run = if self.is_far() && width > 8 * lanes {
+            1
+        } else {
+            RUN
+        };
+        let (repeats, first) = (self.repeats, self.first);
+        let repeats = |row: usize| roomy && row < height && repeats.get(first + row) == Some(&true);
+
+        let mut rows = 0..0;
+        while rows.end < height {
+            let (top, mut left) = (rows.end, 0);
+            if repeats(top + 1) {
+                rows = top..top + if repeats(top + 2) { 3 } else { 2 };
+                while width - left >= 4 * lanes {
+                    left += match rows.len() {
+                        2 => self.strips::<S, 2, 4, false>(simd, top..top + 1, left),
+                        _ => self.strips::<S, 3, 4, false>(simd, top..top + 1, left),
                     };
                 }
+            } else {
+                rows = top..height.min(top + longest_run);
+                if !self.repeats.is_empty() {
+                    rows.end = rows
+                        .clone()
+                        .find(|&row| repeats(row + 1))
+                        .unwrap_or(rows.end);
+                }
             }
-            top += group;
+            while left < width {
+                let rows = rows.clone();
+                left += match (width - left) / lanes {
+                    8.. if roomy => self.strips::<S, 1, 8, false>(simd, rows, left),
+                    4.. if roomy => self.strips::<S, 1, 4, false>(simd, rows, left),
+                    2.. if roomy => self.strips::<S, 1, 2, false>(simd, rows, left),
+                    1.. => self.strips::<S, 1, 1, false>(simd, rows, left),
+                    0 => self.strips::<S, 1, 1, true>(simd, rows, left),
+                };
+            }
+        }
+        if self.streams() {
+            finish_streaming();
         }
     }
 }
 
 impl<T: Element, I: SparseIndex> Rows<'_, T, I> {
-    /// Writes `ROWS` rows by `VECTORS` vectors, or by the last few columns, and returns that width.
     #[inline(always)]
-    fn strip<S: Simd, const ROWS: usize, const VECTORS: usize, const PARTIAL: bool>(
+    fn is_far(&self) -> bool {
+        let elements = self
+            .b
+            .rows()
+            .saturating_mul(self.b.strides()[0].unsigned_abs());
+        !cfg!(target_os = "none") && elements > PREFETCH_ABOVE / size_of::<T>()
+    }
+
+    /// Whether the output is large, and its rows are whole cache lines.
+    #[inline(always)]
+    fn streams(&self) -> bool {
+        let [row, stride] = [self.sums.columns(), self.sums.strides()[0].unsigned_abs()]
+            .map(|len| len.wrapping_mul(size_of::<T::Acc>()));
+        !cfg!(target_os = "none")
+            && self.is_output
+            && self.a.shape().0.saturating_mul(row) > STREAM_ABOVE
+            && (self.sums.as_ptr().addr() | row | stride).is_multiple_of(CACHE_LINE)
+    }
+
+    /// Writes `ROWS` rows from each of `tops`, `VECTORS` vectors wide or to the last column, and
+    /// returns that width. `left` is a multiple of the vector's.
+    #[inline(always)]
+    fn strips<S: Simd, const ROWS: usize, const VECTORS: usize, const PARTIAL: bool>(
         &mut self,
         simd: S,
-        top: usize,
+        tops: Range<usize>,
         left: usize,
     ) -> usize {
-        let (lanes, [a_zero, b_zero]) = (Sums::<T, S>::LANES, self.zero_points);
+        let (lanes, zero_points) = (Sums::<T, S>::LANES, self.zero_points);
         let width = if PARTIAL {
             self.b.columns() - left
         } else {
             VECTORS * lanes
         };
-        assert!(left + width <= self.b.columns());
-        let (origin, stride) = (self.b.as_ptr().wrapping_add(left), self.b.strides()[0]);
-        let row_of_b = |col: I| origin.wrapping_offset(col.index() as isize * stride);
+        assert!(left + width <= self.b.columns() && tops.end + ROWS - 1 <= self.sums.rows());
+        let (b, b_stride) = (self.b.as_ptr().wrapping_add(left), self.b.strides()[0]);
+        let (c, c_stride) = (
+            self.sums.as_mut_ptr().wrapping_add(left),
+            self.sums.strides()[0],
+        );
+        let row_of_b = |col: I| b.wrapping_offset(col.index() as isize * b_stride);
+        let (a, is_far, streams) = (self.a, self.is_far() && ROWS == 1, self.streams());
 
-        let span = self.a.span(self.first + top..self.first + top + 1);
-        let cols = &self.a.indices()[span.clone()];
-        let mut values = [&[][..]; ROWS];
-        for (row, values) in values.iter_mut().enumerate() {
-            *values = &self.a.values()[span.start + row * cols.len()..][..cols.len()];
-        }
-        let is_far =
-            self.b.rows().saturating_mul(stride.unsigned_abs()) > PREFETCH_ABOVE / size_of::<T>();
-        let ahead = self
-            .a
-            .indices()
-            .get(span.start + PREFETCH_DISTANCE..)
-            .filter(|_| is_far && ROWS == 1)
-            .unwrap_or_default();
-
-        let mut totals = [[Sums::<T, S>::zero(simd); VECTORS]; ROWS];
-        for (entry, &col) in cols.iter().enumerate() {
-            if let Some(&col) = ahead.get(entry) {
-                for byte in (0..VECTORS * lanes * size_of::<T>()).step_by(CACHE_LINE) {
-                    prefetch(row_of_b(col).wrapping_byte_add(byte));
-                }
+        let offsets = &a.offsets()[self.first + tops.start..=self.first + tops.end];
+        for (top, ends) in tops.zip(offsets.windows(2)) {
+            let start = ends[0].index();
+            let cols = &a.indices()[start..ends[1].index()];
+            let mut values = [&[][..]; ROWS];
+            for (row, values) in values.iter_mut().enumerate() {
+                *values = &a.values()[start + row * cols.len()..][..cols.len()];
             }
+            let mut totals = [[Sums::<T, S>::zero(simd); VECTORS]; ROWS];
             // SAFETY: a validated matrix's columns are rows of B, which are contiguous and have
             // `left + width` elements.
-            let b = unsafe { core::slice::from_raw_parts(row_of_b(col), width) };
-            for vector in 0..VECTORS {
-                let b = if PARTIAL {
-                    T::load_wide_partial(simd, b)
-                } else {
-                    T::load_wide(simd, &b[vector * lanes..])
-                };
-                let b = centred_lanes(b, b_zero);
-                for (totals, values) in totals.iter_mut().zip(values) {
-                    totals[vector] = b.scaled_add(centred(values[entry], a_zero), totals[vector]);
+            let strip_of_b =
+                |entry: usize| unsafe { core::slice::from_raw_parts(row_of_b(cols[entry]), width) };
+            let ahead = a
+                .indices()
+                .get(start + PREFETCH_DISTANCE..)
+                .and_then(|rest| rest.get(..cols.len()));
+            if is_far
+                && let Some(ahead) = ahead
+                && !runs_on(a.indices(), start, cols)
+            {
+                for (entry, &col) in ahead.iter().enumerate() {
+                    for line in 0..(VECTORS * lanes * size_of::<T>()).div_ceil(CACHE_LINE) {
+                        prefetch(row_of_b(col).wrapping_byte_add(line * CACHE_LINE));
+                    }
+                    add(
+                        simd,
+                        &mut totals,
+                        (&values, entry),
+                        strip_of_b(entry),
+                        zero_points,
+                    );
+                }
+            } else {
+                for entry in 0..cols.len() {
+                    add(
+                        simd,
+                        &mut totals,
+                        (&values, entry),
+                        strip_of_b(entry),
+                        zero_points,
+                    );
                 }
             }
-        }
-        for (row, totals) in totals.iter().enumerate() {
-            let sums = &mut self.sums.row_mut(top + row).unwrap_or_default()[left..][..width];
-            for (vector, total) in totals.iter().enumerate() {
-                if PARTIAL {
-                    total.store_partial(sums);
-                } else {
-                    total.store(&mut sums[vector * lanes..]);
+
+            for (row, totals) in totals.iter().enumerate() {
+                let sums = c.wrapping_offset((top + row) as isize * c_stride);
+                // SAFETY: the row exists and has `left + width` contiguous elements. If it streams,
+                // it starts on a cache line, so its vectors are aligned, and `run` ends with a fence.
+                unsafe {
+                    if PARTIAL {
+                        totals[0].write_partial(sums, width.min(lanes));
+                    } else if streams {
+                        for (vector, total) in totals.iter().enumerate() {
+                            total.stream(sums.add(vector * lanes));
+                        }
+                    } else {
+                        for (vector, total) in totals.iter().enumerate() {
+                            total.write(sums.add(vector * lanes));
+                        }
+                    }
                 }
             }
         }
         width
     }
+}
+
+/// Adds a strip of a row of B, times the `entry`-th of each row's `values`, to that row's totals.
+#[inline(always)]
+fn add<T: Element, S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    totals: &mut [[Sums<T, S>; VECTORS]; ROWS],
+    (values, entry): (&[&[T]; ROWS], usize),
+    b: &[T],
+    [a_zero, b_zero]: [T::Acc; 2],
+) {
+    let lanes = Sums::<T, S>::LANES;
+    for vector in 0..VECTORS {
+        let b = if b.len() < lanes {
+            T::load_wide_partial(simd, b)
+        } else {
+            T::load_wide(simd, &b[vector * lanes..])
+        };
+        let b = centred_lanes(b, b_zero);
+        for (totals, values) in totals.iter_mut().zip(values) {
+            totals[vector] = b.scaled_add(centred(values[entry], a_zero), totals[vector]);
+        }
+    }
+}
+
+/// Whether the row `cols`, at `start`, looks like the one above moved by a column. It then reads B
+/// in steady streams, which the CPU prefetches by itself.
+#[inline(always)]
+fn runs_on<I: SparseIndex>(indices: &[I], start: usize, cols: &[I]) -> bool {
+    let above = indices.get(start.wrapping_sub(1)).zip(cols.last());
+    above.is_some_and(|(above, last)| above.index() + 1 == last.index())
 }

@@ -24,7 +24,9 @@ kernels! {
 }
 
 /// Measuring a matrix and laying it out anew takes about as long as this many products save.
-const RUNS_TO_REPAY: u64 = 30;
+const RUNS_TO_REPAY: u64 = 100;
+/// Each diagonal is a stream from memory, and the prefetchers lose track of many more than this.
+const MAX_STREAMS: usize = 32;
 
 /// A matrix made ready for products with vectors, by
 /// [`KernelDispatcher::plan_spmv`](crate::KernelDispatcher::plan_spmv). Printing it explains it.
@@ -52,15 +54,20 @@ fn choose(structure: Option<&Structure>) -> (SpmvKernel, &'static str) {
             "too few runs are expected to repay another layout",
         );
     };
-    if structure.diagonal_fill() >= 0.6 && structure.shape.0 >= 64 {
-        (
-            SpmvKernel::Diagonal,
-            "the entries fill a few diagonals, which need no indices",
-        )
-    } else if structure.block == (3, 3) && structure.block_fill >= 0.95 {
+    if structure.block == (3, 3) && structure.block_fill >= 0.95 {
         (
             SpmvKernel::Block,
             "the entries fill blocks, which need one index each",
+        )
+    } else if structure
+        .diagonals
+        .is_some_and(|count| count <= MAX_STREAMS)
+        && structure.diagonal_fill() >= 0.55
+        && structure.shape.0 >= 64
+    {
+        (
+            SpmvKernel::Diagonal,
+            "the entries fill a few diagonals, which need no indices",
         )
     } else {
         (

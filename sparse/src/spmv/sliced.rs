@@ -8,7 +8,7 @@
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
-use tilewise_core::simd::{Simd, Vector};
+use tilewise_core::simd::{Simd, Vector, prefetch};
 use tilewise_core::{AlignedVec, Element, Scalar};
 
 use super::{Input, RowSums};
@@ -17,6 +17,8 @@ use crate::memory::{push, zeroed};
 use crate::{CsrView, Result, SparseIndex};
 
 const HEIGHT: usize = 8;
+/// Asking for values this far ahead made a product from memory a sixth faster on Zen 3.
+const PREFETCH_BYTES: usize = 1024;
 /// A window closes once it has this many entries, so that threads can share few, long rows.
 const WINDOW_ENTRIES: usize = 8192;
 
@@ -28,9 +30,12 @@ pub(super) struct Sliced<T: Element, I> {
     slices: Vec<Slice<I>>,
     values: AlignedVec<T>,
     /// Invariant, for both: a slice's `base` plus any of its columns is below `width`.
-    narrow: Vec<u16>,
-    wide: Vec<I>,
+    narrow: Vec<Narrow>,
+    wide: Vec<[I; HEIGHT]>,
 }
+
+/// The 16-bit columns of one step of a slice. Loads are what a product runs out of, and these take two.
+type Narrow = [u64; HEIGHT / 4];
 
 /// A position in each array. Slots are counted in steps of [`HEIGHT`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -86,8 +91,8 @@ impl<T: Element, I: SparseIndex> Sliced<T, I> {
             windows,
             slices,
             values: AlignedVec::zeroed((end.narrow + end.wide) * HEIGHT)?,
-            narrow: zeroed(end.narrow * HEIGHT)?,
-            wide: zeroed(end.wide * HEIGHT)?,
+            narrow: zeroed(end.narrow)?,
+            wide: zeroed(end.wide)?,
         };
         layout.fill(a);
         Ok(layout)
@@ -98,7 +103,7 @@ impl<T: Element, I: SparseIndex> Sliced<T, I> {
         let (mut narrow, mut wide) = (0, 0);
         for ends in self.windows.windows(2) {
             for slice in &self.slices[ends[0].slice..ends[1].slice] {
-                let values = &mut self.values[narrow + wide..];
+                let values = &mut self.values[(narrow + wide) * HEIGHT..];
                 let stride = if slice.is_one_row { 1 } else { HEIGHT };
                 for (lane, &row) in slice.rows.iter().enumerate() {
                     if lane > 0 && row == slice.rows[0] {
@@ -109,9 +114,10 @@ impl<T: Element, I: SparseIndex> Sliced<T, I> {
                         let (slot, col) = (lane + step * stride, col.index() - slice.base.index());
                         values[slot] = value;
                         if slice.is_narrow {
-                            self.narrow[narrow + slot] = col as u16;
+                            self.narrow[narrow + slot / HEIGHT][slot % HEIGHT / 4] |=
+                                (col as u64) << (slot % 4 * 16);
                         } else {
-                            self.wide[wide + slot] = I::truncate(col);
+                            self.wide[wide + slot / HEIGHT][slot % HEIGHT] = I::truncate(col);
                         }
                     }
                 }
@@ -119,7 +125,7 @@ impl<T: Element, I: SparseIndex> Sliced<T, I> {
                     &mut narrow
                 } else {
                     &mut wide
-                }) += slice.steps.index() * HEIGHT;
+                }) += slice.steps.index();
             }
         }
     }
@@ -169,15 +175,21 @@ impl<I: SparseIndex> Slice<I> {
     }
 }
 
+#[inline(always)]
+fn unpack(words: Narrow) -> [u64; HEIGHT] {
+    core::array::from_fn(|lane| (words[lane / 4] >> (lane % 4 * 16)) & 0xffff)
+}
+
 /// The sum of each lane of a slice. It takes the slice's columns off the front of `cols`.
 ///
 /// # Safety
 /// Each of those columns must be below `x.len()`.
 #[inline(always)]
-unsafe fn sum_lanes<T: Element, J: SparseIndex, S: Simd>(
+unsafe fn sum_lanes<T: Element, C: Copy, J: SparseIndex, S: Simd>(
     simd: S,
     values: &[[T; HEIGHT]],
-    cols: &mut &[[J; HEIGHT]],
+    cols: &mut &[C],
+    unpack: impl Fn(C) -> [J; HEIGHT],
     x: &[T],
 ) -> [T::Acc; HEIGHT] {
     let lanes = Sums::<T, S>::LANES;
@@ -185,7 +197,9 @@ unsafe fn sum_lanes<T: Element, J: SparseIndex, S: Simd>(
     let (own, rest) = cols.split_at(values.len());
     *cols = rest;
     let mut totals = [Sums::<T, S>::zero(simd); HEIGHT];
-    for (values, cols) in values.iter().zip(own) {
+    for (values, &cols) in values.iter().zip(own) {
+        let cols = unpack(cols);
+        prefetch(values.as_ptr().wrapping_byte_add(PREFETCH_BYTES));
         for (vector, total) in totals[..vectors].iter_mut().enumerate() {
             let a = if lanes <= HEIGHT {
                 T::load_wide(simd, &values[vector * lanes..])
@@ -228,8 +242,8 @@ impl<T: Element, I: SparseIndex> RowSums<T> for Sliced<T, I> {
         let windows = &self.windows[self.window_at(first)..=self.window_at(first + sums.len())];
         let start = windows[0];
         let mut values = &self.values.as_chunks().0[start.narrow + start.wide..];
-        let mut narrow = &self.narrow.as_chunks().0[start.narrow..];
-        let mut wide = &self.wide.as_chunks().0[start.wide..];
+        let mut narrow = &self.narrow[start.narrow..];
+        let mut wide = &self.wide[start.wide..];
         for ends in windows.windows(2) {
             let sums = &mut sums[ends[0].row - first..];
             for slice in &self.slices[ends[0].slice..ends[1].slice] {
@@ -239,9 +253,9 @@ impl<T: Element, I: SparseIndex> RowSums<T> for Sliced<T, I> {
                 // SAFETY: the invariant on the columns, as `input.x` has `width` elements.
                 let totals = unsafe {
                     if slice.is_narrow {
-                        sum_lanes(simd, own, &mut narrow, x)
+                        sum_lanes(simd, own, &mut narrow, unpack, x)
                     } else {
-                        sum_lanes(simd, own, &mut wide, x)
+                        sum_lanes(simd, own, &mut wide, core::convert::identity, x)
                     }
                 };
                 if slice.is_one_row {

@@ -170,3 +170,51 @@ fn rows_too_wide_for_narrow_indices_are_summed_right() {
         .unwrap();
     assert_eq!(found, expected);
 }
+
+/// An aligned output that is larger than the caches is written past them.
+#[test]
+fn a_streamed_output_is_right() {
+    const ORDER: usize = 60_000;
+    let a = generate::uniform::<f64, u32>((ORDER, 3000), 2, 1)
+        .unwrap()
+        .map(|value| (4.0 * value).round())
+        .unwrap();
+    let b = Tensor::from_fn([3000, 56], |[row, col]| (row + 7 * col) as f64).unwrap();
+    let (mut c, mut expected) = (
+        Tensor::filled([ORDER, 56], f64::NAN).unwrap(),
+        vec![0.0; ORDER * 56],
+    );
+    for (row, inner, value) in a.entries() {
+        (0..56).for_each(|col| expected[row * 56 + col] += value * (inner + 7 * col) as f64);
+    }
+    spmm(
+        c.matrix_mut().unwrap(),
+        &a,
+        b.matrix().unwrap(),
+        &Epilogue::new(),
+        threads(),
+    )
+    .unwrap();
+    assert!(c.as_slice() == expected);
+}
+
+#[test]
+fn a_product_of_more_rows_than_there_are_stamps_is_right() {
+    // Columns 1 and 2 come up only in rows that are 65,535 apart.
+    let rows = 3 * 65_535;
+    let a = (0..rows).flat_map(|row| {
+        [
+            (row, 0, 1.0),
+            (row, if row % 65_535 == 0 { 1 } else { 2 }, 1.0),
+        ]
+    });
+    let a: Coo<f64> = Coo::from_triplets((rows, 3), a).unwrap();
+    let b = coo(
+        (3, 3),
+        &[(0, 0, 1.0), (1, 1, 1.0), (1, 2, 1.0), (2, 0, 1.0)],
+    );
+    assert_eq!(
+        KernelDispatcher::optimal_matmul(&a, &b).unwrap().nnz(),
+        rows + 3 * 2
+    );
+}

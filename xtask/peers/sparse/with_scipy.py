@@ -42,8 +42,6 @@ def median(call: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = call()
     first = time.perf_counter() - start
-    if first > 0.4:
-        return first, result
     calls = int(1e-4 / first) + 1
     samples: list[float] = []
     begin = time.perf_counter()

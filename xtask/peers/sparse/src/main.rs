@@ -117,18 +117,17 @@ fn time(args: &Args) -> Result<()> {
 }
 
 /// The median time of a call, and the last call's result. Freeing the others is part of the time.
-///
-/// The first call warms up, unless it is so long that warming makes no difference.
+/// The first call only warms up.
 fn median<R>(mut call: impl FnMut() -> Result<R>) -> Result<(f64, R)> {
     let start = Instant::now();
     let mut result = call()?;
     let first = start.elapsed();
-    if first > Duration::from_millis(400) {
-        return Ok((first.as_secs_f64(), result));
-    }
     let calls = (100_000 / first.as_nanos().max(1) + 1) as u32;
     let (mut samples, start) = (Vec::new(), Instant::now());
-    while start.elapsed() < Duration::from_millis(if samples.len() < 3 { 200 } else { 40 }) {
+    // A profiler wants more than the default.
+    let sampling = std::env::var("SAMPLING_MILLISECONDS").map_or(Ok(40), |text| text.parse())?;
+    while start.elapsed() < Duration::from_millis(sampling * if samples.len() < 3 { 5 } else { 1 })
+    {
         let start = Instant::now();
         for _ in 0..calls {
             drop(result);
