@@ -144,5 +144,5 @@ fn fallbacks_are_counted_traced_and_can_be_forbidden() {
     let strict = Context::builder()
         .device(tilewise::Device::Vulkan)
         .forbid_fallback(true);
-    insta::assert_snapshot!(strict.build().unwrap().matmul(&a, &a).unwrap_err(), @"");
+    insta::assert_snapshot!(strict.build().unwrap().matmul(&a, &a).unwrap_err(), @"Vulkan has no kernel for tilewise::matmul.into(dense c64 3×3, dense c64 3×3, dense c64 3×3), and the fallback to the CPU is forbidden");
 }

@@ -217,7 +217,8 @@ fn check_shapes(paths: [&Path; 2], shapes: [Shape; 2], flips: [bool; 2]) -> Resu
         return Ok(());
     }
     let [a, b] = [0, 1].map(|side| {
-        let transposed = if flips[side] { " when transposed" } else { "" };
+        let is_flipped = flips[side] && shapes[side].rank() > 1;
+        let transposed = if is_flipped { " when transposed" } else { "" };
         format!(
             "{} ({}{transposed})",
             paths[side].display(),

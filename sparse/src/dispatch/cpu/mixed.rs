@@ -74,13 +74,6 @@ pub(super) fn matmul<T: Element>(
     kept.plan.run(cpu, call, product, epilogue)
 }
 
-fn dense_columns(side: Side, shape: ProductShape) -> usize {
-    match side {
-        Side::Left => shape.n,
-        Side::Right => shape.m,
-    }
-}
-
 impl<'a, T: Element> MixedPlan<'a, T> {
     pub(super) fn new(
         matrix: &'a dyn SparseTensor<T>,
@@ -88,7 +81,7 @@ impl<'a, T: Element> MixedPlan<'a, T> {
         shape: ProductShape,
         options: SparseOptions<'_>,
     ) -> Result<Self> {
-        let columns = dense_columns(side, shape);
+        let columns = shape.dense_columns(side);
         let kind = match columns {
             1 => Kind::Vector(KernelDispatcher::plan_spmv(matrix, options)?),
             _ => Kind::Matrix(KernelDispatcher::plan_spmm(matrix, columns, options)?),
@@ -124,7 +117,7 @@ impl<'a, T: Element> MixedPlan<'a, T> {
             Kind::Vector(plan) => plan.kernel(),
             Kind::Matrix(plan) => plan.kernel(),
         };
-        (self.side, self.columns) == (side, dense_columns(side, shape))
+        (self.side, self.columns) == (side, shape.dense_columns(side))
             && kernel.is_none_or(|name| name == own)
     }
 

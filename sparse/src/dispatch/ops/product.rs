@@ -84,6 +84,15 @@ impl ProductShape {
         ]
     }
 
+    /// The columns of the dense factor when the one on `side` is sparse, and a sparse B runs as
+    /// `Cᵀ = Bᵀ·Aᵀ`.
+    pub fn dense_columns(&self, side: Side) -> usize {
+        match side {
+            Side::Left => self.n,
+            Side::Right => self.m,
+        }
+    }
+
     /// How many multiplications the product of `a` and `b` takes, if sparse entries are spread evenly.
     pub fn multiplications(&self, a: &dyn Operand, b: &dyn Operand) -> f64 {
         let size = |shape: &[usize]| shape.iter().map(|&size| size as f64).product::<f64>();
@@ -104,7 +113,6 @@ fn extended(batch: &[usize], last: [Option<usize>; 2]) -> Option<Shape> {
 
 /// What a product adds to its sums, by the axis along which it varies.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub enum Bias<'a> {
     /// One element for each row.
     PerRow(&'a dyn Operand),
