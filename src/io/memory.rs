@@ -74,14 +74,6 @@ pub(super) fn grow<T>(vector: &mut Vec<T>, more: usize, total: usize) -> Result<
         })
 }
 
-/// `vec![value; len]`, with an error in place of an abort.
-pub(super) fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
-    let mut vector = Vec::new();
-    grow(&mut vector, len, len)?;
-    vector.resize(len, value);
-    Ok(vector)
-}
-
 /// A size that prints in a readable unit.
 pub(super) struct Bytes(pub(super) u64);
 

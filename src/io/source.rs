@@ -34,6 +34,10 @@ impl Source {
         })
     }
 
+    pub(super) fn len(&self) -> Option<u64> {
+        self.len
+    }
+
     pub(super) fn starts_with(&mut self, magic: &[u8]) -> io::Result<bool> {
         Ok(io::BufRead::fill_buf(&mut self.file)?.starts_with(magic))
     }

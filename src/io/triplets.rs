@@ -3,12 +3,12 @@
 //! Unlike a conversion from a borrowed COO matrix, this consumes its arrays: they become the
 //! result's if the file was sorted by rows, and otherwise each is freed as soon as it is moved.
 
-use tilewise_core::{Element, Shape, Tensor};
+use tilewise_core::{Element, Shape, Tensor, zeroed_vec};
 use tilewise_sparse::Csr;
 
 use super::error::{Result, fault};
 use super::matrix::Matrix;
-use super::memory::{Limit, filled, grow, volume};
+use super::memory::{Limit, grow, volume};
 use super::number::narrow;
 use super::reader::Job;
 use super::threads::share;
@@ -65,6 +65,18 @@ impl<T> Triplets<T> {
 }
 
 impl<T: Element> Triplets<T> {
+    /// No entries yet, in memory that the system provides as it is used, in huge pages if it can.
+    pub(super) fn with_room(entries: usize, has_indices: bool) -> Result<Self> {
+        let indices = || zeroed_vec(if has_indices { entries } else { 0 });
+        let mut room = Self {
+            rows: indices()?,
+            cols: indices()?,
+            values: zeroed_vec(entries)?,
+        };
+        room.clear();
+        Ok(room)
+    }
+
     pub(super) fn clear(&mut self) {
         self.rows.clear();
         self.cols.clear();
@@ -140,7 +152,7 @@ fn sum<T: Element>(a: T, b: T) -> Result<T> {
 
 /// Where each row starts, and last the number of entries.
 fn row_offsets(rows: &[u32], row_count: usize) -> Result<Vec<u32>> {
-    let mut offsets = filled(0, row_count + 1)?;
+    let mut offsets = zeroed_vec::<u32>(row_count + 1)?;
     rows.iter().for_each(|&row| offsets[row as usize + 1] += 1);
     let mut total = 0;
     for offset in &mut offsets {
@@ -163,7 +175,7 @@ fn assign_places(rows: &mut [u32], offsets: &mut [u32]) {
 }
 
 fn scatter<E: bytemuck::Pod>(items: &mut Vec<E>, places: &[u32]) -> Result<()> {
-    let mut moved = filled(E::zeroed(), items.len())?;
+    let mut moved = zeroed_vec(items.len())?;
     items
         .iter()
         .zip(places)

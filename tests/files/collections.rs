@@ -22,6 +22,7 @@ fn is_harmless(name: &str) -> bool {
         "upper_entry",
         // Beyond i64, but exact in f64.
         "value_gt_int64",
+        "over64bit_integer_sparse",
     ];
     names.iter().any(|part| name.contains(part))
 }

@@ -5,6 +5,7 @@
 
 use tilewise_core::DType;
 
+use super::decimal;
 use crate::io::error::{ErrorKind, Fault, Result, Warning, Warnings, excerpt, fault, quote};
 use crate::io::number::Number;
 
@@ -83,21 +84,13 @@ impl<'a> Cursor<'a> {
     /// Up to seven digits and the space after them, read without a branch on their number.
     #[inline(always)]
     fn short_integer(&mut self) -> Option<u32> {
-        const EACH_BYTE: u64 = u64::from_le_bytes([1; 8]);
-        let bytes = self.rest.first_chunk::<8>()?;
-        let digits = u64::from_le_bytes(*bytes) ^ (EACH_BYTE * u64::from(b'0'));
-        // A byte's top bit is set here if it is above 9. Carries only spoil the bytes after it.
-        let others = (digits | digits.wrapping_add(EACH_BYTE * 0x76)) & (EACH_BYTE * 0x80);
-        let len = others.trailing_zeros() as usize / 8;
+        let bytes = self.rest.first_chunk()?;
+        let (value, len) = decimal::digits(*bytes);
         if len == 0 || !is_space(*bytes.get(len)?) {
             return None;
         }
         self.rest = &self.rest[len..];
-        // Join neighbouring digits into pairs, then fours, then all eight.
-        let digits = digits << (64 - 8 * len);
-        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
-        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
-        Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as u32)
+        Some(value as u32)
     }
 
     /// An index from 1 to `len`, returned counting from 0.
@@ -119,8 +112,7 @@ impl<'a> Cursor<'a> {
     #[inline(always)]
     pub(super) fn real(&mut self) -> Result<f64> {
         self.skip_blanks();
-        if let Ok((value, len)) = fast_float2::parse_partial::<f64, _>(self.rest)
-            && value.is_finite()
+        if let Some((value, len)) = self.rest.first_chunk().and_then(decimal::real)
             && self.rest.get(len).is_some_and(|&byte| is_space(byte))
         {
             self.rest = &self.rest[len..];
@@ -169,9 +161,12 @@ fn unusual_index(token: &[u8], axis: &str, len: u32) -> Result<u32> {
 }
 
 fn unusual_real(token: &[u8]) -> Result<f64> {
+    let text = String::from_utf8_lossy(token);
     // Fortran marks the exponent of a double with D.
-    let text = String::from_utf8_lossy(token).replace(['D', 'd'], "e");
-    let value: f64 = text.parse().map_err(|_| not_a_number(token))?;
+    let value = text
+        .parse()
+        .or_else(|_| text.replace(['D', 'd'], "e").parse());
+    let value: f64 = value.map_err(|_| not_a_number(token))?;
     if value.is_infinite() && token.iter().any(u8::is_ascii_digit) {
         let (value, dtype) = (excerpt(token), DType::F64);
         return Err(ErrorKind::OutOfRange { value, dtype }.into());

@@ -30,9 +30,9 @@ struct Run<T> {
 }
 
 impl<T: Element> Run<T> {
-    fn new(lines: u64) -> Self {
+    fn new(entries: Triplets<T>, lines: u64) -> Self {
         Self {
-            entries: Triplets::default(),
+            entries,
             lines,
             warnings: Warnings::default(),
         }
@@ -114,7 +114,7 @@ struct Pipeline<'a, T> {
 
 impl<T: Element> Pipeline<'_, T> {
     fn work(&self) {
-        let (mut text, mut part) = (Vec::new(), Run::new(0));
+        let (mut text, mut part) = (Vec::new(), Run::new(Triplets::default(), 0));
         let take = |text: &mut Vec<u8>| lock(&self.input).take(text);
         while let Some((place, read)) = take(&mut text) {
             let is_valid = read.is_ok() && part.parse(self.header, &text, u64::MAX).is_ok();
@@ -158,10 +158,11 @@ impl<T: Element> Pipeline<'_, T> {
     }
 }
 
-/// Reads exactly as many entries as the header gives.
+/// Reads exactly as many entries as the header gives, into `room`.
 pub(super) fn read<T: Element>(
     header: &Header,
     mut body: Blocks,
+    room: Triplets<T>,
     job: &mut Job,
 ) -> Result<Triplets<T>> {
     body.allow(header.entries.saturating_mul(MOST_BYTES_PER_ENTRY));
@@ -172,7 +173,7 @@ pub(super) fn read<T: Element>(
             taken: 0,
         }),
         output: Mutex::new(Output {
-            run: Ok(Run::new(header.lines)),
+            run: Ok(Run::new(room, header.lines)),
             stored: 0,
         }),
         stored_one: Condvar::new(),

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod cursor;
+mod decimal;
 mod entries;
 mod header;
 mod symmetry;
@@ -24,7 +25,7 @@ use super::matrix::{Matrix, Order};
 use super::memory::{Limit, volume};
 use super::reader::{Job, Summary};
 use super::source::Source;
-use super::triplets;
+use super::triplets::{self, Triplets};
 
 const GZIP_MAGIC: &[u8] = &[0x1F, 0x8B];
 
@@ -32,11 +33,14 @@ const GZIP_MAGIC: &[u8] = &[0x1F, 0x8B];
 pub(super) struct MatrixMarket {
     header: Header,
     body: Blocks,
+    /// The bytes in the file, if it is not a pipe.
+    len: Option<u64>,
 }
 
 impl MatrixMarket {
     /// Tells gzip by the contents: browsers unpack downloads without renaming them.
     pub(super) fn open(mut source: Source, limit: Limit) -> Result<Self> {
+        let len = source.len();
         let text: Box<dyn Read + Send> = match source.starts_with(GZIP_MAGIC)? {
             true => Box::new(MultiGzDecoder::new(source)),
             false => Box::new(source),
@@ -45,6 +49,7 @@ impl MatrixMarket {
         Ok(Self {
             header: Header::read(&mut body)?,
             body,
+            len,
         })
     }
 
@@ -63,10 +68,13 @@ impl MatrixMarket {
     }
 
     pub(super) fn read<T: Element>(self, job: &mut Job) -> Result<Matrix<T>> {
-        let Self { header, body } = self;
+        let Self { header, body, len } = self;
         let shape = header.shape();
         admit::<T>(&header, job.limit).map_err(|fault| fault.at_line(header.lines))?;
-        let mut entries = entries::read(&header, body, job)?;
+        // A header may claim any number of entries, but a file hardly holds more than it has bytes.
+        let likely = header.entries.min(len.unwrap_or(0)) as usize;
+        let room = Triplets::with_room(likely, header.is_coordinate)?;
+        let mut entries = entries::read(&header, body, room, job)?;
         if header.is_coordinate {
             symmetry::mirror_triplets(&mut entries, header.symmetry, job)?;
             return entries.into_matrix(shape, job);

@@ -1,10 +1,10 @@
 //! Adding the triangle that a symmetric, skew-symmetric or Hermitian file leaves out.
 
-use tilewise_core::Element;
+use tilewise_core::{Element, zeroed_vec};
 
 use super::header::Symmetry;
 use crate::io::error::{Result, Warning, Warnings, fault};
-use crate::io::memory::{filled, grow};
+use crate::io::memory::grow;
 use crate::io::number::narrow;
 use crate::io::reader::Job;
 use crate::io::triplets::{self, Triplets};
@@ -91,7 +91,7 @@ pub(super) fn fill_square<T: Element>(
     symmetry: Symmetry,
     job: &mut Job,
 ) -> Result<Vec<T>> {
-    let mut square = filled(T::ZERO, order * order)?;
+    let mut square = zeroed_vec(order * order)?;
     let gap = usize::from(symmetry == Symmetry::Skew);
     let positions = (0..order).flat_map(|col| (col + gap..order).map(move |row| (row, col)));
     for ((row, col), &value) in positions.zip(triangle) {

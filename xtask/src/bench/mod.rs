@@ -5,6 +5,7 @@
 
 mod dense;
 mod dispatch;
+mod files;
 mod sparse;
 
 use std::ffi::OsStr;
@@ -32,6 +33,8 @@ enum Suite {
     Dispatch,
     /// Sparse products on the CPU, against MKL, SciPy, faer and sprs
     Sparse(sparse::Args),
+    /// Reading Matrix Market text, against SciPy
+    Files,
 }
 
 impl Suite {
@@ -41,6 +44,7 @@ impl Suite {
             Self::Dense(dense::Args::default()),
             Self::Sparse(sparse::Args::default()),
             Self::Dispatch,
+            Self::Files,
         ]
     }
 
@@ -49,6 +53,7 @@ impl Suite {
             Self::Dense(args) => dense::run(&args),
             Self::Dispatch => dispatch::run(),
             Self::Sparse(args) => sparse::run(&args),
+            Self::Files => files::run(),
         }
     }
 }
