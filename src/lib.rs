@@ -18,6 +18,7 @@
 //! | Repeat a product without analysing or allocating again | [`Context::plan`], [`Context::plan_sparse`] |
 //! | Keep data on a GPU | [`Context::on`], [`Context::upload`] |
 //! | Pass your own slices or CSR arrays, without a copy | [`TensorView`], [`CsrView`] |
+//! | Pass matrices of `ndarray`, `nalgebra` or `sprs` | `interop`, with the feature of that name |
 //! | Read and write files | [`io`] |
 //! | See, check or cheapen what runs | [`Context::traced`], [`Context::verified`], [`Context::autocast`] |
 //! | Find and remember the fastest kernels for this machine | [`tune`] |
@@ -28,6 +29,8 @@ mod context;
 mod device;
 mod error;
 mod gpu;
+#[cfg(any(feature = "nalgebra", feature = "ndarray", feature = "sprs"))]
+pub mod interop;
 pub mod io;
 mod modes;
 pub mod tune;
