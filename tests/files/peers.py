@@ -3,6 +3,7 @@
 write FOLDER             writes files of every kind, and prints what each holds
 check CASES.json         reads the files that tilewise wrote, and compares
 mmread OUT FOLDER...     saves SciPy's reading of each Matrix Market file
+cg FILE                  prints the iterations of SciPy's conjugate gradients
 """
 
 import itertools
@@ -17,6 +18,7 @@ import numpy as np
 import safetensors.numpy
 import scipy.io
 import scipy.sparse as sp
+import scipy.sparse.linalg
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -191,6 +193,15 @@ def mmread(output: Path, *folders: Path) -> None:
         print(f"{path}\t{copy}")
 
 
+def cg(path: Path) -> None:
+    a = scipy.io.mmread(path).tocsr()
+    b, jacobi = a @ np.ones(a.shape[0]), sp.diags_array(1 / a.diagonal())
+    steps: list[Array] = []
+    _, status = scipy.sparse.linalg.cg(a, b, rtol=1e-8, M=jacobi, callback=steps.append)
+    assert status == 0
+    print(len(steps))
+
+
 if __name__ == "__main__":
-    commands: dict[str, Any] = {"write": write, "check": check, "mmread": mmread}
+    commands: dict[str, Any] = {f.__name__: f for f in (write, check, mmread, cg)}
     commands[sys.argv[1]](*map(Path, sys.argv[2:]))

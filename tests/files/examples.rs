@@ -1,0 +1,111 @@
+//! The examples, each of which checks its own answer, on every device.
+#![expect(dead_code, reason = "each example has a `main`")]
+
+#[path = "../../examples/conjugate_gradients.rs"]
+mod conjugate_gradients;
+#[path = "../../examples/feed_forward.rs"]
+mod feed_forward;
+#[path = "../../examples/graph_convolution.rs"]
+mod graph_convolution;
+#[path = "../../examples/multigrid.rs"]
+mod multigrid;
+#[path = "../../examples/pagerank.rs"]
+mod pagerank;
+#[path = "../../examples/tune_kernel.rs"]
+mod tune_kernel;
+
+use std::path::Path;
+
+use tilewise::tune::Cache;
+use tilewise::{Context, DType, Device};
+
+use crate::support::{Scratch, collection, python, skip};
+
+/// On the GPU, a call that would leave it for the CPU is an error.
+fn every_device() -> impl Iterator<Item = Context> {
+    let on = |device| {
+        Context::builder()
+            .device(device)
+            .forbid_fallback(true)
+            .build()
+    };
+    let vulkan = cfg!(feature = "vulkan")
+        .then(|| on(Device::Vulkan).map_or_else(|error| skip(&error.to_string()), Some));
+    [on(Device::Cpu).unwrap()]
+        .into_iter()
+        .chain(vulkan.flatten())
+}
+
+fn real_matrix(name: &str) -> Option<String> {
+    Some(format!(
+        "{}/{name}.mtx.gz",
+        collection("matrices")?.0.display()
+    ))
+}
+
+#[test]
+fn conjugate_gradients_converge_in_f64_and_by_refining_f32() {
+    for context in every_device() {
+        for dtype in [DType::F64, DType::F32]
+            .into_iter()
+            .filter(|&dtype| context.supports(dtype))
+        {
+            conjugate_gradients::run(&context, None, dtype).unwrap();
+        }
+    }
+}
+
+#[test]
+fn conjugate_gradients_take_as_many_iterations_as_scipy() {
+    let Some(file) = real_matrix("bcsstk16") else {
+        return;
+    };
+    let Some(expected) = python("cg", &[Path::new(&file)]) else {
+        return;
+    };
+    let expected: usize = expected.trim().parse().unwrap();
+    for context in every_device() {
+        if context.supports(DType::F64) {
+            // The order of the sums differs, and rounding can move the last step.
+            let found = conjugate_gradients::run(&context, Some(&file), DType::F64).unwrap();
+            assert!(
+                found.abs_diff(expected) <= 2,
+                "{found} iterations, and SciPy's {expected}"
+            );
+        }
+        conjugate_gradients::run(&context, Some(&file), DType::F32).unwrap();
+    }
+}
+
+#[test]
+fn pagerank_reaches_its_fixed_point() {
+    for context in every_device() {
+        for file in [None].into_iter().chain(real_matrix("wiki-Vote").map(Some)) {
+            pagerank::run(&context, file.as_deref()).unwrap();
+        }
+    }
+}
+
+#[test]
+fn graph_convolution_agrees_with_plain_loops() {
+    every_device().for_each(|context| drop(graph_convolution::run(&context, None).unwrap()));
+}
+
+#[test]
+fn the_coarse_operator_follows_new_values() {
+    every_device().for_each(|context| drop(multigrid::run(&context, None).unwrap()));
+}
+
+#[test]
+fn feed_forward_agrees_with_plain_loops() {
+    every_device().for_each(|context| feed_forward::run(&context, None, ["fc1", "fc2"]).unwrap());
+}
+
+#[test]
+fn a_kernel_of_ones_own_is_tuned_once() {
+    let scratch = Scratch::new();
+    let [first, second] =
+        [(); 2].map(|()| tune_kernel::run(&Cache::open(scratch.folder())).unwrap());
+    assert_eq!(first.configuration(), second.configuration());
+    assert!((first.seconds() / second.seconds() - 1.0).abs() < 1e-9);
+}
