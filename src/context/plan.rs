@@ -85,7 +85,7 @@ impl Context {
         options: MatmulOptions<'a>,
     ) -> Result<Plan<'a>> {
         let (site, precision) = (Site::new(self, x), options.precision.name());
-        // With `BackendSelect`, planning follows a tuned choice. The runs need not look it up again.
+        // With `BackendSelect`, planning follows a tuned choice.
         let (fixed, choices) = Choices::of(self, |context| {
             let spare = &mut None;
             let (x, other) = (site.bring(x, spare)?, shape_argument(&other)?);
@@ -242,8 +242,13 @@ struct Site {
 
 impl Site {
     fn new(context: &Context, a: &dyn Operand) -> Self {
-        let included = context.included - DispatchKey::BACKEND_SELECT;
         let is_remote = context.shared.placement.wanted.is_vulkan() && a.host().is_some();
+        // A GPU remembers nothing of a dense plan, so there each run looks up its tuned choice.
+        let is_on_gpu = is_remote || a.host().is_none();
+        let included = match is_on_gpu && !a.is_sparse() && !context.tuning_cache().is_empty() {
+            true => context.included,
+            false => context.included - DispatchKey::BACKEND_SELECT,
+        };
         Self {
             context: Context {
                 included,

@@ -62,19 +62,14 @@ impl Context {
 
         let placement = &self.shared.placement;
         let target = placement.target(placement.device());
+        let gpu = (!target.is_cpu).then_some(&placement.gpu);
         // Without `BackendSelect` the cache is not consulted, so the default is the shipped one.
         let plain = Self {
             included: DispatchKeySet::EMPTY,
             observer: None,
             ..self.clone()
         };
-        let report = tune::search(
-            &plain,
-            (&target, placement.threads),
-            &problem,
-            [a, b],
-            tuner,
-        )?;
+        let report = tune::search(&plain, (gpu, placement.threads), &problem, [a, b], tuner)?;
 
         let key = problem.key(&target);
         // A search that was cut short does not undo the work of an earlier one.

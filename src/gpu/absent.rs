@@ -1,9 +1,13 @@
 //! What stands in for the Vulkan backend in a build without it.
 
+use std::time::Duration;
+
 use tilewise_sparse::dispatch::Dispatcher;
 
-use crate::tune::Target;
+use crate::tune::{Candidates, Failure, Problem, Target};
 use crate::{Device, DeviceInfo, Result};
+
+const ABSENT: &str = "this build lacks the `vulkan` feature";
 
 pub(crate) fn list() -> Vec<DeviceInfo> {
     Vec::new()
@@ -21,11 +25,23 @@ impl Gpu {
         Target::cpu()
     }
 
+    pub(crate) fn candidates(&self, _: &Problem<'_>) -> Candidates {
+        Candidates::named(&[])
+    }
+
+    pub(crate) fn time(
+        &self,
+        _: u32,
+        _: impl FnOnce() -> Result<(), Failure>,
+    ) -> Result<Duration, Failure> {
+        Err(ABSENT.into())
+    }
+
     pub(crate) fn is_open(&self) -> bool {
         false
     }
 
     pub(crate) fn open(&self) -> Result<&DeviceInfo, &str> {
-        Err("this build lacks the `vulkan` feature")
+        Err(ABSENT)
     }
 }

@@ -55,9 +55,9 @@ impl Target {
 pub(crate) struct Problem<'a> {
     /// A plan does not know its second factor, which it takes for dense and row-major.
     factors: [Option<&'a dyn Operand>; 2],
-    pub(super) size: Mnk,
-    pub(super) dtype: DType,
-    pub(super) precision: Precision,
+    pub(crate) size: Mnk,
+    pub(crate) dtype: DType,
+    pub(crate) precision: Precision,
     pub(super) is_planned: bool,
 }
 
@@ -95,7 +95,7 @@ impl<'a> Problem<'a> {
     }
 
     /// The family of kernels that runs it.
-    pub(super) fn kernel(&self) -> &'static str {
+    pub(crate) fn kernel(&self) -> &'static str {
         match self.is_sparse() {
             [false, false] => "dense",
             [true, true] => "spgemm",

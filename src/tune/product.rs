@@ -6,9 +6,8 @@ use tilewise_core::{Element, ThreadPool, with_dtype};
 use tilewise_sparse::KernelDispatcher;
 use tilewise_stage::tune::GemmTuning;
 
-use super::{
-    Axis, Clock, Configuration, Failure, Problem, Report, SearchSpace, Target, Tunable, Tuner,
-};
+use super::{Axis, Clock, Configuration, Failure, Problem, Report, SearchSpace, Tunable, Tuner};
+use crate::gpu::Gpu;
 use crate::{
     Array, Context, DType, MatmulOptions, Operand, Plan, Result, SparseTensor, Tensor, c64,
 };
@@ -26,16 +25,34 @@ pub(super) fn kernel_argument(configuration: &Configuration) -> Option<String> {
     }
 }
 
-/// Searches on stand-ins for two host operands, through a `context` that has nothing tuned.
+/// The configurations that a backend has for a product.
+pub(crate) struct Candidates {
+    pub(crate) space: SearchSpace,
+    pub(crate) axes: Vec<Axis>,
+    pub(crate) admits: Box<dyn Fn(&Configuration) -> bool>,
+}
+
+impl Candidates {
+    pub(crate) fn named(kernels: &[&'static str]) -> Self {
+        Self {
+            space: SearchSpace::default(),
+            axes: vec![Axis::new(KERNEL, kernels.iter().copied())],
+            admits: Box::new(|_| true),
+        }
+    }
+}
+
+/// Searches on stand-ins for two host operands, through a `context` that has nothing tuned and
+/// that runs on `gpu`, if there is one.
 pub(crate) fn search(
     context: &Context,
-    (target, threads): (&Target, usize),
+    (gpu, threads): (Option<&Gpu>, usize),
     problem: &Problem<'_>,
     operands: [&dyn Operand; 2],
     tuner: Tuner<'_>,
 ) -> Result<Report> {
-    let names = match (target.is_cpu, problem.kernel()) {
-        (true, "dense") => {
+    let candidates = match (gpu, problem.kernel()) {
+        (None, "dense") => {
             let (pool, size, layouts) =
                 (ThreadPool::new(threads)?, problem.size, problem.layouts());
             return Ok(with_dtype!(problem.dtype, T => {
@@ -43,10 +60,10 @@ pub(crate) fn search(
                 tuner.run(&mut tuning.map_err(crate::dispatch::DispatchError::from)?)
             }));
         }
-        (true, "spmv") => KernelDispatcher::SPMV_KERNELS,
-        (true, "spmm") => KernelDispatcher::SPMM_KERNELS,
-        (true, _) => KernelDispatcher::SPGEMM_KERNELS,
-        (false, _) => &[],
+        (None, "spmv") => Candidates::named(KernelDispatcher::SPMV_KERNELS),
+        (None, "spmm") => Candidates::named(KernelDispatcher::SPMM_KERNELS),
+        (None, _) => Candidates::named(KernelDispatcher::SPGEMM_KERNELS),
+        (Some(gpu), _) => gpu.candidates(problem),
     };
     let [a, b] = operands.map(|x| context.upload(&with_dtype!(x.dtype(), T => stand_in::<T>(x)?)));
     let (a, b, options) = (
@@ -56,10 +73,14 @@ pub(crate) fn search(
     );
     let reference = context.verified().matmul_with(&a, &b, options)?;
     let c = context.cast(&reference, reference.dtype())?;
-    let is_planned = problem.is_planned && !c.is_sparse();
+    let is_dense = !(a.is_sparse() || b.is_sparse());
+    let is_planned = problem.is_planned && !is_dense && !c.is_sparse();
+    // Any other product also works on the host, which the device's clock does not see.
+    let stopwatch = gpu.filter(|_| is_dense || is_planned);
     Ok(tuner.run(&mut ProductTuning {
         context,
-        names,
+        candidates,
+        stopwatch,
         options,
         is_planned,
         a,
@@ -87,7 +108,8 @@ fn stand_in<T: Element>(x: &dyn Operand) -> Result<Array> {
 
 struct ProductTuning<'a> {
     context: &'a Context,
-    names: &'static [&'static str],
+    candidates: Candidates,
+    stopwatch: Option<&'a Gpu>,
     options: MatmulOptions<'static>,
     is_planned: bool,
     a: Array,
@@ -115,11 +137,15 @@ impl Tunable for ProductTuning<'_> {
     type Kernel = Candidate;
 
     fn space(&self) -> SearchSpace {
-        SearchSpace::default()
+        self.candidates.space.clone()
     }
 
     fn axes(&self) -> Vec<Axis> {
-        vec![Axis::new(KERNEL, self.names.iter().copied())]
+        self.candidates.axes.clone()
+    }
+
+    fn admits(&self, configuration: &Configuration) -> bool {
+        (self.candidates.admits)(configuration)
     }
 
     fn prepare(&mut self, configuration: &Configuration) -> Result<Candidate, Failure> {
@@ -194,6 +220,9 @@ impl Tunable for ProductTuning<'_> {
         runs: u32,
         clock: Clock<'_>,
     ) -> Result<Duration, Failure> {
+        if let Some(gpu) = self.stopwatch {
+            return gpu.time(runs, || self.run(candidate));
+        }
         self.context.synchronize()?;
         let start = clock();
         (0..runs).try_for_each(|_| self.run(candidate))?;

@@ -359,3 +359,85 @@ fn a_full_disk_is_an_error_and_no_panic() {
         Some(1)
     );
 }
+
+#[test]
+fn tuning_is_used_listed_and_cleared() {
+    let folder = Folder::new();
+    let matmul = "matmul a.mtx.gz b.npy -o c.npy --device cpu --explain";
+    assert!(!folder.run(matmul, 0).0.contains("tuning"));
+    let (table, _) = folder.run("tune a.mtx.gz b.npy --device cpu", 0);
+    assert!(
+        table.contains("spmm f64 plan") && table.contains("spmm f64 once"),
+        "{table}"
+    );
+    assert!(folder.run(matmul, 0).0.contains("tuning: tuned"));
+    assert!(
+        folder
+            .run("bench a.mtx.gz b.npy --device cpu --explain", 0)
+            .0
+            .contains("tuning: tuned")
+    );
+    assert_eq!(
+        folder.json("tune --list --json")["choices"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
+
+    let cache = folder.path("cache/tuning.json");
+    let text = fs::read_to_string(&cache).unwrap();
+    for (contents, warning) in [
+        (
+            &*text.replace(r#""driver": ""#, r#""driver": "old "#),
+            "another device",
+        ),
+        (&text[..99], "damaged"),
+    ] {
+        fs::write(&cache, contents).unwrap();
+        assert!(folder.run(matmul, 0).1.contains(warning));
+    }
+    folder.run("tune --clear", 0);
+    assert_eq!(
+        folder.run("tune --list", 0),
+        ("nothing is tuned\n".into(), String::new())
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupted_tuning_keeps_what_it_learnt() {
+    let folder = Folder::new();
+    let mut command = folder.command("tune --device cpu --budget 1000 --json");
+    let child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    // The first of the searches has ended, and the long ones are still to come.
+    let is_saved = || {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        folder.path("cache/tuning.json").exists()
+    };
+    assert!((0..10_000).any(|_| is_saved()));
+    let interrupt = format!("kill -INT {}", child.id());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &interrupt])
+            .status()
+            .unwrap()
+            .success()
+    );
+
+    let output = child.wait_with_output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let searches = report["results"].as_array().unwrap().len();
+    assert!(output.status.success() && (1..8).contains(&searches));
+    assert_eq!(
+        folder.json("tune --list --json")["choices"]
+            .as_array()
+            .unwrap()
+            .len(),
+        searches
+    );
+}

@@ -8,3 +8,4 @@ mod operators;
 mod products;
 mod real_matrices;
 mod support;
+mod tuning;

@@ -4,6 +4,7 @@ mod product;
 mod sparse;
 mod storage;
 mod transfer;
+mod tuning;
 mod vector;
 
 use std::sync::{Arc, OnceLock};
@@ -12,9 +13,8 @@ use tilewise_core::DType;
 use tilewise_sparse::dispatch::{
     Arguments, Call, DispatchError, DispatchKey, DispatchKeySet, Dispatcher, Operator, Returns,
 };
-use tilewise_vulkan::{DeviceClass, DeviceSparseOptions, GemmKernel};
+use tilewise_vulkan::{DeviceClass, DeviceSparseOptions};
 
-use crate::tune::Target;
 use crate::{Device, DeviceInfo, DeviceKind, Precision};
 
 type Result<T> = std::result::Result<T, DispatchError>;
@@ -77,21 +77,6 @@ impl Gpu {
         product::register(&registrar)?;
         sparse::register(&registrar)?;
         Ok(gpu)
-    }
-
-    /// What a tuned choice is valid for.
-    pub(crate) fn target(&self) -> Target {
-        let Ok((device, info)) = self.opened() else {
-            return Target::cpu();
-        };
-        let source = GemmKernel::ALL
-            .iter()
-            .fold(0, |hash, kernel| hash ^ kernel.source_hash());
-        let source = format!("{} {source:016x}", env!("CARGO_PKG_VERSION"));
-        Target {
-            is_cpu: false,
-            facts: [info.name.clone(), device.info().driver(), source],
-        }
     }
 
     pub(crate) fn is_open(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Products with a dense result.
 
-use tilewise_core::{Activation, Element, Scalar};
+use tilewise_core::{Activation, Element, Mnk, Scalar};
 use tilewise_sparse::KernelDispatcher;
 use tilewise_sparse::dispatch::ops::{
     self, Bias, Planning, Precision, Product, ProductShape, Side,
@@ -8,7 +8,7 @@ use tilewise_sparse::dispatch::ops::{
 use tilewise_sparse::dispatch::{Array, BackendKeys, Call, Choice, DispatchError, Subject};
 use tilewise_vulkan::{
     DeviceCsr, DeviceEpilogue, DevicePlanner, DeviceSparseOptions, DeviceSpmmPlan, GemmKernel,
-    GemmOptions, TensorViewExpand, TensorViewExpandMut,
+    GemmOptions, GemmSpace, TensorViewExpand, TensorViewExpandMut,
 };
 
 use super::storage::{Dense, Remembered, Sparse, dense, dense_mut, sparse, widened};
@@ -104,7 +104,7 @@ fn matmul<T: Element>(device: &Vulkan, call: &Call<'_>, product: Product<'_>) ->
             a,
             b,
             &finish.epilogue(),
-            gemm_options(precision, kernel)?,
+            gemm_options::<T>(device, shape, precision, kernel)?,
         )
         .or_kernel_error()?;
     call.scope()
@@ -112,11 +112,26 @@ fn matmul<T: Element>(device: &Vulkan, call: &Call<'_>, product: Product<'_>) ->
     Ok(())
 }
 
-fn gemm_options(precision: Precision, kernel: Option<&str>) -> Result<GemmOptions> {
+fn gemm_options<T: Element>(
+    device: &Vulkan,
+    shape: ProductShape,
+    precision: Precision,
+    kernel: Option<&str>,
+) -> Result<GemmOptions> {
     let options = GemmOptions::new().with_precision(precision);
     let Some(name) = kernel else {
         return Ok(options);
     };
+    if name.contains('=') {
+        let space = GemmSpace::new(
+            device.info(),
+            Mnk::new(shape.m, shape.n, shape.k),
+            T::DTYPE,
+            precision,
+        );
+        let options = space.options(&name.parse().map_err(DispatchError::kernel)?);
+        return options.ok_or_else(|| DispatchError::kernel("this GPU has no such configuration"));
+    }
     GemmKernel::from_name(name)
         .map(|kernel| options.with_kernel(kernel))
         .ok_or_else(|| {
@@ -143,7 +158,10 @@ fn plan_dense<T: Element>(
         kernel,
         ..
     } = planning;
-    let (x, options) = (dense::<T>(x)?, gemm_options(precision, kernel)?);
+    let (x, options) = (
+        dense::<T>(x)?,
+        gemm_options::<T>(device, shape, precision, kernel)?,
+    );
     let other = device.allocate::<T>(other).or_kernel_error()?;
     let c = device.allocate::<T::Acc>(shape.result).or_kernel_error()?;
     let (a, b) = if side == Side::Left {
