@@ -31,7 +31,7 @@ mod tensor;
 mod vector;
 
 pub use custom::{CustomKernel, KernelArguments};
-pub use dense::{DeviceEpilogue, GemmKernel, GemmOptions, GemmPlan, GemmSpace};
+pub use dense::{DeviceEpilogue, GemmKernel, GemmOptions, GemmPlan};
 pub use device::{Device, DeviceClass, DeviceInfo, Limits, Statistics, devices};
 pub use error::{Error, Result};
 pub use runtime::Sequence;
@@ -46,20 +46,3 @@ pub use tilewise_sparse::dispatch::ops::Precision;
 pub use vector::Coefficient;
 /// The version of vulkano whose objects [`Device::adopt`] and [`DeviceBuffer::adopt`] take.
 pub use vulkano;
-
-thread_local! {
-    #[doc(hidden)]
-    pub static KNOBS: std::cell::Cell<[usize; 8]> = const { std::cell::Cell::new([0; 8]) };
-}
-
-fn knob_or(index: usize, default: usize) -> usize {
-    if knob(index) == 0 {
-        default
-    } else {
-        knob(index)
-    }
-}
-
-fn knob(index: usize) -> usize {
-    KNOBS.get()[index]
-}

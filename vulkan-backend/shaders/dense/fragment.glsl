@@ -46,9 +46,9 @@ bool in_register_order() {
 #define TO_WORDS(words, fragment) \
     UNROLLED(w, 4) words[w] = packFloat2x16(f16vec2(fragment[2 * w], fragment[2 * w + 1]))
 
-#define FROM_WORDS(fragment, words) \
-    UNROLLED(w, 4) { \
-        f16vec2 pair = unpackFloat2x16(words[w]); \
-        fragment[2 * w] = pair.x; \
-        fragment[2 * w + 1] = pair.y; \
-    }
+#define FROM_WORDS(fragment, words) { \
+    f16vec2 x = unpackFloat2x16(words.x), y = unpackFloat2x16(words.y); \
+    f16vec2 z = unpackFloat2x16(words.z), w = unpackFloat2x16(words.w); \
+    fragment[0] = x.x; fragment[1] = x.y; fragment[2] = y.x; fragment[3] = y.y; \
+    fragment[4] = z.x; fragment[5] = z.y; fragment[6] = w.x; fragment[7] = w.y; \
+}

@@ -57,8 +57,9 @@ void main() {
     [[dont_unroll]] for (int row = at.x; row < min(at.x + 4, m); row++) {
         UNROLLED(j, CEIL_DIV(COLUMNS, 4)) {
             real4 quad;
-            UNROLLED(e, 4) quad[e] = sums[min(4 * j + e, COLUMNS - 1)][row - at.x];
+            UNROLLED(e, 4) quad[e] = sums[min(4 * j + e, COLUMNS - 1)].x;
             if (at.y + int(4 * j) < n) write_quad(block, row, at.y + int(4 * j), quad);
         }
+        UNROLLED(j, COLUMNS) sums[j] = sums[j].yzwx;
     }
 }

@@ -15,7 +15,6 @@ layout(constant_id = 17) const uint SUBGROUPS_N = 1;
 // Steps of k in one turn of the loop, and steps held in registers; the second divides the first.
 layout(constant_id = 18) const uint STEPS = 1;
 layout(constant_id = 19) const uint BUFFERS = 1;
-layout(constant_id = 20) const uint MODE = 0;
 
 #define Sums coopmat<float, gl_ScopeSubgroup, TILE_M, TILE_N, gl_MatrixUseAccumulator>
 
@@ -26,35 +25,35 @@ const uint STRIP_QUADS = TILE_M * PANEL_N / 4;
 
 shared vec4 outgoing[SUBGROUPS_M * SUBGROUPS_N * STRIP_QUADS];
 
-// Where this invocation is in the two panels.
-Address next_a, next_b;
-// Fetched fragments are plain words until they are multiplied.
-uvec4 words_a[BUFFERS][FRAGMENTS_A], words_b[BUFFERS][FRAGMENTS_B];
-
-// Runs `BUFFERS - 1` steps ahead, for which the packed operands have room at their end.
-void fetch(uint target, uint step) {
-    UNROLLED(j, FRAGMENTS_B) words_b[target][j] = In16(next_b).at[(step * FRAGMENTS_B + j) * UNITS_B];
-    UNROLLED(i, FRAGMENTS_A) words_a[target][i] = In16(next_a).at[(step * FRAGMENTS_A + i) * UNITS_A];
+// Fetches a step into buffer `into`. This runs `BUFFERS - 1` steps ahead of the multiplications, for
+// which the packed operands have room at their end.
+#define FETCH(into, step) { \
+    UNROLLED(j, FRAGMENTS_B) words_b[into][j] = In16(next_b).at[((step) * FRAGMENTS_B + j) * UNITS_B]; \
+    UNROLLED(i, FRAGMENTS_A) words_a[into][i] = In16(next_a).at[((step) * FRAGMENTS_A + i) * UNITS_A]; \
 }
 
-void skip(uint steps) {
-    next_a = advance_by(next_a, int(steps * FRAGMENTS_A * UNITS_A), 4);
-    next_b = advance_by(next_b, int(steps * FRAGMENTS_B * UNITS_B), 4);
+#define SKIP(steps) { \
+    next_a = advance_by(next_a, int((steps) * FRAGMENTS_A * UNITS_A), 4); \
+    next_b = advance_by(next_b, int((steps) * FRAGMENTS_B * UNITS_B), 4); \
 }
 
-FragmentA left_fragment(uint step, uint i) {
-    FragmentA fragment;
-    if (in_register_order()) FROM_WORDS(fragment, words_a[step % BUFFERS][i].A_WORDS)
-    else coopMatLoad(fragment, Units(next_a).at, (step * FRAGMENTS_A + i) * UNITS_A, TILE_K / 8, ROW_MAJOR);
+// The `nth` fragment from `next` on, which in register order has been fetched as `words`.
+FragmentA left_fragment(uvec4 words, Address next, uint nth) {
+    FragmentA fragment = FragmentA(0.0);
+    if (in_register_order()) FROM_WORDS(fragment, words.A_WORDS)
+    else coopMatLoad(fragment, Units(next).at, nth * UNITS_A, TILE_K / 8, ROW_MAJOR);
     return fragment;
 }
 
-FragmentB right_fragment(uint step, uint j) {
-    FragmentB fragment;
-    if (in_register_order()) FROM_WORDS(fragment, words_b[step % BUFFERS][j])
-    else coopMatLoad(fragment, Units(next_b).at, (step * FRAGMENTS_B + j) * UNITS_B, TILE_K / 8, COLUMN_MAJOR);
+FragmentB right_fragment(uvec4 words, Address next, uint nth) {
+    FragmentB fragment = FragmentB(0.0);
+    if (in_register_order()) FROM_WORDS(fragment, words)
+    else coopMatLoad(fragment, Units(next).at, nth * UNITS_B, TILE_K / 8, COLUMN_MAJOR);
     return fragment;
 }
+
+#define LEFT_FRAGMENT(step, i) left_fragment(words_a[(step) % BUFFERS][i], next_a, (step) * FRAGMENTS_A + (i))
+#define RIGHT_FRAGMENT(step, j) right_fragment(words_b[(step) % BUFFERS][j], next_b, (step) * FRAGMENTS_B + (j))
 
 // Finishes and stores the strip that this subgroup has left in `outgoing`.
 void write_strip(Block block, int top, int left) {
@@ -86,41 +85,42 @@ void main() {
     int top = block.row + int(gl_SubgroupID / SUBGROUPS_N * PANEL_M);
     int left = block.column + int(gl_SubgroupID % SUBGROUPS_N * PANEL_N);
     if (top >= m || left >= n) return;
-    next_a = panel_start(a, a_strides, block, top / PANEL_M);
-    next_b = panel_start(b, b_strides, block, left / PANEL_N);
+    Address next_a = panel_start(a, a_strides, block, top / PANEL_M);
+    Address next_b = panel_start(b, b_strides, block, left / PANEL_N);
 
-    // Local, and only ever indexed by constants, or they would leave the registers.
+    // Only constants may index these, or they leave the registers.
+    uvec4 words_a[BUFFERS][FRAGMENTS_A], words_b[BUFFERS][FRAGMENTS_B];
     Sums sums[TILES_M][TILES_N];
     UNROLLED(i, TILES_M) UNROLLED(j, TILES_N) sums[i][j] = Sums(0.0);
     if (in_register_order()) {
-        UNROLLED(step, BUFFERS - 1) fetch(step, step);
-        skip(BUFFERS - 1);
+        UNROLLED(step, BUFFERS - 1) FETCH(step, step)
+        SKIP(BUFFERS - 1)
     }
     int remaining = min(slice_depth, k - int(block.slice) * slice_depth);
     do {
+        Sums parts[TILES_M][TILES_N];
         UNROLLED(step, STEPS) {
-            if (in_register_order()) fetch((step + BUFFERS - 1) % BUFFERS, step);
-            if ((MODE & 1) != 0) subgroupBarrier();
+            if (in_register_order()) FETCH((step + BUFFERS - 1) % BUFFERS, step)
             FragmentB rights[FRAGMENTS_B];
-            UNROLLED(j, FRAGMENTS_B) rights[j] = right_fragment(step, j);
+            UNROLLED(j, FRAGMENTS_B) rights[j] = RIGHT_FRAGMENT(step, j);
             UNROLLED(i, TILES_M) {
-                FragmentA high = left_fragment(step, i);
+                FragmentA high = LEFT_FRAGMENT(step, i);
                 if (PLANES == 1) {
                     UNROLLED(j, TILES_N) sums[i][j] = coopMatMulAdd(high, rights[j], sums[i][j]);
                     continue;
                 }
-                // Matrix cores truncate as they add, so each step starts from zero, takes the small
-                // terms first, and joins the running sum through an add that rounds.
-                FragmentA low = left_fragment(step, FRAGMENTS_A - TILES_M + i);
+                // Matrix cores truncate as they add, so each turn of the loop starts from zero, and
+                // joins the running sum through an add that rounds.
+                FragmentA low = LEFT_FRAGMENT(step, FRAGMENTS_A - TILES_M + i);
                 UNROLLED(j, TILES_N) {
-                    Sums part = coopMatMulAdd(low, rights[j], Sums(0.0));
+                    Sums part = coopMatMulAdd(low, rights[j], step == 0 ? Sums(0.0) : parts[i][j]);
                     part = coopMatMulAdd(high, rights[FRAGMENTS_B - TILES_N + j], part);
-                    sums[i][j] += coopMatMulAdd(high, rights[j], part);
+                    parts[i][j] = coopMatMulAdd(high, rights[j], part);
+                    if (step == STEPS - 1) sums[i][j] += parts[i][j];
                 }
             }
         }
-        skip(STEPS);
-        if ((MODE & 2) != 0) barrier();
+        SKIP(STEPS)
         remaining -= int(STEPS * TILE_K);
     } while (remaining > 0);
 

@@ -42,8 +42,8 @@ struct Block {
 };
 
 // Workgroups go down bands of this many blocks, so that those running together share operands in
-// the cache.
-const uint BAND = 8;
+// the cache. On an H100, f16 products are 2% slower with 8.
+const uint BAND = 16;
 
 Block find_block(uint rows, uint columns) {
     uint down = CEIL_DIV(uint(m), rows), across = CEIL_DIV(uint(n), columns);
@@ -92,7 +92,7 @@ real4 epilogue(Block block, int row, int column, real4 sums) {
         Operand all = Operand(bias, bias_strides, BIAS_ACCESS, m, n);
         results += operand_quad(operand_slice(all, block.batch, 0, n), row, column);
     }
-    UNROLLED(i, 4) results[i] = activate(ACTIVATION, results[i]);
+    results = activate(ACTIVATION, results);
     return results;
 }
 

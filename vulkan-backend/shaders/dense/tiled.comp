@@ -97,18 +97,23 @@ uvec2 find_lane() {
                  cluster % (LANES_N / 8) * 8 + (index >> 1 & 7));
 }
 
-void read_step(uint slab, uint step, uvec2 lane) {
+void read_step(uint slab, uint step, uint into, uvec2 lane) {
     uint left = slab + step * PITCH_A + lane.x;
     uint right = slab + DEPTH * PITCH_A + step * PITCH_B + lane.y;
-    UNROLLED(i, TILES_M) lefts[step % 2][i] = stage[left + i * LANES_M];
-    UNROLLED(j, TILES_N) rights[step % 2][j] = stage[right + j * LANES_N];
+    UNROLLED(i, TILES_M) lefts[into][i] = stage[left + i * LANES_M];
+    UNROLLED(j, TILES_N) rights[into][j] = stage[right + j * LANES_N];
 }
 
-void multiply(uint step) {
+void multiply(uint from) {
     UNROLLED(i, 4 * TILES_M) UNROLLED(j, TILES_N) {
-        sums[i][j] = fma(real4(lefts[step % 2][i / 4][i % 4]), rights[step % 2][j], sums[i][j]);
+        sums[i][j] = fma(real4(lefts[from][i / 4][i % 4]), rights[from][j], sums[i][j]);
     }
 }
+
+// Multiplies step `first + s` while the next is read. Steps are written out: see `UNROLLED`.
+#define STEP(first, s) read_step(slab, first + s + 1, (s + 1) % 2, lane); multiply(s % 2);
+#define SEVEN_STEPS(first) \
+    STEP(first, 0) STEP(first, 1) STEP(first, 2) STEP(first, 3) STEP(first, 4) STEP(first, 5) STEP(first, 6)
 
 // The row and column of `sums[i][j]`.
 ivec2 locate(Block block, uvec2 lane, uint i, uint j) {
@@ -127,14 +132,14 @@ void write_whole_block(Block block, uvec2 lane) {
 // A rolled loop, since a copy of the epilogue for every quad takes drivers seconds to compile.
 void write_any_block(Block block, uvec2 lane) {
     [[dont_unroll]] for (uint i = 0; i < 4 * TILES_M; i++) {
-        real4 quads[TILES_N];
-        UNROLLED(row, 4 * TILES_M) if (row == i) UNROLLED(j, TILES_N) quads[j] = sums[row][j];
         UNROLLED(j, TILES_N) {
             ivec2 at = locate(block, lane, i, j);
             if (at.x >= m || at.y >= n) continue;
-            if (REPAIRS) write_chosen(block, at.x, at.y, quads[j], not(has_finite_factors(block, at.x, at.y)));
-            else write_quad(block, at.x, at.y, quads[j]);
+            if (REPAIRS) write_chosen(block, at.x, at.y, sums[0][j], not(has_finite_factors(block, at.x, at.y)));
+            else write_quad(block, at.x, at.y, sums[0][j]);
         }
+        // The rows move up, because indexing them by `i` would take them out of the registers.
+        UNROLLED(row, 4 * TILES_M - 1) UNROLLED(j, TILES_N) sums[row][j] = sums[row + 1][j];
     }
 }
 
@@ -167,20 +172,21 @@ void main() {
     uint slab = 0;
     fill_slab(slab);
     barrier();
-    read_step(slab, 0, lane);
+    read_step(slab, 0, 0, lane);
     do {
         if (slabs_left > 0) fetch_next(block);
-        UNROLLED(step, DEPTH) {
-            if (step == DEPTH - 1) {
-                // The last step is in registers, and its arithmetic hides the change of slabs.
-                if (BUFFERS == 1) barrier();
-                else slab = SLAB - slab;
-                fill_slab(slab);
-                barrier();
-            }
-            read_step(slab, (step + 1) % DEPTH, lane);
-            multiply(step);
+        for (uint first = 0; first < DEPTH - 8; first += 8) {
+            SEVEN_STEPS(first)
+            STEP(first, 7)
         }
+        SEVEN_STEPS(DEPTH - 8)
+        // The last step is in registers, and its arithmetic hides the change of slabs.
+        if (BUFFERS == 1) barrier();
+        else slab = SLAB - slab;
+        fill_slab(slab);
+        barrier();
+        read_step(slab, 0, 0, lane);
+        multiply(1);
     } while (--slabs_left >= 0);
 
     bool is_whole = block.row + int(ROWS) <= m && block.column + int(COLUMNS) <= n;

@@ -51,4 +51,9 @@ real activate(uint activation, real x) {
     return x;
 }
 
+real4 activate(uint activation, real4 x) {
+    return real4(activate(activation, x.x), activate(activation, x.y),
+                 activate(activation, x.z), activate(activation, x.w));
+}
+
 #endif

@@ -97,15 +97,31 @@ void store_real(Address values, uint index, real value) {
     store(advance(values, int(index), REAL), REAL, value);
 }
 
+// An element in the first 2 GiB of such an array.
+real load_near(Address values, uint index) {
+#ifdef REAL_IS_F64
+    return packDouble2x32(In8(values).at[index]);
+#else
+    return uintBitsToFloat(In4(values).at[index]);
+#endif
+}
+
+// A quad in the first 2 GiB of such an array.
+real4 load_near_quad(Address values, uint quad) {
+#ifdef REAL_IS_F64
+    uvec4 low = In16(values).at[2 * quad], high = In16(values).at[2 * quad + 1];
+    return dvec4(packDouble2x32(low.xy), packDouble2x32(low.zw),
+                 packDouble2x32(high.xy), packDouble2x32(high.zw));
+#else
+    return uintBitsToFloat(In16(values).at[quad]);
+#endif
+}
+
 // A quad is four elements. It is wide if they are adjacent and aligned to their total size, so
 // that one access moves them all.
 real4 load_wide(Address address, uint type) {
 #ifdef REAL_IS_F64
-    if (type == F64) {
-        uvec4 low = In16(address).at[0], high = In16(address).at[1];
-        return dvec4(packDouble2x32(low.xy), packDouble2x32(low.zw),
-                     packDouble2x32(high.xy), packDouble2x32(high.zw));
-    }
+    if (type == F64) return load_near_quad(address, 0);
 #endif
     if (type == F32) return uintBitsToFloat(In16(address).at[0]);
     uvec2 pairs = In8(address).at[0];
@@ -134,9 +150,10 @@ real4 load_quad(Address address, uint type, bool wide, int stride, int count) {
         if (count > 0) quad = load_wide(address, type);
         return mix(real4(0), quad, lessThan(ivec4(0, 1, 2, 3), ivec4(count)));
     }
-    UNROLLED(i, 4) {
-        if (int(i) < count) quad[i] = load(stride_by(address, int(i), stride, type), type);
-    }
+    if (count > 0) quad.x = load(address, type);
+    if (count > 1) quad.y = load(stride_by(address, 1, stride, type), type);
+    if (count > 2) quad.z = load(stride_by(address, 2, stride, type), type);
+    if (count > 3) quad.w = load(stride_by(address, 3, stride, type), type);
     return quad;
 }
 

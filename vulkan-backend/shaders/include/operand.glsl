@@ -17,6 +17,8 @@ struct Strides {
 // Whether quads run along k, or else across four lines.
 #define ALONG_K(access) (((access) & 4u) != 0)
 #define IS_WIDE(access) (((access) & 8u) != 0)
+// Whether a wide matrix lies in the 2 GiB after its origin, so that 32 bits can index it.
+#define IS_NEAR(access) (((access) & 16u) != 0)
 
 struct Operand {
     Address origin;
@@ -57,6 +59,13 @@ real4 operand_quad(Operand operand, int line, int depth) {
                                         : (depth_left > 0 ? lines_left : 0);
     return load_quad(operand_address(operand, line, depth), TYPE_OF(operand.access),
                      IS_WIDE(operand.access), quad_stride(operand), count);
+}
+
+// A quad of a wide matrix that runs along the depth. Gathers spend much of their time on addresses,
+// so this takes the short way where it can.
+real4 gather_quad(Operand operand, uint line, uint quad) {
+    if (!IS_NEAR(operand.access)) return load_wide(operand_address(operand, int(line), int(4 * quad)), REAL);
+    return load_near_quad(operand.origin, line * (uint(operand.strides.line) / 4) + quad);
 }
 
 // The nearest line at which a quad may start. Lines past the edge only feed sums that are never

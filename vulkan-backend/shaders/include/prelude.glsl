@@ -20,7 +20,9 @@ const uint REAL = F64;
 const uint REAL = F32;
 #endif
 
-// A loop that is always unrolled, so that the arrays it indexes can live in registers.
+// A loop to unroll, so that the arrays it indexes can live in registers. NVIDIA's compiler ignores
+// the request in a shader with very many loops, and the kernel is then several times slower. So
+// code that is inlined often writes its four lanes out, and cold code keeps its loops rolled.
 #define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
 
 // Macros, so that they can size arrays from specialisation constants.

@@ -7,21 +7,26 @@
 layout(constant_id = 1) const bool LISTS = false;
 // Whether rows go by their entries, for the values, or by their products, for the pattern.
 layout(constant_id = 2) const bool BY_ENTRIES = false;
-// The most that a row in each bin but the last may have.
+// The most that a row may have in each of the four bins before the last.
 layout(constant_id = 3) const uint LIMIT_0 = 0;
 layout(constant_id = 4) const uint LIMIT_1 = 0;
 layout(constant_id = 5) const uint LIMIT_2 = 0;
 layout(constant_id = 6) const uint LIMIT_3 = 0;
 // The entries in a chunk of a row.
 layout(constant_id = 7) const uint CHUNK = 1;
+// Light rows with at most this many entries in A go to the first three bins, to be merged.
+layout(constant_id = 8) const uint WAYS_0 = 0;
+layout(constant_id = 9) const uint WAYS_1 = 0;
+layout(constant_id = 10) const uint WAYS_2 = 0;
 
-const uint BINS = 5, LAST = BINS - 1;
+const uint BINS = 8, LAST = BINS - 1;
 
 // After the bins' tallies comes the length of A's longest row.
 shared uint own_tallies[BINS + 1];
 
 uint bin_for(uint size) {
-    return size == 0 ? NONE : uint(size > LIMIT_0) + uint(size > LIMIT_1) + uint(size > LIMIT_2) + uint(size > LIMIT_3);
+    uvec4 above = uvec4(greaterThan(uvec4(size), uvec4(LIMIT_0, LIMIT_1, LIMIT_2, LIMIT_3)));
+    return size == 0 ? NONE : 3 + above.x + above.y + above.z + above.w;
 }
 
 uint bin_by_products(uvec2 entries) {
@@ -31,6 +36,10 @@ uint bin_by_products(uvec2 entries) {
         uvec2 span = row_span(b_offsets, load_word(a_indices, entry));
         products += span.y - span.x;
     }
+    uint ways = entries.y - entries.x;
+    // One invocation merges a whole row, and its neighbours wait for it.
+    bool is_light = products > 0 && products <= LIMIT_3 / 2;
+    if (is_light && ways <= WAYS_2) return uint(ways > WAYS_0) + uint(ways > WAYS_1);
     if (products <= LIMIT_2 || products > LIMIT_3) return bin_for(products);
     for (uint entry = entries.x; entry < entries.y; entry++) {
         uvec2 span = row_span(b_offsets, load_word(a_indices, entry));

@@ -20,14 +20,16 @@ shared uint largest_count;
 
 void insert(uint team, uint column) {
     // Fibonacci hashing. The table is at most half full, so the search ends.
-    uint slot = column * 0x9e3779b9u >> 32 - findMSB(SLOTS), found;
-    do {
-        found = atomicCompSwap(tables[team * SLOTS + slot], NONE, column);
-        slot = (slot + 1) % SLOTS;
-    } while (found != NONE && found != column);
-    if (found != NONE) return;
-    uint place = atomicAdd(counts[team], 1);
-    if (LISTS) columns[team * CAPACITY + place] = column;
+    uint slot = column * 0x9e3779b9u >> 32 - findMSB(SLOTS);
+    // `found` is used inside the loop only: Mesa 22's lavapipe loses it for lanes that leave early.
+    for (bool is_placed = false; !is_placed; slot = (slot + 1) % SLOTS) {
+        uint found = atomicCompSwap(tables[team * SLOTS + slot], NONE, column);
+        if (found == NONE) {
+            uint place = atomicAdd(counts[team], 1);
+            if (LISTS) columns[team * CAPACITY + place] = column;
+        }
+        is_placed = found == NONE || found == column;
+    }
 }
 
 // A bitonic network that always puts the smaller first, so that a missing tail acts as padding.

@@ -51,7 +51,7 @@ void write_quad(uint row, int column, real4 sums) {
     real4 results = alpha * sums;
     if (READS_C) results += beta * operand_quad(target, int(row), column);
     if (ADDS_BIAS) results += operand_quad(dense(bias, bias_strides, BIAS_ACCESS), int(row), column);
-    UNROLLED(i, 4) results[i] = activate(ACTIVATION, results[i]);
+    results = activate(ACTIVATION, results);
     store_quad(operand_address(target, int(row), column), REAL, IS_WIDE(C_ACCESS), c_strides.y, n - column, results);
 }
 

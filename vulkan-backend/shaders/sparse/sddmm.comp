@@ -11,6 +11,8 @@ layout(constant_id = 2) const uint B_ACCESS = REAL;
 layout(constant_id = 3) const uint LANES = 8;
 // Entries for each team: a multiple of four.
 layout(constant_id = 4) const uint RUN = 8;
+// If not zero, both factors are wide and k is this many whole turns of the lanes.
+layout(constant_id = 5) const uint TURNS = 0;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
@@ -19,47 +21,58 @@ layout(push_constant) uniform Arguments {
     real alpha, beta;
     // The lines are the rows of A and the columns of B.
     Strides a_strides, b_strides;
-    int k;
+    int k, last_row;
 };
 
 const uint TEAMS = gl_WorkGroupSize.x / LANES, PITCH = LANES + 1;
 
 shared real partial_sums[TEAMS * RUN * PITCH];
 
+// The team's entries.
+int row[RUN], column[RUN];
+real sums[RUN];
+
+real4 load_line(Operand operand, int line, int depth) {
+    if (TURNS > 0) return gather_quad(operand, line, depth / 4);
+    return operand_quad(operand, line, depth);
+}
+
+real add_dot(real sum, real4 x, real4 y) {
+    return fma(x.w, y.w, fma(x.z, y.z, fma(x.y, y.y, fma(x.x, y.x, sum))));
+}
+
+// Adds the terms at `depth` to each entry's sum.
+void accumulate(int depth) {
+    Operand left = Operand(a, a_strides, A_ACCESS, 0x7fffffff, k);
+    Operand right = Operand(b, b_strides, B_ACCESS, 0x7fffffff, k);
+    real4 lefts[RUN], rights[RUN];
+    UNROLLED(u, RUN) rights[u] = load_line(right, column[u], depth);
+    lefts[0] = load_line(left, row[0], depth);
+    if (row[0] == row[RUN - 1]) {
+        UNROLLED(u, RUN) sums[u] = add_dot(sums[u], lefts[0], rights[u]);
+        return;
+    }
+    UNROLLED(u, RUN - 1) lefts[u + 1] = load_line(left, row[u + 1], depth);
+    UNROLLED(u, RUN) sums[u] = add_dot(sums[u], lefts[u], rights[u]);
+}
+
 void main() {
     uint team = gl_LocalInvocationIndex / LANES, lane = gl_LocalInvocationIndex % LANES;
     uint first_of_group = GROUP_INDEX * TEAMS * RUN, first = first_of_group + team * RUN;
-    Operand left = Operand(a, a_strides, A_ACCESS, 0x7fffffff, k);
-    Operand right = Operand(b, b_strides, B_ACCESS, 0x7fffffff, k);
-
-    int row[RUN], column[RUN];
-    real sums[RUN];
     UNROLLED(quad, RUN / 4) {
-        // Buffers end on a quad's boundary. An entry past the end stands for the first element.
+        // Buffers end on a quad's boundary. Entries past the end get a row that keeps the order.
         uint entry = first + 4 * quad;
         uvec4 own_rows = entry < count ? In16(advance_by(rows, int(entry), 2)).at[0] : uvec4(0);
         uvec4 own_columns = entry < count ? In16(advance_by(columns, int(entry), 2)).at[0] : uvec4(0);
         UNROLLED(i, 4) {
-            row[4 * quad + i] = entry + i < count ? int(own_rows[i]) : 0;
+            row[4 * quad + i] = entry + i < count ? int(own_rows[i]) : last_row;
             column[4 * quad + i] = entry + i < count ? int(own_columns[i]) : 0;
             sums[4 * quad + i] = 0;
         }
     }
 
-    for (int depth = int(4 * lane); depth < k; depth += int(4 * LANES)) {
-        real4 lefts[RUN], rights[RUN];
-        UNROLLED(u, RUN) {
-            rights[u] = load_quad(operand_address(right, column[u], depth), REAL, IS_WIDE(B_ACCESS), b_strides.depth, k - depth);
-            if (u == 0 || row[u] != row[max(u, 1) - 1]) {
-                lefts[u] = load_quad(operand_address(left, row[u], depth), REAL, IS_WIDE(A_ACCESS), a_strides.depth, k - depth);
-            }
-        }
-        real4 current;
-        UNROLLED(u, RUN) {
-            if (u == 0 || row[u] != row[max(u, 1) - 1]) current = lefts[u];
-            UNROLLED(i, 4) sums[u] = fma(current[i], rights[u][i], sums[u]);
-        }
-    }
+    if (TURNS > 0) UNROLLED(turn, TURNS) accumulate(int(4 * (turn * LANES + lane)));
+    else for (int depth = int(4 * lane); depth < k; depth += int(4 * LANES)) accumulate(depth);
 
     UNROLLED(u, RUN) partial_sums[(team * RUN + u) * PITCH + lane] = sums[u];
     barrier();

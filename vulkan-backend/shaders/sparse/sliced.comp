@@ -68,14 +68,14 @@ void main() {
         Address block = advance(values, int((slice.first_slot + first) * AREA * HEIGHT + task % HEIGHT), REAL);
         real factors[UNROLL][AREA], x[UNROLL][SIDE];
         UNROLLED(u, UNROLL) UNROLLED(e, AREA) {
-            Address value = advance(block, int((u * AREA + e) * HEIGHT), REAL);
-            factors[u][e] = first + u < slice.width ? load(value, REAL) : 0;
+            factors[u][e] = first + u < slice.width ? load_near(block, (u * AREA + e) * HEIGHT) : 0;
         }
         find_columns(slice, task, first);
         UNROLLED(u, UNROLL) UNROLLED(j, SIDE) {
             x[u][j] = first + u < slice.width ? load_x(columns[u] * SIDE + j) : 0;
         }
-        UNROLLED(u, UNROLL) UNROLLED(i, SIDE) UNROLLED(j, SIDE) {
+        UNROLLED(e, UNROLL * AREA) {
+            uint u = e / AREA, i = e / SIDE % SIDE, j = e % SIDE;
             real factor = factors[u][i * SIDE + j];
             sums[i] = is_absent(factor) ? sums[i] : fma(factor, x[u][j], sums[i]);
         }

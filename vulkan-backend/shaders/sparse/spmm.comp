@@ -15,10 +15,13 @@ layout(constant_id = 12) const uint HEIGHT = 1;
 // Whether a dense product has left its sums at `extra`. Those that are not finite may have met an
 // absent entry, and are summed again.
 layout(constant_id = 13) const bool REPAIRS = false;
+// Whether rows are long enough to read their entries four at a time, from an aligned one on.
+layout(constant_id = 14) const bool LONG_ROWS = false;
 
 const uint STRIP = 4 * QUADS * LANES;
 
-real4 sums[HEIGHT][QUADS];
+// Row by row.
+real4 sums[HEIGHT * QUADS];
 
 // The column of a lane's quad.
 int column_at(int first, uint quad) { return first + int(4 * LANES * quad); }
@@ -26,25 +29,44 @@ int column_at(int first, uint quad) { return first + int(4 * LANES * quad); }
 real4 load_b(uint row, int column) {
     Operand matrix = dense(b, b_strides, B_ACCESS);
     // Any readable column will do for one past the edge, whose sums are never stored.
-    if (IS_WIDE(B_ACCESS)) return load_wide(operand_address(matrix, int(row), min(column, (n - 1) & ~3)), REAL);
+    if (IS_WIDE(B_ACCESS)) return gather_quad(matrix, row, min(column, n - 1) / 4);
     return operand_quad(matrix, int(row), column);
 }
 
-// Adds `entries` entries from `first` on.
-void accumulate(Segment segment, uint first, uint entries, int column) {
-    real factors[UNROLL][HEIGHT];
-    real4 quads[UNROLL][QUADS];
-    uint rows[UNROLL];
-    UNROLLED(u, UNROLL) {
-        uint entry = first + min(u, entries - 1);
-        rows[u] = column_of(entry);
-        UNROLLED(i, HEIGHT) factors[u][i] = load_real(values, entry + i * (segment.end - segment.start));
+// The entries in flight.
+uint rows[UNROLL];
+real factors[UNROLL][HEIGHT];
+
+void fetch(Segment segment, uint first, uint entries) {
+    In4 own_indices = In4(advance_by(indices, int(first), 2));
+    UNROLLED(u, UNROLL) rows[u] = NARROW ? column_of(first + min(u, entries - 1)) : u < entries ? own_indices.at[u] : 0;
+    UNROLLED(i, HEIGHT) {
+        Address own_values = advance(values, int(first + i * (segment.end - segment.start)), REAL);
+        UNROLLED(u, UNROLL) factors[u][i] = u < entries ? load_near(own_values, u) : 0;
     }
-    UNROLLED(u, UNROLL) UNROLLED(q, QUADS) {
+}
+
+void fetch_aligned(uint first) {
+    UNROLLED(quad, UNROLL / 4) {
+        uvec4 own_indices = In16(advance_by(indices, int(first), 2)).at[quad];
+        real4 own_values = load_near_quad(advance(values, int(first), REAL), quad);
+        UNROLLED(u, 4) {
+            rows[4 * quad + u] = own_indices[u];
+            factors[4 * quad + u][0] = own_values[u];
+        }
+    }
+}
+
+// Adds the first `entries` of those that have been fetched.
+void accumulate(uint entries, int column) {
+    real4 quads[UNROLL][QUADS];
+    UNROLLED(e, UNROLL * QUADS) {
+        uint u = e / QUADS, q = e % QUADS;
         quads[u][q] = u < entries ? load_b(rows[u], column_at(column, q)) : real4(0);
     }
-    UNROLLED(u, UNROLL) UNROLLED(i, HEIGHT) UNROLLED(q, QUADS) {
-        sums[i][q] = fma(real4(u < entries ? factors[u][i] : 0), quads[u][q], sums[i][q]);
+    UNROLLED(e, UNROLL * HEIGHT * QUADS) {
+        uint u = e / (HEIGHT * QUADS), s = e % (HEIGHT * QUADS);
+        sums[s] = fma(real4(factors[u][s / QUADS]), quads[u][s % QUADS], sums[s]);
     }
 }
 
@@ -57,7 +79,7 @@ bool take_dense_sums(uint row, int column) {
         dense_sums[q] = at < n ? mix(real4(0), load_partial(row, at), lessThan(at + ivec4(0, 1, 2, 3), ivec4(n))) : real4(0);
         finite = finite && !any(isnan(dense_sums[q])) && !any(isinf(dense_sums[q]));
     }
-    if (finite) UNROLLED(q, QUADS) sums[0][q] = dense_sums[q];
+    if (finite) UNROLLED(q, QUADS) sums[q] = dense_sums[q];
     return finite;
 }
 
@@ -69,15 +91,28 @@ void main() {
     Segment segment = find_segment(task, HEIGHT);
     if (segment.row == NONE || column >= n) return;
 
-    UNROLLED(i, HEIGHT) UNROLLED(q, QUADS) sums[i][q] = real4(0);
-    uint entry = REPAIRS && take_dense_sums(segment.row, column) ? segment.end : segment.start;
-    for (; entry + UNROLL <= segment.end; entry += UNROLL) accumulate(segment, entry, UNROLL, column);
-    if (entry < segment.end) accumulate(segment, entry, segment.end - entry, column);
+    UNROLLED(s, HEIGHT * QUADS) sums[s] = real4(0);
+    uint entry = segment.start;
+    if (REPAIRS) entry = take_dense_sums(segment.row, column) ? segment.end : entry;
+    uint unaligned = LONG_ROWS ? min(-entry % 4, segment.end - entry) : 0;
+    if (unaligned > 0) {
+        fetch(segment, entry, unaligned);
+        accumulate(unaligned, column);
+    }
+    for (entry += unaligned; entry + UNROLL <= segment.end; entry += UNROLL) {
+        if (LONG_ROWS) fetch_aligned(entry);
+        else fetch(segment, entry, UNROLL);
+        accumulate(UNROLL, column);
+    }
+    if (entry < segment.end) {
+        fetch(segment, entry, segment.end - entry);
+        accumulate(segment.end - entry, column);
+    }
 
-    UNROLLED(i, HEIGHT) UNROLLED(q, QUADS) {
-        int at = column_at(column, q);
+    UNROLLED(s, HEIGHT * QUADS) {
+        int at = column_at(column, s % QUADS);
         if (at >= n) continue;
-        if (segment.partial == NONE) write_quad(segment.row + i, at, sums[i][q]);
-        else store_wide(partial_sums(segment.partial, at), REAL, sums[i][q]);
+        if (segment.partial == NONE) write_quad(segment.row + s / QUADS, at, sums[s]);
+        else store_wide(partial_sums(segment.partial, at), REAL, sums[s]);
     }
 }

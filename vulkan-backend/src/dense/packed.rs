@@ -59,7 +59,7 @@ pub(super) fn tilings(
                 ([2, 2], [2, 2], 2),
             ],
             (true, _) => &[
-                ([2, 4], [4, 2], 2),
+                ([4, 2], [2, 4], 2),
                 ([2, 4], [2, 2], 2),
                 ([2, 2], [2, 2], 2),
             ],
@@ -158,9 +158,7 @@ pub(super) fn launch(work: &mut Work<'_>, mut launch: Launch, plan: &GemmPlan) -
         tiling,
         planes: planes(problem.a.dtype, plan.precision()),
         scaled: problem.a.dtype != DType::F16,
-        register_order: tile.m == tile.n
-            && tile.m * tile.k == 8 * device.subgroup_size()
-            && crate::knob(1) == 0,
+        register_order: tile.m == tile.n && tile.m * tile.k == 8 * device.subgroup_size(),
     };
     let mut sides =
         [(problem.a, true, m), (problem.b, false, n)].map(|(operand, is_left, lines)| Side {
@@ -185,15 +183,10 @@ pub(super) fn launch(work: &mut Work<'_>, mut launch: Launch, plan: &GemmPlan) -
         down * across * device.subgroup_size(),
         [0, 0],
     )?;
-    let kernel = format.specialize(kernel).with([
-        tiles.m,
-        tiles.n,
-        down,
-        across,
-        tiles.k,
-        tiling.buffers(),
-        crate::knob(2),
-    ]);
+    let kernel =
+        format
+            .specialize(kernel)
+            .with([tiles.m, tiles.n, down, across, tiles.k, tiling.buffers()]);
     work.launch(
         &kernel,
         packed.groups(tiling.elements_per_stage()),

@@ -20,7 +20,8 @@ const DENSE_FROM: f64 = 0.2;
 /// Lanes that share an entry: 128 bytes of `f32`.
 const MAX_LANES: usize = 8;
 /// Entries that a team of lanes has in flight.
-const RUN: usize = 8;
+const RUN: usize = 4;
+const MAX_UNROLLED_TURNS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kernel {
@@ -173,13 +174,21 @@ impl DeviceSddmmPlan {
         let lanes = Error::check_count("size of a matrix", k)?
             .div_ceil(4)
             .next_power_of_two()
-            .min(crate::knob_or(0, MAX_LANES));
-        // Half as many entries of `f64` keep to the same registers and shared memory.
-        let run = crate::knob_or(1, RUN) * 4 / dtype.size();
+            .min(MAX_LANES);
+        let is_whole = left.is_wide(true) && right.is_wide(true) && k % (4 * lanes) == 0;
+        let turns = Some(k / (4 * lanes))
+            .filter(|&turns| is_whole && turns <= MAX_UNROLLED_TURNS)
+            .unwrap_or(0);
         let kernel = shader::SPARSE_SDDMM
             .kernel(INVOCATIONS)
             .summing(dtype)
-            .with([left.access(true)?, right.access(true)?, lanes, run]);
+            .with([
+                left.gather_access(m)?,
+                right.gather_access(n)?,
+                lanes,
+                RUN,
+                turns,
+            ]);
         let arguments = Arguments::new()
             .counts([nnz])
             .addresses([
@@ -191,8 +200,8 @@ impl DeviceSddmmPlan {
             ])
             .reals(dtype, factors)
             .strides(left.strides().into_iter().chain(right.strides()))
-            .counts([k]);
-        work.launch(&kernel, nnz.div_ceil(INVOCATIONS / lanes * run), arguments)
+            .counts([k, m.saturating_sub(1)]);
+        work.launch(&kernel, nnz.div_ceil(INVOCATIONS / lanes * RUN), arguments)
     }
 }
 

@@ -166,6 +166,12 @@ impl Operand {
         Ok(shader::type_code(self.dtype)? | usize::from(self.line == 1) << 3)
     }
 
+    /// As [`access`](Self::access), for a kernel that gathers from the rows of a matrix of `lines`.
+    pub(crate) fn gather_access(&self, lines: usize) -> Result<usize> {
+        let near = self.line > 0 && fits_shader(self.line, lines.saturating_mul(self.dtype.size()));
+        Ok(self.access(true)? | usize::from(near) << 4)
+    }
+
     /// As [`access`](Self::access), in the direction that memory runs.
     pub(crate) fn natural_access(&self) -> Result<usize> {
         self.access(self.runs_along_depth())

@@ -2,7 +2,11 @@
 //!
 //! With `TILEWISE_TEST_LIMITS=minimum` the device is held to the least that Vulkan guarantees.
 
+mod adoption;
+#[cfg(feature = "glsl")]
+mod custom;
 mod dense;
+mod matrices;
 mod precision;
 mod runtime;
 mod sparse;

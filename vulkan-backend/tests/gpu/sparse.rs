@@ -65,7 +65,8 @@ pub(crate) fn check_spmm<T: Scalar>(
             &format!("{matrix:?} by {}: {what}", b.shape()),
         );
         assert!(
-            bytemuck::cast_slice::<T, u8>(c.as_slice()) == bytemuck::cast_slice(again.as_slice()),
+            bytemuck::cast_slice::<T, u8>(c.as_slice())
+                == bytemuck::cast_slice::<T, u8>(again.as_slice()),
             "{what} varies"
         );
     };
@@ -144,7 +145,7 @@ pub(crate) fn check_sddmm<T: Scalar>(device: &Device, pattern: &Csr<T>, k: usize
 }
 
 pub(crate) fn check_spgemm<T: Scalar>(device: &Device, a: &Csr<T>, b: &Csr<T>) {
-    let (mut offsets, mut indices, mut expected) = (vec![0], Vec::new(), Vec::new());
+    let (mut offsets, mut indices, mut expected) = (vec![0u32], Vec::<u32>::new(), Vec::new());
     for row in 0..a.shape().0 {
         let (mut sums, (columns, factors)) = (BTreeMap::<u32, Sum>::new(), a.row(row).unwrap());
         for (&inner, factor) in columns.iter().zip(factors) {
@@ -181,7 +182,7 @@ pub(crate) fn check_spgemm<T: Scalar>(device: &Device, a: &Csr<T>, b: &Csr<T>) {
     assert!(values[0] == values[1], "the values vary");
 }
 
-fn transposed<T: Scalar>(a: &Csr<T>) -> Csr<T> {
+pub(crate) fn transposed<T: Scalar>(a: &Csr<T>) -> Csr<T> {
     tilewise_sparse::ops::transpose(a, &tilewise_core::Serial).unwrap()
 }
 

@@ -8,12 +8,16 @@ use crate::shader::{self, Address, Arguments};
 use crate::sparse::INVOCATIONS;
 use crate::{DeviceBuffer, Result};
 
-pub(super) const BINS: usize = 5;
+pub(super) const BINS: usize = 8;
+/// The bins before this are for rows that are merged. Ordered by entries, they are empty.
+const FIRST_SIZED: usize = MERGED.len();
 
-/// For each bin but the last, the most products in a row and the lanes that hash them.
-const HASHED: [[usize; 2]; BINS - 1] = [[16, 4], [64, 8], [256, 32], [1024, 128]];
-/// For each bin, the most entries in a row, or in the last a chunk, and the lanes that sum them.
-const SUMMED: [[usize; 2]; BINS] = [[16, 4], [64, 8], [256, 16], [512, 32], [1024, 64]];
+/// For the first bins, the most rows of B that one invocation merges.
+const MERGED: [usize; 3] = [4, 16, 32];
+/// For the next bins, the most products in a row and the lanes that hash them.
+const HASHED: [[usize; 2]; 4] = [[16, 4], [64, 8], [256, 32], [1024, 128]];
+/// For those and the last, the most entries in a row, or in the last a chunk, and the lanes that sum them.
+const SUMMED: [[usize; 2]; 5] = [[16, 4], [64, 8], [256, 16], [512, 32], [1024, 64]];
 /// Teams wait for each other at barriers, so workgroups are small. Each fits 16 KiB of shared memory.
 const TEAM_INVOCATIONS: usize = 64;
 
@@ -55,7 +59,7 @@ impl Order {
         tallies: Address,
         tasks: Option<Address>,
     ) -> Result<()> {
-        let limits = (0..BINS - 1).map(|bin| match self {
+        let limits = (0..HASHED.len()).map(|bin| match self {
             Self::Products(Kernel::Binned) => HASHED[bin][0],
             Self::Products(Kernel::Windowed) => 0,
             Self::Entries => SUMMED[bin][0],
@@ -65,7 +69,10 @@ impl Order {
             .with([tasks.is_some().into(), matches!(self, Self::Entries).into()]);
         let arguments = operands.arguments(operands.rows, tasks.unwrap_or_default(), tallies);
         work.launch(
-            &kernel.with(limits).with([SUMMED[BINS - 1][0]]),
+            &kernel
+                .with(limits)
+                .with([SUMMED[HASHED.len()][0]])
+                .with(MERGED),
             operands.rows.div_ceil(INVOCATIONS),
             arguments,
         )
@@ -133,27 +140,35 @@ impl Tasks {
             .div_ceil(32)
             .next_power_of_two()
             .clamp(INVOCATIONS, most_words);
-        self.launch(work, operands, |bin| match HASHED.get(bin) {
-            None => (
-                shader::SPARSE_WINDOWED
-                    .kernel(INVOCATIONS)
-                    .with([lists.into(), words]),
-                1,
-            ),
-            Some(&[capacity, lanes]) => {
-                let (invocations, spread) = (
-                    lanes.max(TEAM_INVOCATIONS),
-                    (mean_row / 2).next_power_of_two().min(lanes),
-                );
-                (
-                    shader::SPARSE_HASHED.kernel(invocations).with([
-                        lists.into(),
-                        capacity,
-                        lanes,
-                        spread,
-                    ]),
-                    invocations / lanes,
-                )
+        self.launch(work, operands, |bin| {
+            match HASHED.get(bin.wrapping_sub(FIRST_SIZED)) {
+                None if bin < FIRST_SIZED => (
+                    shader::SPARSE_MERGED
+                        .kernel(INVOCATIONS)
+                        .with([lists.into(), MERGED[bin]]),
+                    INVOCATIONS,
+                ),
+                None => (
+                    shader::SPARSE_WINDOWED
+                        .kernel(INVOCATIONS)
+                        .with([lists.into(), words]),
+                    1,
+                ),
+                Some(&[capacity, lanes]) => {
+                    let (invocations, spread) = (
+                        lanes.max(TEAM_INVOCATIONS),
+                        (mean_row / 2).next_power_of_two().min(lanes),
+                    );
+                    (
+                        shader::SPARSE_HASHED.kernel(invocations).with([
+                            lists.into(),
+                            capacity,
+                            lanes,
+                            spread,
+                        ]),
+                        invocations / lanes,
+                    )
+                }
             }
         })
     }
@@ -161,17 +176,12 @@ impl Tasks {
     pub(super) fn accumulate(&self, work: &mut Work<'_>, operands: &Operands) -> Result<()> {
         const IN_FLIGHT: usize = 4;
         self.launch(work, operands, |bin| {
-            let [capacity, lanes] = SUMMED[bin];
+            let [capacity, lanes] = SUMMED[bin.saturating_sub(FIRST_SIZED)];
             let kernel = shader::SPARSE_ACCUMULATE
                 .kernel(TEAM_INVOCATIONS)
                 .summing(operands.dtype);
             (
-                kernel.with([
-                    capacity,
-                    lanes,
-                    (bin == BINS - 1).into(),
-                    crate::knob_or(2, IN_FLIGHT).min(lanes),
-                ]),
+                kernel.with([capacity, lanes, (bin == BINS - 1).into(), IN_FLIGHT]),
                 TEAM_INVOCATIONS / lanes,
             )
         })

@@ -63,8 +63,8 @@ impl DeviceSpgemmPlan {
             });
         }
         a.device().recordings().forbid("planning")?;
-        let automatic =
-            Kernel::Binned.because("light rows go to hash tables and heavy ones to bitmaps");
+        let automatic = Kernel::Binned
+            .because("short rows are merged, light ones hashed, and heavy ones marked in bitmaps");
         let choice = options.forced()?.unwrap_or(automatic);
         Ok(Self {
             product: Product::new(a, b, choice.kernel)?,
@@ -131,10 +131,10 @@ impl DeviceSpgemmPlan {
 
 impl fmt::Display for DeviceSpgemmPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [hashed, windowed] = self.product.rows_by_method();
+        let [merged, hashed, windowed] = self.product.rows_by_method();
         write!(
             f,
-            "{}; {hashed} rows hashed, {windowed} windowed; {} entries",
+            "{}; {merged} rows merged, {hashed} hashed, {windowed} windowed; {} entries",
             self.choice,
             self.nnz()
         )

@@ -146,13 +146,13 @@ impl Product {
         }
     }
 
-    /// The rows whose columns were found in hash tables, and in bitmaps.
-    pub(super) fn rows_by_method(&self) -> [usize; 2] {
+    /// The rows whose columns were found by merging, in hash tables, and in bitmaps.
+    pub(super) fn rows_by_method(&self) -> [usize; 3] {
         match self {
             Self::Direct {
-                symbolic_rows: [hashed @ .., windowed],
+                symbolic_rows: [few, several, many, hashed @ .., windowed],
                 ..
-            } => [hashed.iter().sum(), *windowed],
+            } => [few + several + many, hashed.iter().sum(), *windowed],
             Self::Cut { pieces, .. } => pieces.rows_by_method(),
         }
     }

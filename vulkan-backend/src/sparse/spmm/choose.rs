@@ -61,7 +61,7 @@ pub(super) fn planned(structure: &Structure, columns: usize, invocations: usize)
         Kernel::Blocks.because("the rows of a block share their loads from B")
     } else if columns > 1 || !has_rows_enough {
         as_it_is
-    } else if structure.diagonal_fill() >= 0.7 {
+    } else if structure.diagonal_fill() >= if is_blocked { 0.9 } else { 0.7 } {
         Kernel::Diagonals.because("a few full diagonals need no indices")
     } else if is_blocked && structure.block_fill >= 0.7 {
         Kernel::Blocks.because("full blocks need one index each")

@@ -12,6 +12,10 @@ use crate::sparse::pattern::Pattern;
 use crate::tensor::{Operand, RawView};
 use crate::{Error, GemmOptions, Result};
 
+/// From this mean length, it pays to read a row's entries four at a time.
+const LONG_ROW: usize = 32;
+const VERY_LONG_ROW: usize = 256;
+
 /// The arguments of `product.glsl`.
 #[derive(Clone, Copy)]
 struct Launch {
@@ -31,6 +35,7 @@ struct Launch {
     k: usize,
     longest: usize,
     narrow: bool,
+    mean_row: usize,
 }
 
 /// A vector as a matrix of one column.
@@ -99,6 +104,7 @@ impl Method {
             k,
             longest: pattern.nnz(),
             narrow: self.narrow_indices.is_some(),
+            mean_row: pattern.nnz() / m.max(1),
         };
         if c.layout.is_empty() {
             return Ok(());
@@ -158,7 +164,7 @@ impl Method {
             finish.count * launch.n.div_ceil(4),
         )?;
         work.launch(
-            &finish.kernel(&shader::SPARSE_FINISH, false)?,
+            &finish.kernel(&shader::SPARSE_FINISH, INVOCATIONS, false)?,
             invocations.div_ceil(INVOCATIONS),
             finish.arguments(),
         )
@@ -174,57 +180,83 @@ fn partial_pitch(columns: usize) -> usize {
     }
 }
 
+/// The workgroup for a matrix-vector kernel of `total` invocations. A large one keeps neighbouring
+/// rows on one compute unit, whose cache then has their part of x; but there must be many of them.
+fn spmv_invocations(work: &Work<'_>, total: usize) -> usize {
+    const LARGE: usize = 512;
+    let device = work.device().info();
+    let fills_device = total >= 4 * LARGE * device.compute_units();
+    if fills_device && device.limits().invocations >= LARGE {
+        LARGE
+    } else {
+        INVOCATIONS
+    }
+}
+
 impl Launch {
     fn spmv(&self, work: &mut Work<'_>, listed: bool, lanes: usize) -> Result<()> {
-        let device = work.device().info();
+        let (device, invocations) = (
+            work.device().info(),
+            spmv_invocations(work, self.count * lanes),
+        );
         let shuffles = device.limits().shuffles
             && lanes <= device.subgroup_size()
             && device.subgroup_size() <= INVOCATIONS;
-        let kernel = self.kernel(&shader::SPARSE_SPMV, true)?.shuffling(shuffles);
-        let kernel = kernel.with([
-            listed.into(),
-            self.narrow.into(),
-            lanes,
-            crate::knob_or(1, ENTRIES_PER_LANE),
-        ]);
+        let kernel = self
+            .kernel(&shader::SPARSE_SPMV, invocations, true)?
+            .shuffling(shuffles);
+        let kernel = kernel.with([listed.into(), self.narrow.into(), lanes, ENTRIES_PER_LANE]);
         work.launch_beside(
             &kernel,
-            self.count.div_ceil(INVOCATIONS / lanes),
+            self.count.div_ceil(invocations / lanes),
             self.arguments(),
         )
     }
 
     fn spmm(&self, work: &mut Work<'_>, listed: bool, height: usize, repairs: bool) -> Result<()> {
+        // Measured on an H100, for a strip of 64 columns. Short rows want more rows in flight, and
+        // long or uneven ones more entries.
+        let (lanes, quads, unroll) = match (listed, self.mean_row) {
+            _ if height > 1 => (
+                8,
+                if height * self.dtype.size() <= 16 {
+                    2
+                } else {
+                    1
+                },
+                4,
+            ),
+            (_, VERY_LONG_ROW..) => (16, 1, 64 / self.dtype.size()),
+            (true, _) | (_, 12..) => (16, 1, 4),
+            _ => (8, 2, 2),
+        };
         let wanted = self.n.div_ceil(4).next_power_of_two();
-        let lanes = crate::knob_or(0, 8).min(wanted);
-        let quads = crate::knob_or(
-            1,
-            if height * self.dtype.size() <= 16 {
-                2
-            } else {
-                1
-            },
-        )
-        .min(wanted / lanes);
-        let unroll = crate::knob_or(2, 4);
-        let invocations = crate::knob_or(4, INVOCATIONS);
-        let mut kernel = self.kernel(&shader::SPARSE_SPMM, false)?;
-        kernel.constants[0] = invocations as u32;
-        let kernel = kernel.with([
-            listed.into(),
-            self.narrow.into(),
-            lanes,
-            unroll,
-            quads,
-            height,
-            repairs.into(),
-        ]);
-        let groups = self.count.div_ceil(invocations / lanes) * self.n.div_ceil(4 * lanes * quads);
+        let lanes = usize::min(lanes, wanted);
+        let quads = usize::min(quads, wanted / lanes);
+        let unroll = if wanted < 16 {
+            unroll.clamp(4, 8)
+        } else {
+            unroll
+        };
+        let long_rows = self.mean_row >= LONG_ROW && height == 1 && !self.narrow && unroll % 4 == 0;
+        let kernel = self
+            .kernel(&shader::SPARSE_SPMM, INVOCATIONS, false)?
+            .with([
+                listed.into(),
+                self.narrow.into(),
+                lanes,
+                unroll,
+                quads,
+                height,
+                repairs.into(),
+                long_rows.into(),
+            ]);
+        let groups = self.count.div_ceil(INVOCATIONS / lanes) * self.n.div_ceil(4 * lanes * quads);
         work.launch_beside(&kernel, groups, self.arguments())
     }
 
     fn sliced(&self, work: &mut Work<'_>, padded: &DevicePadded) -> Result<()> {
-        let shape = padded.shape;
+        let (shape, invocations) = (padded.shape, spmv_invocations(work, padded.shape.tasks));
         let launch = Self {
             count: shape.tasks,
             tasks: work.address(padded.slices.block())?,
@@ -233,23 +265,17 @@ impl Launch {
             extra: work.address(padded.places.block())?,
             ..*self
         };
-        let unroll = crate::knob_or(
-            2,
-            if shape.side > 1 {
-                2
-            } else {
-                shape.width.next_power_of_two().clamp(4, 8)
-            },
-        );
-        let kernel = launch.kernel(&shader::SPARSE_SLICED, true)?.with([
-            shape.side,
-            shape.diagonals,
-            shape.window,
-            unroll,
-        ]);
+        let unroll = if shape.side > 1 {
+            2
+        } else {
+            shape.width.next_power_of_two().clamp(4, 8)
+        };
+        let kernel = launch
+            .kernel(&shader::SPARSE_SLICED, invocations, true)?
+            .with([shape.side, shape.diagonals, shape.window, unroll]);
         work.launch_beside(
             &kernel,
-            shape.tasks.div_ceil(INVOCATIONS),
+            shape.tasks.div_ceil(invocations),
             launch.arguments(),
         )
     }
@@ -276,15 +302,20 @@ impl Launch {
 
     /// `shader` with the constants that all these kernels have. One that `takes_vector` reads single
     /// elements of B.
-    fn kernel(&self, shader: &'static Shader, takes_vector: bool) -> Result<Kernel> {
+    fn kernel(
+        &self,
+        shader: &'static Shader,
+        invocations: usize,
+        takes_vector: bool,
+    ) -> Result<Kernel> {
         let b = if takes_vector {
             self.b.vector_access()
         } else {
-            self.b.access(true)
+            self.b.gather_access(self.k)
         }?;
         let bias = self.bias.map_or(Ok(0), |bias| bias.access(true))?;
         let reads_c = self.factors[1] != 0.0;
-        let kernel = shader.kernel(INVOCATIONS).summing(self.dtype);
+        let kernel = shader.kernel(invocations).summing(self.dtype);
         Ok(kernel.with([
             b,
             self.c.access(true)?,

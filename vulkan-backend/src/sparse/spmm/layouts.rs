@@ -157,10 +157,9 @@ pub(super) fn sliced(kernel: Kernel, csr: &Csr<i8>, side: usize, longest: usize)
         .collect();
     let sorts = !padded.left_out.is_empty()
         || padded_size(&order) as f64 > 1.15 * blocks.columns.len() as f64;
-    let window = crate::knob_or(5, WINDOW);
     if sorts {
         order
-            .chunks_mut(window)
+            .chunks_mut(WINDOW)
             .for_each(|rows| rows.sort_by_key(|&row| Reverse(kept(row).len())));
         padded.places = order
             .iter()
@@ -168,7 +167,7 @@ pub(super) fn sliced(kernel: Kernel, csr: &Csr<i8>, side: usize, longest: usize)
                 if is_long(row) {
                     NO_PLACE
                 } else {
-                    (row % window) as u16
+                    (row % WINDOW) as u16
                 }
             })
             .collect();
@@ -179,7 +178,7 @@ pub(super) fn sliced(kernel: Kernel, csr: &Csr<i8>, side: usize, longest: usize)
         tasks,
         side,
         diagonals: 0,
-        window: if sorts { window } else { 0 },
+        window: if sorts { WINDOW } else { 0 },
         width: size.div_ceil(tasks.max(1)),
     };
 

@@ -51,16 +51,15 @@ pub(super) struct DevicePadded {
 
 /// The entries in a segment: few enough that the segments fill the device and end together.
 fn segment_length(pattern: &Pattern, columns: usize) -> usize {
-    let teams = 2 * pattern.device().info().compute_units() * INVOCATIONS_PER_UNIT
-        / columns.div_ceil(4).clamp(1, 16);
-    crate::knob_or(
-        3,
-        if columns == 1 {
-            512
-        } else {
-            (pattern.nnz() / teams).next_power_of_two().clamp(64, 512)
-        },
-    )
+    let lanes = pattern.device().info().compute_units() * INVOCATIONS_PER_UNIT;
+    let mean_row = pattern.nnz() / pattern.shape.0.max(1);
+    let share = pattern.nnz() * columns.div_ceil(4).clamp(1, 16) / lanes;
+    match columns {
+        1 => 2048,
+        _ => (2 * share)
+            .next_power_of_two()
+            .clamp(64, (2 * mean_row).clamp(256, 2048)),
+    }
 }
 
 impl Method {
@@ -151,9 +150,7 @@ impl Method {
             Kernel::Diagonals => layouts::diagonals(csr)?,
             Kernel::Blocks | Kernel::Sliced => {
                 let side = if kernel == Kernel::Blocks { side } else { 1 };
-                let longest =
-                    crate::knob_or(4, (2.0 * structure.mean_row() / side as f64) as usize)
-                        .clamp(32, 256);
+                let longest = ((2.0 * structure.mean_row() / side as f64) as usize).clamp(64, 256);
                 layouts::sliced(kernel, csr, side, longest)?
             }
         };

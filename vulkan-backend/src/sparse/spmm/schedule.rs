@@ -17,7 +17,7 @@ const SORTED_TOGETHER: usize = 1024;
 /// The lanes for a row of `entries` in a matrix-vector product.
 pub(super) fn lanes_for(entries: usize) -> usize {
     entries
-        .div_ceil(crate::knob_or(6, ENTRIES_PER_LANE))
+        .div_ceil(ENTRIES_PER_LANE)
         .next_power_of_two()
         .min(MAX_LANES)
 }
@@ -72,7 +72,7 @@ impl Schedule {
             segments.sort_by_key(|segment| Reverse(lanes(segment)));
         } else {
             segments
-                .chunks_mut(crate::knob_or(5, SORTED_TOGETHER))
+                .chunks_mut(SORTED_TOGETHER)
                 .for_each(|near| near.sort_by_key(|segment| Reverse(length(segment))));
         }
         let mut end = 0;
