@@ -4,6 +4,7 @@ mod aarch64;
 mod bench;
 mod cross;
 mod embedded;
+mod gpu;
 mod lint;
 mod python;
 mod shell;
@@ -23,6 +24,10 @@ enum Task {
     Embedded(cross::Toolchain),
     /// Run the CPU kernels' tests for 64-bit Arm under qemu-user
     Aarch64(aarch64::Args),
+    /// Test the Vulkan backend on the first GPU, and time it against cuBLAS and cuSPARSE
+    Gpu,
+    /// Test the Vulkan backend on lavapipe, at each subgroup size and within the minimum limits
+    Lavapipe(gpu::Lavapipe),
     /// Time tilewise against its peers
     Bench(bench::Args),
     /// Install NumPy, SciPy and safetensors under target/, and print the interpreter's path
@@ -35,6 +40,8 @@ fn main() -> anyhow::Result<()> {
         Task::Lint => lint::run(),
         Task::Embedded(toolchain) => embedded::run(&toolchain),
         Task::Aarch64(args) => aarch64::run(&args),
+        Task::Gpu => gpu::run(),
+        Task::Lavapipe(args) => gpu::run_on_lavapipe(args),
         Task::Bench(args) => bench::run(args),
         Task::Python => python::run(),
     }

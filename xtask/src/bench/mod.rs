@@ -6,6 +6,7 @@
 mod dense;
 mod dispatch;
 mod files;
+pub(crate) mod gpu;
 mod sparse;
 
 use std::ffi::OsStr;
@@ -31,6 +32,8 @@ enum Suite {
     Dense(dense::Args),
     /// What the operator dispatcher adds to a call, counted with callgrind
     Dispatch,
+    /// Products on Vulkan, against cuBLAS and cuSPARSE
+    Gpu(gpu::Args),
     /// Sparse products on the CPU, against MKL, SciPy, faer and sprs
     Sparse(sparse::Args),
     /// Reading Matrix Market text, against SciPy
@@ -52,6 +55,7 @@ impl Suite {
         match self {
             Self::Dense(args) => dense::run(&args),
             Self::Dispatch => dispatch::run(),
+            Self::Gpu(args) => gpu::run(&args),
             Self::Sparse(args) => sparse::run(&args),
             Self::Files => files::run(),
         }

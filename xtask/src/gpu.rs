@@ -1,0 +1,87 @@
+//! `cargo xtask gpu` and `cargo xtask lavapipe`: the Vulkan backend's tests, beyond the one run of
+//! them that `cargo xtask test` makes.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell::{self, Run};
+use crate::{bench, test};
+
+const LIMITS: &str = "TILEWISE_TEST_LIMITS";
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Lavapipe {
+    /// A prefix with Mesa 26's lavapipe and the validation layers, such as conda-forge's
+    /// `mesa-lavapipe` and `vulkan-validation-layers`; without one, micromamba makes it
+    #[arg(long, env = "TILEWISE_MESA")]
+    prefix: Option<PathBuf>,
+}
+
+/// Selects as `cargo xtask test` does, so that the same build serves.
+fn tests() -> Command {
+    shell::cargo("test --workspace --locked --all-features --test gpu")
+}
+
+/// Tests the first GPU, as it is and within Vulkan's minimum limits, and then times it.
+pub(crate) fn run() -> Result<()> {
+    test::watch(tests(), false)?;
+    let mut lowered = tests();
+    lowered.env(LIMITS, "minimum");
+    test::watch(lowered, false)?;
+    bench::gpu::run(&bench::gpu::Args::default())
+}
+
+/// Tests every kernel under validation, at each subgroup size and within the minimum limits.
+pub(crate) fn run_on_lavapipe(args: Lavapipe) -> Result<()> {
+    let prefix = args.prefix.map_or_else(install_mesa, Ok)?;
+    // lavapipe's subgroups have a lane for each 32 bits of its vectors.
+    for (vector_bits, lowered) in [
+        ("128", false),
+        ("256", false),
+        ("512", false),
+        ("256", true),
+    ] {
+        let mut cargo = tests();
+        cargo
+            .env(
+                "VK_ICD_FILENAMES",
+                prefix.join(format!(
+                    "share/vulkan/icd.d/lvp_icd.{}.json",
+                    env::consts::ARCH
+                )),
+            )
+            .env(
+                "VK_LAYER_PATH",
+                prefix.join("share/vulkan/explicit_layer.d"),
+            )
+            .env("LD_LIBRARY_PATH", prefix.join("lib"))
+            .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+            .env("LP_NATIVE_VECTOR_WIDTH", vector_bits)
+            .envs(lowered.then_some((LIMITS, "minimum")));
+        eprintln!("Vectors of {vector_bits} bits, minimum limits: {lowered}");
+        test::watch(cargo, true)?;
+    }
+    Ok(())
+}
+
+fn install_mesa() -> Result<PathBuf> {
+    let prefix = shell::target().join("mesa");
+    if !prefix.join("share/vulkan").exists() {
+        shell::command("micromamba")
+            .args([
+                "create",
+                "-qy",
+                "-c",
+                "conda-forge",
+                "mesa-lavapipe=26",
+                "vulkan-validation-layers",
+                "-p",
+            ])
+            .arg(&prefix)
+            .run()?;
+    }
+    Ok(prefix)
+}
