@@ -31,7 +31,7 @@ mod tensor;
 mod vector;
 
 pub use custom::{CustomKernel, KernelArguments};
-pub use dense::{DeviceEpilogue, GemmKernel, GemmOptions, GemmPlan};
+pub use dense::{DeviceEpilogue, GemmKernel, GemmOptions, GemmPlan, GemmSpace};
 pub use device::{Device, DeviceClass, DeviceInfo, Limits, Statistics, devices};
 pub use error::{Error, Result};
 pub use runtime::Sequence;

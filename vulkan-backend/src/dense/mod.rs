@@ -12,12 +12,14 @@ mod options;
 mod packed;
 mod plan;
 mod problem;
+mod space;
 mod tiled;
 
 pub use epilogue::DeviceEpilogue;
 pub use options::{GemmKernel, GemmOptions};
 pub use plan::GemmPlan;
 pub(crate) use plan::Plans;
+pub use space::GemmSpace;
 use tilewise_core::Element;
 
 pub(crate) use self::epilogue::RawEpilogue;

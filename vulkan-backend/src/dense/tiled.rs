@@ -9,7 +9,7 @@ use super::problem::Problem;
 use crate::runtime::Work;
 use crate::{DeviceClass, DeviceInfo, Result, shader};
 
-const TILE: Mnk = Mnk::new(4, 4, 1);
+pub(super) const TILE: Mnk = Mnk::new(4, 4, 1);
 /// The most sums that an invocation may hold, in tiles.
 const MAX_TILES: usize = 16;
 
@@ -66,6 +66,13 @@ fn stages(tiling: &Tiling) -> [StageLayout; 2] {
     ]
 }
 
+pub(super) fn shared_bytes(tiling: &Tiling, element: usize) -> usize {
+    stages(tiling)
+        .iter()
+        .map(|stage| stage.bytes(element, 1))
+        .sum()
+}
+
 /// Checks that the kernel can run with `tiling`, and says how fast.
 pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) -> Result<Workgroup> {
     let require = |condition, reason| GemmKernel::Tiled.require(condition, reason);
@@ -100,10 +107,7 @@ pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) ->
         down * across <= limits.invocations,
         "the device's workgroups are too small",
     )?;
-    let bytes: usize = stages(tiling)
-        .iter()
-        .map(|stage| stage.bytes(problem.real().size(), 1))
-        .sum();
+    let bytes = shared_bytes(tiling, problem.real().size());
     require(
         bytes <= limits.shared_memory,
         "the stages do not fit the device's shared memory",
