@@ -6,8 +6,8 @@ use tilewise_core::{Element, Executor, MatrixViewMut};
 
 use crate::{CsrView, SparseIndex};
 
-/// A thread is worth waking for this many multiply-adds on sparse entries, some 4 µs on Zen 5.
-const MIN_WORK: u64 = 12_000;
+/// A thread is worth waking for this many multiply-adds on sparse entries, some 5 µs on Zen 3.
+const MIN_WORK: u64 = 9_000;
 /// With plenty of work each thread gets up to this many bands, so that a slow one holds no one up.
 const BANDS_PER_THREAD: u64 = 8;
 /// Smaller shares stay whole: a thread then finds the same rows in its cache on the next run.

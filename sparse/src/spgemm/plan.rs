@@ -72,9 +72,12 @@ struct State<T: Scalar, I> {
 /// Whether `copies` dense accumulators are small, in themselves or beside the matrices.
 fn affords_accumulators(forecast: &Forecast, copies: usize) -> bool {
     const ALWAYS_AFFORDABLE: usize = 1 << 14;
+    /// An accumulator's stamps are cleared every 65,535 rows, which a wider one would make dear.
+    const WIDEST: usize = 1 << 24;
 
     let width = forecast.b.shape.1;
-    width <= ALWAYS_AFFORDABLE || (width as u64).saturating_mul(copies as u64) <= forecast.size()
+    width <= ALWAYS_AFFORDABLE
+        || (width <= WIDEST && (width as u64).saturating_mul(copies as u64) <= forecast.size())
 }
 
 fn choose(forecast: &Forecast) -> (SpgemmKernel, &'static str) {

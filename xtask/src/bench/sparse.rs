@@ -38,6 +38,8 @@ pub(super) struct Args {
     products: Vec<String>,
     #[arg(long, value_delimiter = ',', default_value = "1,2")]
     threads: Vec<usize>,
+    #[arg(long, value_delimiter = ',', default_values = PEERS, value_parser = PEERS)]
+    peers: Vec<String>,
     /// Compare with these forced kernels, not with the peers
     #[arg(long, value_delimiter = ',')]
     kernels: Vec<String>,
@@ -176,7 +178,7 @@ impl Timer {
 /// Who runs a product, on how many threads. SciPy never has more than one, nor has sprs for dense operands.
 fn entrants<'a>(product: &str, args: &'a Args) -> Vec<(Rival<'a>, usize)> {
     let rivals: Vec<_> = match &args.kernels[..] {
-        [] => PEERS.map(Rival::Peer).into(),
+        [] => args.peers.iter().map(|peer| Rival::Peer(peer)).collect(),
         kernels => kernels.iter().map(|kernel| Rival::Forced(kernel)).collect(),
     };
     let mut entrants = Vec::new();
