@@ -132,6 +132,8 @@ pub(crate) fn assert_within(
         let agrees = match sum.value {
             value if value.is_nan() => found.is_nan(),
             value if value.is_infinite() => found == value,
+            // Terms this large may overflow `f32` at any point of the sum.
+            _ if sum.size > f64::from(f32::MAX) && !found.is_finite() => true,
             value => (found - value).abs() <= bound(index, sum),
         };
         assert!(agrees, "{what}: element {index} is {found:e}, not {sum:?}");
