@@ -93,8 +93,8 @@ impl Block {
         let _stream = self.device.stream();
         // SAFETY: The buffer is ours, and its handle is only used under the stream's lock.
         unsafe {
-            pipelines::set_debug_name(self.buffer.device(), self.buffer.buffer().handle(), name)
-        };
+            pipelines::set_debug_name(self.buffer.device(), self.buffer.buffer().handle(), name);
+        }
     }
 }
 

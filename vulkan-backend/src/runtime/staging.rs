@@ -111,7 +111,7 @@ impl Device {
             // SAFETY: The copy has run, and the buffer is out of the ring.
             unsafe {
                 with_mapped(buffer, Piece { offset: 0, ..piece }, &mut |bytes| {
-                    read(index, bytes)
+                    read(index, bytes);
                 })
             }?;
             lock(&self.staging().0).extend(under_way.pop_front());

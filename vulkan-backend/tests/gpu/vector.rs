@@ -8,8 +8,9 @@ use crate::support::{Sum, assert_close, device, device_with, poisoned, random, w
 fn check_element_wise<T: Element>(device: &Device, shape: &[usize]) {
     type Run<'a, T> =
         &'a dyn Fn(&mut DeviceTensor<T>, &DeviceTensor<T>) -> tilewise_vulkan::Result<()>;
+    type Terms = fn(f64, f64) -> [f64; 2];
     let number = T::Acc::from_f64;
-    let operations: [(&str, Run<'_, T>, fn(f64, f64) -> [f64; 2]); 8] = [
+    let operations: [(&str, Run<'_, T>, Terms); 8] = [
         ("fill", &|y, _| device.fill(y, T::from_f64(2.5)), |_, _| {
             [2.5, 0.0]
         }),

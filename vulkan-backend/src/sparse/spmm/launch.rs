@@ -148,7 +148,7 @@ impl Method {
         }
         match &self.padded {
             Some(padded) if self.choice.kernel == super::Kernel::Dense => {
-                launch.dense(work, padded, b)?
+                launch.dense(work, padded, b)?;
             }
             Some(padded) => launch.sliced(work, padded)?,
             None => {}

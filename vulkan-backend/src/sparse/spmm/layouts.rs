@@ -237,7 +237,7 @@ fn push_indices<'a>(
         for (slot, &column) in row.iter().enumerate() {
             match narrow {
                 true => {
-                    words[start + slot / 2 * HEIGHT + lane] |= (column - lowest) << (slot % 2 * 16)
+                    words[start + slot / 2 * HEIGHT + lane] |= (column - lowest) << (slot % 2 * 16);
                 }
                 false => words[start + slot * HEIGHT + lane] = column,
             }
