@@ -120,7 +120,8 @@ impl<'a> Problem<'a> {
     pub(crate) fn key(&self, target: &Target) -> Key {
         let mut key = Key::new(self.kernel())
             .with("size", self.size_class())
-            .with("dtype", self.dtype);
+            .with("dtype", self.dtype)
+            .with("backend", if target.is_cpu { "cpu" } else { "vulkan" });
         for (name, value) in TARGET_FACTS.into_iter().zip(&target.facts) {
             key = key.with(name, value);
         }
