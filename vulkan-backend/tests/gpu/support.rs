@@ -141,7 +141,8 @@ pub(crate) fn assert_within(
 }
 
 /// Asserts agreement within the rounding of sums in `O`'s accumulator, and of the result to `O`.
-/// Errors of random sign grow as the root of the number of terms.
+/// Errors of random sign grow as the root of the number of terms; where terms do not cancel, their
+/// errors may not either.
 #[track_caller]
 pub(crate) fn assert_close<O: Element>(found: TensorView<'_, O>, expected: &[Sum], what: &str) {
     let (summing, storing) = (O::DTYPE.accumulator().epsilon(), O::DTYPE.epsilon());
@@ -152,7 +153,7 @@ pub(crate) fn assert_close<O: Element>(found: TensorView<'_, O>, expected: &[Sum
     };
     let bound = |_, sum: &Sum| {
         (4.0 + (sum.terms as f64).sqrt()) * summing * sum.size
-            + storing * sum.value.abs()
+            + (storing + 0.5 * summing * sum.terms as f64) * sum.value.abs()
             + smallest * sum.terms as f64
     };
     assert_within(&widened(found), expected, bound, what);
