@@ -60,6 +60,10 @@ impl Sum {
 
     #[track_caller]
     fn check<T: Element>(self, found: T, place: (usize, usize)) {
+        // Some products of these matrices are beyond the range of `f32`.
+        if !found.is_finite() && !T::from_f64(self.magnitude).is_finite() {
+            return;
+        }
         // A GPU may flush a term that is too small for a normal `f32`.
         let flushed = if size_of::<T>() == 4 {
             f32::MIN_POSITIVE.into()
