@@ -84,9 +84,10 @@ void main() {
     Block block = find_block(SUBGROUPS_M * PANEL_M, SUBGROUPS_N * PANEL_N);
     int top = block.row + int(gl_SubgroupID / SUBGROUPS_N * PANEL_M);
     int left = block.column + int(gl_SubgroupID % SUBGROUPS_N * PANEL_N);
-    if (top >= m || left >= n) return;
-    Address next_a = panel_start(a, a_strides, block, top / PANEL_M);
-    Address next_b = panel_start(b, b_strides, block, left / PANEL_N);
+    // A subgroup past the edge repeats the last panel and stores nothing. If it returned, lavapipe
+    // would end its whole workgroup at the next subgroup barrier.
+    Address next_a = panel_start(a, a_strides, block, min(top, m - 1) / PANEL_M);
+    Address next_b = panel_start(b, b_strides, block, min(left, n - 1) / PANEL_N);
 
     // Only constants may index these, or they leave the registers.
     uvec4 words_a[BUFFERS][FRAGMENTS_A], words_b[BUFFERS][FRAGMENTS_B];
