@@ -29,7 +29,7 @@ use self::problem::{Problem, is_small};
 use self::schedule::Resources;
 use crate::LoadStageFamily;
 use crate::error::Result;
-use crate::kernel::Kernels;
+use crate::kernel::{Ahead, Kernels};
 use crate::level::batch::{Runner, direct};
 use crate::level::{EpilogueOf, Product};
 
@@ -58,7 +58,12 @@ pub fn gemm<'a, T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily>(
     // What a schedule would choose, without the time that choosing takes.
     if options.plan.is_none()
         && is_small(size)
-        && direct(Kernels::on(Isa::detect()), &mut product, epilogue)
+        && direct(
+            Kernels::on(Isa::detect()),
+            &mut product,
+            epilogue,
+            Ahead::NOTHING,
+        )
     {
         return Ok(());
     }

@@ -95,6 +95,10 @@ impl Schedule {
             (_, None) => {
                 let caches = options.caches.unwrap_or_else(CacheSizes::detect);
                 let largest = Blocks::largest::<T>(&problem, method, micro, caches);
+                if let (Method::HalfPacked, Some([_, width])) = (method, &mut schedule.task) {
+                    // Narrower tasks repeat no packing, and let a faster thread take more of them.
+                    *width = even_piece(*width, largest.block[1], largest.tile.n);
+                }
                 let mut blocks = Some(largest.within(schedule.task.unwrap_or(whole)));
                 while let Some(tried) = blocks {
                     schedule.block::<T, F>(&problem, tried.tiling(micro.lanes())?)?;

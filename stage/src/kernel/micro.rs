@@ -46,10 +46,10 @@ impl Ahead {
         rhs: 0,
     };
 
-    /// Spreads a run over a product of this depth, as far as it goes.
+    /// Spreads a run over kernels that take this many steps in all, as far as it goes.
     #[inline(always)]
-    pub(crate) fn new(run: Run, depth: usize, rhs: isize) -> Self {
-        let step = run.bytes.div_ceil((depth / ROUND).max(1));
+    pub(crate) fn new(run: Run, steps: usize, rhs: isize) -> Self {
+        let step = run.bytes.div_ceil((steps / ROUND).max(1));
         Self {
             start: run.start,
             step: step.min(CACHE_LINE),
@@ -172,7 +172,7 @@ impl<A: Scalar> MicroKernels<A> {
             return unsafe { widths[widest - 1][0](&call) };
         }
         let mut vectors_left = (columns + self.lanes - 1) >> self.lanes.trailing_zeros();
-        let mut column = 0;
+        let (mut column, fetched) = (0, call.ahead.step * (call.depth / ROUND));
         while vectors_left > 0 {
             // Two and two beat three and one: a kernel one vector wide waits on its loads.
             let vectors = vectors_left.min(if vectors_left == 4 { 2 } else { 3 }.min(widest));
@@ -192,6 +192,7 @@ impl<A: Scalar> MicroKernels<A> {
                     call.c = call
                         .c
                         .wrapping_offset(call.c_stride.wrapping_mul(height as isize));
+                    call.ahead.start = call.ahead.start.wrapping_add(fetched);
                     rows_left -= height;
                 }
                 if rows_left == 0 {

@@ -12,10 +12,13 @@ use super::{Blocking, EpilogueOf, Product, Stages, matvec};
 use crate::LoadStageFamily;
 use crate::error::Result;
 use crate::gemm::{Route, Schedule};
-use crate::kernel::{Ahead, Finish, Kernels, TileProduct};
+use crate::kernel::{Ahead, Finish, Kernels, Run, TileProduct};
 
 /// A batch is cut into this many pieces for each thread, so that a slow thread holds up little.
 const PIECES_PER_THREAD: usize = 8;
+
+/// Smaller outputs lie so close together that the CPU fetches the next product by itself.
+const WORTH_FETCHING: usize = 32 * 32;
 
 /// The smallest products: one call of the micro-kernels on the caller's own matrices.
 ///
@@ -25,6 +28,7 @@ pub(crate) fn direct<T: Element, O: Element<Acc = T::Acc>>(
     kernels: &Kernels<T>,
     product: &mut Product<'_, T, O>,
     epilogue: &EpilogueOf<'_, T>,
+    ahead: Ahead,
 ) -> bool {
     let c = product.c.view_mut().downcast();
     let (Ok(mut c), Some(a), Some(b)) = (c, product.a.ready(), product.b.ready()) else {
@@ -39,7 +43,7 @@ pub(crate) fn direct<T: Element, O: Element<Acc = T::Acc>>(
         b,
         alpha: epilogue.alpha(),
         beta: epilogue.beta(),
-        ahead: Ahead::NOTHING,
+        ahead,
     });
     if !epilogue.is_linear() {
         kernels.finish(Finish {
@@ -90,13 +94,11 @@ impl<'a, T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily> Runner<'a, T,
     /// Computes one matrix.
     pub(crate) fn matrix(
         &self,
-        mut product: Product<'_, T, O>,
+        product: Product<'_, T, O>,
         workspace: &mut [u8],
         executor: &dyn Executor,
     ) {
-        if self.schedule.transposed {
-            product = product.transposed();
-        }
+        let product = self.oriented(product);
         match self.schedule.task {
             None => self.task(product, workspace),
             Some(size) => executor.for_each_with(
@@ -118,13 +120,17 @@ impl<'a, T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily> Runner<'a, T,
         workspace: &mut [u8],
         executor: &dyn Executor,
     ) {
+        let fetches = matches!(self.schedule.route, Route::Direct) && self.schedule.task.is_none();
         let run = |(c, a, b): Batch<'_, T, O>, workspace: &mut [u8], executor: &dyn Executor| {
-            for ((c, a), b) in c
-                .into_matrices()
-                .zip(a.into_matrices())
-                .zip(b.into_matrices())
-            {
-                self.matrix(product((c, a, b)), workspace, executor);
+            let mut operands = a.into_matrices().zip(b.into_matrices()).peekable();
+            for c in c.into_matrices() {
+                let Some((a, b)) = operands.next() else { break };
+                match operands.peek() {
+                    Some(&next) if fetches && c.rows() * c.columns() >= WORTH_FETCHING => {
+                        self.direct_before(product((c, a, b)), next.into());
+                    }
+                    _ => self.matrix(product((c, a, b)), workspace, executor),
+                }
             }
         };
         let shape = c.shape();
@@ -161,12 +167,38 @@ impl<'a, T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily> Runner<'a, T,
         (0..self.schedule.threads).map_while(move |_| workspace.split_off_mut(..bytes))
     }
 
-    fn task(&self, mut product: Product<'_, T, O>, workspace: &mut [u8]) {
+    fn direct(&self, mut product: Product<'_, T, O>, ahead: Ahead) {
+        let ran = direct(self.kernels, &mut product, &self.epilogue, ahead);
+        assert!(ran, "the schedule was made for these layouts");
+    }
+
+    /// A direct product in two halves, which fetch the next product's A and its B.
+    fn direct_before(&self, product: Product<'_, T, O>, next: [MatrixView<'_, T>; 2]) {
+        let product = self.oriented(product);
+        let ([m, n], [rows, columns]) = (product.c.size(), self.kernels.micro.largest());
+        let bands = m.div_ceil(2 * rows);
+        let steps = bands * n.div_ceil(columns) * product.a.staged_depth();
+        for (half, next) in product.blocks([bands * rows, n]).zip(next) {
+            let elements = next.as_slice().or(next.transposed().as_slice());
+            let run = Run {
+                start: next.as_ptr().cast(),
+                bytes: elements.map_or(0, size_of_val),
+            };
+            self.direct(half, Ahead::new(run, steps, 0));
+        }
+    }
+
+    fn oriented<'p>(&self, product: Product<'p, T, O>) -> Product<'p, T, O> {
+        if self.schedule.transposed {
+            product.transposed()
+        } else {
+            product
+        }
+    }
+
+    fn task(&self, product: Product<'_, T, O>, workspace: &mut [u8]) {
         match &self.schedule.route {
-            Route::Direct => {
-                let ran = direct(self.kernels, &mut product, &self.epilogue);
-                assert!(ran, "the schedule was made for these layouts");
-            }
+            Route::Direct => self.direct(product, Ahead::NOTHING),
             &Route::MatrixVector { by_columns } => {
                 matvec::multiply(
                     product,
