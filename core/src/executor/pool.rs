@@ -1,5 +1,6 @@
 //! An executor on rayon's threads.
 
+use core::cell::Cell;
 use core::num::NonZero;
 use core::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -8,9 +9,9 @@ use std::{format, thread};
 use super::Executor;
 use crate::{Error, Result};
 
-/// How long the caller spins for the other threads before it sleeps. Waking it costs tens of
-/// microseconds, which is a large share of a small product.
-const PATIENCE: Duration = Duration::from_micros(200);
+/// How long a thread waits for the others, or for more work, before it sleeps. Waking it costs
+/// tens of microseconds, which is a large share of a small product.
+const PATIENCE: Duration = Duration::from_micros(500);
 
 /// A pool of threads that work beside the calling one.
 #[derive(Debug)]
@@ -60,6 +61,7 @@ impl Executor for ThreadPool {
                 scope.spawn(|_| {
                     job();
                     finished.fetch_add(1, Ordering::Relaxed);
+                    linger();
                 });
             }
             job();
@@ -70,4 +72,25 @@ impl Executor for ThreadPool {
             }
         });
     }
+}
+
+/// Keeps this helper awake, and taking work, for a while after its present job has returned.
+fn linger() {
+    std::thread_local!(static LINGERING: Cell<bool> = const { Cell::new(false) });
+    if LINGERING.get() {
+        return;
+    }
+    rayon::spawn(|| {
+        if LINGERING.replace(true) {
+            return;
+        }
+        let mut idle = Instant::now();
+        while idle.elapsed() < PATIENCE {
+            match rayon::yield_now() {
+                Some(rayon::Yield::Executed) => idle = Instant::now(),
+                _ => thread::yield_now(),
+            }
+        }
+        LINGERING.set(false);
+    });
 }
