@@ -24,6 +24,7 @@ pub(crate) fn run() -> Result<()> {
     let checks = [
         formatting,
         clippy,
+        benchmarks,
         feature_sets,
         documentation,
         python_scripts,
@@ -58,6 +59,12 @@ fn formatting() -> Result<()> {
 
 fn clippy() -> Result<()> {
     shell::cargo("clippy --workspace --locked --all-targets --all-features -- -D warnings").run()
+}
+
+fn benchmarks() -> Result<()> {
+    shell::cargo("clippy --manifest-path xtask/peers/Cargo.toml --workspace -- -D warnings")
+        .env("CARGO_TARGET_DIR", shell::target())
+        .run()
 }
 
 /// One package at a time, because cargo unites the features of those that it builds together.

@@ -6,6 +6,7 @@ mod cross;
 mod embedded;
 mod gpu;
 mod lint;
+mod memcheck;
 mod python;
 mod shell;
 mod test;
@@ -28,6 +29,8 @@ enum Task {
     Gpu,
     /// Test the Vulkan backend on lavapipe, at each subgroup size and within the minimum limits
     Lavapipe(gpu::Lavapipe),
+    /// Run the CPU kernels' tests under valgrind
+    Memcheck(memcheck::Args),
     /// Time tilewise against its peers
     Bench(bench::Args),
     /// Install NumPy, SciPy and safetensors under target/, and print the interpreter's path
@@ -42,6 +45,7 @@ fn main() -> anyhow::Result<()> {
         Task::Aarch64(args) => aarch64::run(&args),
         Task::Gpu => gpu::run(),
         Task::Lavapipe(args) => gpu::run_on_lavapipe(args),
+        Task::Memcheck(args) => memcheck::run(&args),
         Task::Bench(args) => bench::run(args),
         Task::Python => python::run(),
     }

@@ -1,0 +1,21 @@
+//! `cargo xtask memcheck`: the CPU kernels' tests under valgrind.
+
+use anyhow::Result;
+
+use crate::{shell, test};
+
+const RUNNER: &str = "target.'cfg(all())'.runner = ['valgrind', '--quiet', '--error-exitcode=1']";
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Run only the tests whose names contain this
+    filter: Option<String>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let mut cargo = shell::cargo("test --locked --no-fail-fast --tests");
+    cargo.args(["--config", RUNNER]);
+    cargo.args(["-ptilewise-core", "-ptilewise-stage", "-ptilewise-sparse"]);
+    cargo.args(&args.filter);
+    test::watch(cargo, false)
+}
