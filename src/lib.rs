@@ -35,6 +35,10 @@ pub mod io;
 mod modes;
 pub mod tune;
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 pub use context::{Context, ContextBuilder, Factor, MatmulOptions, Plan, SparsePlan};
 pub use device::{Device, DeviceInfo, DeviceKind, ParseDeviceError, devices};
 pub use error::{Error, Result};
