@@ -11,6 +11,8 @@ mod packed;
 mod plan;
 mod problem;
 mod schedule;
+#[cfg(feature = "alloc")]
+mod scratch;
 
 pub use batched::{BatchOperand, batched_gemm, product_shape};
 pub use blocks::workspace_bytes;
@@ -132,7 +134,7 @@ fn run_once<T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily>(
         Some(workspace) => workspace,
         #[cfg(feature = "alloc")]
         None => {
-            allocated = tilewise_core::zeroed_vec(schedule.bytes())?;
+            allocated = scratch::Scratch::of(schedule.bytes())?;
             &mut allocated[..]
         }
         #[cfg(not(feature = "alloc"))]
