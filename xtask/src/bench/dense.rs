@@ -20,7 +20,7 @@ const SHAPES: &str = "8,16,32,64,256,1024,2048,1023x1025x1027,1x4096x4096,16x409
 
 #[derive(Debug, Parser)]
 pub(super) struct Args {
-    /// Each is SIDE or MxNxK, then perhaps :tn, :nt or :tt to transpose, or :COUNT for a batch
+    /// Each is `SIDE` or `MxNxK`, then perhaps :tn, :nt or :tt to transpose, or :COUNT for a batch
     #[arg(long, value_delimiter = ',', default_value = SHAPES, value_parser = Shape::parse)]
     shapes: Vec<Shape>,
     #[arg(long, value_delimiter = ',', default_value = "f32,f64", value_parser = ["f32", "f64"])]
