@@ -33,7 +33,7 @@ fn every_item_is_worked_once() {
 fn a_pool_runs_its_threads_at_once() {
     let (pool, barrier, mut leaders) = (ThreadPool::new(3).unwrap(), Barrier::new(3), [false; 3]);
     (&pool as &dyn Executor).for_each(leaders.iter_mut(), |leader| {
-        *leader = barrier.wait().is_leader()
+        *leader = barrier.wait().is_leader();
     });
     assert_eq!(leaders.into_iter().filter(|&leader| leader).count(), 1);
 }

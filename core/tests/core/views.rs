@@ -47,7 +47,7 @@ proptest! {
         let count = view.iter().len();
         match view.reshaped([rows, count / rows]) {
             Ok(reshaped) => prop_assert!(reshaped.iter().eq(view.iter())),
-            Err(_) => prop_assert!(count % rows != 0 || view.as_slice().is_none()),
+            Err(_) => prop_assert!(!count.is_multiple_of(rows) || view.as_slice().is_none()),
         }
     }
 

@@ -195,7 +195,7 @@ fn tensors_of_another_device_are_refused() {
 #[test]
 fn missing_features_and_few_workgroups_are_respected() {
     let Some(device) = own_device(|limits| {
-        (limits.workgroups, limits.f64, limits.matrix_cores) = (3, false, false)
+        (limits.workgroups, limits.f64, limits.matrix_cores) = (3, false, false);
     }) else {
         return;
     };

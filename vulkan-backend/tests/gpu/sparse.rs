@@ -76,7 +76,7 @@ pub(crate) fn check_spmm<T: Scalar>(
                 .spmm(c, &matrix, &dense, &DeviceEpilogue::new())
                 .unwrap()
                 .is_empty()
-        )
+        );
     });
 
     let mut ran = Vec::new();
@@ -92,12 +92,12 @@ pub(crate) fn check_spmm<T: Scalar>(
         ) {
             Ok(plan) => {
                 check(plan.to_string(), &|c| {
-                    plan.run(c, &dense, &DeviceEpilogue::new()).unwrap()
+                    plan.run(c, &dense, &DeviceEpilogue::new()).unwrap();
                 });
                 ran.push(plan.kernel());
             }
             Err(Error::UnsupportedKernel { kernel, .. }) => {
-                assert!(!["rows", "binned"].contains(&kernel))
+                assert!(!["rows", "binned"].contains(&kernel));
             }
             Err(error) => panic!("{error}"),
         }

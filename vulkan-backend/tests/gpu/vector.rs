@@ -120,7 +120,7 @@ fn check_norms<T: Element>(device: &Device, scales: &[f64]) {
         result.to_host().unwrap().as_slice()[0].to_f64()
     };
     for &scale in scales {
-        let found = norm(&[0.75 * scale, 0.0, -1.0 * scale, 3.0 * scale]) / scale;
+        let found = norm(&[0.75 * scale, 0.0, -scale, 3.0 * scale]) / scale;
         assert!(
             (found - 3.25).abs() < 16.0 * T::DTYPE.epsilon(),
             "{found} at {scale:e}"
