@@ -1,4 +1,4 @@
-//! `split` and `half` on awkward values, against the bound in `docs/vulkan.md`.
+//! `split` and `half` on awkward values, against the bound in `docs/gpu.md`.
 
 use tilewise_core::{Tensor, TensorView};
 use tilewise_vulkan::{Device, DeviceEpilogue, GemmKernel, Precision};
