@@ -65,6 +65,7 @@ pub fn kron<T: Scalar, I: SparseIndex>(
     b: &dyn SparseTensor<T, I>,
     executor: &dyn Executor,
 ) -> Result<Csr<T, I>> {
+    let (a, b) = (a.as_sparse(), b.as_sparse());
     let (height, width) = b.shape();
     let shape = (
         a.shape().0.saturating_mul(height),

@@ -15,6 +15,8 @@ fn zip<T: Scalar, I: SparseIndex>(
     executor: &dyn Executor,
     combine: impl Fn(Option<T>, Option<T>) -> Option<T> + Sync,
 ) -> Result<Csr<T, I>> {
+    // The result is trusted, so its shape comes from the arrays and not from the caller's methods.
+    let (a, b) = (a.as_sparse(), b.as_sparse());
     if a.shape() != b.shape() {
         return Err(SparseError::Shapes {
             operation,

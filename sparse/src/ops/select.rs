@@ -54,6 +54,7 @@ pub fn slice_rows<T: Element, I: SparseIndex>(
     a: &dyn SparseTensor<T, I>,
     rows: Range<usize>,
 ) -> Result<Csr<T, I>> {
+    let a = a.as_sparse();
     let (height, width) = a.shape();
     if rows.start > rows.end || rows.end > height {
         return Err(SparseError::RowRange {

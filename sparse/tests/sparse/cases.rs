@@ -2,8 +2,8 @@
 
 use tilewise_core::{Epilogue, MatrixViewMut, Tensor, TensorView};
 use tilewise_sparse::{
-    Coo, Csr, Format, KernelDispatcher, SparseError, SparseOptions, SparseTensor, generate, spmm,
-    spmv,
+    Coo, Csr, Format, KernelDispatcher, SparseError, SparseOptions, SparseTensor, SparseView,
+    generate, ops, spmm, spmv,
 };
 
 use crate::model::{SERIAL, threads};
@@ -217,4 +217,25 @@ fn a_product_of_more_rows_than_there_are_stamps_is_right() {
         KernelDispatcher::optimal_matmul(&a, &b).unwrap().nnz(),
         rows + 3 * 2
     );
+}
+
+#[test]
+fn a_matrix_that_misstates_its_shape_yields_no_invalid_result() {
+    struct Understated(Coo<f64>);
+    impl SparseTensor for Understated {
+        fn as_sparse(&self) -> SparseView<'_, f64> {
+            self.0.as_sparse()
+        }
+        fn shape(&self) -> (usize, usize) {
+            (1, 1)
+        }
+    }
+    let (wide, one) = (
+        Understated(coo((1, 900), &[(0, 899, 1.0)])),
+        coo((1, 1), &[(0, 0, 1.0)]),
+    );
+    assert!(ops::add(&one, &wide, SERIAL).is_err());
+    for result in [ops::slice_rows(&wide, 0..1), ops::kron(&one, &wide, SERIAL)] {
+        assert_eq!(result, wide.0.to_csr());
+    }
 }

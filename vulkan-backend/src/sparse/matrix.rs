@@ -41,6 +41,8 @@ impl Device {
         matrix: &dyn SparseTensor<T, I>,
     ) -> Result<DeviceCsr<T>> {
         self.type_code(T::DTYPE)?;
+        // Shaders trust the shape, so it comes from the arrays and not from the caller's methods.
+        let matrix = matrix.as_sparse();
         Pattern::check_size(matrix.shape(), matrix.nnz())?;
         let csr = matrix.as_csr()?;
         let pattern = Pattern::upload(
