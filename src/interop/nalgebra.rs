@@ -5,7 +5,7 @@
 //! use tilewise::interop::nalgebra::{to_view, view};
 //!
 //! let (a, x) = (Matrix2::new(1.0, 2.0, 3.0, 4.0), Vector2::new(10.0, 1.0));
-//! let y = tilewise::Context::new()?.matmul(&view(&a), &view(&x))?.into_tensor::<f64>()?;
+//! let y = tilewise::Context::new()?.matmul(&view(&a)?, &view(&x)?)?.into_tensor::<f64>()?;
 //! assert_eq!(to_view(y.view()).unwrap(), Vector2::new(12.0, 34.0));
 //! # Ok::<(), tilewise::Error>(())
 //! ```
@@ -14,41 +14,46 @@
 use std::ptr::NonNull;
 
 use nalgebra::{DMatrixView, Dim, Dyn, Matrix, RawStorage, RawStorageMut, ViewStorage};
-use tilewise_core::{Buffer, Element, MatrixView, MatrixViewBase, TensorView, TensorViewMut};
+use tilewise_core::{Element, Error, Layout, MatrixView, Result, TensorView, TensorViewMut};
 
 /// Borrows a matrix or a view of one.
+///
+/// # Errors
+/// If it has more elements than an `isize` counts, as a view with strides of zero can.
 pub fn view<T: Element, R: Dim, C: Dim, S: RawStorage<T, R, C>>(
     matrix: &Matrix<T, R, C, S>,
-) -> TensorView<'_, T> {
+) -> Result<TensorView<'_, T>> {
+    let layout = layout(matrix)?;
     // SAFETY: the reference borrows these elements.
-    unsafe { adopt::<&[T]>(matrix.as_ptr().cast_mut(), matrix.shape(), matrix.strides()) }.into()
+    Ok(unsafe { TensorView::from_raw_parts(origin(matrix.as_ptr().cast_mut()), layout) })
 }
 
 /// Borrows a matrix or a view of one, for writing.
+///
+/// # Errors
+/// As for [`view`], and if its strides make two positions share an element.
 pub fn view_mut<T: Element, R: Dim, C: Dim, S: RawStorageMut<T, R, C>>(
     matrix: &mut Matrix<T, R, C, S>,
-) -> TensorViewMut<'_, T> {
-    // SAFETY: the reference borrows these elements exclusively, and `nalgebra` refuses strides that
-    // would make two of them one.
-    unsafe { adopt::<&mut [T]>(matrix.as_mut_ptr(), matrix.shape(), matrix.strides()) }.into()
+) -> Result<TensorViewMut<'_, T>> {
+    let layout = layout(matrix)?;
+    if layout.has_overlap() {
+        return Err(Error::Overlap {
+            shape: layout.shape(),
+        });
+    }
+    // SAFETY: the reference borrows these elements, which are distinct, exclusively.
+    Ok(unsafe { TensorViewMut::from_raw_parts(origin(matrix.as_mut_ptr()), layout) })
 }
 
-/// # Safety
-/// The arguments must be those of a matrix that is borrowed as `B` borrows.
-unsafe fn adopt<B: Buffer>(
-    origin: *mut B::Element,
-    shape: (usize, usize),
-    strides: (usize, usize),
-) -> MatrixViewBase<B> {
-    let origin = NonNull::new(origin).unwrap_or(NonNull::dangling());
-    // SAFETY: the caller's promise.
-    unsafe {
-        MatrixViewBase::from_raw_parts(
-            origin,
-            shape.into(),
-            [strides.0 as isize, strides.1 as isize],
-        )
-    }
+fn layout<T, R: Dim, C: Dim, S: RawStorage<T, R, C>>(
+    matrix: &Matrix<T, R, C, S>,
+) -> Result<Layout> {
+    let ((rows, columns), (down, across)) = (matrix.shape(), matrix.strides());
+    Layout::strided([rows, columns], [down as isize, across as isize], 0)
+}
+
+fn origin<T>(first: *mut T) -> NonNull<T> {
+    NonNull::new(first).unwrap_or(NonNull::dangling())
 }
 
 /// Lends a matrix, or a vector as one column, to `nalgebra`. `None` for any other rank, and for a

@@ -42,7 +42,7 @@ fn nalgebra_views_share_their_memory() {
 
     let mut matrix = nalgebra::DMatrix::from_fn(4, 5, |i, j| (10 * i + j) as f64);
     let part = matrix.view_with_steps((1, 0), (2, 3), (1, 1));
-    let ours = view(&part);
+    let ours = view(&part).unwrap();
     assert!(ours.iter().eq([10.0, 12.0, 14.0, 30.0, 32.0, 34.0]));
     assert_eq!(
         (to_view(ours).unwrap(), ours.as_ptr()),
@@ -54,8 +54,20 @@ fn nalgebra_views_share_their_memory() {
     );
     assert_eq!(to_view(ours.stepped(1, -1).unwrap()), None);
 
-    *view_mut(&mut matrix).get_mut([3, 1]).unwrap() = -1.0;
+    *view_mut(&mut matrix).unwrap().get_mut([3, 1]).unwrap() = -1.0;
     assert_eq!(matrix[(3, 1)], -1.0);
+
+    let side = usize::MAX / 2;
+    assert!(
+        view(&nalgebra::DMatrixView::from_slice_with_strides(
+            &[1.0],
+            side,
+            side,
+            0,
+            0
+        ))
+        .is_err()
+    );
 }
 
 #[cfg(feature = "sprs")]
