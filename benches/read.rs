@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         eprintln!("run this through `cargo xtask bench files`");
         return Ok(());
     };
-    let options = ReadOptions::new().threads(threads.parse()?);
+    let options = ReadOptions::new().with_threads(threads.parse()?);
     let start = Instant::now();
     let matrix = options.open(file)?.read::<f64>()?.into_sparse()?;
     let seconds = start.elapsed().as_secs_f64();

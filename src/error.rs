@@ -2,13 +2,14 @@
 
 use tilewise_sparse::SparseError;
 use tilewise_sparse::dispatch::DispatchError;
+use tilewise_stage::GemmError;
 
 use crate::{Device, Mismatch, io};
 
 /// The result of a call to the front door.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. The errors of tensors, sparse matrices and files all convert to it with `?`.
+/// Why a call failed. The errors of tensors, products and files all convert to it with `?`.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -62,6 +63,12 @@ impl From<tilewise_core::Error> for Error {
 
 impl From<SparseError> for Error {
     fn from(error: SparseError) -> Self {
+        Self::Operator(error.into())
+    }
+}
+
+impl From<GemmError> for Error {
+    fn from(error: GemmError) -> Self {
         Self::Operator(error.into())
     }
 }

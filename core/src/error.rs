@@ -58,7 +58,7 @@ pub enum Error {
     ShapeMismatch { expected: Shape, found: Shape },
 
     #[error("could not allocate {bytes} bytes")]
-    Allocation { bytes: u128 },
+    OutOfMemory { bytes: u64 },
 
     #[error("the workspace has {found} bytes left, and {needed} are needed")]
     Workspace { needed: usize, found: usize },

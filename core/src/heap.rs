@@ -21,8 +21,8 @@ pub fn zeroed_vec<T: Zeroable>(len: usize) -> Result<Vec<T>> {
 }
 
 pub(crate) fn refusal<T>(len: usize) -> Error {
-    Error::Allocation {
-        bytes: len as u128 * size_of::<T>() as u128,
+    Error::OutOfMemory {
+        bytes: (len as u64).saturating_mul(size_of::<T>() as u64),
     }
 }
 

@@ -80,8 +80,8 @@ pub enum SparseError {
         index: u64,
     },
     /// Integer entries at one position add up to more than their type holds.
-    #[error("the entries at row {row}, column {col} add up to more than their type holds")]
-    SumOverflow { row: usize, col: usize },
+    #[error("the entries at row {row}, column {column} add up to more than their type holds")]
+    SumOverflow { row: usize, column: usize },
     /// A block is empty or does not divide the shape.
     #[error("blocks of {}×{} do not tile a {}×{} matrix", block.0, block.1, shape.0, shape.1)]
     BlockSize {
@@ -164,7 +164,7 @@ pub enum SparseError {
     PatternChanged { row: usize },
     /// A dense operand or the epilogue is wrong.
     #[error(transparent)]
-    Dense(#[from] tilewise_core::Error),
+    Core(#[from] tilewise_core::Error),
     /// The dense kernel, which a plan had chosen, refused.
     #[error(transparent)]
     Gemm(#[from] tilewise_stage::GemmError),

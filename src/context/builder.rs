@@ -16,7 +16,7 @@ use crate::{Device, DeviceInfo, Error, Result, io, modes};
 /// ```
 /// use tilewise::{Context, Device};
 ///
-/// let context = Context::builder().device(Device::Cpu).threads(2).build()?;
+/// let context = Context::builder().with_device(Device::Cpu).with_threads(2).build()?;
 /// # Ok::<(), tilewise::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -31,17 +31,17 @@ pub struct ContextBuilder {
 
 impl ContextBuilder {
     /// Where to multiply operands that are in host memory. The default is [`Device::Auto`].
-    pub fn device(self, device: Device) -> Self {
+    pub fn with_device(self, device: Device) -> Self {
         Self { device, ..self }
     }
 
     /// How many threads the CPU's kernels use. The default, 0, is one for each core.
-    pub fn threads(self, threads: usize) -> Self {
+    pub fn with_threads(self, threads: usize) -> Self {
         Self { threads, ..self }
     }
 
     /// Refuses a result of more bytes than this on the CPU, in place of [`io::available_memory`].
-    pub fn memory_limit(self, bytes: u64) -> Self {
+    pub fn with_memory_limit(self, bytes: u64) -> Self {
         Self {
             memory_limit: Some(bytes),
             ..self
@@ -57,7 +57,7 @@ impl ContextBuilder {
     }
 
     /// Follows the tuned choices of this cache, in place of [`Cache::for_user`].
-    pub fn tuning_cache(self, cache: Cache) -> Self {
+    pub fn with_tuning_cache(self, cache: Cache) -> Self {
         Self {
             tuning_cache: Some(cache),
             ..self

@@ -62,7 +62,7 @@ impl Context {
     /// # Errors
     /// If there is no such device, or the threads cannot be started.
     pub fn on(device: Device) -> Result<Self> {
-        Self::builder().device(device).build()
+        Self::builder().with_device(device).build()
     }
 
     /// The way to set threads, limits and the fallback's policy.

@@ -68,7 +68,7 @@ pub enum ErrorKind {
     Unsupported(String),
     /// The data cannot be made into a tensor.
     #[error(transparent)]
-    Tensor(tilewise_core::Error),
+    Core(tilewise_core::Error),
     /// The data cannot be made into a sparse matrix of the format asked for.
     #[error(transparent)]
     Sparse(SparseError),
@@ -156,7 +156,7 @@ impl From<io::Error> for Fault {
 
 impl From<tilewise_core::Error> for Fault {
     fn from(error: tilewise_core::Error) -> Self {
-        ErrorKind::Tensor(error).into()
+        ErrorKind::Core(error).into()
     }
 }
 

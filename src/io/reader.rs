@@ -26,7 +26,7 @@ type WarningHandler = Arc<dyn Fn(&Warning) + Send + Sync>;
 /// use tilewise::io::ReadOptions;
 ///
 /// let reader = ReadOptions::new()
-///     .memory_limit(2 << 30)
+///     .with_memory_limit(2 << 30)
 ///     .on_warning(|warning| eprintln!("warning: {warning}"))
 ///     .open("model.safetensors:mlp.up.weight")?;
 /// println!("{:?} of {}", reader.shape(), reader.dtype());
@@ -49,14 +49,14 @@ impl ReadOptions {
 
     /// Parses text on at most this many threads; 0 means one for each core. The result is the same.
     #[must_use]
-    pub fn threads(mut self, threads: usize) -> Self {
+    pub fn with_threads(mut self, threads: usize) -> Self {
         self.threads = NonZero::new(threads);
         self
     }
 
     /// Refuses a file that takes more bytes than this to read, in place of [`available_memory`].
     #[must_use]
-    pub fn memory_limit(mut self, bytes: u64) -> Self {
+    pub fn with_memory_limit(mut self, bytes: u64) -> Self {
         self.memory_limit = Some(bytes);
         self
     }

@@ -74,7 +74,7 @@ impl Writer {
 
     /// Refuses to expand a sparse matrix to more bytes than this, in place of [`available_memory`].
     #[must_use]
-    pub fn memory_limit(mut self, bytes: u64) -> Self {
+    pub fn with_memory_limit(mut self, bytes: u64) -> Self {
         self.memory_limit = Some(bytes);
         self
     }

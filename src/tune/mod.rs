@@ -9,7 +9,7 @@
 //! use tilewise::tune::{self, Cache};
 //! use tilewise::{Context, Device, MatmulOptions, Tensor};
 //!
-//! let mut context = Context::builder().device(Device::Cpu).tuning_cache(Cache::in_memory()).build()?;
+//! let mut context = Context::builder().with_device(Device::Cpu).with_tuning_cache(Cache::in_memory()).build()?;
 //! let a = Tensor::<f32>::zeros([200, 200])?;
 //!
 //! let tuner = tune::tuner().with_time(Duration::from_millis(200));

@@ -93,7 +93,7 @@ fn bad_files_name_the_cause() {
         scratch.file("size.safetensors", tensor("F32", "[3]", 8)),
         scratch.file("type.safetensors", tensor("F8_E4M3", "[8]", 8)),
     ];
-    let read = |path| read_with::<f64>(ReadOptions::new().memory_limit(2 << 30), path);
+    let read = |path| read_with::<f64>(ReadOptions::new().with_memory_limit(2 << 30), path);
     let messages: Vec<_> = paths
         .iter()
         .map(|path| message(&read(path).unwrap_err()))
@@ -116,7 +116,7 @@ fn one_tensor_is_read_without_the_others() {
     let options =
         ReadOptions::new().on_progress(move |done, _| counter.store(done, Ordering::Relaxed));
     let (small, _) = read_with::<f64>(
-        options.memory_limit(128),
+        options.with_memory_limit(128),
         &scratch.path("m.safetensors:small"),
     )
     .unwrap();
@@ -182,7 +182,7 @@ fn damage_gives_an_error_or_a_matrix_of_the_announced_shape() {
         for (place, byte) in damage {
             *place.get_mut(&mut bytes) = byte;
         }
-        if let Ok(reader) = ReadOptions::new().memory_limit(1 << 20).open(scratch.file(name, bytes)) {
+        if let Ok(reader) = ReadOptions::new().with_memory_limit(1 << 20).open(scratch.file(name, bytes)) {
             let shape = reader.shape();
             prop_assert!(reader.read::<f32>().ok().is_none_or(|matrix| matrix.shape() == shape));
         }

@@ -25,7 +25,7 @@ use crate::support::{Scratch, collection, python, skip};
 fn every_device() -> impl Iterator<Item = Context> {
     let on = |device| {
         Context::builder()
-            .device(device)
+            .with_device(device)
             .forbid_fallback(true)
             .build()
     };

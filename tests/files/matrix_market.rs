@@ -14,7 +14,9 @@ const CLEAN: &str =
     "%%MatrixMarket matrix coordinate real general\n2 3 3\n1 1 250\n1 3 -0.5\n2 2 1\n";
 
 fn parse<T: Element>(text: impl AsRef<[u8]>) -> Result<(Matrix<T>, Vec<Warning>), Error> {
-    let options = ReadOptions::new().threads(3).memory_limit(1 << 30);
+    let options = ReadOptions::new()
+        .with_threads(3)
+        .with_memory_limit(1 << 30);
     read_with(options, &Scratch::new().file("a.mtx", text))
 }
 
@@ -260,7 +262,7 @@ fn threads_change_neither_the_result_nor_the_line_of_an_error() {
     for (line_end, threads) in [("\n", 1), ("\n", 4), ("\r\n", 2), ("\r", 3)] {
         let read = |text: &str| {
             read_with(
-                ReadOptions::new().threads(threads),
+                ReadOptions::new().with_threads(threads),
                 &scratch.file("a.mtx", text),
             )
         };
@@ -287,7 +289,7 @@ fn a_compressed_stream_cannot_run_on_without_entries() {
         .concat()
     };
     let read = |filler| {
-        let options = ReadOptions::new().memory_limit(1 << 20);
+        let options = ReadOptions::new().with_memory_limit(1 << 20);
         read_with::<f64>(options, &Scratch::new().file("a.mtx.gz", bomb(filler))).unwrap_err()
     };
     assert!(matches!(read(b'\n').kind(), ErrorKind::TooLarge { .. }));

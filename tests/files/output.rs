@@ -24,7 +24,7 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     let failures = [
         old("a.mtx").write(&counting(&[2, 2, 2])),
         old("b.npy").sparse(Format::Csr).write(&counting(&[2, 2])),
-        old("c.npy").memory_limit(1000).write(&wide),
+        old("c.npy").with_memory_limit(1000).write(&wide),
         old("d.npz").sparse(Format::Ell).write(&counting(&[2, 2])),
         old("e.safetensors").write(&Tensor::<c64>::zeros([1]).unwrap()),
         io::write(

@@ -142,7 +142,7 @@ fn fallbacks_are_counted_traced_and_can_be_forbidden() {
     assert!(trace.to_string().contains("> cpu fallback >"), "{trace}");
 
     let strict = Context::builder()
-        .device(tilewise::Device::Vulkan)
+        .with_device(tilewise::Device::Vulkan)
         .forbid_fallback(true);
     insta::assert_snapshot!(strict.build().unwrap().matmul(&a, &a).unwrap_err(), @"Vulkan has no kernel for tilewise::matmul.into(dense c64 3×3, dense c64 3×3, dense c64 3×3), and the fallback to the CPU is forbidden");
 }

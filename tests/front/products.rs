@@ -282,8 +282,8 @@ fn misfits_are_explained() {
     let (context, a) = (cpu(), dense::<f32>([2, 3], 1));
     let (b, plain) = (dense::<f32>([3, 4], 1), MatmulOptions::new());
     let tight = Context::builder()
-        .device(Device::Cpu)
-        .memory_limit(16)
+        .with_device(Device::Cpu)
+        .with_memory_limit(16)
         .build()
         .unwrap();
     let errors = [

@@ -15,8 +15,8 @@ pub(crate) fn skip(reason: impl std::fmt::Display) {
 
 pub(crate) fn cpu() -> Context {
     Context::builder()
-        .device(Device::Cpu)
-        .threads(2)
+        .with_device(Device::Cpu)
+        .with_threads(2)
         .build()
         .unwrap()
 }

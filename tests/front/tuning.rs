@@ -25,9 +25,9 @@ fn choice(text: &str) -> Choice {
 
 fn context_with(device: Device, cache: Cache) -> Context {
     Context::builder()
-        .device(device)
-        .threads(2)
-        .tuning_cache(cache)
+        .with_device(device)
+        .with_threads(2)
+        .with_tuning_cache(cache)
         .build()
         .unwrap()
 }

@@ -63,7 +63,7 @@ pub enum Error {
     Driver { reason: String },
 
     #[error(transparent)]
-    Tensor(#[from] tilewise_core::Error),
+    Core(#[from] tilewise_core::Error),
 
     #[error(transparent)]
     Sparse(#[from] SparseError),

@@ -68,7 +68,7 @@ fn group_by_row<T: Element, I: SparseIndex>(coo: CooView<'_, T, I>) -> Result<Un
         start + core::mem::replace(offset, I::truncate(start)).index()
     });
     let (mut indices, mut values) = (zeroed(rows.len())?, zeroed(rows.len())?);
-    for ((row, &col), &value) in rows.iter().zip(coo.col_indices()).zip(coo.values()) {
+    for ((row, &col), &value) in rows.iter().zip(coo.column_indices()).zip(coo.values()) {
         let next = &mut offsets[row.index() + 1];
         let position = next.index();
         (indices[position], values[position]) = (col, value);

@@ -78,7 +78,7 @@ pub(super) fn sort_and_sum<T: Element, I: SparseIndex>(
                 _ => checked_sum(run.iter().map(|entry| entry.1)).ok_or(
                     SparseError::SumOverflow {
                         row,
-                        col: col.index(),
+                        column: col.index(),
                     },
                 )?,
             };
@@ -146,9 +146,10 @@ impl<T: Element, I: SparseIndex> Csc<T, I> {
             },
             Axis::Row,
         ) {
-            Err(SparseError::SumOverflow { row, col }) => {
-                Err(SparseError::SumOverflow { row: col, col: row })
-            }
+            Err(SparseError::SumOverflow { row, column }) => Err(SparseError::SumOverflow {
+                row: column,
+                column: row,
+            }),
             transpose => Ok(transpose?.transposed()),
         }
     }

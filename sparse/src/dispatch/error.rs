@@ -94,10 +94,10 @@ pub enum DispatchError {
     FallbackForbidden { lack: String },
     /// A kernel could not make or view a tensor.
     #[error(transparent)]
-    Tensor(#[from] tilewise_core::Error),
+    Core(#[from] tilewise_core::Error),
     /// A dense product failed.
     #[error(transparent)]
-    Dense(#[from] tilewise_stage::GemmError),
+    Gemm(#[from] tilewise_stage::GemmError),
     /// A sparse operation failed.
     #[error(transparent)]
     Sparse(#[from] crate::SparseError),

@@ -101,7 +101,7 @@ impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> Coo
     }
 
     /// Each triplet's column.
-    pub fn col_indices(&self) -> &[I] {
+    pub fn column_indices(&self) -> &[I] {
         &self.cols
     }
 

@@ -58,7 +58,7 @@ impl<'a, T: Element, I: SparseIndex> Entries<'a, T, I> {
         match &self.matrix {
             SparseView::Coo(coo) => (
                 coo.row_indices()[step].index(),
-                coo.col_indices()[step].index(),
+                coo.column_indices()[step].index(),
                 coo.values()[step],
             ),
             SparseView::Csr(csr) => (lane, csr.indices()[step].index(), csr.values()[step]),

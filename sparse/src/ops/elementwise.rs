@@ -91,7 +91,7 @@ pub fn add_scaled<T: Scalar, I: SparseIndex>(
 }
 
 /// The element-wise product, on the intersection of the patterns.
-pub fn multiply<T: Scalar, I: SparseIndex>(
+pub fn mul<T: Scalar, I: SparseIndex>(
     a: &dyn SparseTensor<T, I>,
     b: &dyn SparseTensor<T, I>,
     executor: &dyn Executor,

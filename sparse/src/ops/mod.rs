@@ -25,6 +25,6 @@ mod reduce;
 mod select;
 
 pub use build::{diags, identity, kron};
-pub use elementwise::{add, add_scaled, multiply, scale};
+pub use elementwise::{add, add_scaled, mul, scale};
 pub use reduce::{column_sums, diagonal, row_sums};
 pub use select::{filter, prune, slice_rows, transpose};

@@ -27,7 +27,7 @@ proptest! {
             Model::from_fn(rows, cols, |row, col| left.get(row, col).into_iter().chain(right.get(row, col)).reduce(|a, b| a + b))
                 .assert_matches(&ops::add_scaled(2.0, &a, -1.0, &b, SERIAL).unwrap(), format);
             model.map(|row, col, value| Some(times(value, other.get(row, col)?)))
-                .assert_matches(&ops::multiply(&a, &b, SERIAL).unwrap(), format);
+                .assert_matches(&ops::mul(&a, &b, SERIAL).unwrap(), format);
             model.transposed().assert_matches(&ops::transpose(&a, SERIAL).unwrap(), format);
             model.map(|_, _, value| (value.is_nan() || value.re.abs() > 1.0).then_some(value))
                 .assert_matches(&ops::prune(&a, 1.0, SERIAL).unwrap(), format);
@@ -52,7 +52,7 @@ fn threads_change_no_result() {
     let [serial, threaded] = [SERIAL, threads()].map(|on| {
         let matrices = [
             ops::add(&a, &b, on),
-            ops::multiply(&a, &b, on),
+            ops::mul(&a, &b, on),
             ops::scale(3.0, &a, on),
             ops::transpose(&a, on),
             ops::prune(&a, 0.5, on),

@@ -39,10 +39,10 @@ impl Resources {
     }
 
     pub(crate) fn context(&self) -> ContextBuilder {
-        let builder = tilewise::Context::builder().threads(self.threads());
+        let builder = tilewise::Context::builder().with_threads(self.threads());
         self.memory_limit
             .into_iter()
-            .fold(builder, ContextBuilder::memory_limit)
+            .fold(builder, ContextBuilder::with_memory_limit)
     }
 
     pub(crate) fn open(&self, path: &Path) -> Result<Input> {
@@ -58,7 +58,7 @@ impl Resources {
         );
         let start = std::sync::OnceLock::new();
         let mut options = ReadOptions::new()
-            .threads(self.threads())
+            .with_threads(self.threads())
             .on_warning(move |warning| {
                 cleared.finish_and_clear();
                 console::warn(format_args!("{name}: {warning}"));
@@ -70,7 +70,7 @@ impl Resources {
                 }
             });
         if let Some(bytes) = self.memory_limit {
-            options = options.memory_limit(bytes);
+            options = options.with_memory_limit(bytes);
         }
         Ok(Input {
             reader: options.open(path)?,
@@ -83,7 +83,7 @@ impl Resources {
         Ok(self
             .memory_limit
             .into_iter()
-            .fold(Writer::new(path)?, Writer::memory_limit))
+            .fold(Writer::new(path)?, Writer::with_memory_limit))
     }
 }
 

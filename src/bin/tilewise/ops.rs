@@ -15,7 +15,10 @@ const PROVIDERS: [(&str, Option<Provider>); 5] = [
 ];
 
 pub(crate) fn run() -> Result<()> {
-    let context = Context::builder().device(Device::Cpu).threads(1).build()?;
+    let context = Context::builder()
+        .with_device(Device::Cpu)
+        .with_threads(1)
+        .build()?;
     let dispatcher = context.dispatcher();
     for name in dispatcher.all_op_names() {
         let operator = dispatcher.find_schema_or_err(&name)?;

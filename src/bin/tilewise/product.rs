@@ -55,7 +55,7 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn context(&self, device: Device) -> Result<Context> {
-        let builder = self.resources.context().device(device);
+        let builder = self.resources.context().with_device(device);
         let context = builder.forbid_fallback(self.no_fallback).build()?;
         context
             .tuning_cache()

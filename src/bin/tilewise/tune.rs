@@ -117,7 +117,7 @@ fn jobs(args: &Args, cache: &Cache) -> Result<Vec<Job>> {
     let own = match (&args.a, &args.b) {
         (Some(a), Some(b)) => {
             let (host, flips) = (
-                args.resources.context().device(Device::Cpu).build()?,
+                args.resources.context().with_device(Device::Cpu).build()?,
                 [args.transpose_a, args.transpose_b],
             );
             Some(Arc::new(product::read(
@@ -144,8 +144,8 @@ fn jobs(args: &Args, cache: &Cache) -> Result<Vec<Job>> {
         let context = args
             .resources
             .context()
-            .device(device)
-            .tuning_cache(cache.clone())
+            .with_device(device)
+            .with_tuning_cache(cache.clone())
             .build()?;
         let dtype = own
             .as_ref()

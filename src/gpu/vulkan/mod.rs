@@ -169,7 +169,7 @@ trait OrKernelError<T> {
 impl<T> OrKernelError<T> for tilewise_vulkan::Result<T> {
     fn or_kernel_error(self) -> Result<T> {
         self.map_err(|error| match error {
-            tilewise_vulkan::Error::Tensor(error) => error.into(),
+            tilewise_vulkan::Error::Core(error) => error.into(),
             tilewise_vulkan::Error::Sparse(error) => error.into(),
             other => DispatchError::kernel(other),
         })

@@ -55,7 +55,7 @@ pub(in crate::io) fn write_sparse<T: Element>(
         }
         SparseView::Coo(coo) => {
             archive.integers("row", coo.row_indices())?;
-            archive.integers("col", coo.col_indices())?;
+            archive.integers("col", coo.column_indices())?;
         }
         SparseView::Dia(dia) => {
             archive.integers("offsets", dia.offsets())?;

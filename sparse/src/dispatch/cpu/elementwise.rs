@@ -135,7 +135,7 @@ pub(super) fn combine_sparse<T: Element>(
         Arithmetic::Sub => {
             crate::ops::add_scaled(Element::ONE, a, Element::from_f64(-1.0), b, executor)?
         }
-        Arithmetic::Mul => crate::ops::multiply(a, b, executor)?,
+        Arithmetic::Mul => crate::ops::mul(a, b, executor)?,
         Arithmetic::Div => {
             return Err(DispatchError::wrong_operand(
                 "dense operands to divide",
