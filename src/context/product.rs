@@ -1,7 +1,6 @@
 //! Products.
 
 use tilewise_core::Activation;
-use tilewise_sparse::dispatch::ops::activation_name;
 use tilewise_sparse::dispatch::{Array, Number, Operand};
 
 use super::Context;
@@ -77,7 +76,7 @@ impl<'a> MatmulOptions<'a> {
 
     /// Applies an activation after the bias.
     pub fn with_activation(self, activation: Activation) -> Self {
-        let name = (activation != Activation::Identity).then(|| activation_name(activation));
+        let name = (activation != Activation::Identity).then(|| activation.name());
         Self {
             activation: name,
             ..self

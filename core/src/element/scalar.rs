@@ -25,14 +25,12 @@ pub trait Scalar: Element<Acc = Self> {
     /// `max(self, 0)`, keeping NaN. Complex values, which [`Epilogue::check`] refuses, pass through.
     ///
     /// [`Epilogue::check`]: crate::Epilogue::check
-    #[doc(hidden)]
     #[inline(always)]
     fn relu(self) -> Self {
         self
     }
 
     /// `self · Φ(self)` for real floats; other types pass through.
-    #[doc(hidden)]
     #[inline(always)]
     fn gelu(self) -> Self {
         self

@@ -37,7 +37,8 @@ impl DispatchKey {
     /// How many backends can be claimed from one dispatcher.
     pub const MAX_USER_BACKENDS: usize = 16;
     /// How many modes can be claimed from one dispatcher.
-    pub const MAX_USER_MODES: usize = Self::COUNT - FIRST_USER_MODE;
+    // Fewer than fit, so that a later backend or mode of the library's own takes none of them.
+    pub const MAX_USER_MODES: usize = 16;
 
     pub(super) const COUNT: usize = u64::BITS as usize;
 
@@ -212,7 +213,7 @@ impl KeyNames {
         let index = BACKEND_SELECT + self.modes.len();
         self.check_claim(
             name,
-            index < DispatchKey::COUNT,
+            index < FIRST_USER_MODE + DispatchKey::MAX_USER_MODES,
             DispatchKey::MAX_USER_MODES,
         )?;
         self.modes.push(name.into());

@@ -15,9 +15,7 @@ use alloc::vec::Vec;
 
 pub use check::{common_backend, same_shape, same_type};
 pub(super) use names::by_name;
-pub use names::{
-    Precision, activation_name, parse_activation, parse_dtype, parse_shape, shape_argument,
-};
+pub use names::{Precision, parse_activation, parse_dtype, parse_shape, shape_argument};
 pub use product::{Bias, Planning, Product, ProductShape, Side};
 pub use transfer::{CpuFallback, owned_results, run_on};
 

@@ -49,24 +49,14 @@ impl FromStr for Precision {
     }
 }
 
-/// The name of an activation, as the `activation` arguments take it.
-pub fn activation_name(activation: Activation) -> &'static str {
-    match activation {
-        Activation::Relu => "relu",
-        Activation::Gelu => "gelu",
-        _ => "identity",
-    }
-}
-
 /// Reads an `activation` argument.
 ///
 /// # Errors
 /// If the name is unknown.
 #[inline]
 pub fn parse_activation(name: Option<&str>) -> Result<Activation, DispatchError> {
-    let all = [Activation::Identity, Activation::Relu, Activation::Gelu];
     name.map_or(Ok(Activation::Identity), |name| {
-        by_name(name, &all, activation_name)
+        by_name(name, Activation::ALL, Activation::name)
     })
 }
 
