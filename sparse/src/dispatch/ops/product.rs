@@ -3,6 +3,7 @@
 use alloc::format;
 
 use tilewise_core::{Activation, Shape};
+use tilewise_stage::product_shape;
 
 use super::{
     MatmulIntoArguments, PlanArguments, Precision, common_backend, parse_activation, parse_shape,
@@ -36,41 +37,27 @@ impl ProductShape {
     /// [`DispatchError::ProductShape`] if they cannot be multiplied.
     #[inline]
     pub fn of(a: Shape, b: Shape) -> Result<Self, DispatchError> {
-        Self::fit(&a, &b).ok_or(DispatchError::ProductShape { a, b })
-    }
-
-    #[inline]
-    fn fit(a: &[usize], b: &[usize]) -> Option<Self> {
-        let (a_batch, m, k) = match *a {
-            [] => return None,
-            [k] => (&[][..], None, k),
-            [ref batch @ .., m, k] => (batch, Some(m), k),
-        };
-        let (b_batch, n) = match *b {
-            [depth] if depth == k => (&[][..], None),
-            [ref batch @ .., depth, n] if depth == k => (batch, Some(n)),
-            _ => return None,
-        };
-        let batch = Shape::new(a_batch)
-            .ok()?
-            .broadcast_with(Shape::new(b_batch).ok()?)
-            .ok()?;
-        Some(Self {
-            batch,
-            m: m.unwrap_or(1),
-            k,
-            n: n.unwrap_or(1),
-            result: extended(&batch, [m, n])?,
-            left_is_vector: m.is_none(),
-            right_is_vector: n.is_none(),
+        let result = product_shape(a, b).map_err(|_| DispatchError::ProductShape { a, b })?;
+        let (left_is_vector, right_is_vector) = (a.rank() == 1, b.rank() == 1);
+        let sides = usize::from(!left_is_vector) + usize::from(!right_is_vector);
+        Ok(Self {
+            batch: Shape::new(&result[..result.rank() - sides])?,
+            m: if left_is_vector { 1 } else { a[a.rank() - 2] },
+            k: a[a.rank() - 1],
+            n: if right_is_vector { 1 } else { b[b.rank() - 1] },
+            result,
+            left_is_vector,
+            right_is_vector,
         })
     }
 
     /// The shapes of C, A and B with the axes that vectors lack put back, so that each has two or more.
     pub fn as_matrices(&self, a: Shape, b: Shape) -> [Shape; 3] {
+        let (mut c, rank) = ([0; Shape::MAX_RANK + 2], self.batch.rank());
+        c[..rank].copy_from_slice(&self.batch);
+        (c[rank], c[rank + 1]) = (self.m, self.n);
         [
-            extended(&self.batch, [Some(self.m), Some(self.n)])
-                .expect("an operand has as many axes"),
+            Shape::new(&c[..rank + 2]).expect("an operand has as many axes"),
             if self.left_is_vector {
                 Shape::matrix(1, self.k)
             } else {
@@ -99,16 +86,6 @@ impl ProductShape {
         let density = |x: &dyn Operand| x.stored() as f64 / size(&x.shape()).max(1.0);
         size(&self.batch) * size(&[self.m, self.k, self.n]) * density(a) * density(b)
     }
-}
-
-#[inline]
-fn extended(batch: &[usize], last: [Option<usize>; 2]) -> Option<Shape> {
-    let (mut sizes, mut rank) = ([0; Shape::MAX_RANK], 0);
-    for &size in batch.iter().chain(last.iter().flatten()) {
-        *sizes.get_mut(rank)? = size;
-        rank += 1;
-    }
-    Shape::new(&sizes[..rank]).ok()
 }
 
 /// What a product adds to its sums, by the axis along which it varies.
