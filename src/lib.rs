@@ -50,5 +50,5 @@ pub use tilewise_core::{
 };
 pub use tilewise_sparse as sparse;
 pub use tilewise_sparse::dispatch::{self, Array, Number, Operand, ops::Precision};
-pub use tilewise_sparse::{Bsr, Coo, Csc, Csr, CsrView, Dia, Ell, Format, SparseTensor};
+pub use tilewise_sparse::{Bsr, Coo, Csc, CscView, Csr, CsrView, Dia, Ell, Format, SparseTensor};
 pub use tilewise_stage as stage;

@@ -2,7 +2,7 @@
 //! `alloc` feature it keeps the borrowed formats, [`spmv`] and [`spmm`].
 //!
 //! ```
-//! use tilewise_core::{Epilogue, Serial};
+//! use tilewise_sparse::base::{Epilogue, Serial};
 //! use tilewise_sparse::{Coo, KernelDispatcher, SparseOptions, SparseTensor};
 //!
 //! let a: Coo<f64> = Coo::from_triplets((2, 2), [(0, 0, 2.0), (0, 1, 1.0), (1, 1, 3.0)])?;
@@ -25,6 +25,12 @@
 //! | Multiply two sparse matrices, or plan any product | `KernelDispatcher` |
 //! | Add, transpose, slice, prune or build | `ops` |
 //! | Register operators and backends | `dispatch` |
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `alloc` (default) | Owned formats, conversions, plans and the dispatchers |
+//! | `std` | Waiting for a registration |
+//! | `rayon` | `base::ThreadPool`, an executor for programs that have `std` |
 #![no_std]
 
 #[cfg(feature = "alloc")]
@@ -92,3 +98,7 @@ pub use storage::Storage;
 #[cfg(feature = "alloc")]
 pub use structure::Structure;
 pub use tensor::SparseTensor;
+/// The crate of element types, views and executors, so that this one is dependency enough.
+pub use tilewise_core as base;
+/// The crate of dense products and vector operations.
+pub use tilewise_stage as stage;

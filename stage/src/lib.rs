@@ -2,7 +2,7 @@
 //! operations. It needs no `std`, and no heap without the `alloc` feature.
 //!
 //! ```
-//! use tilewise_core::{Epilogue, MatrixView, MatrixViewMut};
+//! use tilewise_stage::base::{Epilogue, MatrixView, MatrixViewMut};
 //! use tilewise_stage::{GemmOptions, gemm};
 //!
 //! let a = MatrixView::row_major(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], 2, 3)?;
@@ -25,6 +25,11 @@
 //! | Keep staged tiles your own way | [`LoadStageFamily`] |
 //! | Write a solver's loop | [`vector`] |
 //! | Find a kernel's fastest configuration | `tune` |
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `alloc` (default) | Plans, packed operands, the tuner, and workspaces on the heap |
+//! | `rayon` | `base::ThreadPool`, an executor for programs that have `std` |
 #![no_std]
 
 #[cfg(feature = "alloc")]
@@ -49,3 +54,5 @@ pub use gemm::{
 };
 #[cfg(feature = "alloc")]
 pub use gemm::{GemmPlan, Packed};
+/// The crate of element types, views and executors, so that this one is dependency enough.
+pub use tilewise_core as base;

@@ -42,6 +42,8 @@ pub use sparse::{
 pub use tensor::{
     DeviceBuffer, DeviceTensor, TensorViewExpand, TensorViewExpandBase, TensorViewExpandMut,
 };
+/// The crate of element types, tensors and views, so that this one is dependency enough.
+pub use tilewise_core as base;
 pub use tilewise_sparse::dispatch::ops::Precision;
 pub use vector::Coefficient;
 /// The version of vulkano whose objects [`Device::adopt`] and [`DeviceBuffer::adopt`] take.

@@ -113,12 +113,13 @@ impl fmt::Debug for Array {
     }
 }
 
-/// Prints the elements of a dense host array, and the layout, type and shape of any other.
+/// Prints the elements of a host array, and the layout, type and shape of one on a device.
 impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        with_dtype!(self.dtype(), T => match self.dense::<T>() {
-            Ok(view) => fmt::Display::fmt(&view, f),
-            Err(_) => fmt::Debug::fmt(self, f),
+        with_dtype!(self.dtype(), T => match (self.dense::<T>(), self.sparse::<T>()) {
+            (Ok(view), _) => fmt::Display::fmt(&view, f),
+            (_, Ok(matrix)) => fmt::Display::fmt(&matrix, f),
+            _ => fmt::Debug::fmt(self, f),
         })
     }
 }

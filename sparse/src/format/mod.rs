@@ -6,6 +6,7 @@ mod coo;
 mod csc;
 mod csr;
 mod dia;
+mod display;
 mod ell;
 mod entries;
 pub(crate) mod validate;

@@ -239,3 +239,15 @@ fn a_matrix_that_misstates_its_shape_yields_no_invalid_result() {
         assert_eq!(result, wide.0.to_csr());
     }
 }
+
+#[test]
+fn a_matrix_prints_its_first_entries() {
+    let small = coo((2, 3), &[(1, 2, 0.25), (0, 0, 1e-30)]);
+    assert_eq!(
+        small.to_string(),
+        "coo f64 2×3, 2 stored\n  (1, 2)  0.25\n  (0, 0)  1e-30"
+    );
+    let large: Csr<f32> = ops::identity(100).unwrap();
+    assert!(format!("{large:.2}").ends_with("(11, 11)  1.00\n  …"));
+    assert!(format!("{large:#}").ends_with("(99, 99)  1.0"));
+}
