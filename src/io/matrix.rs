@@ -1,13 +1,14 @@
-//! What files are read into and written from.
+//! What files are read into.
 
-use tilewise_core::{Element, Shape, Tensor, TensorView};
-use tilewise_sparse::{Csr, CsrView, SparseError, SparseMatrix, SparseTensor, SparseView};
+use tilewise_core::{DType, Element, Shape, Tensor, TensorView};
+use tilewise_sparse::dispatch::{Array, DispatchKeySet, HostView, HostViewMut, Operand};
+use tilewise_sparse::{Csr, SparseError, SparseTensor};
 
-use self::sealed::{Borrowed, Sealed};
 use super::error;
 
-/// The contents of a file.
+/// The contents of a file. It is an [`Operand`] as it is.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Matrix<T: Element> {
     /// A vector, a matrix or a batch of matrices.
     Dense(Tensor<T>),
@@ -18,10 +19,7 @@ pub enum Matrix<T: Element> {
 impl<T: Element> Matrix<T> {
     /// The length of each axis.
     pub fn shape(&self) -> Shape {
-        match self {
-            Self::Dense(tensor) => tensor.shape(),
-            Self::Sparse(csr) => Shape::matrix(csr.shape().0, csr.shape().1),
-        }
+        self.operand().shape()
     }
 
     /// The matrix as a dense tensor.
@@ -45,54 +43,51 @@ impl<T: Element> Matrix<T> {
             Self::Sparse(csr) => Ok(csr),
         }
     }
-}
 
-/// What can be written to a file: a [`Matrix`], a [`Tensor`] or a view of one, and a [`Csr`] matrix
-/// or a view of one. Other sparse formats go in through [`SparseTensor::as_sparse`].
-pub trait Writable: Sealed {}
-
-impl<W: Sealed> Writable for W {}
-
-pub(super) mod sealed {
-    use super::{Element, SparseView, TensorView};
-
-    pub trait Sealed {
-        type Element: Element;
-
-        fn borrowed(&self) -> Borrowed<'_, Self::Element>;
-    }
-
-    #[derive(Debug)]
-    pub enum Borrowed<'a, T: Element> {
-        Dense(TensorView<'a, T>),
-        Sparse(SparseView<'a, T>),
-    }
-}
-
-macro_rules! writable {
-    ($($type:ty => |$this:ident| $borrowed:expr;)*) => {$(
-        impl<T: Element> Sealed for $type {
-            type Element = T;
-
-            fn borrowed(&self) -> Borrowed<'_, T> {
-                let $this = self;
-                $borrowed
-            }
+    fn operand(&self) -> &dyn Operand {
+        match self {
+            Self::Dense(tensor) => tensor,
+            Self::Sparse(csr) => csr,
         }
-    )*};
+    }
 }
 
-writable! {
-    Tensor<T> => |tensor| Borrowed::Dense(tensor.view());
-    TensorView<'_, T> => |view| Borrowed::Dense(view.view());
-    Csr<T> => |csr| Borrowed::Sparse(csr.as_sparse());
-    CsrView<'_, T> => |view| Borrowed::Sparse(view.as_sparse());
-    SparseMatrix<T> => |matrix| Borrowed::Sparse(matrix.as_sparse());
-    SparseView<'_, T> => |view| Borrowed::Sparse(*view);
-    Matrix<T> => |matrix| match matrix {
-        Matrix::Dense(tensor) => tensor.borrowed(),
-        Matrix::Sparse(csr) => csr.borrowed(),
-    };
+impl<T: Element> Operand for Matrix<T> {
+    fn keys(&self) -> DispatchKeySet {
+        self.operand().keys()
+    }
+
+    fn dtype(&self) -> DType {
+        T::DTYPE
+    }
+
+    fn shape(&self) -> Shape {
+        self.operand().shape()
+    }
+
+    fn stored(&self) -> usize {
+        self.operand().stored()
+    }
+
+    fn host(&self) -> Option<HostView<'_>> {
+        self.operand().host()
+    }
+
+    fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
+        match self {
+            Self::Dense(tensor) => tensor.host_mut(),
+            Self::Sparse(csr) => csr.host_mut(),
+        }
+    }
+}
+
+impl<T: Element> From<Matrix<T>> for Array {
+    fn from(matrix: Matrix<T>) -> Self {
+        match matrix {
+            Matrix::Dense(tensor) => Self::new(tensor),
+            Matrix::Sparse(csr) => Self::new(csr),
+        }
+    }
 }
 
 /// Which axis varies fastest in a file: the last or the first.

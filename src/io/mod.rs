@@ -36,16 +36,19 @@ mod scalar;
 mod source;
 mod threads;
 mod triplets;
+mod warning;
 mod writer;
 
 use std::path::Path;
 
 use tilewise_core::Element;
+use tilewise_sparse::dispatch::Operand;
 
-pub use self::error::{Error, ErrorKind, Warning};
-pub use self::matrix::{Matrix, Writable};
+pub use self::error::{Error, ErrorKind};
+pub use self::matrix::Matrix;
 pub use self::memory::available_memory;
 pub use self::reader::{ReadOptions, Reader};
+pub use self::warning::Warning;
 pub use self::writer::Writer;
 
 /// Reads a file with the default [`ReadOptions`], converting its values to `T`.
@@ -56,10 +59,10 @@ pub fn read<T: Element>(path: impl AsRef<Path>) -> Result<Matrix<T>, Error> {
     Reader::open(path)?.read()
 }
 
-/// Writes a dense or sparse matrix. The file appears whole or not at all.
+/// Writes a dense or sparse operand that is in host memory. The file appears whole or not at all.
 ///
 /// # Errors
 /// As for [`Writer::new`] and [`Writer::write`].
-pub fn write(path: impl AsRef<Path>, matrix: &impl Writable) -> Result<(), Error> {
+pub fn write(path: impl AsRef<Path>, matrix: &dyn Operand) -> Result<(), Error> {
     Writer::new(path)?.write(matrix)
 }

@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use tilewise_core::{Element, Shape, Tensor, TensorView};
+use tilewise_core::{Element, Tensor, TensorView, with_dtype};
+use tilewise_sparse::dispatch::Operand;
 use tilewise_sparse::{Csr, Format, SparseTensor, SparseView};
 
 use super::error::{Error, Result, fault};
 use super::location::{FileFormat, Location};
-use super::matrix::Writable;
-use super::matrix::sealed::Borrowed;
 use super::memory::{Limit, available_memory, volume};
 use super::{atomic, mtx, npy, npz, rust, safetensors};
 
@@ -82,40 +81,38 @@ impl Writer {
     /// Writes the file. It appears whole or not at all.
     ///
     /// # Errors
-    /// If the format cannot hold the matrix, or the system refuses. An existing file is then as it
-    /// was.
-    pub fn write(&self, matrix: &impl Writable) -> std::result::Result<(), Error> {
-        self.store(matrix.borrowed())
+    /// If the matrix is on a device, the format cannot hold it, or the system refuses. An existing
+    /// file is then as it was.
+    pub fn write(&self, matrix: &dyn Operand) -> std::result::Result<(), Error> {
+        with_dtype!(matrix.dtype(), T => self.store::<T>(matrix))
             .map_err(|fault| fault.in_file(&self.location.path))
     }
 
-    fn store<T: Element>(&self, matrix: Borrowed<T>) -> Result<()> {
-        match (matrix, self.storage) {
-            (Borrowed::Dense(view), Some(Storage::Sparse(format))) => {
-                self.store_sparse(Csr::from_dense(view.into_matrix()?)?.as_sparse(), format)
-            }
-            (Borrowed::Dense(view), _) => self.store_dense(view),
-            (Borrowed::Sparse(view), Some(Storage::Sparse(format))) => {
-                self.store_sparse(view, format)
-            }
-            (Borrowed::Sparse(view), None) if self.can_be_sparse() => {
-                let keeps_format =
+    fn store<T: Element>(&self, matrix: &dyn Operand) -> Result<()> {
+        let elsewhere = |_| {
+            fault!(
+                Unsupported,
+                "the matrix is on a device; `download` it first"
+            )
+        };
+        if !matrix.is_sparse() {
+            let view = matrix.dense::<T>().map_err(elsewhere)?;
+            let Some(Storage::Sparse(format)) = self.storage else {
+                return self.store_dense(view);
+            };
+            return self.store_sparse(Csr::from_dense(view.into_matrix()?)?.as_sparse(), format);
+        }
+        let view = matrix.sparse::<T>().map_err(elsewhere)?;
+        match self.storage {
+            Some(Storage::Sparse(format)) => self.store_sparse(view, format),
+            None if self.can_be_sparse() => {
+                let is_kept =
                     self.location.format == FileFormat::Npz && view.format() != Format::Ell;
-                self.store_sparse(
-                    view,
-                    if keeps_format {
-                        view.format()
-                    } else {
-                        Format::Csr
-                    },
-                )
+                self.store_sparse(view, if is_kept { view.format() } else { Format::Csr })
             }
-            (Borrowed::Sparse(view), _) => {
+            _ => {
                 let limit = Limit(self.memory_limit.unwrap_or_else(available_memory));
-                limit.admit(&[(
-                    volume(&Shape::matrix(view.shape().0, view.shape().1)),
-                    size_of::<T>(),
-                )])?;
+                limit.admit(&[(volume(&matrix.shape()), size_of::<T>())])?;
                 self.store_dense(view.to_dense()?.view())
             }
         }

@@ -123,3 +123,18 @@ fn rust_statics_compile_to_the_same_values() {
         "[2, 2] [0.1, -1e30, inf, NaN] (2, 3) [0, 2, 3] [0, 2, 1] [-128, 7, 9]"
     );
 }
+
+#[test]
+fn what_is_read_is_an_operand_and_any_result_can_be_written() {
+    let (scratch, context) = (
+        Scratch::new(),
+        tilewise::Context::on(tilewise::Device::Cpu).unwrap(),
+    );
+    let text = "%%MatrixMarket matrix coordinate real general\n2 2 2\n1 2 3\n2 1 5\n";
+    let a = io::read::<f32>(scratch.file("a.mtx", text)).unwrap();
+    io::write(scratch.path("c.npz"), &context.matmul(&a, &a).unwrap()).unwrap();
+    assert_eq!(
+        elements::<f32>(io::read(scratch.path("c.npz")).unwrap()),
+        [15.0, 0.0, 0.0, 15.0]
+    );
+}

@@ -6,7 +6,7 @@ use std::process::{Command, Output, Stdio};
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tilewise::io::{self, Matrix, Reader};
+use tilewise::io::{self, Reader};
 use tilewise::{Array, DType, Format, c64};
 
 use crate::support::*;
@@ -59,10 +59,7 @@ impl Folder {
     }
 
     fn read(&self, name: &str) -> Array {
-        match io::read::<c64>(self.path(name)).unwrap() {
-            Matrix::Dense(tensor) => Array::new(tensor),
-            Matrix::Sparse(csr) => Array::new(csr),
-        }
+        io::read::<c64>(self.path(name)).unwrap().into()
     }
 
     #[track_caller]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tilewise::{DType, Format};
 
-use crate::files::{self, Resources, one_of};
+use crate::files::{Resources, one_of};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -55,5 +55,5 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     };
     let input = args.resources.open(&args.input)?;
     let dtype = args.dtype.unwrap_or(input.reader.dtype());
-    files::write(&writer, &input.read(dtype)?)
+    Ok(writer.write(&input.read(dtype)?)?)
 }

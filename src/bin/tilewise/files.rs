@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
-use tilewise::io::{Matrix, ReadOptions, Reader, Writer};
-use tilewise::{Array, ContextBuilder, DType, Operand, with_dtype};
+use tilewise::io::{ReadOptions, Reader, Writer};
+use tilewise::{Array, ContextBuilder, DType, with_dtype};
 
 use crate::console;
 
@@ -89,20 +89,10 @@ impl Resources {
 
 impl Input {
     pub(crate) fn read(self, dtype: DType) -> Result<Array> {
-        let array = with_dtype!(dtype, T => self.reader.read::<T>().map(|matrix| match matrix {
-            Matrix::Dense(tensor) => Array::new(tensor),
-            Matrix::Sparse(csr) => Array::new(csr),
-        }));
+        let array = with_dtype!(dtype, T => self.reader.read::<T>().map(Array::from));
         self.progress.finish_and_clear();
         Ok(array?)
     }
-}
-
-pub(crate) fn write(writer: &Writer, x: &dyn Operand) -> Result<()> {
-    Ok(with_dtype!(x.dtype(), T => match x.is_sparse() {
-        true => writer.write(&x.sparse::<T>()?),
-        false => writer.write(&x.dense::<T>()?),
-    })?)
 }
 
 /// Writes a file that is not a matrix. It too appears whole or not at all.

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::console;
 use crate::product::Options;
-use crate::{console, files};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -49,5 +49,5 @@ pub(crate) fn run(
         console::print(account.json(&context, device, [&a, &b, &c]))?;
     }
     // Last, so that no failure can follow a change to the output.
-    files::write(&writer, &c)
+    Ok(writer.write(&c)?)
 }
