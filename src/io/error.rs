@@ -106,7 +106,9 @@ pub enum ErrorKind {
 
 fn describe_choice(name: Option<&str>, available: &[String]) -> String {
     const SHOWN: usize = 20;
-    let mut list = available[..available.len().min(SHOWN)].join(", ");
+    // The names come from the file, and must not steer a terminal.
+    let shown = available[..available.len().min(SHOWN)].join(", ");
+    let mut list = shown.replace(char::is_control, "\u{fffd}");
     if available.len() > SHOWN {
         list += &format!(" and {} more", available.len() - SHOWN);
     }

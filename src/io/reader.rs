@@ -230,12 +230,12 @@ impl Body {
         let mut source = Source::open(&location.path, on_progress)?;
         let name = location.name.as_deref();
         Ok(match location.format {
-            FileFormat::MatrixMarket { .. } => {
-                Self::MatrixMarket(MatrixMarket::open(source, limit)?)
-            }
+            FileFormat::MatrixMarket { .. } => Self::MatrixMarket(MatrixMarket::open(source)?),
             FileFormat::Npy => Self::Array(npy::Header::read(&mut source)?.into_array()?, source),
-            FileFormat::Npz => Self::Npz(Npz::open(source, name, limit)?),
-            FileFormat::Safetensors => Self::Array(safetensors::open(&mut source, name)?, source),
+            FileFormat::Npz => Self::Npz(Npz::open(source, name)?),
+            FileFormat::Safetensors => {
+                Self::Array(safetensors::open(&mut source, name, limit)?, source)
+            }
             FileFormat::Rust => {
                 return Err(fault!(Unsupported, "Rust source is written, but not read"));
             }

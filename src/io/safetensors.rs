@@ -6,19 +6,23 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tilewise_core::{Element, Shape};
+use tilewise_core::{Element, Shape, zeroed_vec};
 
 use super::array::{Array, write_values};
-use super::error::{Fault, Result, fault};
+use super::error::{Fault, Result, excerpt, fault};
 use super::location::choose;
 use super::matrix::Order;
-use super::memory::volume;
+use super::memory::{Limit, available_memory, volume};
 use super::scalar::Scalar;
 
 /// The one key of the index that is not a tensor.
 const METADATA: &str = "__metadata__";
 /// The limit that the format sets.
 const LONGEST_INDEX: u64 = 100_000_000;
+/// Parsed JSON takes up to this many bytes for each byte of its text.
+const JSON_GROWTH: usize = 100;
+/// An index up to this length is parsed whatever the memory limit.
+const SHORT_INDEX: u64 = 1 << 20;
 
 #[derive(Deserialize, Serialize)]
 struct Entry {
@@ -35,7 +39,7 @@ struct Index {
 }
 
 impl Index {
-    fn read(file: &mut (impl Read + Seek)) -> Result<Self> {
+    fn read(file: &mut (impl Read + Seek), limit: Limit) -> Result<Self> {
         let file_len = file.seek(SeekFrom::End(0))?;
         file.rewind()?;
         let mut length = [0; 8];
@@ -50,7 +54,12 @@ impl Index {
         let data_start = 8 + length;
         let data_len = file_len.checked_sub(data_start);
         let data_len = data_len.ok_or_else(|| fault!(CutShort, "it ends in its index"))?;
-        let entries = serde_json::from_reader(file.take(length)).map_err(invalid_index)?;
+        if length > SHORT_INDEX {
+            limit.admit(&[(length, JSON_GROWTH)])?;
+        }
+        let mut text = zeroed_vec(length as usize)?;
+        file.read_exact(&mut text)?;
+        let entries = serde_json::from_slice(&text).map_err(invalid_index)?;
         Ok(Self {
             entries,
             data_start,
@@ -89,12 +98,22 @@ fn invalid_index(error: serde_json::Error) -> Fault {
 }
 
 /// Moves `file` to the bytes of one tensor, and describes them.
-pub(super) fn open(file: &mut (impl Read + Seek), name: Option<&str>) -> Result<Array> {
-    let index = Index::read(file)?;
+pub(super) fn open(
+    file: &mut (impl Read + Seek),
+    name: Option<&str>,
+    limit: Limit,
+) -> Result<Array> {
+    let index = Index::read(file, limit)?;
     let name = choose(name, index.names())?;
     let (Entry { dtype, shape, .. }, len) = index.seek(file, &name)?;
     let scalar = Scalar::find(|scalar| scalar.safetensors == Some(&dtype));
-    let scalar = scalar.ok_or_else(|| fault!(Unsupported, "the dtype {dtype} is not supported"))?;
+    let scalar = scalar.ok_or_else(|| {
+        fault!(
+            Unsupported,
+            "the dtype {} is not supported",
+            excerpt(dtype.as_bytes())
+        )
+    })?;
     if volume(&shape).saturating_mul(scalar.size as u64) != len {
         return Err(fault!(
             Malformed,
@@ -161,7 +180,7 @@ fn write_tensors(
     // Each tensor's name, entry and length, and where it is in the old file.
     let mut tensors = vec![(name.to_owned(), entry, bytes.len() as u64, None)];
     if let Some(file) = &mut old {
-        let mut old_index = Index::read(file)?;
+        let mut old_index = Index::read(file, Limit(available_memory()))?;
         for other in old_index.names().into_iter().filter(|other| other != name) {
             let (entry, len) = old_index.seek(file, &other)?;
             tensors.push((other, entry, len, Some(file.stream_position()?)));

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use proptest::prelude::*;
-use tilewise::io::{self, Error, ErrorKind, Matrix, ReadOptions, Warning};
+use tilewise::io::{self, Error, Matrix, ReadOptions, Warning};
 use tilewise_core::{Element, Tensor, c64, f16};
 use tilewise_sparse::{Coo, SparseTensor};
 
@@ -292,7 +292,7 @@ fn a_compressed_stream_cannot_run_on_without_entries() {
         let options = ReadOptions::new().with_memory_limit(1 << 20);
         read_with::<f64>(options, &Scratch::new().file("a.mtx.gz", bomb(filler))).unwrap_err()
     };
-    assert!(matches!(read(b'\n').kind(), ErrorKind::TooLarge { .. }));
+    assert!(message(&read(b'\n')).contains("MiB for 3 entries; nearly all of it is comments"));
     assert_eq!(
         message(&read(b'7')),
         "a.mtx.gz: line 6: the line is longer than 16.0 MiB"

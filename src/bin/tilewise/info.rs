@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use tilewise::base::zeroed_vec;
 use tilewise::sparse::Structure;
 use tilewise::{Array, Csr, Element, Format, with_dtype};
 
@@ -139,6 +140,6 @@ fn survey<T: Element>(x: Array) -> Result<(usize, Option<Csr<i8>>)> {
         (false, 2) => Csr::from_dense(x.dense::<T>()?.into_matrix()?)?,
         (false, _) => return Ok((count(x.into_tensor()?.as_slice()), None)),
     };
-    let (nonzeros, ones) = (count(csr.values()), vec![1; csr.values().len()]);
-    Ok((nonzeros, Some(csr.with_values(ones)?)))
+    let (nonzeros, blanks) = (count(csr.values()), zeroed_vec(csr.values().len())?);
+    Ok((nonzeros, Some(csr.with_values(blanks)?)))
 }

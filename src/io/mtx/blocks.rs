@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use crate::io::error::{Fault, Result, fault};
-use crate::io::memory::{Bytes, Limit};
+use crate::io::memory::Bytes;
 
 /// A block and its entries stay in the second-level cache from reading to storing.
 const BLOCK_BYTES: u64 = 128 << 10;
@@ -16,26 +16,15 @@ pub(super) struct Blocks {
     pending: Vec<u8>,
     /// What stopped the input, held back until the lines before it have been handed out.
     failure: Option<Fault>,
-    bytes_read: u64,
-    /// Ends a compressed stream that unpacks to endless comments or blank lines.
-    limit: Limit,
 }
 
 impl Blocks {
-    pub(super) fn new(input: Box<dyn Read + Send>, limit: Limit) -> Self {
-        let limit = Limit(limit.0.max(2 * LINE_BYTES));
+    pub(super) fn new(input: Box<dyn Read + Send>) -> Self {
         Self {
             input,
             pending: Vec::new(),
             failure: None,
-            bytes_read: 0,
-            limit,
         }
-    }
-
-    /// Lets the stream run for `bytes` more.
-    pub(super) fn allow(&mut self, bytes: u64) {
-        self.limit.0 = self.limit.0.saturating_add(bytes);
     }
 
     /// Makes `text` the start of the next block.
@@ -70,11 +59,8 @@ impl Blocks {
     }
 
     fn fill(&mut self, block: &mut Vec<u8>) -> Result<u64> {
-        self.limit.admit(&[(self.bytes_read, 1)])?;
         block.reserve(BLOCK_BYTES as usize);
-        let count = (&mut self.input).take(BLOCK_BYTES).read_to_end(block)? as u64;
-        self.bytes_read += count;
-        Ok(count)
+        Ok((&mut self.input).take(BLOCK_BYTES).read_to_end(block)? as u64)
     }
 
     /// Holds back the unfinished line at the end of `block`, unless that is all there is.

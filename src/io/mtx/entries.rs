@@ -17,8 +17,6 @@ use crate::io::reader::Job;
 use crate::io::threads::{lock, share};
 use crate::io::triplets::Triplets;
 
-/// More than any program writes for one entry, comments included.
-const MOST_BYTES_PER_ENTRY: u64 = 256;
 /// Fewer entries than this do not repay starting a thread.
 const ENTRIES_PER_THREAD: u64 = 20_000;
 
@@ -26,6 +24,7 @@ const ENTRIES_PER_THREAD: u64 = 20_000;
 struct Run<T> {
     entries: Triplets<T>,
     lines: u64,
+    bytes: u64,
     warnings: Warnings,
 }
 
@@ -34,6 +33,7 @@ impl<T: Element> Run<T> {
         Self {
             entries,
             lines,
+            bytes: 0,
             warnings: Warnings::default(),
         }
     }
@@ -149,6 +149,10 @@ impl<T: Element> Pipeline<'_, T> {
             outcome.map_err(|fault| fault.at_line(whole.lines + part.lines))?;
         }
         whole.lines += part.lines;
+        whole.bytes += text.len() as u64;
+        let found = whole.entries.values.len() + part.entries.values.len();
+        let padding = self.header.padding.check(whole.bytes, found);
+        padding.map_err(|fault| fault.at_line(whole.lines))?;
         part.warnings
             .drain()
             .for_each(|warning| whole.warnings.note(warning));
@@ -161,11 +165,10 @@ impl<T: Element> Pipeline<'_, T> {
 /// Reads exactly as many entries as the header gives, into `room`.
 pub(super) fn read<T: Element>(
     header: &Header,
-    mut body: Blocks,
+    body: Blocks,
     room: Triplets<T>,
     job: &mut Job,
 ) -> Result<Triplets<T>> {
-    body.allow(header.entries.saturating_mul(MOST_BYTES_PER_ENTRY));
     let pipeline = Pipeline {
         header,
         input: Mutex::new(Input {
@@ -191,6 +194,7 @@ pub(super) fn read<T: Element>(
         entries,
         lines,
         warnings,
+        ..
     } = output.run?;
     let (found, expected) = (entries.values.len() as u64, header.entries);
     if found < expected {

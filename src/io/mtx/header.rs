@@ -4,6 +4,7 @@ use tilewise_core::Shape;
 
 use super::blocks::Blocks;
 use super::cursor::Cursor;
+use super::padding::Padding;
 use crate::io::error::{Fault, Result, fault, quote};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,16 +55,21 @@ pub(super) struct Header {
     pub(super) entries: u64,
     /// The number of the size line.
     pub(super) lines: u64,
+    pub(super) padding: Padding,
 }
 
 impl Header {
     /// Reads as far as the size line, and leaves the rest in `blocks`.
-    pub(super) fn read(blocks: &mut Blocks) -> Result<Self> {
-        let (mut block, mut header, mut line) = (Vec::new(), None, 0);
+    pub(super) fn read(blocks: &mut Blocks, padding: Padding) -> Result<Self> {
+        let (mut block, mut header, mut line, mut bytes) = (Vec::new(), None, 0, 0);
         while blocks
             .next(&mut block)
             .map_err(|fault| fault.at_line(line + 1))?
         {
+            padding
+                .check(bytes, 0)
+                .map_err(|fault| fault.at_line(line))?;
+            bytes += block.len() as u64;
             let mut cursor = Cursor::new(if line == 0 {
                 without_mark(&block)?
             } else {
@@ -76,7 +82,7 @@ impl Header {
                     None => header = Self::banner(&mut cursor).map_err(here)?,
                     Some(_) if cursor.end_line() => {}
                     Some(header) => {
-                        header.lines = line;
+                        (header.lines, header.padding) = (line, padding);
                         header.size_line(&mut cursor).map_err(here)?;
                         blocks.put_back(cursor.rest());
                         return Ok(*header);
@@ -118,6 +124,7 @@ impl Header {
             cols: 0,
             entries: 0,
             lines: 0,
+            padding: Padding::default(),
         };
         cursor.finish_line()?;
         if header.is_vector && header.symmetry != Symmetry::General {

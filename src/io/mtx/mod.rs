@@ -8,6 +8,7 @@ mod cursor;
 mod decimal;
 mod entries;
 mod header;
+mod padding;
 mod symmetry;
 mod write;
 
@@ -19,6 +20,7 @@ use tilewise_sparse::Format;
 
 use self::blocks::Blocks;
 use self::header::{Field, Header, Symmetry};
+use self::padding::Padding;
 pub(super) use self::write::{write_dense, write_sparse};
 use super::error::Result;
 use super::matrix::{Matrix, Order};
@@ -39,15 +41,15 @@ pub(super) struct MatrixMarket {
 
 impl MatrixMarket {
     /// Tells gzip by the contents: browsers unpack downloads without renaming them.
-    pub(super) fn open(mut source: Source, limit: Limit) -> Result<Self> {
+    pub(super) fn open(mut source: Source) -> Result<Self> {
         let len = source.len();
         let text: Box<dyn Read + Send> = match source.starts_with(GZIP_MAGIC)? {
             true => Box::new(MultiGzDecoder::new(source)),
             false => Box::new(source),
         };
-        let mut body = Blocks::new(text, limit);
+        let mut body = Blocks::new(text);
         Ok(Self {
-            header: Header::read(&mut body)?,
+            header: Header::read(&mut body, Padding::of_file(len))?,
             body,
             len,
         })

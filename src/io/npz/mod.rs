@@ -15,7 +15,7 @@ use super::array::Array;
 use super::error::{Fault, Result, fault};
 use super::location::choose;
 use super::matrix::Matrix;
-use super::memory::{Limit, volume};
+use super::memory::volume;
 use super::npy::Header;
 use super::number::Number;
 use super::reader::{Job, Summary};
@@ -33,8 +33,8 @@ enum Item {
 }
 
 impl Npz {
-    pub(super) fn open(source: Source, name: Option<&str>, limit: Limit) -> Result<Self> {
-        let mut archive = Archive::new(source, limit)?;
+    pub(super) fn open(source: Source, name: Option<&str>) -> Result<Self> {
+        let mut archive = Archive::new(source)?;
         let item = if name.is_none() && archive.is_sparse_matrix() {
             Item::Sparse(SciPy::open(&mut archive)?)
         } else {
@@ -67,11 +67,10 @@ impl Npz {
 
 struct Archive {
     zip: ZipArchive<Source>,
-    limit: Limit,
 }
 
 impl Archive {
-    fn new(mut source: Source, limit: Limit) -> Result<Self> {
+    fn new(mut source: Source) -> Result<Self> {
         let starts_as_zip = source.starts_with(b"PK")?;
         let zip = ZipArchive::new(source).map_err(|error| match error {
             ZipError::InvalidArchive(_) if starts_as_zip => {
@@ -85,7 +84,7 @@ impl Archive {
             }
             error => error.into(),
         })?;
-        Ok(Self { zip, limit })
+        Ok(Self { zip })
     }
 
     fn names(&self) -> Vec<String> {
@@ -136,12 +135,17 @@ impl Archive {
         Ok(result)
     }
 
-    /// The array `name`, whose elements must be integers that fit `I`.
-    fn integers<I: TryFrom<i128>>(&mut self, name: &str) -> Result<Vec<I>> {
-        let limit = self.limit;
+    /// The array `name`, whose elements must be `count` integers that fit `I`.
+    fn integers<I: TryFrom<i128>>(&mut self, name: &str, count: usize) -> Result<Vec<I>> {
         self.read(name, |header, input| {
             let array = header.into_array()?;
-            limit.admit(&[(volume(&array.shape), size_of::<I>())])?;
+            let found = volume(&array.shape);
+            if found != count as u64 {
+                return Err(fault!(
+                    Malformed,
+                    "`{name}` has {found} values where {count} are needed"
+                ));
+            }
             array.convert(input, |number| match number {
                 Number::Integer(integer) => I::try_from(integer)
                     .map_err(|_| fault!(Malformed, "{integer} in `{name}` is out of range")),

@@ -5,7 +5,7 @@
 
 use std::io::Read;
 
-use tilewise_core::{Element, Shape};
+use tilewise_core::{Element, Shape, zeroed_vec};
 use tilewise_sparse::Format;
 
 use super::Archive;
@@ -43,9 +43,13 @@ impl SciPy {
         let known = FORMATS.iter().find(|(known, _)| known.as_bytes() == name);
         let &(_, format) =
             known.ok_or_else(|| fault!(Unsupported, "unknown sparse format {}", quote(&name)))?;
+        let rank = usize::try_from(volume(&archive.describe("shape")?.shape)).unwrap_or(usize::MAX);
+        if rank > Shape::MAX_RANK {
+            return Err(tilewise_core::Error::RankTooHigh { rank }.into());
+        }
         Ok(Self {
             format,
-            shape: Shape::new(archive.integers("shape")?)?,
+            shape: Shape::new(archive.integers("shape", rank)?)?,
             data: archive.describe("data")?,
         })
     }
@@ -64,7 +68,20 @@ impl SciPy {
         archive: &mut Archive,
         job: &mut Job,
     ) -> Result<Matrix<T>> {
-        triplets::admit::<T>(&self.shape, volume(&self.data.shape), job.limit)?;
+        let count = volume(&self.data.shape);
+        triplets::admit::<T>(&self.shape, count, job.limit)?;
+        // The index arrays that can be larger than the triplets.
+        match (self.format, &self.shape[..]) {
+            (Format::Coo, axes @ [_, _, _, ..]) => job
+                .limit
+                .admit(&[(count, 2 * axes.len() * size_of::<u32>())])?,
+            (Format::Dia, _) => job.limit.admit(&[(
+                self.data.shape.first().map_or(0, |&count| count as u64),
+                size_of::<i64>(),
+            )])?,
+            (Format::Csc, &[_, cols]) => job.limit.admit(&[(cols as u64, size_of::<u32>())])?,
+            _ => {}
+        }
         let values = archive
             .read("data", |_, input| self.data.read(input, job))?
             .into_vec();
@@ -94,35 +111,41 @@ impl SciPy {
     /// Two axes are saved as `row` and `col`, any other number as the rows of `coords`.
     fn coordinates<T>(&self, archive: &mut Archive, values: Vec<T>) -> Result<Triplets<T>> {
         let (rank, count) = (self.shape.len(), values.len());
+        if volume(&self.shape[..rank - 1]) > u32::MAX.into() {
+            return Err(fault!(
+                Unsupported,
+                "shape {} is beyond the 32-bit indices of a file's matrix",
+                self.shape
+            ));
+        }
         let mut axes: Vec<Vec<u32>> = if archive.has("coords") {
-            let (order, all) = (
-                archive.describe("coords")?.order,
-                archive.integers("coords")?,
-            );
-            check_len("coords", all.len(), rank * count)?;
-            let (across, along) = if order == Order::RowMajor {
-                (count, 1)
-            } else {
-                (1, rank)
+            let (across, along) = match archive.describe("coords")?.order {
+                Order::RowMajor => (count, 1),
+                Order::ColumnMajor => (1, rank),
             };
+            let all: Vec<u32> = archive.integers("coords", rank.saturating_mul(count))?;
             let axis = |axis| {
-                (0..count)
-                    .map(|entry| all[axis * across + entry * along])
-                    .collect()
+                let mut indices = Vec::new();
+                grow(&mut indices, count, count)?;
+                indices.extend((0..count).map(|entry| all[axis * across + entry * along]));
+                Ok(indices)
             };
-            (0..rank).map(axis).collect()
+            (0..rank).map(axis).collect::<Result<_>>()?
         } else if rank == 1 {
-            vec![archive.integers("col")?]
+            vec![archive.integers("col", count)?]
+        } else if rank == 2 {
+            vec![
+                archive.integers("row", count)?,
+                archive.integers("col", count)?,
+            ]
         } else {
-            check_len("shape", rank, 2)?;
-            vec![archive.integers("row")?, archive.integers("col")?]
+            return Err(fault!(Malformed, "the array `coords` is missing"));
         };
         for (indices, &len) in axes.iter().zip(self.shape.iter()) {
-            check_len("an axis's indices", indices.len(), count)?;
             check_range(indices, len)?;
         }
         if rank == 1 {
-            axes.push(vec![0; count]);
+            axes.push(zeroed_vec(count)?);
         }
         let (cols, mut rows) = (axes.remove(axes.len() - 1), axes.remove(0));
         // The axes before the last are numbered together.
@@ -152,10 +175,8 @@ fn expand_offsets(
     shape: (usize, usize),
     stored: usize,
 ) -> Result<(Vec<u32>, Vec<u32>)> {
-    let offsets: Vec<u32> = archive.integers("indptr")?;
-    let mut cols: Vec<u32> = archive.integers("indices")?;
-    check_len("indptr", offsets.len(), shape.0 + 1)?;
-    check_len("indices", cols.len(), stored)?;
+    let offsets: Vec<u32> = archive.integers("indptr", shape.0.saturating_add(1))?;
+    let mut cols: Vec<u32> = archive.integers("indices", stored)?;
     let count = offsets[shape.0] as usize;
     if offsets[0] != 0 || !offsets.is_sorted() || count > stored {
         return Err(fault!(
@@ -210,8 +231,7 @@ fn diagonals<T: Element>(
     (count, len): (usize, usize),
     values: &[T],
 ) -> Result<Triplets<T>> {
-    let offsets: Vec<i64> = archive.integers("offsets")?;
-    check_len("offsets", offsets.len(), count)?;
+    let offsets: Vec<i64> = archive.integers("offsets", count)?;
     let mut entries = Triplets::default();
     entries.reserve(values.len())?;
     for (offset, diagonal) in offsets.into_iter().zip(values.chunks(len.max(1))) {
@@ -223,16 +243,6 @@ fn diagonals<T: Element>(
         }
     }
     Ok(entries)
-}
-
-fn check_len(what: &str, found: usize, expected: usize) -> Result<()> {
-    if found != expected {
-        return Err(fault!(
-            Malformed,
-            "{what}: {found} values where {expected} are needed"
-        ));
-    }
-    Ok(())
 }
 
 fn check_range(indices: &[u32], len: usize) -> Result<()> {

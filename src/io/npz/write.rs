@@ -11,7 +11,6 @@ use zip::{CompressionMethod, ZipWriter};
 use super::scipy::FORMATS;
 use super::{Archive, member};
 use crate::io::error::{Result, fault};
-use crate::io::memory::Limit;
 use crate::io::npy;
 use crate::io::source::Source;
 
@@ -89,7 +88,7 @@ impl<W: Write + Seek> Output<W> {
     }
 
     fn copy_others(&mut self, path: &Path, name: &str) -> Result<()> {
-        let mut old = Archive::new(Source::open(path, None)?, Limit(u64::MAX))?;
+        let mut old = Archive::new(Source::open(path, None)?)?;
         if old.is_sparse_matrix() {
             return Err(fault!(
                 Unsupported,

@@ -1,6 +1,6 @@
 //! Operands of any layout and type, as rows of `c64`.
 
-use tilewise_core::{Element, MatrixView, Shape, c64, with_dtype};
+use tilewise_core::{Element, Shape, TensorView, c64, with_dtype};
 use tilewise_sparse::dispatch::{DispatchError, Operand};
 use tilewise_sparse::{Csr, CsrView, SparseTensor, SparseView};
 
@@ -25,8 +25,7 @@ fn typed<'a, T: Element>(
     batched: Shape,
 ) -> Result<Box<dyn Rows + 'a>, DispatchError> {
     if !x.is_sparse() {
-        let view = x.dense::<T>()?.reshaped(own)?.broadcast(batched)?;
-        return Ok(Box::new(view.into_matrices().collect::<Vec<_>>()));
+        return Ok(Box::new(x.dense::<T>()?.reshaped(own)?.broadcast(batched)?));
     }
     Ok(match x.sparse::<T>()? {
         SparseView::Csr(csr) => Box::new(csr),
@@ -34,9 +33,15 @@ fn typed<'a, T: Element>(
     })
 }
 
-impl<T: Element> Rows for Vec<MatrixView<'_, T>> {
-    fn row(&self, matrix: usize, row: usize, visit: &mut dyn FnMut(usize, c64)) {
-        let matrix = self[matrix];
+impl<T: Element> Rows for TensorView<'_, T> {
+    fn row(&self, mut matrix: usize, row: usize, visit: &mut dyn FnMut(usize, c64)) {
+        const INSIDE: &str = "the batch has that matrix";
+        let (shape, mut view) = (self.shape(), *self);
+        for axis in (0..shape.rank() - 2).rev() {
+            view = view.select(axis, matrix % shape[axis]).expect(INSIDE);
+            matrix /= shape[axis];
+        }
+        let matrix = view.into_matrix().expect(INSIDE);
         for column in 0..matrix.columns() {
             visit(column, matrix.get(row, column).unwrap_or_default().to_c64());
         }
