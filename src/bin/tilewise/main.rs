@@ -7,6 +7,7 @@ mod devices;
 mod files;
 mod info;
 mod matmul;
+mod operands;
 mod ops;
 mod product;
 mod spy;

@@ -1,18 +1,17 @@
-//! What `matmul` and `bench` share: their options, their operands, and the account of a product.
+//! What `matmul` and `bench` share: their options, and the account of a product.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::{Value, json};
-use tilewise::dispatch::ops::ProductShape;
 use tilewise::dispatch::{Choice, Subject};
 use tilewise::{
-    Array, Context, DType, Device, DeviceInfo, MatmulOptions, Operand, Precision, Shape, Trace,
+    Array, Context, DType, Device, DeviceInfo, MatmulOptions, Operand, Precision, Trace,
 };
 
-use crate::console;
 use crate::files::{self, Resources, one_of};
+use crate::{console, operands};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -74,7 +73,7 @@ impl Options {
 
     pub(crate) fn operands(&self, context: &Context, paths: [&Path; 2]) -> Result<[Array; 2]> {
         let flips = [self.transpose_a, self.transpose_b];
-        read(context, &self.resources, paths, flips, self.dtype)
+        operands::read(context, &self.resources, paths, flips, self.dtype)
     }
 
     /// Runs `work` under the modes that were asked for, and keeps an account of what it chose.
@@ -184,60 +183,4 @@ impl Account {
             "c": describe(c),
         })
     }
-}
-
-/// Reads both files, unless their headers show that they cannot be multiplied.
-pub(crate) fn read(
-    context: &Context,
-    resources: &Resources,
-    paths: [&Path; 2],
-    flips: [bool; 2],
-    dtype: Option<DType>,
-) -> Result<[Array; 2]> {
-    let (a, b) = (resources.open(paths[0])?, resources.open(paths[1])?);
-    check_shapes(paths, [a.reader.shape(), b.reader.shape()], flips)?;
-    let dtype = dtype.unwrap_or(a.reader.dtype().promote(b.reader.dtype()));
-    let oriented = |x: Array, flip| if flip { context.transpose(&x) } else { Ok(x) };
-    Ok([
-        oriented(a.read(dtype)?, flips[0])?,
-        oriented(b.read(dtype)?, flips[1])?,
-    ])
-}
-
-fn check_shapes(paths: [&Path; 2], shapes: [Shape; 2], flips: [bool; 2]) -> Result<()> {
-    let oriented = |side: usize, flip: bool| {
-        let mut sizes = shapes[side].to_vec();
-        if let ([.., rows, columns], true) = (&mut sizes[..], flip) {
-            std::mem::swap(rows, columns);
-        }
-        Shape::new(sizes).unwrap_or(shapes[side])
-    };
-    let fits = |[a, b]: [bool; 2]| ProductShape::of(oriented(0, a), oriented(1, b)).is_ok();
-    if fits(flips) {
-        return Ok(());
-    }
-    let [a, b] = [0, 1].map(|side| {
-        let is_flipped = flips[side] && shapes[side].rank() > 1;
-        let transposed = if is_flipped { " when transposed" } else { "" };
-        format!(
-            "{} ({}{transposed})",
-            paths[side].display(),
-            oriented(side, flips[side])
-        )
-    });
-    let changes = [[false, true], [true, false], [true, true]];
-    let cure = changes
-        .into_iter()
-        .find(|change| fits([flips[0] ^ change[0], flips[1] ^ change[1]]));
-    let hint = cure.map_or(String::new(), |change| {
-        let steps = (0..2).filter(|&side| change[side]).map(|side| {
-            let word = if flips[side] { "without" } else { "with" };
-            format!("{word} --transpose-{}", ["a", "b"][side])
-        });
-        format!(
-            "; they would fit {}",
-            steps.collect::<Vec<_>>().join(" and ")
-        )
-    });
-    bail!("cannot multiply {a} by {b}{hint}")
 }

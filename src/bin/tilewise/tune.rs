@@ -15,7 +15,7 @@ use tilewise::tune::{self, Cache, Choice, Key, Outcome, Progress, Strategy, Tune
 use tilewise::{Array, Context, Csr, DType, Device, DeviceKind, MatmulOptions, Precision, Tensor};
 
 use crate::files::{Resources, one_of};
-use crate::{console, product};
+use crate::{console, operands};
 
 /// The steps of the progress bar.
 const STEPS: f64 = 1000.0;
@@ -120,7 +120,7 @@ fn jobs(args: &Args, cache: &Cache) -> Result<Vec<Job>> {
                 args.resources.context().with_device(Device::Cpu).build()?,
                 [args.transpose_a, args.transpose_b],
             );
-            Some(Arc::new(product::read(
+            Some(Arc::new(operands::read(
                 &host,
                 &args.resources,
                 [a, b],

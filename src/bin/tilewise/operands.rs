@@ -1,0 +1,99 @@
+//! From two files to the two factors of a product.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use tilewise::dispatch::ops::ProductShape;
+use tilewise::dispatch::{DispatchKeySet, HostView};
+use tilewise::{Array, Context, DType, Element, Operand, Shape, Tensor, with_dtype};
+
+use crate::files::Resources;
+
+/// Reads both files, unless their headers show that they cannot be multiplied.
+pub(crate) fn read(
+    context: &Context,
+    resources: &Resources,
+    paths: [&Path; 2],
+    flips: [bool; 2],
+    dtype: Option<DType>,
+) -> Result<[Array; 2]> {
+    let (a, b) = (resources.open(paths[0])?, resources.open(paths[1])?);
+    check_shapes(paths, [a.reader.shape(), b.reader.shape()], flips)?;
+    let dtype = dtype.unwrap_or(a.reader.dtype().promote(b.reader.dtype()));
+    let (a, b) = (a.read(dtype)?, b.read(dtype)?);
+    // The kernels for a sparse A read both factors by rows, and would copy a transposed one in
+    // every product.
+    let needs_rows = a.is_sparse();
+    let oriented = |x, flip| match (flip, needs_rows) {
+        (false, _) => Ok(x),
+        (true, false) => transposed_in_place(x),
+        (true, true) => Ok(context.transpose(&x)?),
+    };
+    Ok([oriented(a, flips[0])?, oriented(b, flips[1])?])
+}
+
+fn transposed_in_place(x: Array) -> Result<Array> {
+    Ok(with_dtype!(x.dtype(), T => match x.is_sparse() {
+        true => Array::new(x.into_csr::<T>()?.transposed()),
+        false => Array::new(Transposed(x.into_tensor::<T>()?)),
+    }))
+}
+
+/// A tensor that passes for its transpose.
+struct Transposed<T: Element>(Tensor<T>);
+
+impl<T: Element> Operand for Transposed<T> {
+    fn keys(&self) -> DispatchKeySet {
+        self.0.keys()
+    }
+
+    fn dtype(&self) -> DType {
+        T::DTYPE
+    }
+
+    fn shape(&self) -> Shape {
+        self.0.view().transposed().shape()
+    }
+
+    fn host(&self) -> Option<HostView<'_>> {
+        Some(self.0.view().transposed().into())
+    }
+}
+
+fn check_shapes(paths: [&Path; 2], shapes: [Shape; 2], flips: [bool; 2]) -> Result<()> {
+    let oriented = |side: usize, flip: bool| {
+        let mut sizes = shapes[side].to_vec();
+        if let ([.., rows, columns], true) = (&mut sizes[..], flip) {
+            std::mem::swap(rows, columns);
+        }
+        Shape::new(sizes).unwrap_or(shapes[side])
+    };
+    let fits = |[a, b]: [bool; 2]| ProductShape::of(oriented(0, a), oriented(1, b)).is_ok();
+    if fits(flips) {
+        return Ok(());
+    }
+    let [a, b] = [0, 1].map(|side| {
+        let is_flipped = flips[side] && shapes[side].rank() > 1;
+        let transposed = if is_flipped { " when transposed" } else { "" };
+        format!(
+            "{} ({}{transposed})",
+            paths[side].display(),
+            oriented(side, flips[side])
+        )
+    });
+    let changes = [[false, true], [true, false], [true, true]];
+    let cure = changes
+        .into_iter()
+        .find(|change| fits([flips[0] ^ change[0], flips[1] ^ change[1]]));
+    let hint = cure.map_or(String::new(), |change| {
+        let steps = (0..2).filter(|&side| change[side]).map(|side| {
+            let word = if flips[side] { "without" } else { "with" };
+            format!("{word} --transpose-{}", ["a", "b"][side])
+        });
+        format!(
+            "; they would fit {}",
+            steps.collect::<Vec<_>>().join(" and ")
+        )
+    });
+    bail!("cannot multiply {a} by {b}{hint}")
+}
