@@ -286,6 +286,10 @@ impl<T: Scalar, I: SparseIndex> State<T, I> {
         let (offsets, mut indices, mut values) = match known {
             Some(product) => product.into_parts(),
             None => {
+                // Counting a result that is far too large could take minutes.
+                if check_size::<T, I>(forecast.products, self.memory_limit).is_err() {
+                    check_size::<T, I>(shared.operands.fewest_entries(), self.memory_limit)?;
+                }
                 let mut offsets: Vec<I> = zeroed(shape.0 + 1)?;
                 let parts = with_parts(bands.clone(), &mut offsets[1..]);
                 executor.for_each_with(

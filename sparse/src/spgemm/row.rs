@@ -41,6 +41,15 @@ impl<'a, T: Scalar, I: SparseIndex> Operands<'a, T, I> {
         self.entries(self.span(row))
     }
 
+    /// A lower bound on the result's entries: each row is as long as the longest that it combines.
+    pub(super) fn fewest_entries(&self) -> u64 {
+        let longest = |row| self.row(row).spans().map(|(_, span)| span.len()).max();
+        (0..self.a.shape().0)
+            .filter_map(longest)
+            .map(|len| len as u64)
+            .sum()
+    }
+
     /// Any run of A's entries, as if it were a row.
     #[inline(always)]
     pub(super) fn entries(&self, span: Range<usize>) -> Row<'_, T, I> {
