@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 use core::fmt;
+use core::ops::{Index, IndexMut};
 
 use crate::{
     AlignedVec, DType, Element, Error, Layout, MatrixView, MatrixViewMut, Result, Shape,
@@ -9,6 +10,13 @@ use crate::{
 };
 
 /// A dense tensor that owns its elements, packed in row-major order.
+///
+/// ```
+/// let mut a = tilewise_core::Tensor::<f32>::zeros([2, 3])?;
+/// a[[1, 0]] = 5.0;
+/// assert_eq!((a[[1, 0]], a.as_slice()[3], a.get([2, 0])), (5.0, 5.0, None));
+/// # Ok::<(), tilewise_core::Error>(())
+/// ```
 #[derive(Clone, PartialEq)]
 pub struct Tensor<T: Element> {
     data: AlignedVec<T>,
@@ -187,6 +195,34 @@ impl<T: Element> Tensor<T> {
     pub fn matrix_mut(&mut self) -> Result<MatrixViewMut<'_, T>> {
         self.view_mut().into_matrix()
     }
+}
+
+/// Panics outside the tensor, where [`get`](Tensor::get) gives `None`.
+impl<T: Element, const RANK: usize> Index<[usize; RANK]> for Tensor<T> {
+    type Output = T;
+
+    #[inline]
+    #[track_caller]
+    fn index(&self, coordinates: [usize; RANK]) -> &T {
+        &self.data[offset_or_panic(&self.layout, &coordinates)]
+    }
+}
+
+impl<T: Element, const RANK: usize> IndexMut<[usize; RANK]> for Tensor<T> {
+    #[inline]
+    #[track_caller]
+    fn index_mut(&mut self, coordinates: [usize; RANK]) -> &mut T {
+        &mut self.data[offset_or_panic(&self.layout, &coordinates)]
+    }
+}
+
+#[inline]
+#[track_caller]
+fn offset_or_panic(layout: &Layout, coordinates: &[usize]) -> usize {
+    let Some(offset) = layout.offset_of(coordinates) else {
+        panic!("{coordinates:?} is outside shape {}", layout.shape());
+    };
+    offset
 }
 
 impl<'a, T: Element> From<&'a Tensor<T>> for TensorView<'a, T> {

@@ -77,7 +77,7 @@ pub use error::{Axis, Result, SparseError};
 pub use format::{Bsr, Coo, Csc, Csr, CsrCow, Dia, Ell, SparseMatrix};
 pub use format::{
     BsrBase, BsrView, CooBase, CooView, CscBase, CscView, CsrBase, CsrView, CsrViewMut, DiaBase,
-    DiaView, EllBase, EllView, Entries, Format, SparseView,
+    DiaView, EllBase, EllView, Entries, Format, ParseFormatError, SparseView,
 };
 pub use index::SparseIndex;
 #[cfg(feature = "alloc")]

@@ -12,6 +12,7 @@ mod entries;
 pub(crate) mod validate;
 
 use core::fmt;
+use core::str::FromStr;
 
 pub use any::SparseView;
 #[cfg(feature = "alloc")]
@@ -74,5 +75,25 @@ impl Format {
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+/// The text does not name a [`Format`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("expected one of coo, csr, csc, bsr, dia and ell")]
+#[non_exhaustive]
+pub struct ParseFormatError;
+
+/// ```
+/// # use tilewise_sparse::Format;
+/// assert_eq!("dia".parse(), Ok(Format::Dia));
+/// assert!("dense".parse::<Format>().is_err());
+/// ```
+impl FromStr for Format {
+    type Err = ParseFormatError;
+
+    fn from_str(name: &str) -> Result<Self, ParseFormatError> {
+        let named = Self::ALL.iter().find(|format| format.name() == name);
+        named.copied().ok_or(ParseFormatError)
     }
 }

@@ -29,6 +29,13 @@ impl<'a, T: Element> From<TensorView<'a, T>> for BatchOperand<'a, T> {
     }
 }
 
+#[cfg(feature = "alloc")]
+impl<'a, T: Element> From<&'a tilewise_core::Tensor<T>> for BatchOperand<'a, T> {
+    fn from(tensor: &'a tilewise_core::Tensor<T>) -> Self {
+        tensor.view().into()
+    }
+}
+
 impl<T: Element> BatchOperand<'_, T> {
     /// Its complex conjugate. Real operands stay as they are.
     #[must_use]
