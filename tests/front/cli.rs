@@ -1,73 +1,15 @@
 //! The `tilewise` command, run in a folder of small files.
 
 use std::fs;
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 
 use insta::assert_snapshot;
 use serde_json::{Value, json};
-use tempfile::TempDir;
-use tilewise::io::{self, Reader};
-use tilewise::{Array, DType, Format, c64};
+use tilewise::io::Reader;
+use tilewise::{DType, Format};
 
+use crate::folder::Folder;
 use crate::support::*;
-
-struct Folder(TempDir);
-
-impl Folder {
-    fn new() -> Self {
-        let folder = Self(TempDir::new().unwrap());
-        io::write(folder.path("a.mtx.gz"), &sparse::<f64>([30, 20], 1)).unwrap();
-        io::write(folder.path("b.npy"), &dense::<f32>([20, 5], 2)).unwrap();
-        io::write(folder.path("x.npy"), &dense::<f32>([20], 3)).unwrap();
-        let bad = "%%MatrixMarket matrix coordinate real general\n20 20 2\n1 1 1\n0 2 1\n";
-        fs::write(folder.path("bad.mtx"), bad).unwrap();
-        folder
-    }
-
-    fn path(&self, name: &str) -> std::path::PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tilewise"));
-        command
-            .current_dir(&self.0)
-            .env("TILEWISE_CACHE_DIR", self.path("cache"))
-            .args(line.split_whitespace());
-        command
-    }
-
-    /// Standard output and standard error of a run that must end with `status`.
-    #[track_caller]
-    fn run(&self, line: &str, status: i32) -> (String, String) {
-        let Output {
-            status: found,
-            stdout,
-            stderr,
-        } = self.command(line).output().unwrap();
-        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        assert_eq!(
-            found.code(),
-            Some(status),
-            "tilewise {line}\n{stdout}{stderr}"
-        );
-        (stdout, stderr)
-    }
-
-    fn json(&self, line: &str) -> Value {
-        serde_json::from_str(&self.run(line, 0).0).unwrap()
-    }
-
-    fn read(&self, name: &str) -> Array {
-        io::read::<c64>(self.path(name)).unwrap().into()
-    }
-
-    #[track_caller]
-    fn assert_product(&self, c: &str, a: &Array, b: &Array, dtype: DType) {
-        assert_eq!(elements(&self.read(c)), reference(a, b));
-        assert_eq!(Reader::open(self.path(c)).unwrap().dtype(), dtype);
-    }
-}
 
 #[test]
 fn matmul_writes_the_product_in_the_wider_or_the_named_type() {
@@ -91,6 +33,28 @@ fn matmul_writes_the_product_in_the_wider_or_the_named_type() {
     );
     folder.assert_product("c.mtx", &a, &cpu().transpose(&a).unwrap(), DType::F64);
     assert!(folder.read("c.mtx").is_sparse());
+}
+
+#[test]
+fn either_operand_of_any_layout_can_be_transposed() {
+    let folder = Folder::new();
+    folder.run("convert a.mtx.gz a.npy", 0);
+    let a = folder.read("a.npy");
+    let transpose = cpu().transpose(&a).unwrap();
+    for device in every_device().map(|context| context.device().device) {
+        for files in [
+            "a.npy a.npy",
+            "a.npy a.mtx.gz",
+            "a.mtx.gz a.npy",
+            "a.mtx.gz a.mtx.gz",
+        ] {
+            let line = format!("matmul {files} -o c.npy --dtype f32 --verify --device {device}");
+            folder.run(&format!("{line} --transpose-a"), 0);
+            folder.assert_product("c.npy", &transpose, &a, DType::F32);
+            folder.run(&format!("{line} --transpose-b"), 0);
+            folder.assert_product("c.npy", &a, &transpose, DType::F32);
+        }
+    }
 }
 
 #[cfg(feature = "vulkan")]
@@ -279,6 +243,18 @@ fn convert_changes_the_format_and_the_type() {
         elements(&folder.read("dense.mtx")),
         elements(&folder.read("a.mtx.gz"))
     );
+}
+
+#[test]
+fn convert_writes_statics_for_firmware() {
+    let folder = Folder::new();
+    let text = "%%MatrixMarket matrix array real general\n2 2\n0\n-7\n5\n0\n";
+    fs::write(folder.path("w.mtx"), text).unwrap();
+    folder.run("convert w.mtx pruned.rs --format csr --dtype i8", 0);
+    folder.run("convert w.mtx layer.rs:fc1.weight --dtype f32", 0);
+    let sources =
+        ["pruned.rs", "layer.rs"].map(|name| fs::read_to_string(folder.path(name)).unwrap());
+    assert_snapshot!("statics", sources.join("\n"));
 }
 
 #[test]
