@@ -20,6 +20,28 @@ pub(crate) struct Lavapipe {
     prefix: Option<PathBuf>,
 }
 
+impl Lavapipe {
+    /// Makes `command` run on lavapipe, under the validation layers.
+    pub(crate) fn select(&self, command: &mut Command) -> Result<()> {
+        let prefix = self.prefix.clone().map_or_else(install_mesa, Ok)?;
+        command
+            .env(
+                "VK_ICD_FILENAMES",
+                prefix.join(format!(
+                    "share/vulkan/icd.d/lvp_icd.{}.json",
+                    env::consts::ARCH
+                )),
+            )
+            .env(
+                "VK_LAYER_PATH",
+                prefix.join("share/vulkan/explicit_layer.d"),
+            )
+            .env("LD_LIBRARY_PATH", prefix.join("lib"))
+            .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");
+        Ok(())
+    }
+}
+
 /// Selects as `cargo xtask test` does, so that the same build serves.
 fn tests() -> Command {
     shell::cargo("test --workspace --locked --all-features --test gpu")
@@ -36,7 +58,6 @@ pub(crate) fn run() -> Result<()> {
 
 /// Tests every kernel under validation, at each subgroup size and within the minimum limits.
 pub(crate) fn run_on_lavapipe(args: Lavapipe) -> Result<()> {
-    let prefix = args.prefix.map_or_else(install_mesa, Ok)?;
     // lavapipe's subgroups have a lane for each 32 bits of its vectors.
     for (vector_bits, lowered) in [
         ("128", false),
@@ -45,20 +66,8 @@ pub(crate) fn run_on_lavapipe(args: Lavapipe) -> Result<()> {
         ("256", true),
     ] {
         let mut cargo = tests();
+        args.select(&mut cargo)?;
         cargo
-            .env(
-                "VK_ICD_FILENAMES",
-                prefix.join(format!(
-                    "share/vulkan/icd.d/lvp_icd.{}.json",
-                    env::consts::ARCH
-                )),
-            )
-            .env(
-                "VK_LAYER_PATH",
-                prefix.join("share/vulkan/explicit_layer.d"),
-            )
-            .env("LD_LIBRARY_PATH", prefix.join("lib"))
-            .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
             .env("LP_NATIVE_VECTOR_WIDTH", vector_bits)
             .envs(lowered.then_some((LIMITS, "minimum")));
         eprintln!("Vectors of {vector_bits} bits, minimum limits: {lowered}");

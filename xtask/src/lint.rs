@@ -47,6 +47,7 @@ fn formatting() -> Result<()> {
         "Cargo.toml",
         "xtask/peers/Cargo.toml",
         "xtask/firmware/Cargo.toml",
+        "xtask/fuzz/Cargo.toml",
     ] {
         if shell::root().join(manifest).exists() {
             shell::cargo("fmt --all --check --manifest-path")

@@ -1,14 +1,18 @@
 //! The workspace's commands, run as `cargo xtask <command>`. Each lives in a module of its name.
 
 mod aarch64;
+mod api;
 mod bench;
 mod cross;
 mod embedded;
+mod fuzz;
 mod gpu;
 mod lint;
 mod memcheck;
+mod package;
 mod python;
 mod shell;
+mod soak;
 mod test;
 
 use clap::Parser;
@@ -31,6 +35,14 @@ enum Task {
     Lavapipe(gpu::Lavapipe),
     /// Run the CPU kernels' tests under valgrind
     Memcheck(memcheck::Args),
+    /// Run mixed products from eight threads, on the CPU and on lavapipe, watching the memory
+    Soak(soak::Args),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
+    /// Compare each library's public API with its listing in api/
+    Api(api::Args),
+    /// Package the crates, and try the command that installs from them and from git
+    Package(package::Args),
     /// Time tilewise against its peers
     Bench(bench::Args),
     /// Install NumPy, SciPy and safetensors under target/, and print the interpreter's path
@@ -38,6 +50,9 @@ enum Task {
 }
 
 fn main() -> anyhow::Result<()> {
+    if let Some(outcome) = api::stand_in_for_rustdoc() {
+        return outcome;
+    }
     match Task::parse() {
         Task::Test(args) => test::run(&args),
         Task::Lint => lint::run(),
@@ -46,6 +61,10 @@ fn main() -> anyhow::Result<()> {
         Task::Gpu => gpu::run(),
         Task::Lavapipe(args) => gpu::run_on_lavapipe(args),
         Task::Memcheck(args) => memcheck::run(&args),
+        Task::Soak(args) => soak::run(args),
+        Task::Fuzz(args) => fuzz::run(&args),
+        Task::Api(args) => api::run(&args),
+        Task::Package(args) => package::run(&args),
         Task::Bench(args) => bench::run(args),
         Task::Python => python::run(),
     }

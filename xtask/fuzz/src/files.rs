@@ -1,0 +1,227 @@
+//! The file readers: an error, or a valid matrix of the announced shape, within the memory limit.
+
+use std::fs;
+use std::io::{Cursor, Read, Write};
+
+use tilewise::io::{Matrix, ReadOptions, Writer};
+use tilewise::{CsrView, Element, Format, Tensor, c64, f16};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::{Target, scratch};
+
+pub const MTX: Target = Target {
+    check: |input| {
+        check("a.mtx", "", input);
+        agrees_with_spaced_text(input);
+    },
+    seeds: || {
+        let texts = [
+            "matrix coordinate complex hermitian\n2 2 2\n1 1 1 0\n2 1 2.5D+02 -.5\n",
+            "matrix array integer skew-symmetric\r\n% remark\r\n3 3\r\n1\r\n-20\r\n3\r\n",
+            "matrix coordinate pattern symmetric\n3 3 3\n3 1\n1 2\n3 1\n",
+            "vector coordinate real general\n4 2\n1 inf\n4 -1.2345678901234567e-101\n",
+        ];
+        let long = "matrix array real general\n12 1\n".to_owned()
+            + &"-1.2345678901234567e-11\n0.5\n".repeat(6);
+        let texts = texts
+            .into_iter()
+            .chain([&*long])
+            .map(|text| format!("%%MatrixMarket {text}").into_bytes());
+        texts
+            .chain([
+                written("a.mtx", Some(Format::Coo)),
+                written("a.mtx.gz", None),
+            ])
+            .collect()
+    },
+};
+
+pub const NPY: Target = Target {
+    check: |input| check("a.npy", "", input),
+    seeds: || {
+        vec![
+            written("a.npy", None),
+            npy(
+                "'>i2', 'fortran_order': True, 'shape': (2L, 1, 3)",
+                &[1; 12],
+            ),
+        ]
+    },
+};
+
+pub const SAFETENSORS: Target = Target {
+    check: |input| {
+        ["", ":tensor"]
+            .into_iter()
+            .for_each(|name| check("a.safetensors", name, input))
+    },
+    seeds: || {
+        ["a.safetensors", "a.safetensors:b"]
+            .map(|name| written(name, None))
+            .into()
+    },
+};
+
+/// Checksums stop nearly all damage to an archive, so an input that is not one lists its members.
+pub const NPZ: Target = Target {
+    check: |input| match input.starts_with(b"PK") {
+        true => check("a.npz", "", input),
+        false => check("a.npz", "", &zipped(input)),
+    },
+    seeds: || {
+        let formats = [
+            Format::Coo,
+            Format::Csr,
+            Format::Csc,
+            Format::Bsr,
+            Format::Dia,
+        ];
+        let archives = formats
+            .map(Some)
+            .into_iter()
+            .chain([None])
+            .map(|format| written("a.npz", format));
+        let bytes = |shape: &str, data| {
+            npy(
+                &format!("'|i1', 'fortran_order': False, 'shape': ({shape})"),
+                data,
+            )
+        };
+        let three_axes = listed([
+            ("format", bytes("", b"coo")),
+            ("shape", bytes("3,", &[2, 3, 2])),
+            ("data", bytes("2,", &[5, 7])),
+            ("coords", bytes("3, 2", &[0, 1, 2, 0, 1, 1])),
+        ]);
+        archives
+            .flat_map(|archive| [unzipped(&archive), archive])
+            .chain([three_axes])
+            .collect()
+    },
+};
+
+fn check(file: &str, name: &str, input: &[u8]) {
+    fs::write(scratch(file), input).unwrap();
+    let location = format!("{file}{name}");
+    // One type for each way of converting.
+    match input.len() % 4 {
+        0 => drop(read::<f64>(&location)),
+        1 => drop(read::<c64>(&location)),
+        2 => drop(read::<f16>(&location)),
+        _ => drop(read::<i8>(&location)),
+    }
+}
+
+fn read<T: Element>(location: &str) -> Option<Matrix<T>> {
+    let options = ReadOptions::new()
+        .with_threads(1)
+        .with_memory_limit(1 << 18);
+    let explain = |error: tilewise::io::Error| assert!(!error.to_string().is_empty());
+    let reader = options.open(scratch(location)).map_err(explain).ok()?;
+    let (shape, is_sparse) = (reader.shape(), reader.is_sparse());
+    let matrix = reader.read::<T>().map_err(explain).ok()?;
+    assert_eq!(
+        (matrix.shape(), matches!(matrix, Matrix::Sparse(_))),
+        (shape, is_sparse)
+    );
+    if let Matrix::Sparse(csr) = &matrix {
+        CsrView::from_slices(csr.shape(), csr.offsets(), csr.indices(), csr.values()).unwrap();
+    }
+    Some(matrix)
+}
+
+/// The quick paths for usual lines and numbers look ahead, and take no line near the end of a text.
+/// So blank lines after it change which path reads it, and must change nothing else.
+fn agrees_with_spaced_text(input: &[u8]) {
+    if input.starts_with(&[0x1F, 0x8B]) {
+        return;
+    }
+    let [plain, spaced] = [&[][..], &[b'\n'; 256]].map(|more| {
+        fs::write(scratch("a.mtx"), [input, more].concat()).unwrap();
+        read::<c64>("a.mtx").map(|matrix| {
+            let (values, pattern) = match &matrix {
+                Matrix::Sparse(csr) => (csr.values(), [csr.offsets(), csr.indices()].concat()),
+                Matrix::Dense(tensor) => (tensor.as_slice(), Vec::new()),
+                _ => unreachable!(),
+            };
+            let bits = values
+                .iter()
+                .map(|value| [value.re, value.im].map(f64::to_bits));
+            (bits.collect::<Vec<_>>(), pattern)
+        })
+    });
+    assert_eq!(plain, spaced);
+}
+
+/// A small matrix as tilewise writes it to `location`.
+fn written(location: &str, format: Option<Format>) -> Vec<u8> {
+    let matrix = Tensor::from_fn([4, 4], |[i, j]| {
+        if i / 2 == j / 2 {
+            (i + j + 1) as f32
+        } else {
+            0.0
+        }
+    });
+    let writer = format
+        .into_iter()
+        .fold(Writer::new(scratch(location)).unwrap(), Writer::sparse);
+    writer.write(&matrix.unwrap()).unwrap();
+    fs::read(scratch(location.split(':').next().unwrap())).unwrap()
+}
+
+fn npy(fields: &str, data: &[u8]) -> Vec<u8> {
+    let header = format!("{{'descr': {fields}}}");
+    [
+        b"\x93NUMPY\x01\x00",
+        &(header.len() as u16).to_le_bytes()[..],
+        header.as_bytes(),
+        data,
+    ]
+    .concat()
+}
+
+/// Ends each name and each content in a list of members.
+const END: u8 = 0xFE;
+
+fn listed<N: AsRef<str>>(members: impl IntoIterator<Item = (N, Vec<u8>)>) -> Vec<u8> {
+    let member =
+        |(name, bytes): (N, Vec<u8>)| [name.as_ref().as_bytes(), &[END], &bytes, &[END]].concat();
+    members.into_iter().flat_map(member).collect()
+}
+
+fn unzipped(archive: &[u8]) -> Vec<u8> {
+    let mut archive = ZipArchive::new(Cursor::new(archive)).unwrap();
+    let names: Vec<String> = archive
+        .file_names()
+        .flatten()
+        .map(|name| name.into())
+        .collect();
+    listed(names.iter().map(|name| {
+        let mut bytes = Vec::new();
+        archive
+            .by_name(name)
+            .unwrap()
+            .read_to_end(&mut bytes)
+            .unwrap();
+        (name.trim_end_matches(".npy"), bytes)
+    }))
+}
+
+fn zipped(list: &[u8]) -> Vec<u8> {
+    let (mut archive, mut parts) = (
+        ZipWriter::new(Cursor::new(Vec::new())),
+        list.split(|&byte| byte == END).take(20),
+    );
+    let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+    while let (Some(name), Some(bytes)) = (parts.next(), parts.next()) {
+        // A repeated name is refused.
+        if archive
+            .start_file(format!("{}.npy", String::from_utf8_lossy(name)), stored)
+            .is_ok()
+        {
+            archive.write_all(bytes).unwrap();
+        }
+    }
+    archive.finish().unwrap().into_inner()
+}
