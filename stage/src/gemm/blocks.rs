@@ -2,10 +2,10 @@
 
 use tilewise_core::{Element, MatrixLayout, Mnk, Swizzle, Tiling};
 
-use super::problem::{DEEP, Problem, THIN};
+use super::problem::{DEEP, FEW_ROWS, Problem, THIN};
 use crate::error::Result;
 use crate::kernel::{MicroKernels, depth_per_element, largest_tile};
-use crate::level::{ALIGNMENT, Blocking, FEW_ROWS};
+use crate::level::{ALIGNMENT, Blocking};
 use crate::{CacheSizes, GemmError, Method};
 
 const CACHED: bool = !cfg!(target_os = "none");
@@ -26,8 +26,8 @@ const STRIPS: usize = 8;
 /// The most bytes in a block of A, which shares the last-level cache with the other threads'.
 const LHS_BYTES: usize = 4 << 20;
 
-/// The least workspace in which any product of `T`s of this size runs, whatever its strides and
-/// its output type, with the standard family and no tiling of the caller's.
+/// Enough workspace for any product of `T`s of this size, whatever its strides and its output
+/// type, with the standard family and no tiling of the caller's. Many products need less.
 ///
 /// ```
 /// # use tilewise_core::Mnk;

@@ -3,11 +3,14 @@
 use tilewise_core::{Element, MatrixView, Mnk};
 
 use crate::error::Result;
-use crate::level::{FEW_ROWS, Product, Side, Source};
+use crate::level::{Product, Side, Source};
 use crate::{GemmError, Method};
 
 /// Up to this many rows or columns, a product is bound by reading its larger operand.
 pub(super) const THIN: usize = 32;
+
+/// Up to this many rows of A, fetching the next block of B goes on for most of each block's time.
+pub(super) const FEW_ROWS: usize = 384;
 
 /// From this depth on, turning the output over costs little beside summing it.
 pub(super) const DEEP: usize = 64;

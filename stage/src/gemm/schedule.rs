@@ -95,10 +95,6 @@ impl Schedule {
             (_, None) => {
                 let caches = options.caches.unwrap_or_else(CacheSizes::detect);
                 let largest = Blocks::largest::<T>(&problem, method, micro, caches);
-                if let (Method::HalfPacked, Some([_, width])) = (method, &mut schedule.task) {
-                    // Narrower tasks repeat no packing, and let a faster thread take more of them.
-                    *width = even_piece(*width, largest.block[1], largest.tile.n);
-                }
                 let mut blocks = Some(largest.within(schedule.task.unwrap_or(whole)));
                 while let Some(tried) = blocks {
                     schedule.block::<T, F>(&problem, tried.tiling(micro.lanes())?)?;
@@ -165,19 +161,25 @@ fn threads_for(problem: &Problem, allowed: usize) -> (usize, bool) {
 }
 
 /// Each thread's block of C, in multiples of a tile: the shape that takes least time, counting
-/// the reading and packing that neighbouring blocks repeat.
+/// the reading and packing that neighbouring blocks repeat. Bands of rows win a tie, since they
+/// share no cache line.
 fn share(problem: &Problem, method: Method, tile: [usize; 2], threads: usize) -> [usize; 2] {
     let Mnk { m, n, .. } = problem.size;
+    let per_column = 2 * WORK_PER_READ;
     let per_row = if method == Method::Packed {
-        4 * WORK_PER_READ
+        2 * per_column
     } else {
-        WORK_PER_READ
+        per_column
     };
     let piece = |total: usize, parts, unit| {
         even_piece(total, total.div_ceil(parts).next_multiple_of(unit), unit)
     };
-    (1..=threads)
-        .map(|down| [piece(m, down, tile[0]), piece(n, threads / down, tile[1])])
-        .min_by_key(|&[rows, columns]| (rows + 4 * WORK_PER_READ).saturating_mul(columns + per_row))
-        .unwrap_or([m, n])
+    let time = |down: &usize| {
+        (m.div_ceil(*down) + per_column).saturating_mul(n.div_ceil(threads / down) + per_row)
+    };
+    let down = (1..=threads.min(m.div_ceil(tile[0])))
+        .rev()
+        .min_by_key(time)
+        .unwrap_or(1);
+    [piece(m, down, tile[0]), piece(n, threads / down, tile[1])]
 }

@@ -9,14 +9,15 @@ mod matvec;
 mod micro;
 mod pack;
 mod pairs;
+mod tile;
 mod write;
 
 use core::any::Any;
 use core::marker::PhantomData;
 
 pub(crate) use matvec::MatrixVector;
-pub(crate) use micro::{Ahead, MicroKernels, Run, TileProduct, largest_tile};
 pub(crate) use pack::{Conversion, Pack};
+pub(crate) use tile::{Ahead, MicroKernels, Run, TileProduct, largest_tile};
 use tilewise_core::simd::{Isa, Kernel, Simd};
 use tilewise_core::{DType, Element, bf16, c32, c64, f16};
 pub(crate) use write::{Finish, Write};

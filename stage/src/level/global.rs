@@ -2,10 +2,12 @@
 
 use core::ops::Range;
 
-use tilewise_core::{Arena, Element, MatrixViewMut, Mnk, Result as CoreResult, StageLayout};
+use tilewise_core::{
+    Arena, Element, MatrixView, MatrixViewMut, Mnk, Result as CoreResult, StageLayout,
+};
 
 use super::ahead::Runs;
-use super::stage::{self, Block, CHECKED, Role};
+use super::stage::{Block, CHECKED, Rhs, Role, Walk};
 use super::{EpilogueOf, Product, Side, Source};
 use crate::error::Result;
 use crate::kernel::{Finish, Kernels, Pack, Write, depth_per_element};
@@ -17,10 +19,6 @@ pub(crate) const ALIGNMENT: usize = if cfg!(target_os = "none") { 16 } else { 64
 /// An operand whose rows run across the panels is packed this many rows at a time, so that it is
 /// read as a few long streams.
 const BAND: usize = 16;
-
-/// Up to this many rows of A, waiting for B would be a large share of the time, so each block of B
-/// is fetched while the one before is multiplied.
-pub(crate) const FEW_ROWS: usize = 384;
 
 /// How a product is cut up, and which parts of it pass through the workspace.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -159,7 +157,11 @@ impl<'a, T: Element, F: LoadStageFamily> Stages<'a, T, F> {
         } = product;
         let (Mnk { n, k, .. }, kernels) = (self.blocking.block, self.kernels);
         let (depth, width) = (a.staged_depth(), c.columns());
-        let fetches_b = self.b.stage.is_some() && c.rows() <= FEW_ROWS;
+        let fetches_b = self.b.stage.is_some();
+        // A block that has been fetched is best packed by the first kernels that read it.
+        let tile = self.blocking.tile;
+        let copies = fetches_b && kernels.micro.copies([tile.m.min(c.rows()), tile.n]);
+        let arriving = b.ready().filter(|b| copies && b.has_contiguous_rows());
         // With no depth there is still one step, which scales C.
         for start in (0..depth.max(1)).step_by(k) {
             let rows = start..depth.min(start + k);
@@ -171,9 +173,11 @@ impl<'a, T: Element, F: LoadStageFamily> Stages<'a, T, F> {
             let finishes = rows.end == depth && !epilogue.is_linear();
             let a_block = self.a.load(kernels, a, rows.clone());
             for (nth, c) in c.view_mut().column_chunks(n).enumerate() {
-                let b_block = self
-                    .b
-                    .load(kernels, b.columns(nth * n, c.columns()), rows.clone());
+                let side = b.columns(nth * n, c.columns());
+                let b_block = match arriving.and(side.ready()) {
+                    Some(matrix) => self.b.arriving(matrix.block(rows.clone(), 0..usize::MAX)),
+                    None => Rhs::Ready(self.b.load(kernels, side, rows.clone())),
+                };
                 let mut finish = |values: MatrixViewMut<'_, T::Acc>, top| {
                     if finishes {
                         let origin = [origin[0] + top, origin[1] + nth * n];
@@ -189,13 +193,11 @@ impl<'a, T: Element, F: LoadStageFamily> Stages<'a, T, F> {
                     left if left < width => b.runs(rows.clone(), left..left + n),
                     _ => b.runs(rows.end..rows.end + k, 0..n),
                 };
-                let factors = [epilogue.alpha(), beta];
-                stage::multiply(
-                    &kernels.micro,
+                let tiles = c.rows().div_ceil(tile.m) * c.columns().div_ceil(tile.n);
+                Walk::new(&kernels.micro, [epilogue.alpha(), beta], next_b, tiles).multiply(
                     c,
-                    [&a_block, &b_block],
-                    factors,
-                    next_b,
+                    &a_block,
+                    b_block,
                     &mut finish,
                 );
             }
@@ -251,6 +253,25 @@ impl<'a, T: Element, F: LoadStageFamily> Loader<'a, T, F> {
         Ok(())
     }
 
+    /// The stage, with its next buffer selected.
+    fn next_buffer(&mut self) -> &mut dyn Stage<T::Acc> {
+        let stage = self
+            .stage
+            .as_mut()
+            .expect("an operand that is copied has a stage");
+        self.loads += 1;
+        F::with_buffer_index(stage, (self.loads - 1) % self.buffers).expect(CHECKED)
+    }
+
+    /// A block of B that the stage level is to copy.
+    fn arriving<'s>(&'s mut self, matrix: MatrixView<'s, T::Acc>) -> Rhs<'s, T::Acc> {
+        Rhs::Arriving {
+            matrix,
+            panel_width: self.panel_width,
+            stage: self.next_buffer(),
+        }
+    }
+
     /// The given rows of `side`, counted as they are staged.
     fn load<'s>(
         &'s mut self,
@@ -259,9 +280,9 @@ impl<'a, T: Element, F: LoadStageFamily> Loader<'a, T, F> {
         rows: Range<usize>,
     ) -> Block<'s, T::Acc> {
         let (role, panel_width) = (self.role, self.panel_width);
-        let (matrix, stage) = match (side.source, &mut self.stage) {
+        let matrix = match (side.source, &self.stage) {
             (Source::Packed(panels), _) => return Block::Packed { panels, rows },
-            (Source::Matrix(matrix), Some(stage)) => (matrix, stage),
+            (Source::Matrix(matrix), Some(_)) => matrix,
             (Source::Matrix(_), None) => {
                 let matrix = side
                     .ready()
@@ -272,9 +293,7 @@ impl<'a, T: Element, F: LoadStageFamily> Loader<'a, T, F> {
                 };
             }
         };
-        let stage: &mut dyn Stage<T::Acc> =
-            F::with_buffer_index(stage, self.loads % self.buffers).expect(CHECKED);
-        self.loads += 1;
+        let stage = self.next_buffer();
 
         let (depth, per_row) = (rows.len(), depth_per_element::<T>());
         let band = if matrix.has_contiguous_rows() {

@@ -16,7 +16,7 @@ mod matvec;
 mod side;
 mod stage;
 
-pub(crate) use global::{ALIGNMENT, Blocking, FEW_ROWS, Stages};
+pub(crate) use global::{ALIGNMENT, Blocking, Stages};
 pub(crate) use side::{PanelSet, Side, Source};
 pub(crate) use stage::Role;
 use tilewise_core::{Element, Epilogue, MatrixViewMut};

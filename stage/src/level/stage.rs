@@ -14,6 +14,9 @@ pub(super) const CHECKED: &str = "the stage had such a tile when the product beg
 /// How many bytes along each row of an unpacked B are fetched ahead of their use.
 const BYTES_AHEAD: usize = 128;
 
+/// How many of B's panels are kept at hand, on the stack.
+const REMEMBERED: usize = if cfg!(target_os = "none") { 0 } else { 64 };
+
 /// Which operand a stage holds. A's tiles are width × depth and lie in a column.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Role {
@@ -79,7 +82,7 @@ pub(super) enum Block<'a, A: Scalar> {
 impl<'a, A: Scalar> Block<'a, A> {
     /// Its panels, from the left.
     #[inline(always)]
-    fn panels(&self) -> impl Iterator<Item = MatrixView<'a, A>> {
+    fn panels(&self) -> impl Iterator<Item = MatrixView<'a, A>> + Clone {
         let (mut nth, mut column) = (0, 0);
         core::iter::from_fn(move || {
             let panel = match *self {
@@ -108,62 +111,141 @@ impl<'a, A: Scalar> Block<'a, A> {
     }
 }
 
-/// `C = alpha · A·B + beta · C`, calling `done` on each band of C, with its first row, while the
-/// band is still in cache.
-pub(super) fn multiply<A: Scalar>(
-    micro: &MicroKernels<A>,
-    mut c: MatrixViewMut<'_, A>,
-    [a, b]: [&Block<'_, A>; 2],
-    [alpha, beta]: [A; 2],
-    mut next_b: Runs,
-    done: &mut dyn FnMut(MatrixViewMut<'_, A>, usize),
-) {
-    let rhs = match b {
-        Block::InPlace { .. } => (BYTES_AHEAD / size_of::<A>()) as isize,
-        _ => 0,
-    };
-    let panels = |block: &Block<'_, A>, width: usize| {
-        block
-            .panels()
-            .next()
-            .map_or(0, |panel| width.div_ceil(panel.columns()))
-    };
-    let mut tiles_left = panels(a, c.rows()) * panels(b, c.columns());
-    let (mut a_panels, mut top) = (a.panels().peekable(), 0);
-    while let Some(a_panel) = a_panels.next() {
-        let mut band = c
-            .view_mut()
-            .block(top..top + a_panel.columns(), 0..usize::MAX);
-        let (mut next_a, mut left) = (
-            a_panels.peek().map_or(Runs::NONE, |&next| Runs::of(next)),
-            0,
-        );
-        for b_panel in b.panels() {
-            // Each tile fetches one run: of B's next block as late as still leaves time for all,
-            // and otherwise of A's next panel.
-            let run = if tiles_left <= next_b.count() {
-                next_b.take()
-            } else {
-                next_a.take()
-            };
-            let run = run.unwrap_or(Run {
-                start: a_panel.as_ptr().cast(),
-                bytes: 0,
-            });
-            micro.multiply(TileProduct {
-                c: band
-                    .view_mut()
-                    .block(0..usize::MAX, left..left + b_panel.columns()),
-                a: a_panel.transposed(),
-                b: b_panel,
-                alpha,
-                beta,
-                ahead: Ahead::new(run, a_panel.rows(), rhs),
-            });
-            left += b_panel.columns();
-            tiles_left = tiles_left.saturating_sub(1);
+/// A block of B, which may reach its stage only as it is multiplied.
+pub(super) enum Rhs<'a, A: Scalar> {
+    Ready(Block<'a, A>),
+    /// The first panel of A multiplies it where it lies, and copies it on the way.
+    Arriving {
+        matrix: MatrixView<'a, A>,
+        panel_width: usize,
+        stage: &'a mut dyn Stage<A>,
+    },
+}
+
+/// What the tiles of a block have in common, and what they fetch for later ones.
+pub(super) struct Walk<'a, A: Scalar> {
+    micro: &'a MicroKernels<A>,
+    /// `alpha` and `beta`.
+    factors: [A; 2],
+    next_a: Runs,
+    next_b: Runs,
+    tiles_left: usize,
+}
+
+impl<'a, A: Scalar> Walk<'a, A> {
+    pub(super) fn new(
+        micro: &'a MicroKernels<A>,
+        factors: [A; 2],
+        next_b: Runs,
+        tiles: usize,
+    ) -> Self {
+        Self {
+            micro,
+            factors,
+            next_a: Runs::NONE,
+            next_b,
+            tiles_left: tiles,
         }
-        done(band, top);
-        top += a_panel.columns();
+    }
+
+    /// `C = alpha · A·B + beta · C`, calling `done` on each band of C, with its first row, while
+    /// the band is still in cache.
+    pub(super) fn multiply(
+        mut self,
+        mut c: MatrixViewMut<'_, A>,
+        a: &Block<'_, A>,
+        b: Rhs<'_, A>,
+        done: &mut dyn FnMut(MatrixViewMut<'_, A>, usize),
+    ) {
+        let (mut a_panels, mut top) = (a.panels().peekable(), 0);
+        let b = match b {
+            Rhs::Ready(block) => block,
+            Rhs::Arriving {
+                matrix,
+                panel_width,
+                stage,
+            } => {
+                let Some(a_panel) = a_panels.next() else {
+                    return;
+                };
+                self.next_a = a_panels.peek().map_or(Runs::NONE, |&next| Runs::of(next));
+                top = a_panel.columns();
+                let mut band = c.view_mut().block(0..top, 0..usize::MAX);
+                let tiles = band.view_mut().column_chunks(panel_width);
+                for (nth, (c, b)) in tiles.zip(matrix.column_chunks(panel_width)).enumerate() {
+                    let copy = Role::Rhs.tile_mut(stage, nth).expect(CHECKED);
+                    let copy = copy.block(0..b.rows(), 0..b.columns());
+                    self.micro.multiply_and_copy(
+                        self.tile(c, a_panel, b, BYTES_AHEAD / size_of::<A>()),
+                        copy,
+                    );
+                }
+                done(band, 0);
+                Block::Staged {
+                    stage,
+                    role: Role::Rhs,
+                    size: matrix.size(),
+                }
+            }
+        };
+        let rhs = match b {
+            Block::InPlace { .. } => BYTES_AHEAD / size_of::<A>(),
+            _ => 0,
+        };
+        // Finding a stage's tile takes longer than starting a kernel, so it is done once.
+        let (mut found, mut others) = ([None; REMEMBERED], b.panels());
+        found
+            .iter_mut()
+            .zip(&mut others)
+            .for_each(|(slot, panel)| *slot = Some(panel));
+        while let Some(a_panel) = a_panels.next() {
+            self.next_a = a_panels.peek().map_or(Runs::NONE, |&next| Runs::of(next));
+            let rows = top..top + a_panel.columns();
+            let (mut band, mut left) = (c.view_mut().block(rows.clone(), 0..usize::MAX), 0);
+            let (mut found, mut others) = (found.iter(), others.clone());
+            while let Some(b_panel) = found.next().map_or_else(|| others.next(), |&panel| panel) {
+                let columns = left..left + b_panel.columns();
+                let c = band.view_mut().block(0..usize::MAX, columns.clone());
+                self.micro.multiply(self.tile(c, a_panel, b_panel, rhs));
+                left = columns.end;
+            }
+            done(band, top);
+            top = rows.end;
+        }
+    }
+
+    /// The next tile's product, which fetches `rhs` elements ahead of its loads of B. It also
+    /// fetches one run: of B's next block as late as still leaves time for all, and otherwise of
+    /// A's next panel.
+    #[inline(always)]
+    fn tile<'t>(
+        &mut self,
+        c: MatrixViewMut<'t, A>,
+        a: MatrixView<'t, A>,
+        b: MatrixView<'t, A>,
+        rhs: usize,
+    ) -> TileProduct<'t, A> {
+        let is_late = self.tiles_left <= self.next_b.count();
+        self.tiles_left = self.tiles_left.saturating_sub(1);
+        let run = if is_late {
+            self.next_b.take()
+        } else {
+            self.next_a.take()
+        };
+        // Prefetching an address that is not mapped is slow.
+        let run = run.unwrap_or(Run {
+            start: a.as_ptr().cast(),
+            bytes: 0,
+        });
+        let [alpha, beta] = self.factors;
+        let ahead = Ahead::new(run, a.rows(), rhs as isize);
+        TileProduct {
+            c,
+            a: a.transposed(),
+            b,
+            alpha,
+            beta,
+            ahead,
+        }
     }
 }
