@@ -1,23 +1,27 @@
 //! Rows summed in a dense array as wide as the result.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use tilewise_core::Scalar;
 use tilewise_core::simd::Simd;
 
 use super::expansion::{CHUNK, Products};
 use super::rank::{Keys, MAX_KEYS, rank};
-use super::{Output, Row};
+use super::{Operands, Output, Row};
 use crate::memory::zeroed;
 use crate::{Result, SparseIndex};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(super) struct Accumulator<T> {
     /// All zero between rows.
     sums: Vec<T>,
-    /// For each column, the stamp of the last row that had it.
+    /// For each column, the stamp of the last row that had it. Later rows have higher ones.
     stamps: Vec<u16>,
     stamp: u16,
+    /// A short row's columns, and their places in order.
+    keys: Keys,
+    ranks: Keys,
 }
 
 /// Whether a row of `len` entries, in a result this wide, can be put in order by rank.
@@ -32,6 +36,8 @@ impl<T: Scalar> Accumulator<T> {
             sums: zeroed(width)?,
             stamps: zeroed(width)?,
             stamp: 0,
+            keys: [0; _],
+            ranks: [0; _],
         })
     }
 
@@ -50,8 +56,27 @@ impl<T: Scalar> Accumulator<T> {
     pub(super) fn count<I: SparseIndex>(&mut self, cols: &[I]) -> usize {
         let (stamp, stamps) = (self.next_stamp(), &mut self.stamps[..]);
         cols.iter()
-            .map(|col| usize::from(core::mem::replace(&mut stamps[col.index()], stamp) != stamp))
+            .map(|col| usize::from(core::mem::replace(&mut stamps[col.index()], stamp) < stamp))
             .sum()
+    }
+
+    /// Writes the number of distinct columns of each of `rows`, straight from B.
+    #[inline(always)]
+    pub(super) fn count_rows<I: SparseIndex>(
+        &mut self,
+        operands: Operands<'_, T, I>,
+        rows: Range<usize>,
+        lengths: &mut [I],
+    ) {
+        for (row, length) in rows.zip(lengths) {
+            let (stamp, stamps, mut len) = (self.next_stamp(), &mut self.stamps[..], 0);
+            for (_, cols, _) in operands.row(row).terms() {
+                for col in cols {
+                    len += usize::from(core::mem::replace(&mut stamps[col.index()], stamp) < stamp);
+                }
+            }
+            *length = I::truncate(len);
+        }
     }
 
     /// Writes the columns and values of a row that [`is_short`].
@@ -63,18 +88,18 @@ impl<T: Scalar> Accumulator<T> {
         out: Output<'_, T, I>,
     ) {
         let stamp = self.next_stamp();
-        let (sums, mut keys, mut ranks, mut len): (_, Keys, Keys, _) =
-            (&mut self.sums[..], [0; _], [0; _], 0);
+        let (keys, ranks) = (&mut self.keys, &mut self.ranks);
+        let (sums, mut len) = (&mut self.sums[..], 0);
         let stamps = &mut self.stamps[..sums.len()];
         for (col, &value) in products.cols[..products.len].iter().zip(products.values) {
             sums[col.index()] = sums[col.index()].plus(value);
             keys[len] = col.index() as i32;
-            len += usize::from(core::mem::replace(&mut stamps[col.index()], stamp) != stamp);
+            len += usize::from(core::mem::replace(&mut stamps[col.index()], stamp) < stamp);
         }
         keys[len..len + CHUNK].fill(i32::MAX);
-        rank(simd, &keys, len, &mut ranks);
+        rank(simd, keys, len, ranks);
         let (cols, values) = (&mut out.cols[..len], &mut out.values[..len]);
-        for (&col, &rank) in keys[..len].iter().zip(&ranks) {
+        for (&col, &rank) in keys[..len].iter().zip(&*ranks) {
             cols[rank as usize] = I::truncate(col as usize);
             values[rank as usize] = core::mem::take(&mut sums[col as usize]);
         }

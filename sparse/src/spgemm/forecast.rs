@@ -100,6 +100,12 @@ impl Forecast {
         self.checkpoints[position.div_ceil(1 << self.shift)]
     }
 
+    /// Whether rows are too short to repay choosing a way to count each, and B so small that it
+    /// needs no prefetching.
+    pub(super) fn is_light(&self) -> bool {
+        self.products <= 64 * self.a.shape.0 as u64 && self.b.nnz <= 1 << 19
+    }
+
     /// The entries of the operands and of the result together.
     pub(super) fn size(&self) -> u64 {
         (self.a.nnz + self.b.nnz) as u64 + self.nnz

@@ -16,6 +16,9 @@ use crate::assemble::Band;
 use crate::structure::is_shifted;
 use crate::{Result, SparseIndex};
 
+/// The widest accumulator that stays in the nearest caches.
+const CACHED_WIDTH: usize = 1 << 14;
+
 /// The ways to compute a row on its own.
 #[derive(Clone, Copy)]
 enum Method {
@@ -30,6 +33,8 @@ pub(super) struct Shared<'a, T, I> {
     pub operands: Operands<'a, T, I>,
     pub kernel: SpgemmKernel,
     pub has_accumulator: bool,
+    /// Whether rows are counted straight from B, with no choice of a kernel for each.
+    pub counts_plainly: bool,
     pub masks: Option<&'a Masks<I>>,
     /// Which rows of B repeat the one above (`block`), or run on from it (`diagonal`).
     pub follows: &'a [bool],
@@ -207,8 +212,11 @@ impl<T: Scalar, I: SparseIndex> Worker<T, I> {
         let (width, accumulator) = (shared.operands.width(), &mut self.accumulator);
         let (products, expanded) =
             shared.expand::<S, true>(simd, &mut self.expansion, span.clone(), end);
-        let few =
-            expanded.filter(|_| are_few(products, width) && !(is_known && shared.has_accumulator));
+        // A merge that has repeats to add up beats only an accumulator that is out of the cache.
+        let has_repeats = out.cols.len() < products;
+        let accumulates =
+            shared.has_accumulator && (is_known || (has_repeats && width <= CACHED_WIDTH));
+        let few = expanded.filter(|_| are_few(products, width) && !accumulates);
         let row = || shared.operands.entries(span.clone());
         match (shared.method(span.len(), few.is_some()), expanded, few) {
             (Method::Hash, ..) => self.table.fill(row(), is_known, out)?,
@@ -279,6 +287,12 @@ impl<T: Scalar, I: SparseIndex> Kernel for Count<'_, T, I> {
             rows,
             lengths,
         } = self;
+        if shared.counts_plainly {
+            worker
+                .accumulator
+                .count_rows(shared.operands, rows, lengths);
+            return Ok(());
+        }
         let (end, mut count) = (shared.operands.views()[0].span(rows.clone()).end, 0);
         worker.expansion.clear();
         for (row, length) in rows.clone().zip(lengths) {
