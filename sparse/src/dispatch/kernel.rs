@@ -92,11 +92,13 @@ pub(super) struct Typed<A: Arguments, R>(pub(super) Box<TypedFn<A, R>>);
 
 impl<A: Arguments, R: Returns> Function for Typed<A, R> {
     fn call_boxed(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
+        // Asked beside the unboxing, whose tests of the values' kinds then serve for both.
+        let owns_memory = stack.len() == A::COUNT && stack.iter().any(Value::owns_memory);
         let Some(arguments) = A::from_stack(stack) else {
             return Err(refusal(call, stack));
         };
         let results = (self.0)(call, arguments)?;
-        clear(stack, A::COUNT);
+        clear(stack, owns_memory);
         results.push(stack);
         Ok(())
     }
@@ -116,11 +118,10 @@ fn refusal(call: &Call<'_>, stack: &Stack<'_>) -> DispatchError {
     })
 }
 
-/// `stack.clear()`, without a call of the destructor for each value that owns nothing.
+/// `stack.clear()`, without a call of the destructor for each value unless one owns memory.
 #[inline(always)]
-fn clear(stack: &mut Stack<'_>, len: usize) {
-    // `len` is the stack's, but as a constant, which unrolls the loop.
-    if stack[..len].iter().any(Value::owns_memory) {
+fn clear(stack: &mut Stack<'_>, owns_memory: bool) {
+    if owns_memory {
         return stack.clear();
     }
     while let Some(value) = stack.pop() {

@@ -139,8 +139,10 @@ impl Value<'_> {
 
     #[inline(always)]
     pub(super) fn owns_memory(&self) -> bool {
-        self.kind() & (kind::ARRAY | kind::STR | kind::LIST) != 0
-            && !matches!(self, Self::Str(Cow::Borrowed(_)))
+        matches!(
+            self,
+            Self::Array(_) | Self::Str(Cow::Owned(_)) | Self::List(_)
+        )
     }
 
     pub(super) fn from_literal(literal: &Literal) -> Self {

@@ -7,28 +7,27 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{self, Run};
 
 const OPERATORS: [&str; 2] = ["add.into", "matmul.into"];
-/// Each way to call, and the most instructions that it may add to a direct call. The limit
-/// leaves out what a caller spends on pushing values, which the dispatcher has no part in.
-const WAYS: [(&str, u64); 2] = [("typed", 80), ("boxed", 300)];
+/// Each way to call, and the most instructions that it may add to a direct call. A stale handle
+/// is older than its operator's last registration.
+const WAYS: [(&str, Option<u64>); 4] = [
+    ("typed", Some(80)),
+    ("boxed", Some(300)),
+    ("stale-typed", None),
+    ("stale-boxed", None),
+];
 const COUNTED_CALLS: u64 = 10_000;
 const TIMED_CALLS: u64 = 10_000_000;
 const ROUNDS: usize = 5;
 
 pub(super) fn run() -> Result<()> {
     let program = super::build_peer("dispatch-cost")?;
-    println!(
-        "| operator | call | instructions added | of which fill the stack | allocations | two threads against one |"
-    );
-    println!("|---|---|---|---|---|---|");
+    println!("| operator | call | instructions added | allocations | two threads against one |");
+    println!("|---|---|---|---|---|");
     let mut within_limits = true;
     for operator in OPERATORS {
         let direct = instructions(&program, operator, "direct")?;
         for (way, limit) in WAYS {
             let added = instructions(&program, operator, way)?.saturating_sub(direct);
-            let filling = match way {
-                "boxed" => instructions(&program, operator, "stack")?.saturating_sub(direct),
-                _ => 0,
-            };
             let (mut best, mut allocations) = ([f64::INFINITY; 2], 0);
             for threads in [1, 2].repeat(ROUNDS) {
                 let mut command = shell::command(&program);
@@ -48,10 +47,8 @@ pub(super) fn run() -> Result<()> {
                 }
             }
             let scaling = 2.0 * best[0] / best[1];
-            println!(
-                "| {operator} | {way} | {added} | {filling} | {allocations} | {scaling:.2}× |"
-            );
-            within_limits &= added - filling <= limit && allocations == 0;
+            println!("| {operator} | {way} | {added} | {allocations} | {scaling:.2}× |");
+            within_limits &= limit.is_none_or(|limit| added <= limit) && allocations == 0;
         }
     }
     ensure!(

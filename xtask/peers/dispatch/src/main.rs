@@ -28,7 +28,7 @@ trait Case {
         c: &'a mut dyn Operand,
         x: &'a dyn Operand,
     ) -> <Self::A as Arguments>::Borrowed<'a>;
-    fn push<'a>(stack: &mut Stack<'a>, x: &'a dyn Operand);
+    fn push<'a>(stack: &mut Stack<'a>, c: &'a mut dyn Operand, x: &'a dyn Operand);
 }
 
 /// Three tensors.
@@ -45,9 +45,8 @@ impl Case for Add {
         (c, x, x)
     }
 
-    fn push<'a>(stack: &mut Stack<'a>, x: &'a dyn Operand) {
-        stack.push(Value::Tensor(x));
-        stack.push(Value::Tensor(x));
+    fn push<'a>(stack: &mut Stack<'a>, c: &'a mut dyn Operand, x: &'a dyn Operand) {
+        stack.extend([Value::TensorMut(c), Value::Tensor(x), Value::Tensor(x)]);
     }
 }
 
@@ -75,14 +74,18 @@ impl Case for Matmul {
         )
     }
 
-    fn push<'a>(stack: &mut Stack<'a>, x: &'a dyn Operand) {
-        Add::push(stack, x);
-        stack.push(Value::Float(1.0));
-        stack.push(Value::Float(0.0));
-        stack.push(Value::None);
-        stack.push(Value::None);
-        stack.push(Value::Str("exact".into()));
-        stack.push(Value::None);
+    fn push<'a>(stack: &mut Stack<'a>, c: &'a mut dyn Operand, x: &'a dyn Operand) {
+        stack.extend([
+            Value::TensorMut(c),
+            Value::Tensor(x),
+            Value::Tensor(x),
+            Value::Float(1.0),
+            Value::Float(0.0),
+            Value::None,
+            Value::None,
+            Value::Str("exact".into()),
+            Value::None,
+        ]);
     }
 }
 
@@ -113,9 +116,20 @@ fn measure<C: Case>(way: &str, calls: usize, threads: usize) -> Result<()> {
         })?
         .keep();
     let handle = C::OPERATOR.handle(&dispatcher)?;
+    // A registration that comes and goes leaves the handle older than the operator's table.
+    let (way, is_stale) = way
+        .strip_prefix("stale-")
+        .map_or((way, false), |way| (way, true));
+    if is_stale {
+        drop(C::OPERATOR.implement(&dispatcher, DispatchKey::CPU, file!(), |_, _| Ok(()))?);
+    }
     let x = Tensor::<f32>::zeros([1, 1])?;
 
     let work = || -> Result<usize> {
+        // Its first call fetches the new table.
+        if is_stale {
+            handle.call(&Scope::new(), C::arguments(&mut Nothing, &x))?;
+        }
         let (scope, x) = (Scope::new(), &x as &dyn Operand);
         // A stack borrows its output for good, so each boxed call needs its own. One of size
         // zero costs nothing to make.
@@ -131,19 +145,10 @@ fn measure<C: Case>(way: &str, calls: usize, threads: usize) -> Result<()> {
                 )
             })?,
             "boxed" => (0..calls).try_for_each(|_| {
-                stack.push(Value::TensorMut(black_box(Box::leak(Box::new(Nothing)))));
-                C::push(&mut stack, black_box(x));
+                let c = Box::leak(Box::new(Nothing));
+                C::push(&mut stack, black_box(c), black_box(x));
                 handle.operator().call_boxed(black_box(&scope), &mut stack)
             })?,
-            // What the caller of a boxed call does before it.
-            "stack" => (0..calls).for_each(|_| {
-                stack.push(Value::TensorMut(black_box(Box::leak(Box::new(Nothing)))));
-                C::push(&mut stack, black_box(x));
-                black_box(&mut stack);
-                while let Some(value) = stack.pop() {
-                    std::mem::forget(value);
-                }
-            }),
             _ => bail!("there is no way called {way}"),
         }
         Ok(region.change().allocations + region.change().reallocations)
