@@ -1,11 +1,8 @@
-//! Taking fields and line ends off a block of text.
-//!
-//! Each field has an inlined path for the way programs write it, and an out-of-line one for the
-//! rest and for errors.
+//! Taking fields and line ends off a block of text, however they are written, or saying what is
+//! wrong with them.
 
 use tilewise_core::DType;
 
-use super::decimal;
 use crate::io::error::{ErrorKind, Fault, Result, Warning, Warnings, excerpt, fault, quote};
 use crate::io::number::Number;
 
@@ -23,7 +20,6 @@ impl<'a> Cursor<'a> {
         self.rest
     }
 
-    #[inline(always)]
     fn skip_blanks(&mut self) {
         while let [b' ' | b'\t', rest @ ..] = self.rest {
             self.rest = rest;
@@ -50,7 +46,6 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves to the next line if only blanks or a comment remain of this one.
-    #[inline(always)]
     pub(super) fn end_line(&mut self) -> bool {
         if let [b'\n', rest @ ..] = self.rest {
             self.rest = rest;
@@ -69,79 +64,32 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves to the next line, and refuses any further field on this one.
-    #[inline(always)]
     pub(super) fn finish_line(&mut self) -> Result<()> {
         if self.end_line() {
             return Ok(());
         }
-        Err(fault!(
-            Malformed,
-            "extra field {}",
-            quote({ *self }.token())
-        ))
-    }
-
-    /// Up to seven digits and the space after them, read without a branch on their number.
-    #[inline(always)]
-    fn short_integer(&mut self) -> Option<u32> {
-        let bytes = self.rest.first_chunk()?;
-        let (value, len) = decimal::digits(*bytes);
-        if len == 0 || !is_space(*bytes.get(len)?) {
-            return None;
-        }
-        self.rest = &self.rest[len..];
-        Some(value as u32)
+        Err(fault!(Malformed, "extra field {}", quote(self.token())))
     }
 
     /// An index from 1 to `len`, returned counting from 0.
-    #[inline(always)]
     pub(super) fn index(&mut self, axis: &str, len: u32) -> Result<u32> {
-        self.skip_blanks();
-        let mut start = *self;
-        if let Some(index) = self
-            .short_integer()
-            .filter(|index| (1..=len).contains(index))
-        {
-            return Ok(index - 1);
-        }
-        let index = unusual_index(start.token(), axis, len);
-        *self = start;
-        index
+        index(self.token(), axis, len)
     }
 
-    #[inline(always)]
     pub(super) fn real(&mut self) -> Result<f64> {
-        self.skip_blanks();
-        if let Some((value, len)) = self.rest.first_chunk().and_then(decimal::real)
-            && self.rest.get(len).is_some_and(|&byte| is_space(byte))
-        {
-            self.rest = &self.rest[len..];
-            return Ok(value);
-        }
-        unusual_real(self.token())
+        real(self.token())
     }
 
-    #[inline(always)]
     pub(super) fn integer(&mut self, dtype: DType, warnings: &mut Warnings) -> Result<Number> {
-        self.skip_blanks();
-        let is_negative = self.rest.first() == Some(&b'-');
-        let mut digits = Self::new(&self.rest[usize::from(is_negative)..]);
-        let Some(magnitude) = digits.short_integer().map(i64::from) else {
-            return unusual_integer(self.token(), dtype, warnings);
-        };
-        *self = digits;
-        Ok(Number::Integer(
-            if is_negative { -magnitude } else { magnitude }.into(),
-        ))
+        integer(self.token(), dtype, warnings)
     }
 }
 
-#[inline(always)]
 fn is_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
 }
 
-fn unusual_index(token: &[u8], axis: &str, len: u32) -> Result<u32> {
+fn index(token: &[u8], axis: &str, len: u32) -> Result<u32> {
     match str::from_utf8(token)
         .ok()
         .and_then(|text| text.parse::<i128>().ok())
@@ -160,7 +108,7 @@ fn unusual_index(token: &[u8], axis: &str, len: u32) -> Result<u32> {
     }
 }
 
-fn unusual_real(token: &[u8]) -> Result<f64> {
+fn real(token: &[u8]) -> Result<f64> {
     let text = String::from_utf8_lossy(token);
     // Fortran marks the exponent of a double with D.
     let value = text
@@ -188,14 +136,14 @@ fn not_a_number(token: &[u8]) -> Fault {
     }
 }
 
-fn unusual_integer(token: &[u8], dtype: DType, warnings: &mut Warnings) -> Result<Number> {
+fn integer(token: &[u8], dtype: DType, warnings: &mut Warnings) -> Result<Number> {
     if let Some(integer) = str::from_utf8(token)
         .ok()
         .and_then(|text| text.parse().ok())
     {
         return Ok(Number::Integer(integer));
     }
-    let value = unusual_real(token)?;
+    let value = real(token)?;
     if value.fract() != 0.0 {
         warnings.note(Warning::Fraction { value });
     } else if value.abs() >= i128::MAX as f64 {

@@ -1,100 +1,91 @@
-//! Numbers as programs write them, parsed eight bytes at a time.
-//!
-//! The signs and lengths in a file of measurements are close to random, so a parser that branches
-//! on each byte loses much of its time to wrong predictions. This one gives up on anything unusual,
-//! which is then left to a general parser.
+//! The value of runs of decimal digits, many digits at a time.
 
-/// Enough for the longest number that [`real`] accepts, and for its reads beyond that.
-pub(super) const WINDOW: usize = 48;
+use wide::{i16x8, i32x8, u16x8};
+
+/// The most digits in a run.
+pub(super) const LEAD: usize = 24;
 
 /// With a significand of 64 bits, powers of ten within this reach give a normal `f64`.
 const REACH: usize = 280;
 
-/// The value and the number of the digits that `bytes` starts with.
-#[inline(always)]
-pub(super) fn digits(bytes: [u8; 8]) -> (u64, usize) {
-    let len = digit_count(bytes);
-    (join(bytes, len), len)
+/// The most digits that always fit 64 bits.
+const MOST_DIGITS: usize = u64::MAX.ilog10() as usize;
+
+/// The last `len` of some bytes, which are digits.
+#[derive(Clone, Copy)]
+pub(super) struct Digits<'a> {
+    bytes: &'a [u8; LEAD],
+    len: usize,
 }
 
-const EACH_BYTE: u64 = u64::from_le_bytes([1; 8]);
+impl<'a> Digits<'a> {
+    #[inline(always)]
+    pub(super) fn new(bytes: &'a [u8; LEAD], len: usize) -> Self {
+        Self { bytes, len }
+    }
 
-#[inline(always)]
-fn digit_count(bytes: [u8; 8]) -> usize {
-    let values = u64::from_le_bytes(bytes) ^ (EACH_BYTE * u64::from(b'0'));
-    // A byte's top bit is set here if it is above 9. Carries only spoil the bytes after it.
-    let others = (values | values.wrapping_add(EACH_BYTE * 0x76)) & (EACH_BYTE * 0x80);
-    others.trailing_zeros() as usize / 8
+    #[inline(always)]
+    pub(super) fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// The digits' values among the `N` bytes from `first` on, with zeros for the other bytes.
+    #[inline(always)]
+    fn masked<const N: usize>(self, first: usize) -> [u8; N] {
+        static MASKS: [[u8; LEAD]; 2] = [[0; LEAD], [0xF; LEAD]];
+        let masks = &MASKS.as_flattened()[self.len..][..LEAD];
+        std::array::from_fn(|nth| self.bytes[first + nth] & masks[first + nth])
+    }
+
+    /// The value of up to eight digits, which are joined into pairs, then fours, then all eight.
+    #[inline(always)]
+    pub(super) fn value(self) -> Option<u32> {
+        let singles = (self.len <= 8).then(|| u64::from_le_bytes(self.masked(LEAD - 8)))?;
+        let pairs = (singles.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+        Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as u32)
+    }
 }
 
-/// Joins the first `len` digits into pairs, then fours, then all eight.
+/// The values of four groups of eight digits, joined as in [`Digits::value`] but side by side.
 #[inline(always)]
-fn join(bytes: [u8; 8], len: usize) -> u64 {
-    let half_shift = 32 - 4 * len;
-    let singles = (u64::from_le_bytes(bytes) & (EACH_BYTE * 0xF)) << half_shift << half_shift;
-    let pairs = (singles.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
-    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
-    fours.wrapping_mul(10_000 << 32 | 1) >> 32
+fn join(singles: [[u8; 16]; 2]) -> [u64; 4] {
+    let weights = |high| i16x8::from_array([high, 1, high, 1, high, 1, high, 1]);
+    let fours = singles.map(|bytes| {
+        let twos = bytemuck::cast::<_, [u16; 8]>(bytes).map(u16::from_le);
+        let pairs = (u16x8::from_array(twos) * u16x8::splat(10 << 8 | 1)) >> 8;
+        bytemuck::cast::<u16x8, i16x8>(pairs).dot(weights(100))
+    });
+    let fours = i16x8::from_i32x8_saturate(bytemuck::cast::<_, i32x8>(fours));
+    let eights = fours.dot(weights(10_000)).to_array();
+    eights.map(|value| u64::from(value as u32))
 }
 
-/// The nearest `f64` to the `[-]digits[.digits][e[±]digits]` that `text` starts with, and its
-/// length. If the digits run on beyond that length, the result is of no use.
+/// The bits of the nearest `f64` to `whole.fraction · 10^exponent`, unless it has no digits or
+/// too many, or is hard to round.
 #[inline(always)]
-pub(super) fn real(text: &[u8; WINDOW]) -> Option<(f64, usize)> {
-    const TENS: [u64; 9] = [
-        1,
-        10,
-        100,
-        1_000,
-        10_000,
-        100_000,
-        1_000_000,
-        10_000_000,
-        100_000_000,
-    ];
-    let word = |at: usize| text.get(at..)?.first_chunk().copied();
-
-    let is_digit = |at: usize| text.get(at).is_some_and(u8::is_ascii_digit);
-
-    let is_negative = text[0] == b'-';
-    let mut end = usize::from(is_negative);
-    let (mut significand, whole_len) = match text[end..] {
-        [digit @ b'0'..=b'9', b'.', ..] => (u64::from(digit - b'0'), 1),
-        _ => digits(word(end)?),
+pub(super) fn nearest(whole: Digits<'_>, fraction: Digits<'_>, exponent: isize) -> Option<u64> {
+    /// Those that overflow only ever multiply a zero.
+    const TENS: [u64; LEAD + 1] = {
+        let (mut tens, mut power) = ([1u64; LEAD + 1], 1);
+        while power <= LEAD {
+            tens[power] = tens[power - 1].wrapping_mul(10);
+            power += 1;
+        }
+        tens
     };
-    end += whole_len;
 
-    let mut exponent = 0;
-    if text[end] == b'.' {
-        end += 1;
-        // The words' places do not depend on one another, so that their loads overlap.
-        let point = end;
-        for offset in [0, 8, 16] {
-            let (value, len) = digits(word(point + offset)?);
-            significand = significand.checked_mul(TENS[len])?.checked_add(value)?;
-            end += len;
-            if !is_digit(end) {
-                break;
-            }
-        }
-        exponent = point as isize - end as isize;
+    let len = whole.len + fraction.len;
+    if whole.len > 8 || fraction.len > LEAD || len == 0 {
+        return None;
     }
-    if let [b'e' | b'E', sign, ..] = word(end)? {
-        end += 1 + usize::from((sign == b'-') | (sign == b'+'));
-        let (start, mut written) = (end, 0);
-        while is_digit(end) && end < start + 4 {
-            (written, end) = (10 * written + isize::from(text[end] - b'0'), end + 1);
-        }
-        exponent += if sign == b'-' { -written } else { written };
-        if end == start {
-            return None;
-        }
+    let leading: [[u8; 8]; 2] = [whole.masked(LEAD - 8), fraction.masked(0)];
+    let [units, high, middle, low] = join([bytemuck::cast(leading), fraction.masked(8)]);
+    if len > MOST_DIGITS && (units != 0 || high >= TENS[MOST_DIGITS - 16]) {
+        return None;
     }
-    let magnitude = round(significand, exponent)?;
-    (whole_len > 0).then_some((
-        f64::from_bits(magnitude | u64::from(is_negative) << 63),
-        end,
-    ))
+    let significand = units * TENS[fraction.len] + high * TENS[16] + middle * TENS[8] + low;
+    round(significand, exponent - fraction.len as isize)
 }
 
 /// The bits of the nearest `f64` to `significand · 10^exponent`, by the first step of Eisel and
@@ -140,81 +131,3 @@ static POWERS: [(u64, i32); 2 * REACH + 1] = {
     }
     powers
 };
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Whether `text` was accepted, which it may only be with the standard library's value.
-    #[track_caller]
-    fn check(text: &str) -> bool {
-        let padded = format!("{text}\n{:9<WINDOW$}", "");
-        let found =
-            real(padded.as_bytes().first_chunk().unwrap()).filter(|&(_, len)| len == text.len());
-        let expected = text.parse().map(f64::to_bits).ok();
-        assert!(
-            found.is_none_or(|(value, _)| Some(value.to_bits()) == expected),
-            "{text}"
-        );
-        found.is_some()
-    }
-
-    #[test]
-    fn nearly_every_printed_float_is_accepted_and_rounded_rightly() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        let accepted = (0..100_000).filter(|_| {
-            let value = (rng.f64() - 0.5) * 10f64.powi(rng.i32(-250..250));
-            check(&format!("{:.*}", rng.usize(..24), value % 1e4));
-            check(&format!("{value:.*E}", rng.usize(..19))) & check(&format!("{value:e}"))
-        });
-        assert!(accepted.count() > 99_000);
-    }
-
-    #[test]
-    fn ties_and_their_neighbours_are_never_rounded_wrongly() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..30_000 {
-            let tie = (rng.u64(1 << 53..1 << 54) | 1) << rng.u32(..10);
-            for digits in [tie - 1, tie, tie + 1].map(|integer| integer.to_string()) {
-                check(&format!(
-                    "{}.{}e{}",
-                    &digits[..1],
-                    &digits[1..],
-                    digits.len() - 1
-                ));
-            }
-        }
-    }
-
-    #[test]
-    fn only_whole_numbers_of_the_usual_form_are_accepted() {
-        assert!(
-            [
-                "0",
-                "-0.0",
-                "7.",
-                "12345678.5",
-                "1e+05",
-                "9.9999999999999999e0"
-            ]
-            .map(check)
-                == [true; 6]
-        );
-        assert!(
-            ![
-                "",
-                "-",
-                ".",
-                "e5",
-                "1e",
-                "1e-",
-                "1.2.3",
-                "1e400",
-                "123456789",
-                "nan"
-            ]
-            .into_iter()
-            .any(check)
-        );
-    }
-}

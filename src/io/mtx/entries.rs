@@ -11,6 +11,7 @@ use tilewise_core::{Element, c64};
 use super::blocks::Blocks;
 use super::cursor::Cursor;
 use super::header::{Field, Header};
+use super::line::Line;
 use crate::io::error::{Result, Warnings, fault};
 use crate::io::number::Number;
 use crate::io::reader::Job;
@@ -38,45 +39,101 @@ impl<T: Element> Run<T> {
         }
     }
 
-    /// Replaces this run with the lines of `text`, of which at most `room` may be entries. After an
-    /// error, `lines` is the number of the line at fault.
-    fn parse(&mut self, header: &Header, text: &[u8], room: u64) -> Result<()> {
+    /// Replaces this run with the lines of `text`, of which at most `room` may be entries if that is
+    /// known. After an error, `lines` is the number of the line at fault.
+    fn parse(&mut self, header: &Header, text: &[u8], room: Option<u64>) -> Result<()> {
         self.entries.clear();
         self.lines = 0;
-        let (rows, cols) = (header.rows as u32, header.cols as u32);
-        let mut cursor = Cursor::new(text);
-        while let Some(first) = cursor.rest().first() {
+        let mut start = 0;
+        while start < text.len() {
+            if room.is_none() {
+                start = self.usual_lines(header, text, start);
+            }
+            let mut cursor = Cursor::new(&text[start..]);
             self.lines += 1;
-            if !first.is_ascii_digit() && cursor.end_line() {
-                continue;
+            if !cursor.end_line() {
+                self.any_line(header, &mut cursor, room)?;
             }
-            if self.entries.values.len() as u64 == room {
-                let entries = header.entries;
-                return Err(fault!(
-                    Malformed,
-                    "more entries than the {entries} of the size line"
-                ));
-            }
-            if header.is_coordinate {
-                self.entries.rows.push(cursor.index("row", rows)?);
-                let col = if header.is_vector {
-                    0
-                } else {
-                    cursor.index("column", cols)?
-                };
-                self.entries.cols.push(col);
-            }
-            let warnings = &mut self.warnings;
-            self.entries.values.push(match header.field {
-                Field::Real => Number::Real(cursor.real()?).to_element(warnings)?,
-                Field::Integer => cursor.integer(T::DTYPE, warnings)?.to_element(warnings)?,
-                Field::Complex => Number::Complex(c64::new(cursor.real()?, cursor.real()?))
-                    .to_element(warnings)?,
-                Field::Pattern => T::ONE,
-            });
-            cursor.finish_line()?;
+            start = text.len() - cursor.rest().len();
         }
         Ok(())
+    }
+
+    /// Takes lines from `start` on while they have the usual form, and returns where they end.
+    #[inline(never)]
+    fn usual_lines(&mut self, header: &Header, text: &[u8], mut start: usize) -> usize {
+        let before = self.entries.values.len();
+        while let Some(len) = Line::at(text, start).and_then(|line| self.usual_line(header, line)) {
+            start += len;
+        }
+        self.lines += (self.entries.values.len() - before) as u64;
+        start
+    }
+
+    /// Takes an entry and returns the length of its line, or takes nothing.
+    #[inline(always)]
+    fn usual_line(&mut self, header: &Header, mut line: Line<'_>) -> Option<usize> {
+        let (mut row, mut col) = (0, 0);
+        line.blanks();
+        if header.is_coordinate {
+            row = line.index(header.rows as u32)?;
+            if !header.is_vector {
+                // Without a blank there are no digits either.
+                line.blanks();
+                col = line.index(header.cols as u32)?;
+            }
+            (line.blanks() || header.field == Field::Pattern).then_some(())?;
+        }
+        let number = match header.field {
+            Field::Real => Number::Real(line.real()?),
+            Field::Integer => Number::Integer(line.integer()?.into()),
+            Field::Complex => {
+                let re = line.real().filter(|_| line.blanks())?;
+                Number::Complex(c64::new(re, line.real()?))
+            }
+            Field::Pattern => Number::Real(1.0),
+        };
+        let len = line.end()?;
+        let value = number.to_element(&mut self.warnings).ok()?;
+        if header.is_coordinate {
+            self.entries.push(row, col, value);
+        } else {
+            self.entries.values.push(value);
+        }
+        Some(len)
+    }
+
+    fn any_line(
+        &mut self,
+        header: &Header,
+        cursor: &mut Cursor<'_>,
+        room: Option<u64>,
+    ) -> Result<()> {
+        if room == Some(self.entries.values.len() as u64) {
+            let entries = header.entries;
+            return Err(fault!(
+                Malformed,
+                "more entries than the {entries} of the size line"
+            ));
+        }
+        if header.is_coordinate {
+            let row = cursor.index("row", header.rows as u32)?;
+            let col = match header.is_vector {
+                true => 0,
+                false => cursor.index("column", header.cols as u32)?,
+            };
+            self.entries.rows.push(row);
+            self.entries.cols.push(col);
+        }
+        let number = match header.field {
+            Field::Real => Number::Real(cursor.real()?),
+            Field::Integer => cursor.integer(T::DTYPE, &mut self.warnings)?,
+            Field::Complex => Number::Complex(c64::new(cursor.real()?, cursor.real()?)),
+            Field::Pattern => Number::Real(1.0),
+        };
+        let value = number.to_element(&mut self.warnings)?;
+        self.entries.values.push(value);
+        cursor.finish_line()
     }
 }
 
@@ -117,7 +174,7 @@ impl<T: Element> Pipeline<'_, T> {
         let (mut text, mut part) = (Vec::new(), Run::new(Triplets::default(), 0));
         let take = |text: &mut Vec<u8>| lock(&self.input).take(text);
         while let Some((place, read)) = take(&mut text) {
-            let is_valid = read.is_ok() && part.parse(self.header, &text, u64::MAX).is_ok();
+            let is_valid = read.is_ok() && part.parse(self.header, &text, None).is_ok();
             let turn = self
                 .stored_one
                 .wait_while(lock(&self.output), |all| all.stored < place);
@@ -145,7 +202,7 @@ impl<T: Element> Pipeline<'_, T> {
         let room = self.header.entries - whole.entries.values.len() as u64;
         if !is_valid || part.entries.values.len() as u64 > room {
             // Only now are the room and the first line's number known, so go over the text again.
-            let outcome = part.parse(self.header, text, room);
+            let outcome = part.parse(self.header, text, Some(room));
             outcome.map_err(|fault| fault.at_line(whole.lines + part.lines))?;
         }
         whole.lines += part.lines;

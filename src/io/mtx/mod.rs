@@ -8,6 +8,7 @@ mod cursor;
 mod decimal;
 mod entries;
 mod header;
+mod line;
 mod padding;
 mod symmetry;
 mod write;
