@@ -17,7 +17,6 @@ struct Board {
     target: &'static str,
     /// QEMU's name for it.
     machine: &'static str,
-    feature_sets: &'static [&'static str],
 }
 
 const BOARDS: [Board; 2] = [
@@ -25,14 +24,11 @@ const BOARDS: [Board; 2] = [
         core: "Cortex-M4F",
         target: "thumbv7em-none-eabihf",
         machine: "mps2-an386",
-        feature_sets: &["", "alloc"],
     },
-    // `alloc` needs atomics.
     Board {
         core: "Cortex-M0",
         target: "thumbv6m-none-eabi",
         machine: "microbit",
-        feature_sets: &[""],
     },
 ];
 
@@ -82,18 +78,12 @@ pub(crate) fn run(toolchain: &Toolchain) -> Result<()> {
 }
 
 fn build(toolchain: &Toolchain, board: &Board) -> Result<()> {
-    for features in board.feature_sets {
-        let words = "build --locked --release --no-default-features -ptilewise-core -ptilewise-stage -ptilewise-sparse";
-        toolchain
-            .cargo(words, board.target)?
-            .arg(format!("--features={features}"))
-            .run()?;
-    }
     let words = "build --locked --release --manifest-path xtask/firmware/Cargo.toml";
     toolchain.cargo(words, board.target)?.run()
 }
 
-/// Builds and runs the program that calls through the operator dispatcher.
+/// Builds the crates with `alloc`, which needs atomics, and runs the program that calls through the
+/// operator dispatcher.
 fn with_a_heap(toolchain: &Toolchain, board: &Board) -> Result<()> {
     let words = "build --quiet --locked --release --manifest-path xtask/firmware/Cargo.toml --features heap --bin dispatch";
     toolchain.cargo(words, board.target)?.run()?;
