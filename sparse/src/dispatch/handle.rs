@@ -260,7 +260,8 @@ pub(super) fn call_by_boxing<A: Arguments, R: Returns>(
     call: &Call<'_>,
     arguments: A::Borrowed<'_>,
 ) -> Result<R, DispatchError> {
-    let mut stack = A::to_stack(arguments);
+    let mut stack = Stack::new();
+    A::push(arguments, &mut stack);
     function.call_boxed(call, &mut stack)?;
     R::from_stack(stack).ok_or_else(|| {
         call.schema

@@ -4,7 +4,7 @@ use alloc::{boxed::Box, sync::Arc};
 use core::{any::Any, fmt};
 
 use super::signature::Signature;
-use super::{Arguments, Call, DispatchError, Returns, Stack, Value};
+use super::{Arguments, Call, DispatchError, Returns, Stack};
 
 /// What runs when a call reaches a key. Clones share one function.
 #[derive(Clone)]
@@ -92,13 +92,11 @@ pub(super) struct Typed<A: Arguments, R>(pub(super) Box<TypedFn<A, R>>);
 
 impl<A: Arguments, R: Returns> Function for Typed<A, R> {
     fn call_boxed(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
-        // Asked beside the unboxing, whose tests of the values' kinds then serve for both.
-        let owns_memory = stack.len() == A::COUNT && stack.iter().any(Value::owns_memory);
         let Some(arguments) = A::from_stack(stack) else {
             return Err(refusal(call, stack));
         };
         let results = (self.0)(call, arguments)?;
-        clear(stack, owns_memory);
+        clear::<A>(stack);
         results.push(stack);
         Ok(())
     }
@@ -120,8 +118,8 @@ fn refusal(call: &Call<'_>, stack: &Stack<'_>) -> DispatchError {
 
 /// `stack.clear()`, without a call of the destructor for each value unless one owns memory.
 #[inline(always)]
-fn clear(stack: &mut Stack<'_>, owns_memory: bool) {
-    if owns_memory {
+fn clear<A: Arguments>(stack: &mut Stack<'_>) {
+    if A::any_is_owned(stack) {
         return stack.clear();
     }
     while let Some(value) = stack.pop() {

@@ -1,6 +1,7 @@
 //! The Rust types of typed kernels and calls, and their passage to and from a stack.
 
-use alloc::{boxed::Box, format, string::String, string::ToString, vec, vec::Vec};
+use alloc::{borrow::Cow, boxed::Box, format, string::String, string::ToString, vec, vec::Vec};
+use core::mem;
 
 use super::{
     Array, DispatchError, DispatchKeySet, FunctionSchema, Number, Operand, Parameter, Stack, Type,
@@ -35,6 +36,11 @@ pub trait Argument: Sealed + 'static {
     fn to_value(argument: Self::Borrowed<'_>) -> Value<'_>;
     /// Unboxes an argument; `None` if the value has another type.
     fn from_value<'a>(value: &'a mut Value<'_>) -> Option<Self::Borrowed<'a>>;
+    /// Whether a value that unboxes to this type has memory to free.
+    #[doc(hidden)]
+    fn is_owned(_value: &Value<'_>) -> bool {
+        false
+    }
 }
 
 /// A Rust type that stands for a schema's return type: [`Array`], `i64`, `f64`, `bool`, `String`,
@@ -52,16 +58,17 @@ pub trait Return: Sealed + Sized + 'static {
 pub trait Arguments: Sealed + 'static {
     /// The tuple with its references living for `'a`.
     type Borrowed<'a>;
-    /// How many arguments there are.
-    const COUNT: usize;
     /// The schema's types.
     fn types() -> Vec<Type>;
     /// The keys that the arguments carry.
     fn keys(arguments: &Self::Borrowed<'_>) -> DispatchKeySet;
-    /// Boxes the arguments.
-    fn to_stack(arguments: Self::Borrowed<'_>) -> Stack<'_>;
+    /// Boxes the arguments onto `stack`, which is quicker than pushing each.
+    fn push<'a>(arguments: Self::Borrowed<'a>, stack: &mut Stack<'a>);
     /// Unboxes the arguments; `None` if their number or a type differs.
     fn from_stack<'a>(stack: &'a mut [Value<'_>]) -> Option<Self::Borrowed<'a>>;
+    /// Whether a stack that unboxes to these types has memory to free.
+    #[doc(hidden)]
+    fn any_is_owned(stack: &[Value<'_>]) -> bool;
 }
 
 /// One [`Return`], or a tuple of up to four.
@@ -83,7 +90,8 @@ macro_rules! plain_values {
             fn ty() -> Type {
                 Type::$ty
             }
-            fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
+            #[inline]
+    fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
                 argument.into_value()
             }
             #[inline]
@@ -138,12 +146,17 @@ impl Argument for &'static dyn Operand {
     fn keys(argument: &Self::Borrowed<'_>) -> DispatchKeySet {
         argument.keys()
     }
+    #[inline]
     fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
         Value::Tensor(argument)
     }
     #[inline]
     fn from_value<'a>(value: &'a mut Value<'_>) -> Option<Self::Borrowed<'a>> {
         value.as_tensor()
+    }
+    #[inline]
+    fn is_owned(value: &Value<'_>) -> bool {
+        matches!(value, Value::Array(_))
     }
 }
 
@@ -157,12 +170,17 @@ impl Argument for &'static mut dyn Operand {
     fn keys(argument: &Self::Borrowed<'_>) -> DispatchKeySet {
         argument.keys()
     }
+    #[inline]
     fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
         Value::TensorMut(argument)
     }
     #[inline]
     fn from_value<'a>(value: &'a mut Value<'_>) -> Option<Self::Borrowed<'a>> {
         value.as_tensor_mut()
+    }
+    #[inline]
+    fn is_owned(value: &Value<'_>) -> bool {
+        matches!(value, Value::Array(_))
     }
 }
 
@@ -190,12 +208,17 @@ impl Argument for &'static str {
     fn ty() -> Type {
         Type::Str
     }
+    #[inline]
     fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
         Value::Str(argument.into())
     }
     #[inline]
     fn from_value<'a>(value: &'a mut Value<'_>) -> Option<&'a str> {
         value.as_str()
+    }
+    #[inline]
+    fn is_owned(value: &Value<'_>) -> bool {
+        matches!(value, Value::Str(Cow::Owned(_)))
     }
 }
 
@@ -225,6 +248,7 @@ impl<T: Argument> Argument for Option<T> {
     fn keys(argument: &Self::Borrowed<'_>) -> DispatchKeySet {
         argument.as_ref().map_or(DispatchKeySet::EMPTY, T::keys)
     }
+    #[inline]
     fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
         argument.map_or(Value::None, T::to_value)
     }
@@ -235,6 +259,10 @@ impl<T: Argument> Argument for Option<T> {
         } else {
             T::from_value(value).map(Some)
         }
+    }
+    #[inline]
+    fn is_owned(value: &Value<'_>) -> bool {
+        T::is_owned(value)
     }
 }
 
@@ -269,6 +297,7 @@ impl<T: Argument> Argument for Vec<T> {
     fn keys(argument: &Self::Borrowed<'_>) -> DispatchKeySet {
         keys_of_all::<T>(argument)
     }
+    #[inline]
     fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
         Value::List(argument.into_iter().map(T::to_value).collect())
     }
@@ -277,6 +306,10 @@ impl<T: Argument> Argument for Vec<T> {
             return None;
         };
         items.iter_mut().map(T::from_value).collect()
+    }
+    #[inline]
+    fn is_owned(value: &Value<'_>) -> bool {
+        matches!(value, Value::List(_))
     }
 }
 
@@ -304,12 +337,25 @@ impl<T: Argument, const N: usize> Argument for [T; N] {
     fn keys(argument: &Self::Borrowed<'_>) -> DispatchKeySet {
         keys_of_all::<T>(argument)
     }
+    #[inline]
     fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
         Vec::<T>::to_value(argument.into())
     }
     fn from_value<'a>(value: &'a mut Value<'_>) -> Option<Self::Borrowed<'a>> {
         Vec::<T>::from_value(value)?.try_into().ok()
     }
+    #[inline]
+    fn is_owned(value: &Value<'_>) -> bool {
+        Vec::<T>::is_owned(value)
+    }
+}
+
+/// `stack.extend(values)`, in a form that builds each value in its place and copies none.
+#[inline(always)]
+fn extend<'a, const N: usize>(stack: &mut Stack<'a>, values: [Value<'a>; N]) {
+    // All that is left in the array is `None`.
+    let mut values = mem::ManuallyDrop::new(values);
+    stack.extend((0..N).map(|nth| mem::take(&mut values[nth])));
 }
 
 macro_rules! argument_tuples {
@@ -323,7 +369,6 @@ macro_rules! argument_tuples {
 
         impl<$($T: Argument),*> Arguments for ($($T,)*) {
             type Borrowed<'a> = ($($T::Borrowed<'a>,)*);
-            const COUNT: usize = <[&str]>::len(&[$(stringify!($T)),*]);
             fn types() -> Vec<Type> {
                 vec![$($T::ty()),*]
             }
@@ -331,13 +376,19 @@ macro_rules! argument_tuples {
             fn keys(($($item,)*): &Self::Borrowed<'_>) -> DispatchKeySet {
                 DispatchKeySet::EMPTY $(| $T::keys($item))*
             }
-            fn to_stack(($($item,)*): Self::Borrowed<'_>) -> Stack<'_> {
-                vec![$($T::to_value($item)),*]
+            #[inline]
+            fn push<'a>(($($item,)*): Self::Borrowed<'a>, stack: &mut Stack<'a>) {
+                extend(stack, [$($T::to_value($item)),*]);
             }
             #[inline]
             fn from_stack<'a>(stack: &'a mut [Value<'_>]) -> Option<Self::Borrowed<'a>> {
                 let [$($item),*] = stack else { return None };
                 Some(($($T::from_value($item)?,)*))
+            }
+            #[inline]
+            fn any_is_owned(stack: &[Value<'_>]) -> bool {
+                let [$($item),*] = stack else { return true };
+                false $(|| $T::is_owned($item))*
             }
         }
     };

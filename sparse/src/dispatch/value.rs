@@ -137,14 +137,6 @@ impl Value<'_> {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn owns_memory(&self) -> bool {
-        matches!(
-            self,
-            Self::Array(_) | Self::Str(Cow::Owned(_)) | Self::List(_)
-        )
-    }
-
     pub(super) fn from_literal(literal: &Literal) -> Self {
         match literal {
             Literal::None => Self::None,

@@ -10,8 +10,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tilewise_core::Tensor;
 use tilewise_sparse::dispatch::ops::{self, In, Out};
 use tilewise_sparse::dispatch::{
-    Arguments, DispatchError, DispatchKey, Dispatcher, Number, Operand, Operator, Scope, Stack,
-    Value,
+    Arguments, DispatchError, DispatchKey, Dispatcher, Number, Operand, Operator, Scope,
 };
 
 #[global_allocator]
@@ -19,7 +18,7 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 type Outcome = Result<(), DispatchError>;
 
-/// An operator, and how to write its arguments as Rust values and onto a stack.
+/// An operator, and how to write its arguments as Rust values.
 trait Case {
     type A: Arguments;
     const OPERATOR: Operator<Self::A, ()>;
@@ -28,7 +27,6 @@ trait Case {
         c: &'a mut dyn Operand,
         x: &'a dyn Operand,
     ) -> <Self::A as Arguments>::Borrowed<'a>;
-    fn push<'a>(stack: &mut Stack<'a>, c: &'a mut dyn Operand, x: &'a dyn Operand);
 }
 
 /// Three tensors.
@@ -43,10 +41,6 @@ impl Case for Add {
         x: &'a dyn Operand,
     ) -> <Self::A as Arguments>::Borrowed<'a> {
         (c, x, x)
-    }
-
-    fn push<'a>(stack: &mut Stack<'a>, c: &'a mut dyn Operand, x: &'a dyn Operand) {
-        stack.extend([Value::TensorMut(c), Value::Tensor(x), Value::Tensor(x)]);
     }
 }
 
@@ -72,20 +66,6 @@ impl Case for Matmul {
             "exact",
             None,
         )
-    }
-
-    fn push<'a>(stack: &mut Stack<'a>, c: &'a mut dyn Operand, x: &'a dyn Operand) {
-        stack.extend([
-            Value::TensorMut(c),
-            Value::Tensor(x),
-            Value::Tensor(x),
-            Value::Float(1.0),
-            Value::Float(0.0),
-            Value::None,
-            Value::None,
-            Value::Str("exact".into()),
-            Value::None,
-        ]);
     }
 }
 
@@ -122,14 +102,12 @@ fn measure<C: Case>(way: &str, calls: usize, threads: usize) -> Result<()> {
         .map_or((way, false), |way| (way, true));
     if is_stale {
         drop(C::OPERATOR.implement(&dispatcher, DispatchKey::CPU, file!(), |_, _| Ok(()))?);
+        // Its first use fetches the new table, which allocates.
+        handle.operator().schema();
     }
     let x = Tensor::<f32>::zeros([1, 1])?;
 
     let work = || -> Result<usize> {
-        // Its first call fetches the new table.
-        if is_stale {
-            handle.call(&Scope::new(), C::arguments(&mut Nothing, &x))?;
-        }
         let (scope, x) = (Scope::new(), &x as &dyn Operand);
         // A stack borrows its output for good, so each boxed call needs its own. One of size
         // zero costs nothing to make.
@@ -146,7 +124,7 @@ fn measure<C: Case>(way: &str, calls: usize, threads: usize) -> Result<()> {
             })?,
             "boxed" => (0..calls).try_for_each(|_| {
                 let c = Box::leak(Box::new(Nothing));
-                C::push(&mut stack, black_box(c), black_box(x));
+                C::A::push(C::arguments(black_box(c), black_box(x)), &mut stack);
                 handle.operator().call_boxed(black_box(&scope), &mut stack)
             })?,
             _ => bail!("there is no way called {way}"),
