@@ -1,6 +1,9 @@
 //! The value of runs of decimal digits, many digits at a time.
 
-use wide::{i16x8, i32x8, u16x8};
+use std::ops::BitAnd;
+
+use bytemuck::Pod;
+use wide::{i16x8, u16x8};
 
 /// The most digits in a run.
 pub(super) const LEAD: usize = 24;
@@ -29,18 +32,19 @@ impl<'a> Digits<'a> {
         self.len == 0
     }
 
-    /// The digits' values among the `N` bytes from `first` on, with zeros for the other bytes.
+    /// The digits' values in the `V` at `first`, with zeros for the other bytes.
     #[inline(always)]
-    fn masked<const N: usize>(self, first: usize) -> [u8; N] {
+    fn masked<V: Pod + BitAnd<Output = V>>(self, first: usize) -> V {
         static MASKS: [[u8; LEAD]; 2] = [[0; LEAD], [0xF; LEAD]];
         let masks = &MASKS.as_flattened()[self.len..][..LEAD];
-        std::array::from_fn(|nth| self.bytes[first + nth] & masks[first + nth])
+        let read = |bytes: &[u8]| bytemuck::pod_read_unaligned(&bytes[first..][..size_of::<V>()]);
+        V::bitand(read(self.bytes), read(masks))
     }
 
     /// The value of up to eight digits, which are joined into pairs, then fours, then all eight.
     #[inline(always)]
     pub(super) fn value(self) -> Option<u32> {
-        let singles = (self.len <= 8).then(|| u64::from_le_bytes(self.masked(LEAD - 8)))?;
+        let singles = (self.len <= 8).then(|| u64::from_le(self.masked(LEAD - 8)))?;
         let pairs = (singles.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
         let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
         Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as u32)
@@ -49,16 +53,19 @@ impl<'a> Digits<'a> {
 
 /// The values of four groups of eight digits, joined as in [`Digits::value`] but side by side.
 #[inline(always)]
-fn join(singles: [[u8; 16]; 2]) -> [u64; 4] {
+fn join([first, second]: [u16x8; 2]) -> [u32; 4] {
     let weights = |high| i16x8::from_array([high, 1, high, 1, high, 1, high, 1]);
-    let fours = singles.map(|bytes| {
-        let twos = bytemuck::cast::<_, [u16; 8]>(bytes).map(u16::from_le);
-        let pairs = (u16x8::from_array(twos) * u16x8::splat(10 << 8 | 1)) >> 8;
+    let fours = |twos: u16x8| {
+        let twos = if cfg!(target_endian = "big") {
+            twos << 8 | twos >> 8
+        } else {
+            twos
+        };
+        let pairs = (twos * u16x8::splat(10 << 8 | 1)) >> 8;
         bytemuck::cast::<u16x8, i16x8>(pairs).dot(weights(100))
-    });
-    let fours = i16x8::from_i32x8_saturate(bytemuck::cast::<_, i32x8>(fours));
-    let eights = fours.dot(weights(10_000)).to_array();
-    eights.map(|value| u64::from(value as u32))
+    };
+    let fours = i16x8::from_i32x8_saturate(bytemuck::cast([fours(first), fours(second)]));
+    bytemuck::cast(fours.dot(weights(10_000)))
 }
 
 /// The bits of the nearest `f64` to `whole.fraction · 10^exponent`, unless it has no digits or
@@ -79,8 +86,10 @@ pub(super) fn nearest(whole: Digits<'_>, fraction: Digits<'_>, exponent: isize) 
     if whole.len > 8 || fraction.len > LEAD || len == 0 {
         return None;
     }
-    let leading: [[u8; 8]; 2] = [whole.masked(LEAD - 8), fraction.masked(0)];
+    let leading: [u64; 2] = [whole.masked(LEAD - 8), fraction.masked(0)];
     let [units, high, middle, low] = join([bytemuck::cast(leading), fraction.masked(8)]);
+    let [units, high, middle, low]: [u64; 4] =
+        [units.into(), high.into(), middle.into(), low.into()];
     if len > MOST_DIGITS && (units != 0 || high >= TENS[MOST_DIGITS - 16]) {
         return None;
     }
