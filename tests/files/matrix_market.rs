@@ -299,6 +299,45 @@ fn a_compressed_stream_cannot_run_on_without_entries() {
     );
 }
 
+/// Lines near either end of the text take the general parser, and the others a quicker one.
+#[test]
+fn a_line_reads_the_same_wherever_it_lies() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let (blanks, comment) = ([" ", " ", " ", "\t", "  ", ""], format!("%{:99}\n", ""));
+    let words = "1 2 3 03 0 4 -1 +2 2.5 -.5 1e2 1e 3- 123456789 x %"
+        .split(' ')
+        .collect::<Vec<_>>();
+    let kinds = [
+        ("coordinate real", "3 3 1", 3),
+        ("coordinate integer", "3 3 1", 3),
+        ("coordinate pattern", "3 3 1", 2),
+        ("coordinate complex", "3 3 1", 4),
+        ("array real", "1 1", 1),
+    ];
+    for (kind, size, fields) in kinds {
+        let mut accepted = 0;
+        for _ in 0..200 {
+            let mut line = String::new();
+            for _ in 0..fields {
+                let choices = if rng.bool() { 3 } else { words.len() };
+                line += words[rng.usize(..choices)];
+                line += blanks[rng.usize(..blanks.len())];
+            }
+            line += ["\n", "\r\n"][rng.usize(..2)];
+            let [last, within] = ["", &comment].map(|after| {
+                let text = file(
+                    &format!("{kind} general"),
+                    &format!("{size}\n{comment}{line}{after}"),
+                );
+                parse::<c64>(text).map(|(matrix, _)| elements(matrix)).ok()
+            });
+            assert_eq!(last, within, "{kind}: {line:?}");
+            accepted += usize::from(last.is_some());
+        }
+        assert!(accepted > 10, "{kind}: {accepted}");
+    }
+}
+
 proptest! {
     #[test]
     fn text_round_trips_exactly(bits in prop::collection::vec(any::<u64>(), 1..60)) {

@@ -288,7 +288,7 @@ fn keys_are_claimed_by_name_up_to_the_limit() {
         .count();
     assert_eq!(backends + 1, DispatchKey::MAX_USER_BACKENDS);
     assert_eq!(modes + 1, DispatchKey::MAX_USER_MODES);
-    assert_snapshot!(dispatcher.claim_mode("Late").unwrap_err(), @"cannot claim a key for Late: the limit of 24 is reached");
+    assert_snapshot!(dispatcher.claim_mode("Late").unwrap_err(), @"cannot claim a key for Late: the limit of 16 is reached");
 }
 
 fn listen(dispatcher: &Dispatcher) -> (Log, Registration) {

@@ -44,17 +44,20 @@ impl<T: Element> Run<T> {
     fn parse(&mut self, header: &Header, text: &[u8], room: Option<u64>) -> Result<()> {
         self.entries.clear();
         self.lines = 0;
-        let mut start = 0;
-        while start < text.len() {
-            if room.is_none() {
-                start = self.usual_lines(header, text, start);
+        let mut cursor = Cursor::new(text);
+        while !cursor.rest().is_empty() {
+            if cursor.end_line() {
+                self.lines += 1;
+                continue;
             }
-            let mut cursor = Cursor::new(&text[start..]);
-            self.lines += 1;
-            if !cursor.end_line() {
+            let start = text.len() - cursor.rest().len();
+            let end = room.map_or_else(|| self.usual_lines(header, text, start), |_| start);
+            if end > start {
+                cursor = Cursor::new(&text[end..]);
+            } else {
+                self.lines += 1;
                 self.any_line(header, &mut cursor, room)?;
             }
-            start = text.len() - cursor.rest().len();
         }
         Ok(())
     }
