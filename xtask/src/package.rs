@@ -25,7 +25,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     cpu_only_tree()?;
-    shell::cargo("package --workspace --locked --exclude xtask").run()?;
+    unoptimised("package --workspace --locked --exclude xtask").run()?;
 
     // Outside the checkout, so that neither its workspace nor its configuration can help.
     let folder = tempfile::tempdir()?;
@@ -77,9 +77,17 @@ fn cpu_only_tree() -> Result<()> {
     Ok(())
 }
 
-/// A debug build among the workspace's own, which have most of the dependencies already.
+/// The three builds here only have to work, and the kernels take minutes to optimise.
+fn unoptimised(words: &str) -> Command {
+    let mut cargo = shell::cargo(words);
+    cargo.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
+    cargo.env("CARGO_PROFILE_DEV_DEBUG", "false");
+    cargo
+}
+
+/// Builds beside the workspace's own builds, which have the GLSL compiler already.
 fn install(folder: &Path) -> Command {
-    let mut cargo = shell::cargo("install --locked --debug --force --root .");
+    let mut cargo = unoptimised("install --locked --debug --force --root .");
     cargo
         .current_dir(folder)
         .arg("--target-dir")
