@@ -60,6 +60,11 @@ pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) ->
         [tiles.m, tiles.n, across] == [1; 3] && tiles.k.is_power_of_two(),
         "its partition is one line of 2ⁿ tiles",
     )?;
+    // Results are stored in quads, which must start on a multiple of four columns.
+    require(
+        tile.n % 4 == 0 || problem.size.n <= tile.n,
+        "its tiles take all the vectors, or a multiple of four",
+    )?;
     require(tiling.buffers() <= 8, "it keeps at most 8 loads in flight")?;
     require(
         invocations <= limits.invocations,

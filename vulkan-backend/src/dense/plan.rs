@@ -11,6 +11,9 @@ use super::{GemmKernel, GemmOptions, matvec, packed, tiled};
 use crate::runtime::lock;
 use crate::{DeviceInfo, Precision, Result};
 
+/// No kernel takes a stage with a longer side, and below it their checks cannot overflow.
+const LARGEST_STAGE: usize = 1 << 14;
+
 /// How a dense product runs, and why. It prints as one line, and converts to the options that force it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GemmPlan {
@@ -128,7 +131,11 @@ impl GemmPlan {
             _ => Precision::Exact,
         };
         let tilings = match (options.tiling, kernel) {
-            (Some(tiling), _) => vec![tiling],
+            (Some(tiling), _) => {
+                let Mnk { m, n, k } = tiling.elements_per_stage();
+                kernel.require(m.max(n).max(k) <= LARGEST_STAGE, "its stage is too large")?;
+                vec![tiling]
+            }
             (None, GemmKernel::Tiled) => tiled::tilings(device, problem.real()),
             (None, GemmKernel::MatrixVector) => vec![matvec::tiling(device, problem)?],
             (None, GemmKernel::MatrixCores) => packed::tilings(device, problem, precision)?,

@@ -71,7 +71,10 @@ impl DeviceInfo {
             && features.shader_float16
             && features.vulkan_memory_model
             && features.vulkan_memory_model_device_scope
-            && features.compute_full_subgroups;
+            && features.compute_full_subgroups
+            && properties
+                .cooperative_matrix_supported_stages
+                .is_some_and(|stages| stages.contains(ShaderStages::COMPUTE));
         let matrix_shape = multiplies.then(|| matrix_shapes::best(&physical)).flatten();
 
         let invocations = properties.max_compute_work_group_invocations;

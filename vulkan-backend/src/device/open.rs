@@ -71,13 +71,16 @@ fn compute_family(physical: &PhysicalDevice) -> Option<u32> {
 }
 
 fn wanted_features(physical: &PhysicalDevice) -> DeviceFeatures {
-    physical.supported_features().intersection(&DeviceFeatures {
+    let supported = physical.supported_features();
+    // With the memory model on, the shaders' atomics need its device scope.
+    let has_model = supported.vulkan_memory_model_device_scope;
+    supported.intersection(&DeviceFeatures {
         buffer_device_address: true,
         compute_full_subgroups: true,
         cooperative_matrix: true,
         shader_float16: true,
         shader_float64: true,
-        vulkan_memory_model: true,
+        vulkan_memory_model: has_model,
         vulkan_memory_model_device_scope: true,
         ..DeviceFeatures::empty()
     })
@@ -147,20 +150,20 @@ impl Device {
     ///
     /// # Errors
     /// Unless the device has Vulkan 1.2 with `buffer_device_address` enabled, and the queue computes.
+    /// `vulkan_memory_model` must come with `vulkan_memory_model_device_scope`.
     pub fn adopt(queue: Arc<Queue>) -> Result<Self> {
         let (device, refuse) = (queue.device(), |reason| Err(Error::Adoption { reason }));
-        let physical = device.physical_device();
+        let (physical, features) = (device.physical_device(), device.enabled_features());
         let family = &physical.queue_family_properties()[queue.queue_family_index() as usize];
         if device.api_version() < Version::V1_2 {
             return refuse("the device is older than Vulkan 1.2");
-        } else if !device.enabled_features().buffer_device_address {
+        } else if !features.buffer_device_address {
             return refuse("the feature `buffer_device_address` is not enabled");
+        } else if features.vulkan_memory_model && !features.vulkan_memory_model_device_scope {
+            return refuse("the feature `vulkan_memory_model` is enabled without its device scope");
         } else if !family.queue_flags.contains(QueueFlags::COMPUTE) {
             return refuse("the queue cannot run compute shaders");
         }
-        Self::on_queue(
-            DeviceInfo::new(physical.clone(), device.enabled_features()),
-            queue,
-        )
+        Self::on_queue(DeviceInfo::new(physical.clone(), features), queue)
     }
 }

@@ -149,11 +149,22 @@ impl Stream {
         })
     }
 
-    /// Runs `step` unless the stream has failed, and remembers if it fails now.
+    /// Runs `step` unless the stream has failed, and remembers if it fails now. A failed stream is
+    /// idle, so a caller whose wait gives an error may still free what its commands used.
     fn guarded<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         match &self.failure {
             Some(failure) => Err(failure.clone()),
-            None => step(self).inspect_err(|error| self.failure = Some(error.clone())),
+            None => step(self).inspect_err(|error| {
+                self.failure = Some(error.clone());
+                self.drain();
+            }),
+        }
+    }
+
+    fn drain(&self) {
+        for batch in &self.in_flight {
+            // A lost device has stopped as well.
+            let _ = batch.fence.wait(None);
         }
     }
 
@@ -213,10 +224,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        for batch in &self.in_flight {
-            // A lost device has stopped as well.
-            let _ = batch.fence.wait(None);
-        }
+        self.drain();
     }
 }
 

@@ -44,10 +44,12 @@ impl Device {
         // Shaders trust the shape, so it comes from the arrays and not from the caller's methods.
         let matrix = matrix.as_sparse();
         Pattern::check_size(matrix.shape(), matrix.nnz())?;
+        // Anyone can implement the trait, so only the validated arrays are believed.
         let csr = matrix.as_csr()?;
+        Pattern::check_size(csr.shape(), csr.values().len())?;
         let pattern = Pattern::upload(
             self,
-            matrix.shape(),
+            csr.shape(),
             words(csr.offsets()).into_owned(),
             &words(csr.indices()),
         )?;

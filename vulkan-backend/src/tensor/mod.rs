@@ -9,7 +9,7 @@ mod view;
 mod walk;
 
 pub use buffer::DeviceBuffer;
-pub(crate) use operand::{Operand, RawView};
+pub(crate) use operand::{Operand, RawView, check_stride};
 pub use owned::DeviceTensor;
 pub use view::{TensorViewExpand, TensorViewExpandBase, TensorViewExpandMut};
 pub(crate) use walk::{Axis, Walk};

@@ -15,7 +15,7 @@ pub(super) fn fits_shader(stride: isize, size: usize) -> bool {
     (stride.unsigned_abs() as u64).saturating_mul(size as u64) <= LONGEST_STRIDE
 }
 
-pub(super) fn check_stride(stride: isize, dtype: DType) -> Result<isize> {
+pub(crate) fn check_stride(stride: isize, dtype: DType) -> Result<isize> {
     if fits_shader(stride, dtype.size()) {
         return Ok(stride);
     }

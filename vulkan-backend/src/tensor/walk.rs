@@ -29,7 +29,14 @@ impl<const N: usize> Axis<N> {
             1 => Self::UNIT,
             size => Self {
                 size,
-                strides: array::from_fn(|view| views[view].layout.strides()[axis]),
+                // Nothing has checked the strides of an empty view.
+                strides: views.each_ref().map(|view| {
+                    if view.layout.is_empty() {
+                        0
+                    } else {
+                        view.layout.strides()[axis]
+                    }
+                }),
             },
         }
     }

@@ -9,7 +9,7 @@ use crate::runtime::{Block, Work};
 use crate::shader::{self, Address, Arguments, Kernel, Shader};
 use crate::sparse::INVOCATIONS;
 use crate::sparse::pattern::Pattern;
-use crate::tensor::{Operand, RawView};
+use crate::tensor::{Operand, RawView, check_stride};
 use crate::{Error, GemmOptions, Result};
 
 /// From this mean length, it pays to read a row's entries four at a time.
@@ -80,6 +80,7 @@ impl Method {
         });
         let (c, b) = (as_matrix(c)?, as_matrix(b)?);
         Error::check_shape(Shape::matrix(k, n), b.shape())?;
+        check_stride(partial_pitch(n) as isize, values.dtype)?;
 
         let [offsets, indices] = pattern.addresses(work)?;
         let launch = Launch {
