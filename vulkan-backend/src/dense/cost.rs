@@ -15,6 +15,11 @@ pub(super) const PLAIN_RATE: f64 = 225e3;
 pub(super) const MATRIX_RATE: f64 = 2.27e6;
 const BYTE_RATE: f64 = 20e3;
 
+/// A submission cannot be cut within a workgroup, and lavapipe ends loops after 65,535 turns. So a
+/// slice has at most this many stages, as long as the partial sums are not more than the second.
+const MOST_STAGES: usize = 4096;
+const MOST_FORCED_SUMS: usize = 1 << 24;
+
 /// The time to move `bytes` through the device's memory.
 pub(super) fn traffic(device: &DeviceInfo, bytes: f64) -> f64 {
     bytes / (BYTE_RATE * device.compute_units() as f64)
@@ -32,16 +37,20 @@ pub(super) struct Workgroup {
 }
 
 impl Workgroup {
-    /// The depth of each slice, if k is cut into at most `slices`.
-    pub(super) fn slice_depth(&self, k: usize, slices: usize) -> usize {
+    /// The depth of each slice, if k is cut into at most `slices`, or into more where one would be
+    /// too long and their sums have room.
+    pub(super) fn slice_depth(&self, problem: &Problem, slices: usize) -> usize {
+        let Mnk { m, n, k } = problem.size;
+        let room = MOST_FORCED_SUMS / (problem.batch * m * n.next_multiple_of(4)).max(1);
+        let fewest = k.div_ceil(MOST_STAGES * self.block.k).min(room).max(1);
         k.max(1)
-            .div_ceil(slices.max(1))
+            .div_ceil(slices.max(fewest))
             .next_multiple_of(self.block.k)
     }
 
     pub(super) fn time(&self, device: &DeviceInfo, problem: &Problem, slices: usize) -> f64 {
         let (Mnk { m, n, k }, block) = (problem.size, self.block);
-        let depth = self.slice_depth(k, slices);
+        let depth = self.slice_depth(problem, slices);
         let slices = k.div_ceil(depth).max(1) as f64;
         let groups =
             problem.batch as f64 * m.div_ceil(block.m) as f64 * n.div_ceil(block.n) as f64 * slices;

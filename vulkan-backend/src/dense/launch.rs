@@ -1,16 +1,18 @@
 //! What the product kernels share on the host: `product.glsl`'s constants and arguments, and the
 //! adding up of slices.
 
-use tilewise_core::Mnk;
+use tilewise_core::{DType, Mnk};
 
 use super::problem::Problem;
 use super::{GemmKernel, GemmPlan, matvec, packed, tiled};
-use crate::runtime::Work;
+use crate::runtime::{Groups, Work};
 use crate::shader::{self, Address, Arguments, Kernel, Shader};
 use crate::tensor::Operand;
 use crate::{Error, Result};
 
 const FINISH_INVOCATIONS: usize = 128;
+/// How many times as long most GPUs take in `f64`.
+const DOUBLE_COST: usize = 16;
 
 /// A problem, with k cut into slices that each have their own output.
 #[derive(Clone, Copy)]
@@ -143,8 +145,17 @@ impl Launch {
     }
 
     /// The workgroups that cover the output with `block`s.
-    pub(super) fn groups(&self, block: Mnk) -> usize {
+    pub(super) fn groups(&self, block: Mnk) -> Groups {
         let Problem { size, batch, .. } = self.problem;
-        (size.m.div_ceil(block.m) * size.n.div_ceil(block.n)).saturating_mul(batch * self.slices)
+        let blocks = size.m.div_ceil(block.m) * size.n.div_ceil(block.n);
+        let cost = if self.problem.real() == DType::F64 {
+            DOUBLE_COST
+        } else {
+            1
+        };
+        Groups::heavy(
+            blocks.saturating_mul(batch * self.slices),
+            [block.m, block.n.max(Groups::LOAD), self.slice_depth, cost],
+        )
     }
 }

@@ -156,8 +156,7 @@ impl GemmPlan {
                 continue;
             };
             plans.extend(group.slice_counts(device, problem).map(|slices| {
-                let slice_depth =
-                    group.slice_depth(problem.size.k, options.slices.unwrap_or(slices));
+                let slice_depth = group.slice_depth(problem, options.slices.unwrap_or(slices));
                 let slices = problem.size.k.div_ceil(slice_depth).max(1);
                 let plan = Self {
                     kernel,

@@ -11,7 +11,7 @@ use vulkano::memory::MemoryPropertyFlags;
 use vulkano::shader::ShaderStages;
 
 use super::{Limits, matrix_shapes};
-use crate::runtime::UNIFIED;
+use crate::runtime::{MAPPED, UNIFIED};
 
 /// A kind of device. The kinds are ordered from the one that is likely fastest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -80,6 +80,11 @@ impl DeviceInfo {
         let invocations = properties.max_compute_work_group_invocations;
         let limits = Limits {
             workgroups: properties.max_compute_work_group_count[0] as usize,
+            // About 50 ms on a discrete GPU, and a tenth of a second at 40 GFLOP/s.
+            submission: match properties.device_type {
+                PhysicalDeviceType::DiscreteGpu => (compute_units(&physical) as u64) << 33,
+                _ => 1 << 31,
+            },
             invocations: invocations.min(properties.max_compute_work_group_size[0]) as usize,
             shared_memory: properties.max_compute_shared_memory_size as usize,
             // Beyond the second of these an allocation only may fail, and on NVIDIA's cards it works.
@@ -94,6 +99,7 @@ impl DeviceInfo {
             // A discrete card may let the host map its memory, but only across the bus.
             unified_memory: properties.device_type != PhysicalDeviceType::DiscreteGpu
                 && with(UNIFIED) == Some(heap),
+            cached_memory: with(MAPPED | MemoryPropertyFlags::HOST_CACHED).is_some(),
         };
         Self {
             physical,
@@ -150,21 +156,25 @@ impl DeviceInfo {
         self.matrix_shape.filter(|_| self.limits.matrix_cores)
     }
 
-    /// The multiprocessors or compute units. Only NVIDIA and AMD say; the rest is a guess by class.
     pub(crate) fn compute_units(&self) -> usize {
-        let properties = self.physical.properties();
-        let reported = properties
-            .shader_sm_count
-            .or(properties.active_compute_unit_count);
-        match (reported, self.class()) {
-            (Some(count @ 1..), _) => count as usize,
-            (_, DeviceClass::Discrete) => 32,
-            _ => 8,
-        }
+        compute_units(&self.physical)
     }
 
     pub(crate) fn is_nvidia(&self) -> bool {
         self.physical.properties().vendor_id == 0x10de
+    }
+}
+
+/// The multiprocessors or compute units. Only NVIDIA and AMD say; the rest is a guess by class.
+fn compute_units(physical: &PhysicalDevice) -> usize {
+    let properties = physical.properties();
+    let reported = properties
+        .shader_sm_count
+        .or(properties.active_compute_unit_count);
+    match (reported, properties.device_type) {
+        (Some(count @ 1..), _) => count as usize,
+        (_, PhysicalDeviceType::DiscreteGpu) => 32,
+        _ => 8,
     }
 }
 

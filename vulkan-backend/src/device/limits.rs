@@ -8,6 +8,9 @@
 pub struct Limits {
     /// Workgroups in one dispatch. A larger launch is cut into several.
     pub workgroups: usize,
+    /// Multiply-adds, roughly, in one submission. More work is cut into several, because drivers
+    /// reset a device that spends a second or two on one.
+    pub submission: u64,
     /// Invocations in one workgroup.
     pub invocations: usize,
     /// Bytes of shared memory in one workgroup.
@@ -24,12 +27,15 @@ pub struct Limits {
     pub shuffles: bool,
     /// Whether the host can map the device's memory, so that transfers need no staging.
     pub unified_memory: bool,
+    /// Whether the host's cache covers some of the memory that it can map.
+    pub cached_memory: bool,
 }
 
 impl Limits {
-    /// The least that Vulkan lets a device offer. It sets no bound on the memory.
+    /// The least that Vulkan lets a device offer. It sets no bound on the memory or the work.
     pub const MINIMUM: Self = Self {
         workgroups: 65_535,
+        submission: u64::MAX,
         invocations: 128,
         shared_memory: 16 << 10,
         allocation: 1 << 30,
@@ -38,6 +44,7 @@ impl Limits {
         matrix_cores: false,
         shuffles: false,
         unified_memory: false,
+        cached_memory: false,
     };
 
     /// The lower of each limit. Kernels rely on the minimum sizes of a workgroup, so those hold.
@@ -45,6 +52,7 @@ impl Limits {
         let least = Self::MINIMUM;
         Self {
             workgroups: self.workgroups.min(other.workgroups.max(1)),
+            submission: self.submission.min(other.submission),
             invocations: self
                 .invocations
                 .min(other.invocations.max(least.invocations)),
@@ -57,6 +65,7 @@ impl Limits {
             matrix_cores: self.matrix_cores && other.matrix_cores,
             shuffles: self.shuffles && other.shuffles,
             unified_memory: self.unified_memory && other.unified_memory,
+            cached_memory: self.cached_memory && other.cached_memory,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The commands of a stream, and how they are written to a command buffer.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::ptr;
 
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
@@ -27,11 +28,14 @@ impl Place {
 
 #[derive(Clone, Debug)]
 pub(super) enum Command {
-    Launch {
+    Dispatch {
         pipeline: vk::Pipeline,
         arguments: Arguments,
-        groups: u32,
-        /// Whether it may run together with the launch before it.
+        /// A part of a launch's workgroups.
+        groups: Range<u32>,
+        /// As [`Limits::submission`](crate::Limits::submission) counts it.
+        work: u64,
+        /// Whether it may run together with the dispatch before it.
         concurrent: bool,
     },
     Copy {
@@ -59,24 +63,18 @@ pub(super) enum Command {
 pub(super) struct Encoder {
     pub(super) buffer: vk::CommandBuffer,
     layout: vk::PipelineLayout,
-    max_groups: u32,
     bound: vk::Pipeline,
     /// What the next barrier has to wait for.
     last_stage: Stage,
 }
 
 impl Encoder {
-    pub(super) fn new(
-        buffer: vk::CommandBuffer,
-        layout: vk::PipelineLayout,
-        max_groups: u32,
-    ) -> Self {
+    pub(super) fn new(buffer: vk::CommandBuffer, layout: vk::PipelineLayout) -> Self {
         // An adopted queue also carries the caller's own work, of any kind.
         let last_stage = Stage::ALL_COMMANDS;
         Self {
             buffer,
             layout,
-            max_groups,
             bound: vk::Pipeline::null(),
             last_stage,
         }
@@ -90,11 +88,12 @@ impl Encoder {
         // SAFETY: The caller's promises cover every call here.
         unsafe {
             match *command {
-                Command::Launch {
+                Command::Dispatch {
                     pipeline,
                     ref arguments,
-                    groups,
+                    ref groups,
                     concurrent,
+                    ..
                 } => {
                     if !concurrent {
                         self.barrier(fns, Stage::COMPUTE_SHADER);
@@ -102,20 +101,19 @@ impl Encoder {
                     if std::mem::replace(&mut self.bound, pipeline) != pipeline {
                         (fns.cmd_bind_pipeline)(buffer, vk::PipelineBindPoint::COMPUTE, pipeline);
                     }
-                    for first in (0..groups).step_by(self.max_groups as usize) {
-                        let (words, stages) =
-                            (arguments.words(first), vk::ShaderStageFlags::COMPUTE);
-                        let bytes = size_of_val(&words) as u32;
-                        (fns.cmd_push_constants)(
-                            buffer,
-                            self.layout,
-                            stages,
-                            0,
-                            bytes,
-                            words.as_ptr().cast(),
-                        );
-                        (fns.cmd_dispatch)(buffer, self.max_groups.min(groups - first), 1, 1);
-                    }
+
+                    let (words, stages) =
+                        (arguments.words(groups.start), vk::ShaderStageFlags::COMPUTE);
+                    let bytes = size_of_val(&words) as u32;
+                    (fns.cmd_push_constants)(
+                        buffer,
+                        self.layout,
+                        stages,
+                        0,
+                        bytes,
+                        words.as_ptr().cast(),
+                    );
+                    (fns.cmd_dispatch)(buffer, groups.end - groups.start, 1, 1);
                 }
                 Command::Copy {
                     target,

@@ -17,12 +17,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use block::Block;
 pub(crate) use pipelines::Pipelines;
-pub(crate) use pool::{Pool, UNIFIED};
+pub(crate) use pool::{MAPPED, Pool, UNIFIED};
 pub(crate) use sequence::Recordings;
 pub use sequence::Sequence;
 pub(crate) use staging::{Piece, Staging};
 pub(crate) use stream::Stream;
-pub(crate) use work::Work;
+pub(crate) use work::{Groups, Work};
 
 /// No state here is left half changed by a panic, so a poisoned lock is as good as any.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

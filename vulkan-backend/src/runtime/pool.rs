@@ -15,7 +15,7 @@ use crate::error::DriverResult;
 use crate::{Error, Limits, Result};
 
 /// Memory that the host can map and need not flush.
-const MAPPED: Flags = Flags::HOST_VISIBLE.union(Flags::HOST_COHERENT);
+pub(crate) const MAPPED: Flags = Flags::HOST_VISIBLE.union(Flags::HOST_COHERENT);
 pub(crate) const UNIFIED: Flags = Flags::DEVICE_LOCAL.union(MAPPED);
 
 /// Buffers start and end on this boundary, so that a kernel may read a whole vector at their end.
@@ -84,13 +84,21 @@ impl Pool {
 
     /// A buffer in the host's memory, for transfers.
     pub(super) fn staging_buffer(&self, bytes: u64) -> Result<Arc<Buffer>> {
-        let filter = MemoryTypeFilter {
-            required_flags: MAPPED,
-            preferred_flags: Flags::HOST_CACHED,
-            not_preferred_flags: Flags::DEVICE_LOCAL,
-        };
-        self.create(bytes, filter)?
+        self.create(bytes, self.mapped(MAPPED))?
             .ok_or(Error::OutOfMemory { bytes })
+    }
+
+    /// Memory with the `required_flags`, in the host's cache if there is such.
+    fn mapped(&self, required_flags: Flags) -> MemoryTypeFilter {
+        let (preferred_flags, avoided) = match self.limits.cached_memory {
+            true => (Flags::HOST_CACHED, Flags::DEVICE_LOCAL),
+            false => (Flags::empty(), Flags::DEVICE_LOCAL | Flags::HOST_CACHED),
+        };
+        MemoryTypeFilter {
+            required_flags,
+            preferred_flags,
+            not_preferred_flags: avoided - required_flags,
+        }
     }
 
     /// Sixteen sizes to each doubling: near sizes share buffers, and at most 6% is wasted.
@@ -106,15 +114,13 @@ impl Pool {
         if size > self.limits.memory - state.reserved_bytes {
             return Ok(None);
         }
-        let (required_flags, preferred_flags, not_preferred_flags) =
-            match self.limits.unified_memory {
-                true => (UNIFIED, Flags::HOST_CACHED, Flags::empty()),
-                false => (Flags::DEVICE_LOCAL, Flags::empty(), Flags::HOST_VISIBLE),
-            };
-        let filter = MemoryTypeFilter {
-            required_flags,
-            preferred_flags,
-            not_preferred_flags,
+        let filter = match self.limits.unified_memory {
+            true => self.mapped(UNIFIED),
+            false => MemoryTypeFilter {
+                required_flags: Flags::DEVICE_LOCAL,
+                preferred_flags: Flags::empty(),
+                not_preferred_flags: Flags::HOST_VISIBLE,
+            },
         };
         let buffer = self.create(size, filter)?;
         state.reserved_bytes += buffer.as_ref().map_or(0, |_| size);

@@ -70,7 +70,12 @@ impl Device {
         read: &mut dyn FnMut(usize, &[u8]),
     ) -> Result<()> {
         self.recordings().forbid("reading a result")?;
-        if self.limits().unified_memory && block.is_pooled() && is_cached(block.buffer()) {
+        let limits = self.limits();
+        if limits.unified_memory
+            && limits.cached_memory
+            && block.is_pooled()
+            && is_cached(block.buffer())
+        {
             self.wait()?;
             // Another thread may have replayed a sequence that writes the block since.
             let mut stream = self.stream();

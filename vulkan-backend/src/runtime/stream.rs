@@ -36,9 +36,11 @@ pub(crate) struct Stream {
     queue: Arc<Queue>,
     command_pool: CommandPool,
     layout: vk::PipelineLayout,
-    max_groups: u32,
+    max_work: u64,
     open: Option<Encoder>,
     weight: u64,
+    /// In the open batch.
+    work: u64,
     /// From the oldest.
     in_flight: VecDeque<Batch>,
     spare: Vec<vk::CommandBuffer>,
@@ -63,9 +65,10 @@ impl Stream {
                 .or_driver_error()?,
             queue,
             layout,
-            max_groups: limits.workgroups as u32,
+            max_work: limits.submission,
             open: None,
             weight: 0,
+            work: 0,
             in_flight: VecDeque::new(),
             spare: Vec::new(),
             statistics: Statistics::default(),
@@ -88,7 +91,7 @@ impl Stream {
         Ok(ticket.0 <= self.retired())
     }
 
-    /// Queues commands, all in one batch.
+    /// Queues commands, in as few batches as the bound on their work allows.
     ///
     /// # Safety
     /// As for [`Encoder::encode`].
@@ -96,22 +99,30 @@ impl Stream {
         &mut self,
         commands: impl IntoIterator<Item = &'a Command>,
     ) -> Result<()> {
-        self.guarded(|stream| {
-            let mut encoder = stream.open.take().map_or_else(|| stream.begin(), Ok)?;
-            for command in commands {
+        for command in commands {
+            let (weight, work) = match *command {
+                Command::Dispatch {
+                    ref groups, work, ..
+                } => {
+                    self.statistics.launches += u64::from(groups.start == 0);
+                    (groups.len() as u64, work)
+                }
+                Command::Copy { bytes, .. } | Command::Zero { bytes, .. } => (bytes >> 10, 0),
+                Command::Write { .. } | Command::Timestamp { .. } => (0, 0),
+            };
+            if self.work.saturating_add(work) > self.max_work {
+                self.submit()?;
+            }
+            self.guarded(|stream| {
+                let mut encoder = stream.open.take().map_or_else(|| stream.begin(), Ok)?;
                 // SAFETY: `begin` has started the recording, and the caller answers for the rest.
                 unsafe { encoder.encode(&stream.queue.device().fns().v1_0, command) };
-                stream.statistics.launches += u64::from(matches!(command, Command::Launch { .. }));
-                stream.weight += COMMAND_WEIGHT
-                    + match *command {
-                        Command::Launch { groups, .. } => groups.into(),
-                        Command::Copy { bytes, .. } | Command::Zero { bytes, .. } => bytes >> 10,
-                        Command::Write { .. } | Command::Timestamp { .. } => 0,
-                    };
-            }
-            stream.open = Some(encoder);
-            Ok(())
-        })?;
+                stream.open = Some(encoder);
+                Ok(())
+            })?;
+            self.weight += COMMAND_WEIGHT + weight;
+            self.work += work;
+        }
         if self.weight >= BATCH_WEIGHT {
             self.submit()
         } else {
@@ -144,7 +155,7 @@ impl Stream {
                 fence: Arc::new(fence),
             });
             stream.statistics.submissions += 1;
-            stream.weight = 0;
+            (stream.weight, stream.work) = (0, 0);
             Ok(())
         })
     }
@@ -205,7 +216,7 @@ impl Stream {
         unsafe { (fns.begin_command_buffer)(buffer, &info) }
             .result()
             .or_driver_error()?;
-        Ok(Encoder::new(buffer, self.layout, self.max_groups))
+        Ok(Encoder::new(buffer, self.layout))
     }
 
     /// The fence to wait for to get to `ticket`, if the device is not known to be there.

@@ -16,6 +16,41 @@ pub(super) struct Commands {
     pub(super) blocks: Vec<Arc<Block>>,
 }
 
+/// The workgroups of a launch.
+#[derive(Clone, Copy)]
+pub(crate) struct Groups {
+    count: usize,
+    /// The multiply-adds that one is worth.
+    work: u64,
+}
+
+impl Groups {
+    /// A device does about this many multiply-adds while it loads an element.
+    pub(crate) const LOAD: usize = 32;
+    /// What a workgroup is worth if it only moves a few thousand elements.
+    const LIGHT: u64 = 4096 * Self::LOAD as u64;
+
+    /// `count` workgroups, each worth the product of `factors`.
+    pub(crate) fn heavy<const N: usize>(count: usize, factors: [usize; N]) -> Self {
+        let work = factors
+            .into_iter()
+            .fold(1, |work: u64, factor| work.saturating_mul(factor as u64));
+        Self {
+            count,
+            work: work.max(Self::LIGHT),
+        }
+    }
+}
+
+impl From<usize> for Groups {
+    fn from(count: usize) -> Self {
+        Self {
+            count,
+            work: Self::LIGHT,
+        }
+    }
+}
+
 /// Kernels check no addresses. Whoever launches one must pass only addresses that came from this
 /// work, with sizes that keep the kernel inside their blocks.
 #[must_use = "nothing runs until it is queued"]
@@ -105,7 +140,7 @@ impl<'a> Work<'a> {
     pub(crate) fn launch(
         &mut self,
         kernel: &Kernel,
-        groups: usize,
+        groups: impl Into<Groups>,
         arguments: Arguments,
     ) -> Result<()> {
         self.barrier();
@@ -116,14 +151,23 @@ impl<'a> Work<'a> {
     pub(crate) fn launch_beside(
         &mut self,
         kernel: &Kernel,
-        groups: usize,
+        groups: impl Into<Groups>,
         arguments: Arguments,
     ) -> Result<()> {
-        if groups > 0 {
-            self.commands.list.push(Command::Launch {
-                groups: Error::check_count("number of workgroups", groups)? as u32,
-                pipeline: self.device.pipelines().get(kernel)?,
+        let (Groups { count, work }, limits) = (groups.into(), self.device.limits());
+        if Error::check_count("number of workgroups", count)? == 0 {
+            return Ok(());
+        }
+        let pipeline = self.device.pipelines().get(kernel)?;
+        let most = (limits.submission / work).clamp(1, limits.workgroups as u64) as usize;
+        let share = count.div_ceil(count.div_ceil(most));
+        for first in (0..count).step_by(share) {
+            let groups = first as u32..count.min(first + share) as u32;
+            self.commands.list.push(Command::Dispatch {
+                pipeline,
                 arguments,
+                work: groups.len() as u64 * work,
+                groups,
                 concurrent: std::mem::replace(&mut self.concurrent, true),
             });
         }

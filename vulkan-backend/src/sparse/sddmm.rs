@@ -10,7 +10,7 @@ use super::pattern::Pattern;
 use super::planning::{Choice, Kernels};
 use super::{DeviceCsr, DeviceSparseOptions, INVOCATIONS};
 use crate::dense::RawEpilogue;
-use crate::runtime::{Block, Work};
+use crate::runtime::{Block, Groups, Work};
 use crate::shader::{self, Address, Arguments};
 use crate::tensor::RawView;
 use crate::{Device, Error, GemmOptions, Result, TensorViewExpand};
@@ -201,7 +201,12 @@ impl DeviceSddmmPlan {
             .reals(dtype, factors)
             .strides(left.strides().into_iter().chain(right.strides()))
             .counts([k, m.saturating_sub(1)]);
-        work.launch(&kernel, nnz.div_ceil(INVOCATIONS / lanes * RUN), arguments)
+        let entries = INVOCATIONS / lanes * RUN;
+        work.launch(
+            &kernel,
+            Groups::heavy(nnz.div_ceil(entries), [entries, k, Groups::LOAD]),
+            arguments,
+        )
     }
 }
 

@@ -3,7 +3,7 @@
 use tilewise_core::DType;
 
 use super::Kernel;
-use crate::runtime::Work;
+use crate::runtime::{Groups, Work};
 use crate::shader::{self, Address, Arguments};
 use crate::sparse::INVOCATIONS;
 use crate::{DeviceBuffer, Result};
@@ -20,6 +20,9 @@ const HASHED: [[usize; 2]; 4] = [[16, 4], [64, 8], [256, 32], [1024, 128]];
 const SUMMED: [[usize; 2]; 5] = [[16, 4], [64, 8], [256, 16], [512, 32], [1024, 64]];
 /// Teams wait for each other at barriers, so workgroups are small. Each fits 16 KiB of shared memory.
 const TEAM_INVOCATIONS: usize = 64;
+
+/// The products that a task of the last bin is taken to have, in bounding a submission.
+const HEAVY_ROW: usize = 1 << 16;
 
 /// The arguments of `spgemm.glsl`. Each matrix is its offsets, indices and values.
 #[derive(Clone, Copy)]
@@ -114,9 +117,10 @@ impl Tasks {
         (0..BINS).rev().try_for_each(|bin| {
             let ((kernel, teams), count) = (kernel(bin), self.counts[bin]);
             let tasks = list.offset(self.counts[..bin].iter().sum::<usize>() as isize, 8);
+            let loads = if bin == BINS - 1 { HEAVY_ROW } else { 0 };
             work.launch_beside(
                 &kernel,
-                count.div_ceil(teams),
+                Groups::heavy(count.div_ceil(teams), [loads, Groups::LOAD]),
                 operands.arguments(count, tasks, Address(0)),
             )
         })

@@ -5,7 +5,7 @@ use tilewise_core::{DType, Layout, Shape};
 use super::method::{DevicePadded, Method, WholeRows, mean_lanes};
 use super::schedule::ENTRIES_PER_LANE;
 use crate::dense::RawEpilogue;
-use crate::runtime::{Block, Work};
+use crate::runtime::{Block, Groups, Work};
 use crate::shader::{self, Address, Arguments, Kernel, Shader};
 use crate::sparse::INVOCATIONS;
 use crate::sparse::pattern::Pattern;
@@ -253,7 +253,12 @@ impl Launch {
                 long_rows.into(),
             ]);
         let groups = self.count.div_ceil(INVOCATIONS / lanes) * self.n.div_ceil(4 * lanes * quads);
-        work.launch_beside(&kernel, groups, self.arguments())
+        let loads = INVOCATIONS * 4 * quads * self.mean_row.min(self.longest);
+        work.launch_beside(
+            &kernel,
+            Groups::heavy(groups, [loads, Groups::LOAD]),
+            self.arguments(),
+        )
     }
 
     fn sliced(&self, work: &mut Work<'_>, padded: &DevicePadded) -> Result<()> {
