@@ -1,4 +1,4 @@
-// Adds up the slices of a product that was cut along k, in order, and applies the epilogue.
+// Adds up the slices of a product that was cut along k, in a fixed order, and applies the epilogue.
 // Here `a` holds the partial sums and `k` counts them; with none, only the epilogue is left.
 #version 460
 #extension GL_GOOGLE_include_directive : require
@@ -20,7 +20,7 @@ void main() {
             Address part = advance(a, first + (slice + int(i)) * a_strides.batch, REAL);
             parts[i] = slice + int(i) < k ? load_wide(part, REAL) : real4(0);
         }
-        UNROLLED(i, IN_FLIGHT) sums += parts[i];
+        sums += ((parts[0] + parts[1]) + (parts[2] + parts[3])) + ((parts[4] + parts[5]) + (parts[6] + parts[7]));
     }
     write_quad(block, block.row, block.column, sums);
 }

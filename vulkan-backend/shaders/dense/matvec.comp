@@ -7,11 +7,20 @@
 #include "patch.glsl"
 
 layout(constant_id = 11) const uint COLUMNS = 1;
+// Whether to carry each sum's rounding error on to its next term, as Kahan does.
+layout(constant_id = 12) const bool CAREFUL = false;
 
 shared real4 partial_sums[LINE_LANES * DEPTH_LANES];
 
 // Four rows of each column.
-real4 sums[COLUMNS];
+real4 sums[COLUMNS], errors[COLUMNS];
+
+void add_carefully(uint j, real4 part) {
+    precise real4 term = part - errors[j], sum = sums[j] + term, error = (sum - sums[j]) - term;
+    // An infinite sum has no error; NaN in its place would spoil it.
+    errors[j] = mix(real4(0), error, lessThan(abs(error), abs(sum)));
+    sums[j] = sum;
+}
 
 void accumulate(Operand matrix, Operand vectors, ivec3 at, bool inner) {
     Patch values = load_patch(matrix, at.x, at.z, inner);
@@ -19,7 +28,10 @@ void accumulate(Operand matrix, Operand vectors, ivec3 at, bool inner) {
         int column = min(at.y + int(j), n - 1);
         real4 x = inner ? operand_inner_quad(vectors, operand_address(vectors, column, at.z), column)
                         : operand_quad(vectors, column, at.z);
-        UNROLLED(d, 4) sums[j] = fma(values[d], real4(x[d]), sums[j]);
+        real4 sum = CAREFUL ? real4(0) : sums[j];
+        UNROLLED(d, 4) sum = fma(values[d], real4(x[d]), sum);
+        if (CAREFUL) add_carefully(j, sum);
+        else sums[j] = sum;
     }
 }
 
@@ -40,7 +52,7 @@ void main() {
     uvec2 lane = lanes(A_ACCESS);
     ivec3 at = ivec3(block.row + 4 * lane.x, block.column, 4 * lane.y);
 
-    UNROLLED(j, COLUMNS) sums[j] = real4(0);
+    UNROLLED(j, COLUMNS) sums[j] = errors[j] = real4(0);
     while (matrix.depth - at.z >= int(UNROLL - 1) * SWEEP_DEPTH + 4) {
         UNROLLED(u, UNROLL) {
             accumulate(matrix, vectors, at, true);

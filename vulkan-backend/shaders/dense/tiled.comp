@@ -17,6 +17,8 @@ layout(constant_id = 14) const uint PITCH_A = 4;
 layout(constant_id = 15) const uint PITCH_B = 8;
 // Whether to compute only the results with a non-finite factor, which `packed.comp` leaves out.
 layout(constant_id = 16) const bool REPAIRS = false;
+// Whether to sum each slab from zero, which cuts the rounding error about threefold.
+layout(constant_id = 17) const bool CAREFUL = false;
 
 const uint ROWS = 4 * TILES_M * LANES_M, COLUMNS = 4 * TILES_N * LANES_N, LANES = LANES_M * LANES_N;
 const uint LOADS_A = CEIL_DIV(ROWS * DEPTH / 4, LANES), LOADS_B = CEIL_DIV(COLUMNS * DEPTH / 4, LANES);
@@ -29,7 +31,8 @@ Address sources[LOADS_A + LOADS_B];
 real4 carried[LOADS_A + LOADS_B];
 // Two steps of the stage: one is multiplied while the next is read.
 real4 lefts[2][TILES_M], rights[2][TILES_N];
-real4 sums[4 * TILES_M][TILES_N];
+real4 sums[4 * TILES_M][TILES_N], totals[4 * TILES_M][TILES_N];
+#define EACH_SUM UNROLLED(i, 4 * TILES_M) UNROLLED(j, TILES_N)
 
 uint side_of(uint load) { return load < LOADS_A ? LEFT : RIGHT; }
 
@@ -105,9 +108,7 @@ void read_step(uint slab, uint step, uint into, uvec2 lane) {
 }
 
 void multiply(uint from) {
-    UNROLLED(i, 4 * TILES_M) UNROLLED(j, TILES_N) {
-        sums[i][j] = fma(real4(lefts[from][i / 4][i % 4]), rights[from][j], sums[i][j]);
-    }
+    EACH_SUM sums[i][j] = fma(real4(lefts[from][i / 4][i % 4]), rights[from][j], sums[i][j]);
 }
 
 // Multiplies step `first + s` while the next is read. Steps are written out: see `UNROLLED`.
@@ -123,7 +124,7 @@ ivec2 locate(Block block, uvec2 lane, uint i, uint j) {
 
 // The common case, unrolled.
 void write_whole_block(Block block, uvec2 lane) {
-    UNROLLED(i, 4 * TILES_M) UNROLLED(j, TILES_N) {
+    EACH_SUM {
         ivec2 at = locate(block, lane, i, j);
         store_wide(operand_address(output_of(block), at.x, at.y), REAL, alpha * sums[i][j]);
     }
@@ -167,7 +168,7 @@ void main() {
     uvec2 lane = find_lane();
     int slabs_left = (factor(block, LEFT).depth - 1) / int(DEPTH);
 
-    UNROLLED(i, 4 * TILES_M) UNROLLED(j, TILES_N) sums[i][j] = real4(0);
+    EACH_SUM sums[i][j] = totals[i][j] = real4(0);
     fetch_last(block, slabs_left * int(DEPTH));
     uint slab = 0;
     fill_slab(slab);
@@ -187,7 +188,12 @@ void main() {
         barrier();
         read_step(slab, 0, 0, lane);
         multiply(1);
+        if (CAREFUL) EACH_SUM {
+            totals[i][j] += sums[i][j];
+            sums[i][j] = real4(0);
+        }
     } while (--slabs_left >= 0);
+    if (CAREFUL) EACH_SUM sums[i][j] = totals[i][j];
 
     bool is_whole = block.row + int(ROWS) <= m && block.column + int(COLUMNS) <= n;
     if (is_plain() && !REPAIRS && is_whole) write_whole_block(block, lane);

@@ -21,6 +21,7 @@ pub(super) struct Launch {
     slices: usize,
     slice_depth: usize,
     pub(super) magnitudes: Address,
+    pub(super) is_careful: bool,
 }
 
 pub(super) fn product(work: &mut Work<'_>, problem: &Problem, plan: &GemmPlan) -> Result<()> {
@@ -35,6 +36,7 @@ pub(super) fn product(work: &mut Work<'_>, problem: &Problem, plan: &GemmPlan) -
         slices: 1,
         slice_depth: plan.slice_depth,
         magnitudes: Address(0),
+        is_careful: plan.is_careful,
     };
     let multiply = |work: &mut Work<'_>, launch: Launch| match plan.kernel() {
         GemmKernel::Tiled => {

@@ -95,6 +95,12 @@ pub(super) fn launch(work: &mut Work<'_>, launch: &Launch, tiling: &Tiling) -> R
     ];
     let kernel = launch
         .kernel(&shader::DENSE_MATVEC, line_lanes * depth_lanes, accesses)?
-        .with([line_lanes, depth_lanes, tiling.buffers(), block.n]);
+        .with([
+            line_lanes,
+            depth_lanes,
+            tiling.buffers(),
+            block.n,
+            launch.is_careful.into(),
+        ]);
     work.launch(&kernel, launch.groups(block), launch.arguments())
 }

@@ -24,6 +24,8 @@ pub struct GemmPlan {
     pub(super) slice_depth: usize,
     /// Whether the kernel computes `Cᵀ = Bᵀ·Aᵀ`.
     pub(super) transposes: bool,
+    /// Whether a plain kernel stands in for `split`, and so has to sum as accurately as that does.
+    pub(super) is_careful: bool,
     reason: &'static str,
 }
 
@@ -130,13 +132,16 @@ impl GemmPlan {
             GemmKernel::MatrixCores if problem.a.dtype != DType::F16 => options.precision,
             _ => Precision::Exact,
         };
+        let is_careful = kernel != GemmKernel::MatrixCores
+            && device.limits().matrix_cores
+            && (problem.a.dtype, options.precision) == (DType::F32, Precision::Split);
         let tilings = match (options.tiling, kernel) {
             (Some(tiling), _) => {
                 let Mnk { m, n, k } = tiling.elements_per_stage();
                 kernel.require(m.max(n).max(k) <= LARGEST_STAGE, "its stage is too large")?;
                 vec![tiling]
             }
-            (None, GemmKernel::Tiled) => tiled::tilings(device, problem.real()),
+            (None, GemmKernel::Tiled) => tiled::tilings(device, problem.real(), is_careful),
             (None, GemmKernel::MatrixVector) => vec![matvec::tiling(device, problem)?],
             (None, GemmKernel::MatrixCores) => packed::tilings(device, problem, precision)?,
         };
@@ -145,7 +150,7 @@ impl GemmPlan {
         for tiling in tilings {
             let assessed = match kernel {
                 GemmKernel::Tiled => {
-                    tiled::assess(device, problem, &tiling).map(|group| (group, 0.0))
+                    tiled::assess(device, problem, &tiling, is_careful).map(|group| (group, 0.0))
                 }
                 GemmKernel::MatrixVector => {
                     matvec::assess(device, problem, &tiling).map(|group| (group, 0.0))
@@ -165,6 +170,7 @@ impl GemmPlan {
                     slices,
                     slice_depth,
                     transposes,
+                    is_careful,
                     reason: "",
                 };
                 (plan, preparation + group.time(device, problem, slices))
@@ -205,7 +211,11 @@ impl GemmPlan {
 impl From<GemmPlan> for GemmOptions {
     fn from(plan: GemmPlan) -> Self {
         Self::new()
-            .with_precision(plan.precision)
+            .with_precision(if plan.is_careful {
+                Precision::Split
+            } else {
+                plan.precision
+            })
             .with_tiling(plan.kernel, plan.tiling)
             .with_slices(plan.slices)
     }
@@ -214,6 +224,9 @@ impl From<GemmPlan> for GemmOptions {
 impl fmt::Display for GemmPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}, {} ({})", self.kernel, self.precision, self.tiling)?;
+        if self.is_careful {
+            write!(f, ", careful sums")?;
+        }
         if self.slices > 1 {
             write!(f, ", k in {} slices", self.slices)?;
         }

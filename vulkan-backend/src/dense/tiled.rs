@@ -45,14 +45,15 @@ const DISCRETE: [Tiling; 3] = [
 /// 128 sums an invocation, for which only NVIDIA's is known to have the registers.
 const NVIDIA: [Tiling; 1] = [tiling([4, 2], [8, 16], 8, 2)];
 
-/// The tilings that the planner chooses among.
-pub(super) fn tilings(device: &DeviceInfo, real: DType) -> Vec<Tiling> {
+/// The tilings that the planner chooses among. Sums in `f64`, and careful ones, take twice the registers.
+pub(super) fn tilings(device: &DeviceInfo, real: DType, is_careful: bool) -> Vec<Tiling> {
     let discrete = device.class() == DeviceClass::Discrete;
+    let is_light = real == DType::F32 && !is_careful;
     let mut tilings = ANY_DEVICE.to_vec();
-    if discrete && (real == DType::F32 || device.is_nvidia()) {
+    if discrete && (is_light || device.is_nvidia()) {
         tilings.extend(DISCRETE);
     }
-    if discrete && real == DType::F32 && device.is_nvidia() {
+    if discrete && is_light && device.is_nvidia() {
         tilings.extend(NVIDIA);
     }
     tilings
@@ -74,7 +75,12 @@ pub(super) fn shared_bytes(tiling: &Tiling, element: usize) -> usize {
 }
 
 /// Checks that the kernel can run with `tiling`, and says how fast.
-pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) -> Result<Workgroup> {
+pub(super) fn assess(
+    device: &DeviceInfo,
+    problem: &Problem,
+    tiling: &Tiling,
+    is_careful: bool,
+) -> Result<Workgroup> {
     let require = |condition, reason| GemmKernel::Tiled.require(condition, reason);
     let (tiles, [down, across], limits) = (
         tiling.tiles_per_partition(),
@@ -117,9 +123,14 @@ pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) ->
     let block = tiling.elements_per_stage();
     let reads = (tiles.m + tiles.n) as f64 / (16 * tiles.m * tiles.n) as f64;
     let fills = (block.m + block.n) as f64 / (block.m * block.n) as f64;
+    let adds = if is_careful {
+        1.0 / block.k as f64
+    } else {
+        0.0
+    };
     Ok(Workgroup {
         block,
-        rate: cost::PLAIN_RATE / (1.0 + 3.0 * reads + 4.0 * fills),
+        rate: cost::PLAIN_RATE / (1.0 + 3.0 * reads + 4.0 * fills + adds),
         to_fill_unit: 256.0 / (down * across) as f64,
         overhead_depth: 48,
     })
@@ -142,7 +153,7 @@ pub(super) fn launch(
         .kernel(&shader::DENSE_TILED, down * across, accesses)?
         .with([tiles.m, tiles.n, down, across, tiles.k, tiling.buffers()])
         .with(stages(tiling).map(|stage| stage.stride()))
-        .with([repairs.into()]);
+        .with([repairs.into(), launch.is_careful.into()]);
     work.launch_beside(
         &kernel,
         launch.groups(tiling.elements_per_stage()),
