@@ -23,12 +23,13 @@ fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=shaders");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let common = read_folder("include")?;
-    let mut table = String::new();
+    let (mut table, mut hasher) = (String::new(), DefaultHasher::new());
     for family in ["dense", "sparse", "tensor"] {
         let (kernels, mut includes): (Files, Files) = read_folder(family)?
             .into_iter()
             .partition(|(file, _)| file.ends_with(".comp"));
         includes.extend(common.clone());
+        (&kernels, &includes).hash(&mut hasher);
         for (file, source) in &kernels {
             let name = format!("{family}_{}", file.trim_end_matches(".comp"));
             match declare(&name, source, &includes, &out) {
@@ -40,6 +41,8 @@ fn main() -> Result<()> {
             }
         }
     }
+    let hash = hasher.finish();
+    writeln!(table, "pub(crate) const SOURCE_HASH: u64 = {hash};")?;
     Ok(fs::write(out.join("shaders.rs"), table)?)
 }
 

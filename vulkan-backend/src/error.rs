@@ -28,6 +28,8 @@ pub enum Error {
         reason: String,
     },
 
+    #[error("no dense Vulkan kernel has that name; they are tiled, matrix-vector, matrix-cores")]
+    UnknownKernel,
     #[error("the Vulkan device has no room for {bytes} more bytes")]
     OutOfMemory { bytes: u64 },
 

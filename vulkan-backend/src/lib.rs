@@ -48,3 +48,6 @@ pub use tilewise_sparse::dispatch::ops::Precision;
 pub use vector::Coefficient;
 /// The version of vulkano whose objects [`Device::adopt`] and [`DeviceBuffer::adopt`] take.
 pub use vulkano;
+
+/// A hash of the source of all the shaders, for the keys of a cache of tuned choices.
+pub const SOURCE_HASH: u64 = shader::SOURCE_HASH;

@@ -7,8 +7,8 @@ use tilewise_sparse::dispatch::ops::{
 };
 use tilewise_sparse::dispatch::{Array, BackendKeys, Call, Choice, DispatchError, Subject};
 use tilewise_vulkan::{
-    DeviceCsr, DeviceEpilogue, DevicePlanner, DeviceSparseOptions, DeviceSpmmPlan, GemmKernel,
-    GemmOptions, GemmSpace, TensorViewExpand, TensorViewExpandMut,
+    DeviceCsr, DeviceEpilogue, DevicePlanner, DeviceSparseOptions, DeviceSpmmPlan, GemmOptions,
+    GemmSpace, TensorViewExpand, TensorViewExpandMut,
 };
 
 use super::storage::{Dense, Remembered, Sparse, dense, dense_mut, sparse, widened};
@@ -132,15 +132,7 @@ fn gemm_options<T: Element>(
         let options = space.options(&name.parse().map_err(DispatchError::kernel)?);
         return options.ok_or_else(|| DispatchError::kernel("this GPU has no such configuration"));
     }
-    GemmKernel::from_name(name)
-        .map(|kernel| options.with_kernel(kernel))
-        .ok_or_else(|| {
-            let names: Vec<_> = GemmKernel::ALL.iter().map(|kernel| kernel.name()).collect();
-            DispatchError::kernel(format!(
-                "no dense Vulkan kernel has that name; they are {}",
-                names.join(", ")
-            ))
-        })
+    Ok(options.with_kernel(name.parse().or_kernel_error()?))
 }
 
 /// Planning takes microseconds, so nothing is remembered: this checks the options and explains.
@@ -197,8 +189,8 @@ fn mixed<A: Scalar>(
     };
     let fresh;
     let plan = match &matrix.plan {
-        Some(Remembered::Factor(planned, columns, plan))
-            if (*planned, *columns) == (side, shape.dense_columns(side))
+        Some(Remembered::Factor(planned, plan))
+            if (*planned, plan.columns()) == (side, shape.dense_columns(side))
                 && kernel.is_none_or(|name| name == plan.kernel()) =>
         {
             plan
@@ -269,7 +261,7 @@ fn plan_sparse<A: Scalar>(call: &Call<'_>, planning: Planning<'_>) -> Result<Arr
     Ok(Sparse::array(
         csr,
         x.dtype(),
-        Some(Remembered::Factor(side, shape.dense_columns(side), plan)),
+        Some(Remembered::Factor(side, plan)),
     ))
 }
 

@@ -22,8 +22,8 @@ pub(super) struct Sparse<A: Scalar> {
 
 #[expect(clippy::large_enum_variant, reason = "there is one for a whole matrix")]
 pub(super) enum Remembered<A: Scalar> {
-    /// How to multiply by this many dense columns; on the right, as the transpose.
-    Factor(Side, usize, DeviceSpmmPlan<A>),
+    /// How to multiply by a dense factor; on the right, as the transpose.
+    Factor(Side, DeviceSpmmPlan<A>),
     /// How this matrix was computed.
     Product(DeviceSpgemmPlan),
 }
@@ -53,8 +53,8 @@ impl<A: Scalar> Sparse<A> {
     /// Passes changed values on to the plan, which has a copy of its own.
     pub(super) fn refresh(&mut self) -> Result<()> {
         let refreshed = match &mut self.plan {
-            Some(Remembered::Factor(Side::Left, _, plan)) => plan.set_values(self.csr.values()),
-            Some(Remembered::Factor(Side::Right, _, plan)) => self
+            Some(Remembered::Factor(Side::Left, plan)) => plan.set_values(self.csr.values()),
+            Some(Remembered::Factor(Side::Right, plan)) => self
                 .csr
                 .transposed()
                 .and_then(|transpose| plan.set_values(transpose.values())),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tilewise_sparse::KernelDispatcher;
-use tilewise_vulkan::{DevicePlanner, GemmKernel, GemmSpace};
+use tilewise_vulkan::{DevicePlanner, GemmSpace, SOURCE_HASH};
 
 use super::Gpu;
 use crate::tune::{Candidates, Failure, Problem, Target};
@@ -14,10 +14,8 @@ impl Gpu {
         let Ok((device, info)) = self.opened() else {
             return Target::cpu();
         };
-        let source = GemmKernel::ALL
-            .iter()
-            .fold(0, |hash, kernel| hash ^ kernel.source_hash());
-        let source = format!("{} {source:016x}", env!("CARGO_PKG_VERSION"));
+
+        let source = format!("{} {SOURCE_HASH:016x}", env!("CARGO_PKG_VERSION"));
         Target {
             is_cpu: false,
             facts: [info.name.clone(), device.info().driver(), source],

@@ -1,10 +1,11 @@
 //! What a caller can ask of a dense product.
 
 use std::fmt;
+use std::str::FromStr;
 
 use tilewise_core::Tiling;
 
-use crate::{Error, Precision, shader};
+use crate::{Error, Precision};
 
 /// A way to compute a dense product, and what a [`Tiling`] means to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,23 +37,6 @@ impl GemmKernel {
         }
     }
 
-    /// The kernel that has this [`name`](Self::name).
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|kernel| kernel.name() == name)
-    }
-
-    /// A hash of the kernel's source, for a cache of tuned choices.
-    pub fn source_hash(self) -> u64 {
-        match self {
-            Self::Tiled => shader::DENSE_TILED.hash,
-            Self::MatrixVector => shader::DENSE_MATVEC.hash,
-            Self::MatrixCores => shader::DENSE_PACKED.hash,
-        }
-    }
-
     pub(super) fn require(self, condition: bool, reason: &str) -> Result<(), Error> {
         if condition {
             Ok(())
@@ -72,6 +56,15 @@ impl GemmKernel {
 impl fmt::Display for GemmKernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+impl FromStr for GemmKernel {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let named = Self::ALL.iter().find(|kernel| kernel.name() == name);
+        named.copied().ok_or(Error::UnknownKernel)
     }
 }
 

@@ -21,7 +21,7 @@ include!(concat!(env!("OUT_DIR"), "/shaders.rs"));
 pub(crate) struct Shader {
     name: &'static str,
     /// Of the source and its includes.
-    pub(crate) hash: u64,
+    hash: u64,
     variants: &'static [(Variant, &'static [u8])],
 }
 

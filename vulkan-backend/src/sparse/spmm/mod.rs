@@ -72,6 +72,11 @@ impl<T: Scalar> DeviceSpmmPlan<T> {
         self.matrix.shape()
     }
 
+    /// The columns of the dense factor.
+    pub fn columns(&self) -> usize {
+        self.method.columns
+    }
+
     /// The kernel's name.
     pub fn kernel(&self) -> &'static str {
         self.method.choice.kernel.name()
