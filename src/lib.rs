@@ -23,6 +23,7 @@
 //! | See, check or cheapen what runs | [`Context::traced`], [`Context::verified`], [`Context::autocast`] |
 //! | Find and remember the fastest kernels for this machine | [`tune`] |
 //! | Add an operator, a backend or a mode | [`dispatch`] |
+//! | Run your own compute shader | `vulkan`, with the feature `glsl` to compile it at run time |
 //! | Multiply without `std` or a heap | the crates [`stage`] and [`sparse`] |
 
 mod context;
@@ -52,3 +53,5 @@ pub use tilewise_sparse as sparse;
 pub use tilewise_sparse::dispatch::{self, Array, Number, Operand, ops::Precision};
 pub use tilewise_sparse::{Bsr, Coo, Csc, CscView, Csr, CsrView, Dia, Ell, Format, SparseTensor};
 pub use tilewise_stage as stage;
+#[cfg(feature = "vulkan")]
+pub use tilewise_vulkan as vulkan;

@@ -27,12 +27,25 @@ pub struct ContextBuilder {
     memory_limit: Option<u64>,
     forbid_fallback: bool,
     tuning_cache: Option<Cache>,
+    #[cfg(feature = "vulkan")]
+    vulkan: Option<crate::vulkan::Device>,
 }
 
 impl ContextBuilder {
     /// Where to multiply operands that are in host memory. The default is [`Device::Auto`].
     pub fn with_device(self, device: Device) -> Self {
         Self { device, ..self }
+    }
+
+    /// Works on this open device: one with lower limits, on a queue of your own, or that other
+    /// contexts use too. It sets [`device`](Self::device) to [`Device::Vulkan`].
+    #[cfg(feature = "vulkan")]
+    pub fn vulkan(self, device: crate::vulkan::Device) -> Self {
+        Self {
+            device: Device::Vulkan,
+            vulkan: Some(device),
+            ..self
+        }
     }
 
     /// How many threads the CPU's kernels use. The default, 0, is one for each core.
@@ -75,6 +88,8 @@ impl ContextBuilder {
             memory_limit,
             forbid_fallback,
             tuning_cache,
+            #[cfg(feature = "vulkan")]
+            vulkan,
         } = self;
         let dispatcher = Dispatcher::new();
         ops::define(&dispatcher)?;
@@ -90,6 +105,10 @@ impl ContextBuilder {
         cpu.with_memory_limit(memory).register(&dispatcher)?;
 
         let gpu = Gpu::register(&dispatcher, device)?;
+        #[cfg(feature = "vulkan")]
+        if let Some(vulkan) = vulkan {
+            gpu.adopt(vulkan);
+        }
         if device.is_vulkan() {
             gpu.open().map_err(|reason| Error::Device {
                 device,

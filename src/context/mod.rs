@@ -75,6 +75,15 @@ impl Context {
         self.shared.placement.device()
     }
 
+    /// The Vulkan device behind [`device`](Self::device), unless that is the CPU. Build your own
+    /// [shaders](crate::vulkan::CustomKernel) on it: each dense array that is there is a
+    /// [`DeviceTensor`](crate::vulkan::DeviceTensor), and each such tensor is an operand.
+    #[cfg(feature = "vulkan")]
+    pub fn vulkan(&self) -> Option<&crate::vulkan::Device> {
+        let placement = &self.shared.placement;
+        (placement.wanted != Device::Cpu).then(|| placement.gpu.device().ok())?
+    }
+
     /// The CPU, with this context's threads and memory limit.
     pub fn cpu(&self) -> &DeviceInfo {
         &self.shared.placement.cpu

@@ -111,9 +111,19 @@ impl Placement {
                 || self.target(device),
                 call,
                 stack,
-                |stack| run_on(BackendKeys::VULKAN, call, stack),
+                |stack| self.run_on_gpu(call, stack),
             ),
         }
+    }
+
+    fn run_on_gpu(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
+        if let (Some(a), Some(b)) = (call.tensor(stack, "a"), call.tensor(stack, "b")) {
+            let bytes = Work::of(a, b)?.bytes;
+            if self.gpu.stream(call, stack, bytes)? {
+                return Ok(());
+            }
+        }
+        run_on(BackendKeys::VULKAN, call, stack)
     }
 
     /// Starts Vulkan only if the best of GPUs would win.
@@ -153,7 +163,7 @@ impl Placement {
         };
         if !gpu.dtypes.contains(&a.dtype()) {
             cpu("the GPU has no kernel for this element type")
-        } else if work.bytes > gpu.memory as f64 / 2.0 {
+        } else if (a.is_sparse() || b.is_sparse()) && work.bytes > gpu.memory as f64 / 2.0 {
             cpu("the product would take over half of the GPU's memory")
         } else if work.on_cpu(self.threads) <= work.on_gpu(rate) {
             cpu("the GPU is too slow to repay copying to it")

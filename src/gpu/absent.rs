@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tilewise_sparse::dispatch::Dispatcher;
+use tilewise_sparse::dispatch::{Call, DispatchError, Dispatcher, Stack};
 
 use crate::tune::{Candidates, Failure, Problem, Target};
 use crate::{Device, DeviceInfo, Result};
@@ -35,6 +35,15 @@ impl Gpu {
         _: impl FnOnce() -> Result<(), Failure>,
     ) -> Result<Duration, Failure> {
         Err(ABSENT.into())
+    }
+
+    pub(crate) fn stream(
+        &self,
+        _: &Call<'_>,
+        _: &mut Stack<'_>,
+        _: f64,
+    ) -> Result<bool, DispatchError> {
+        Ok(false)
     }
 
     pub(crate) fn is_open(&self) -> bool {

@@ -17,3 +17,5 @@ mod support;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod terminal;
 mod tuning;
+#[cfg(feature = "vulkan")]
+mod vulkan;

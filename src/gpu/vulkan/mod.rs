@@ -3,6 +3,7 @@
 mod product;
 mod sparse;
 mod storage;
+mod streamed;
 mod transfer;
 mod tuning;
 mod vector;
@@ -77,6 +78,23 @@ impl Gpu {
         product::register(&registrar)?;
         sparse::register(&registrar)?;
         Ok(gpu)
+    }
+
+    /// Works on `device`, in place of one that it would open.
+    pub(crate) fn adopt(&self, device: Vulkan) {
+        let listed = tilewise_vulkan::devices().unwrap_or_default();
+        let index = listed
+            .iter()
+            .position(|info| info.name() == device.info().name());
+        let mut info = describe(index.unwrap_or(0), device.info());
+        if index.is_none() {
+            info.device = Device::Vulkan;
+        }
+        self.opened.get_or_init(|| Ok((device, info)));
+    }
+
+    pub(crate) fn device(&self) -> std::result::Result<&Vulkan, &str> {
+        self.opened().map(|(device, _)| device)
     }
 
     pub(crate) fn is_open(&self) -> bool {

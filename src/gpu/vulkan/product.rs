@@ -11,7 +11,7 @@ use tilewise_vulkan::{
     GemmSpace, TensorViewExpand, TensorViewExpandMut,
 };
 
-use super::storage::{Dense, Remembered, Sparse, dense, dense_mut, sparse, widened};
+use super::storage::{Remembered, Sparse, dense, dense_mut, sparse, widened};
 use super::{OrKernelError, Registrar, Result, Vulkan, sparse_options, with_float};
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
@@ -112,7 +112,7 @@ fn matmul<T: Element>(device: &Vulkan, call: &Call<'_>, product: Product<'_>) ->
     Ok(())
 }
 
-fn gemm_options<T: Element>(
+pub(super) fn gemm_options<T: Element>(
     device: &Vulkan,
     shape: ProductShape,
     precision: Precision,
@@ -164,7 +164,7 @@ fn plan_dense<T: Element>(
     let plan = device.plan_gemm(&c, a, b, options).or_kernel_error()?;
     call.scope()
         .report(|| Choice::new(Subject::Kernel, plan.kernel(), plan));
-    Ok(Array::new(Dense(x.view().to_tensor().or_kernel_error()?)))
+    Ok(Array::new(x.view().to_tensor().or_kernel_error()?))
 }
 
 /// A sparse B runs as `Cᵀ = Bᵀ·Aᵀ`.

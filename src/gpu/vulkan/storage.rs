@@ -11,8 +11,6 @@ use tilewise_vulkan::{
 
 use super::{OrKernelError, Result, Vulkan, with_float};
 
-pub(super) struct Dense<T: Element>(pub(super) DeviceTensor<T>);
-
 /// Sparse kernels compute in `f32` or `f64`, so 16-bit values are kept widened.
 pub(super) struct Sparse<A: Scalar> {
     pub(super) csr: DeviceCsr<A>,
@@ -32,17 +30,15 @@ pub(super) enum Remembered<A: Scalar> {
 /// waits in host memory.
 pub(super) struct Parked(pub(super) Array);
 
-impl<T: Element> Dense<T> {
-    /// A new tensor, whose every element `write` sets.
-    pub(super) fn written(
-        device: &Vulkan,
-        shape: impl AsRef<[usize]>,
-        write: impl FnOnce(&mut DeviceTensor<T>) -> tilewise_vulkan::Result<()>,
-    ) -> Result<Array> {
-        let mut tensor = device.allocate(shape).or_kernel_error()?;
-        write(&mut tensor).or_kernel_error()?;
-        Ok(Array::new(Self(tensor)))
-    }
+/// A new tensor, whose every element `write` sets.
+pub(super) fn written<T: Element>(
+    device: &Vulkan,
+    shape: impl AsRef<[usize]>,
+    write: impl FnOnce(&mut DeviceTensor<T>) -> tilewise_vulkan::Result<()>,
+) -> Result<Array> {
+    let mut tensor = device.allocate(shape).or_kernel_error()?;
+    write(&mut tensor).or_kernel_error()?;
+    Ok(Array::new(tensor))
 }
 
 impl<A: Scalar> Sparse<A> {
@@ -65,16 +61,12 @@ impl<A: Scalar> Sparse<A> {
 }
 
 pub(super) fn dense<T: Element>(x: &dyn Operand) -> Result<&DeviceTensor<T>> {
-    let found = x.downcast_ref().map(|Dense(tensor)| tensor);
-    found.ok_or_else(|| misfit("dense", T::DTYPE, x))
+    x.downcast_ref().ok_or_else(|| misfit("dense", T::DTYPE, x))
 }
 
 pub(super) fn dense_mut<T: Element>(x: &mut dyn Operand) -> Result<&mut DeviceTensor<T>> {
     dense::<T>(x)?;
-    Ok(&mut x
-        .downcast_mut::<Dense<T>>()
-        .expect("the type was just checked")
-        .0)
+    Ok(x.downcast_mut().expect("the type was just checked"))
 }
 
 pub(super) fn sparse<A: Scalar>(x: &dyn Operand) -> Result<&Sparse<A>> {
@@ -110,7 +102,7 @@ fn misfit(layout: &str, dtype: DType, found: &dyn Operand) -> DispatchError {
 }
 
 macro_rules! operands {
-    ($([$($generics:tt)*] $type:ty, $key:ident, |$this:ident| $facts:expr;)*) => {$(
+    ($([$($generics:tt)*] $type:ty, |$this:ident| $facts:expr;)*) => {$(
         impl<$($generics)*> $type {
             /// The type, the shape and the number of stored elements.
             fn facts(&self) -> (DType, Shape, usize) {
@@ -121,7 +113,7 @@ macro_rules! operands {
 
         impl<$($generics)*> Operand for $type {
             fn keys(&self) -> DispatchKeySet {
-                DispatchKey::$key.into()
+                DispatchKey::SPARSE_VULKAN.into()
             }
             fn dtype(&self) -> DType {
                 self.facts().0
@@ -143,7 +135,7 @@ macro_rules! operands {
 }
 
 operands! {
-    [T: Element] Dense<T>, VULKAN, |x| (T::DTYPE, x.0.shape(), x.0.view().layout().len());
-    [A: Scalar] Sparse<A>, SPARSE_VULKAN, |x| (x.dtype, Shape::matrix(x.csr.shape().0, x.csr.shape().1), x.csr.nnz());
-    [] Parked, SPARSE_VULKAN, |x| (x.0.dtype(), x.0.shape(), x.0.stored());
+
+    [A: Scalar] Sparse<A>, |x| (x.dtype, Shape::matrix(x.csr.shape().0, x.csr.shape().1), x.csr.nnz());
+    [] Parked, |x| (x.0.dtype(), x.0.shape(), x.0.stored());
 }

@@ -7,7 +7,7 @@ use tilewise_sparse::dispatch::ops::{
 use tilewise_sparse::dispatch::{Array, BackendKeys, Call, DispatchKey, Operand};
 use tilewise_sparse::{Csr, SparseTensor};
 
-use super::storage::{Dense, Parked, Sparse, dense, dense_mut, sparse, sparse_mut};
+use super::storage::{Parked, Sparse, dense, dense_mut, sparse, sparse_mut, written};
 use super::{DENSE, OrKernelError, Registrar, Result, SPARSE, Vulkan, with_float};
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
@@ -22,7 +22,7 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
 
 fn register_dense(add: &Registrar<'_>) -> Result<()> {
     add.on(DENSE, ops::UPLOAD, |device, _, (x,)| {
-        with_dtype!(x.dtype(), T => Ok(Array::new(Dense(device.upload(x.dense::<T>()?).or_kernel_error()?))))
+        with_dtype!(x.dtype(), T => Ok(Array::new(device.upload(x.dense::<T>()?).or_kernel_error()?)))
     })?;
     add.on(DENSE, ops::UPLOAD_INTO, |_, _, (to, x)| {
         same_type(to, x).and_then(|()| same_shape(to, x))?;
@@ -37,11 +37,11 @@ fn register_dense(add: &Registrar<'_>) -> Result<()> {
     })?;
     add.on(DENSE, ops::ZEROS, |device, _, (shape, dtype)| {
         let shape = parse_shape(&shape)?;
-        with_dtype!(parse_dtype(dtype)?, T => Ok(Array::new(Dense(device.zeros::<T>(shape).or_kernel_error()?))))
+        with_dtype!(parse_dtype(dtype)?, T => Ok(Array::new(device.zeros::<T>(shape).or_kernel_error()?)))
     })?;
     add.on(DENSE, ops::TRANSPOSE, |_, _, (x,)| {
         with_dtype!(x.dtype(), T => {
-            Ok(Array::new(Dense(dense::<T>(x)?.view().transposed().to_tensor().or_kernel_error()?)))
+            Ok(Array::new(dense::<T>(x)?.view().transposed().to_tensor().or_kernel_error()?))
         })
     })?;
     add.where_able(
@@ -87,12 +87,17 @@ fn register_sparse(add: &Registrar<'_>) -> Result<()> {
             Ok(Sparse::array(transpose, T::DTYPE, None))
         })
     })?;
-    add.where_able(SPARSE, ops::DIAGONAL, |device, (x,)| device.supports(x.dtype()), |device, _, (x,)| {
-        with_float!(x.dtype(), T => {
-            let diagonal = sparse::<<T as Element>::Acc>(x)?.csr.diagonal(0).or_kernel_error()?;
-            Dense::<T>::written(device, diagonal.shape(), |narrow| device.cast(narrow, &diagonal))
-        })
-    })
+    add.where_able(
+        SPARSE,
+        ops::DIAGONAL,
+        |device, (x,)| device.supports(x.dtype()),
+        |device, _, (x,)| {
+            with_float!(x.dtype(), T => {
+                let diagonal = sparse::<<T as Element>::Acc>(x)?.csr.diagonal(0).or_kernel_error()?;
+                written::<T>(device, diagonal.shape(), |narrow| device.cast(narrow, &diagonal))
+            })
+        },
+    )
 }
 
 fn upload<T: Element>(device: &Vulkan, x: &dyn Operand) -> Result<Array> {

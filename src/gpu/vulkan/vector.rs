@@ -5,7 +5,7 @@ use tilewise_sparse::dispatch::ops::{self, common_backend, same_shape, same_type
 use tilewise_sparse::dispatch::{Number, Operand};
 use tilewise_vulkan::Coefficient;
 
-use super::storage::{Dense, dense, dense_mut};
+use super::storage::{dense, dense_mut, written};
 use super::{DENSE, OrKernelError, Registrar, Result, Vulkan, with_float};
 
 #[derive(Clone, Copy)]
@@ -63,15 +63,15 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
             same_type(x, y).and_then(|()| same_shape(x, y))?;
             with_float!(x.dtype(), T => {
                 let (x, y) = (dense::<T>(x)?, dense(y)?);
-                Dense::written(device, [], |result| device.dot(result, x, y))
+                written(device, [], |result| device.dot(result, x, y))
             })
         },
     )?;
     add.where_able(DENSE, ops::NORM, |device, (x,)| device.supports(x.dtype()), |device, _, (x,)| {
-        with_float!(x.dtype(), T => dense::<T>(x).and_then(|x| Dense::written(device, [], |result| device.norm(result, x))))
+        with_float!(x.dtype(), T => dense::<T>(x).and_then(|x| written(device, [], |result| device.norm(result, x))))
     })?;
     add.where_able(DENSE, ops::SUM, |device, (x,)| device.supports(x.dtype()), |device, _, (x,)| {
-        with_float!(x.dtype(), T => dense::<T>(x).and_then(|x| Dense::written(device, [], |result| device.sum(result, x))))
+        with_float!(x.dtype(), T => dense::<T>(x).and_then(|x| written(device, [], |result| device.sum(result, x))))
     })
 }
 

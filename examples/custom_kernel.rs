@@ -4,10 +4,11 @@
 use std::error::Error;
 use std::io::{self, Write};
 
-use tilewise_core::{ClampMode, Tensor};
-use tilewise_sparse::dispatch::ops::In;
-use tilewise_sparse::dispatch::{Array, DispatchError, DispatchKey, Dispatcher, Operator, Scope};
-use tilewise_vulkan::{CustomKernel, Device, DeviceTensor, KernelArguments};
+use tilewise::base::ClampMode;
+use tilewise::dispatch::ops::In;
+use tilewise::dispatch::{DispatchError, DispatchKey, Operator};
+use tilewise::vulkan::{self, CustomKernel, DeviceTensor, KernelArguments};
+use tilewise::{Array, Context, Device, Tensor};
 
 const SMOOTH: Operator<(In, f64), Array> =
     Operator::new("demo::smooth(Tensor x, float weight=0.25) -> Tensor", &[]);
@@ -32,11 +33,7 @@ void main() {
 }
 "#;
 
-fn smooth(
-    kernel: &CustomKernel,
-    x: &DeviceTensor<f32>,
-    weight: f32,
-) -> tilewise_vulkan::Result<Array> {
+fn smooth(kernel: &CustomKernel, x: &DeviceTensor<f32>, weight: f32) -> vulkan::Result<Array> {
     let mut y = x.device().allocate::<f32>(x.shape())?;
     let arguments = KernelArguments::new()
         .output(&mut y)
@@ -47,19 +44,20 @@ fn smooth(
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let Ok(device) = Device::new() else {
+    let Ok(context) = Context::on(Device::Vulkan) else {
         return Ok(writeln!(
             io::stderr(),
             "SKIPPED: custom_kernel: no Vulkan driver"
         )?);
     };
+    let device = context.vulkan().ok_or("the context is on the CPU")?;
     // SAFETY: The shader has no loop, and reaches memory only through `view_load` and `view_store`.
-    let kernel = unsafe { CustomKernel::from_glsl(&device, SHADER, 2) }?;
+    let kernel = unsafe { CustomKernel::from_glsl(device, SHADER, 2) }?;
 
-    let dispatcher = Dispatcher::new();
-    let _schema = SMOOTH.define(&dispatcher, file!())?;
+    let dispatcher = context.dispatcher();
+    let _schema = SMOOTH.define(dispatcher, file!())?;
     let _kernel = SMOOTH.implement(
-        &dispatcher,
+        dispatcher,
         DispatchKey::VULKAN,
         file!(),
         move |_, (x, weight)| {
@@ -70,16 +68,21 @@ fn main() -> Result<(), Box<dyn Error>> {
         },
     )?;
 
-    let x = device.upload(&Tensor::from_vec(vec![4.0f32, 0.0, 8.0], [3])?)?;
+    // The shader works between two of the library's operators, and nothing leaves the device.
+    let x = context.upload(&Tensor::from_vec(vec![2.0f32, 0.0, 4.0], [3])?)?;
+    let doubled = context.add(&x, &x)?;
     let y = SMOOTH
-        .handle(&dispatcher)?
-        .call(&Scope::new(), (&x, 0.25))?;
-    let y = y
-        .downcast_ref::<DeviceTensor<f32>>()
-        .ok_or("not a device tensor")?
-        .to_host()?;
+        .handle(dispatcher)?
+        .call(&context.scope(), (&doubled, 0.25))?;
+    let product = context.matmul(&x, &y)?;
+
+    let y = context.download(&y)?.into_tensor::<f32>()?;
     println!("{y}");
     assert_eq!(y.as_slice(), [3.0, 3.0, 6.0]);
+    assert_eq!(
+        (context.item(&product)?.re(), context.fallbacks()),
+        (30.0, 0)
+    );
     Ok(())
 }
 
