@@ -79,6 +79,12 @@ pub(super) fn tilings(
     shapes.iter().map(tiling).collect()
 }
 
+/// Each subgroup's sums leave through a row of its tiles.
+pub(super) fn shared_bytes(tiling: &Tiling) -> usize {
+    let rows = tiling.partitions_per_stage()[0] * tiling.elements_per_tile().m;
+    rows * tiling.elements_per_stage().n * size_of::<f32>()
+}
+
 /// Checks that the kernel can run with `tiling`, and says how fast, and how long packing takes.
 pub(super) fn assess(
     device: &DeviceInfo,
@@ -113,7 +119,7 @@ pub(super) fn assess(
         "the device's workgroups are too small",
     )?;
     KERNEL.require(
-        down * across * tile.m * tiles.n * tile.n * 4 <= limits.shared_memory,
+        shared_bytes(tiling) <= limits.shared_memory,
         "the sums do not fit the device's shared memory",
     )?;
 

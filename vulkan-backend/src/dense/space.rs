@@ -16,6 +16,11 @@ use tilewise_stage::tune::{Axis, Configuration, SearchSpace};
 use super::{GemmKernel, GemmOptions, matvec, packed, tiled};
 use crate::{DeviceInfo, Limits, Precision};
 
+/// The sums of a workgroup and of an invocation. With more, the registers of any GPU spill, and the
+/// kernel is as slow to compile as to run.
+const MOST_SUMS: usize = 1 << 15;
+const MOST_OWN_SUMS: usize = 128;
+
 /// The configurations of the kernel that suits a dense product on a device.
 #[derive(Clone, Copy, Debug)]
 pub struct GemmSpace {
@@ -123,7 +128,9 @@ impl GemmSpace {
                 )
             }
             GemmKernel::MatrixCores => {
-                let fits = tiles.m * tiles.n <= 32 && tiles.k % tiling.buffers() == 0;
+                let fits = tiles.m * tiles.n <= 16
+                    && tiles.k % tiling.buffers() == 0
+                    && packed::shared_bytes(&tiling) <= self.limits.shared_memory;
                 (
                     down * across * self.subgroup_size,
                     m.div_ceil(stage.m) * n.div_ceil(stage.n),
@@ -132,9 +139,11 @@ impl GemmSpace {
             }
             GemmKernel::MatrixVector => (down * tiles.k, m.max(n).div_ceil(stage.m), true),
         };
+        let has_registers = stage.m * stage.n <= MOST_SUMS.min(MOST_OWN_SUMS * invocations);
         // Slices only help a product that has too few work groups to fill the device.
         let may_slice = slices * groups <= 8 * self.compute_units && slices * stage.k <= k;
-        fits && (self.subgroup_size..=self.limits.invocations).contains(&invocations)
+        fits && has_registers
+            && (self.subgroup_size..=self.limits.invocations).contains(&invocations)
             && (slices == 1 || may_slice)
     }
 
