@@ -11,8 +11,12 @@ use tilewise_vulkan::{
 use crate::support::{Sum, assert_close, device, device_with, poisoned, product, random, widened};
 
 pub(crate) fn forcing(kernel: GemmKernel) -> GemmOptions {
+    let precision = match kernel {
+        GemmKernel::MatrixCores => Precision::Split,
+        _ => Precision::Exact,
+    };
     GemmOptions::new()
-        .with_precision(Precision::Split)
+        .with_precision(precision)
         .with_kernel(kernel)
 }
 
@@ -192,11 +196,15 @@ fn a_callers_tiling_runs_or_is_refused() {
         device.zeros::<f32>([64, 64]).unwrap(),
         poisoned::<f32>(device, [64, 64]),
     );
+    // Two vectors at a time would store quads that overlap.
+    let pairs = Tiling::new(Mnk::new(4, 2, 4)).finish().unwrap();
     let exact_cores = GemmOptions::new().with_kernel(GemmKernel::MatrixCores);
     for options in [
         tiling([1, 1], [256, 256], 1),
         tiling([1, 1], [3, 8], 1),
         tiling([1, 1], [4, 8], 3),
+        tiling([1, 1], [1 << 20, 1 << 20], 1),
+        GemmOptions::new().with_tiling(GemmKernel::MatrixVector, pairs),
         exact_cores,
     ] {
         let outcome = device.gemm(&mut c, &a, &a, &DeviceEpilogue::new(), options);
@@ -223,7 +231,7 @@ fn any_dimension_may_be_zero() {
 }
 
 /// Each kernel that the device has, and one of them with k in slices.
-fn each_way(device: &Device) -> Vec<GemmOptions> {
+pub(crate) fn each_way(device: &Device) -> Vec<GemmOptions> {
     let exists =
         |kernel: &&GemmKernel| **kernel != GemmKernel::MatrixCores || device.limits().matrix_cores;
     let mut ways: Vec<_> = GemmKernel::ALL

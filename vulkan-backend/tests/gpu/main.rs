@@ -1,8 +1,10 @@
 //! Every kernel against a plain reference on the CPU, on the first Vulkan device.
 //!
 //! With `TILEWISE_TEST_LIMITS=minimum` the device is held to the least that Vulkan guarantees.
+//! `TILEWISE_TEST_SUBGROUP` is the size that its subgroups must have.
 
 mod adoption;
+mod cases;
 #[cfg(feature = "glsl")]
 mod custom;
 mod dense;

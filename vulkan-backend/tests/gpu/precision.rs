@@ -168,7 +168,11 @@ fn matrix_cores_hand_non_finite_input_to_the_exact_kernel() {
 fn plain_kernels_propagate_non_finite_input() {
     let Some(device) = device() else { return };
     let (a, b) = non_finite_factors();
-    for kernel in [GemmKernel::Tiled, GemmKernel::MatrixVector] {
+    let plain = [GemmKernel::Tiled, GemmKernel::MatrixVector].map(forcing);
+    for options in plain
+        .into_iter()
+        .chain(plain.map(|options| options.with_precision(Precision::Split)))
+    {
         let mut c = device.zeros::<f32>(&SIZE[..2]).unwrap();
         device
             .gemm(
@@ -176,14 +180,41 @@ fn plain_kernels_propagate_non_finite_input() {
                 &device.upload(&a).unwrap(),
                 &device.upload(&b).unwrap(),
                 &DeviceEpilogue::new(),
-                forcing(kernel),
+                options,
             )
             .unwrap();
         assert_close(
             c.to_host().unwrap().view(),
             &product(a.view(), b.view()),
-            kernel.name(),
+            &format!("{options:?}"),
         );
+    }
+}
+
+#[test]
+fn plain_kernels_that_stand_in_for_split_sum_more_accurately() {
+    let Some(device) = matrix_cores() else { return };
+    for (kernel, [m, n, k]) in [
+        (GemmKernel::Tiled, [70, 50, 1030]),
+        (GemmKernel::MatrixVector, [70, 50, 66_000]),
+    ] {
+        let (a, b) = (random::<f32>([m, k], 1), random::<f32>([k, n], 2));
+        let expected = product(a.view(), b.view());
+        let (a, b) = (device.upload(&a).unwrap(), device.upload(&b).unwrap());
+        let [exact, split] = [Precision::Exact, Precision::Split].map(|precision| {
+            let mut c = poisoned::<f32>(device, [m, n]);
+            let options = forcing(kernel).with_precision(precision).with_slices(1);
+            device
+                .gemm(&mut c, &a, &b, &DeviceEpilogue::new(), options)
+                .unwrap();
+            let found = widened(c.to_host().unwrap().view());
+            let squares = found
+                .iter()
+                .zip(&expected)
+                .map(|(found, sum)| (found - sum.value).powi(2));
+            squares.sum::<f64>().sqrt()
+        });
+        assert!(split < 0.6 * exact, "{kernel}: {split:e} against {exact:e}");
     }
 }
 

@@ -38,9 +38,11 @@ fn devices_are_listed_from_the_best() {
 }
 
 #[test]
-fn transfers_keep_every_element_staged_or_mapped() {
-    for unified in [false, true] {
-        let Some(device) = own_device(|limits| limits.unified_memory = unified) else {
+fn transfers_keep_every_element_staged_or_mapped_and_without_a_cache() {
+    for (unified, cached) in [(false, true), (true, true), (false, false), (true, false)] {
+        let Some(device) =
+            own_device(|limits| (limits.unified_memory, limits.cached_memory) = (unified, cached))
+        else {
             return;
         };
         for shape in [&[][..], &[0, 3], &[7, 9], &[2, 1_300_001], &[3, 700, 1001]] {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tilewise_core::{Activation, Element, Scalar, Tensor, TensorView};
-use tilewise_sparse::{Csr, KernelDispatcher, SparseTensor, generate};
+use tilewise_sparse::{Csr, KernelDispatcher, SparseTensor, SparseView, generate};
 use tilewise_vulkan::{
     Coefficient, Device, DeviceEpilogue, DevicePlanner, DeviceSparseOptions, Error,
 };
@@ -17,7 +17,7 @@ fn forcing(kernel: &str) -> DeviceSparseOptions<'_> {
 }
 
 /// A matrix with random values whose rows have the sorted `columns`.
-fn from_rows<T: Scalar, C: IntoIterator<Item = usize>>(
+pub(crate) fn from_rows<T: Scalar, C: IntoIterator<Item = usize>>(
     shape: (usize, usize),
     columns: impl Fn(usize) -> C,
 ) -> Csr<T> {
@@ -527,6 +527,22 @@ fn wrong_operands_are_errors() {
             .to_string()
             .contains("binned")
     );
+}
+
+#[test]
+fn a_matrix_that_misreports_its_shape_is_not_believed() {
+    struct Boastful(Csr<f32>);
+    impl SparseTensor<f32> for Boastful {
+        fn as_sparse(&self) -> SparseView<'_, f32, u32> {
+            self.0.as_sparse()
+        }
+        fn shape(&self) -> (usize, usize) {
+            (1000, 1)
+        }
+    }
+    let Some(device) = device() else { return };
+    let a = Boastful(from_rows((4, 6), |row| row..6));
+    assert_eq!(device.upload_sparse(&a).unwrap().shape(), (4, 6));
 }
 
 #[test]

@@ -28,7 +28,12 @@ pub(crate) fn own_device(lower: impl FnOnce(&mut Limits)) -> Option<Device> {
     };
     // These two choose which kernels exist, and those kernels have to keep to the other limits too.
     (limits.f64, limits.matrix_cores) = (true, true);
+    // Reading uncached memory is slow, and has a test of its own.
+    limits.cached_memory = true;
     lower(&mut limits);
+    if let Ok(lanes) = std::env::var("TILEWISE_TEST_SUBGROUP") {
+        assert_eq!(devices[0].subgroup_size().to_string(), lanes);
+    }
     Some(devices[0].open_within(limits).unwrap())
 }
 
