@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use tilewise::dispatch::Subject;
-use tilewise::tune::{self, Cache, CacheError, Choice, Key, Outcome, Strategy};
+use tilewise::dispatch::{self, Subject};
+use tilewise::tune::{self, Cache, CacheError, Choice, Key, Outcome, Strategy, Tuned};
 use tilewise::{Array, Context, Device, MatmulOptions, Operand};
 
 use crate::support::*;
@@ -36,18 +36,36 @@ fn devices() -> impl Iterator<Item = Device> {
     every_device().map(|context| context.device().device)
 }
 
+/// The shortest search for `a·a`, which gives its key.
+fn tune_square(context: &mut Context, a: &dyn Operand) -> Tuned {
+    let tuner = tune::tuner().with_evaluations(1);
+    context.tune(a, a, MatmulOptions::new(), tuner).unwrap()
+}
+
+fn force(context: &Context, key: &Key, configuration: &str) {
+    context
+        .tuning_cache()
+        .insert(key.clone(), choice(configuration))
+        .unwrap();
+}
+
+fn kernel(heard: &[dispatch::Choice]) -> String {
+    heard
+        .iter()
+        .rfind(|choice| choice.subject == Subject::Kernel)
+        .unwrap()
+        .to_string()
+}
+
 /// What a product says about tuning, and its kernel's account of itself.
 #[track_caller]
 fn explain(context: &Context, a: &dyn Operand, b: &dyn Operand) -> (Option<String>, String) {
     let (c, heard) = choices(context, |context| context.matmul(a, b).unwrap());
     assert_eq!(elements(&c), reference(a, b));
-    let kernel = heard
-        .iter()
-        .rfind(|choice| choice.subject == Subject::Kernel)
-        .unwrap();
+
     (
         chosen(&heard, Subject::Tuning).map(String::from),
-        kernel.to_string(),
+        kernel(&heard),
     )
 }
 
@@ -103,15 +121,8 @@ fn each_candidate_runs_when_it_is_the_cached_choice() {
             .with_evaluations(6);
         let tuned = context.tune(&a, &a, MatmulOptions::new(), tuner).unwrap();
         let kernels = tuned.report.trials().iter().map(|trial| {
-            let choice = Choice::new(
-                trial.configuration().clone(),
-                trial.seconds().unwrap(),
-                None,
-            );
-            context
-                .tuning_cache()
-                .insert(tuned.key.clone(), choice)
-                .unwrap();
+            force(&context, &tuned.key, &trial.configuration().to_string());
+            assert!(trial.seconds().is_some(), "{trial:?}");
             let (tuning, kernel) = explain(&context, &a, &a);
             assert_eq!(tuning.as_deref(), Some("tuned"));
             kernel
@@ -139,10 +150,7 @@ fn a_plan_follows_its_own_choice_unless_a_kernel_is_named() {
         5
     );
     for name in ["ell", "diagonal"] {
-        context
-            .tuning_cache()
-            .insert(tuned.key.clone(), choice(&format!("kernel={name}")))
-            .unwrap();
+        force(&context, &tuned.key, &format!("kernel={name}"));
         assert_eq!(context.plan(&a, [40], options).unwrap().kernel(), name);
     }
     assert_eq!(
@@ -161,15 +169,7 @@ fn a_choice_that_does_not_fit_or_is_another_devices_leaves_the_default() {
     for device in devices() {
         let mut context = context_with(device, Cache::in_memory());
         let default = explain(&context, &a, &a).1;
-        let key = context
-            .tune(
-                &a,
-                &a,
-                MatmulOptions::new(),
-                tune::tuner().with_evaluations(1),
-            )
-            .unwrap()
-            .key;
+        let key = tune_square(&mut context, &a).key;
         let absurd =
             "method=packed shared_memory=0 unroll_factor=999 vector_width=0 work_group_size=0x0x0";
         let foreign = ["device", "driver", "source"]
@@ -179,7 +179,7 @@ fn a_choice_that_does_not_fit_or_is_another_devices_leaves_the_default() {
             .chain(foreign)
         {
             context.tuning_cache().clear().unwrap();
-            context.tuning_cache().insert(key, choice(text)).unwrap();
+            force(&context, &key, text);
             assert_eq!(
                 explain(&context, &a, &a),
                 (Some("ignored".into()), default.clone())
@@ -260,14 +260,7 @@ fn a_folder_that_cannot_be_written_is_no_error() {
         context_with(Device::Cpu, Cache::open(folder.path())),
         dense::<f32>([9, 9], 1),
     );
-    let tuned = context
-        .tune(
-            &a,
-            &a,
-            MatmulOptions::new(),
-            tune::tuner().with_evaluations(1),
-        )
-        .unwrap();
+    let tuned = tune_square(&mut context, &a);
     set_read_only(false);
     assert!(matches!(tuned.unsaved, Some(CacheError::Unwritable { .. })));
     assert_eq!(explain(&context, &a, &a).0.as_deref(), Some("tuned"));
@@ -340,14 +333,7 @@ fn each_field_changes_the_shader_that_products_and_plans_launch() {
         context_with(gpu.device().device, Cache::in_memory()),
         dense::<f32>([70, 70], 1),
     );
-    let tuned = context
-        .tune(
-            &a,
-            &a,
-            MatmulOptions::new(),
-            tune::tuner().with_evaluations(1),
-        )
-        .unwrap();
+    let tuned = tune_square(&mut context, &a);
     let base = "kernel=tiled rows=4 slices=1 work_group_size=8x8x1 vector_width=4 unroll_factor=8 shared_memory=4096";
     let changes = [
         "",
@@ -357,21 +343,15 @@ fn each_field_changes_the_shader_that_products_and_plans_launch() {
         "shared_memory=8192",
     ];
     let launched = changes.map(|change| {
-        context
-            .tuning_cache()
-            .insert(tuned.key.clone(), choice(&format!("{base} {change}")))
-            .unwrap();
+        force(&context, &tuned.key, &format!("{base} {change}"));
         let (tuning, kernel) = explain(&context, &a, &a);
         let (_, heard) = choices(&context, |context| {
             let mut plan = context.plan(&a, a.shape(), MatmulOptions::new()).unwrap();
             plan.run(&mut a.clone(), &a).unwrap();
         });
-        let run = heard
-            .iter()
-            .rfind(|choice| choice.subject == Subject::Kernel)
-            .unwrap();
+
         assert_eq!(
-            (tuning.as_deref(), &run.to_string()),
+            (tuning.as_deref(), &self::kernel(&heard)),
             (Some("tuned"), &kernel)
         );
         kernel
