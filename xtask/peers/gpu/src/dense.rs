@@ -33,7 +33,7 @@ impl Case {
         }
     }
 
-    fn square(side: usize) -> Self {
+    pub fn square(side: usize) -> Self {
         Self::new(side, side, side)
     }
 
@@ -114,10 +114,10 @@ pub fn run(bench: &Bench) -> Result<()> {
 }
 
 /// Stored factors, and their product with a random vector, which checks every element of a result.
-struct Inputs<T: Element> {
-    stored: [Tensor<T>; 2],
-    probe: Vec<f64>,
-    expected: Vec<f64>,
+pub struct Inputs<T: Element> {
+    pub stored: [Tensor<T>; 2],
+    pub probe: Vec<f64>,
+    pub expected: Vec<f64>,
 }
 
 fn times_vector<T: Element>(matrix: TensorView<'_, T>, vector: &[f64]) -> Result<Vec<f64>> {
@@ -133,7 +133,7 @@ fn times_vector<T: Element>(matrix: TensorView<'_, T>, vector: &[f64]) -> Result
 }
 
 impl<T: Element> Inputs<T> {
-    fn new(case: &Case) -> Result<Self> {
+    pub fn new(case: &Case) -> Result<Self> {
         let store = |side: usize, rows, columns| match case.transposed[side] {
             true => random::<T>(&[case.batch, columns, rows], side as u64),
             false => random::<T>(&[case.batch, rows, columns], side as u64),

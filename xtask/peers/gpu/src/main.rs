@@ -5,11 +5,14 @@ mod cublas;
 mod cuda;
 mod cusparse;
 mod dense;
+mod host;
 mod matrices;
 mod sparse;
 mod timing;
+mod tuning;
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Parser;
@@ -21,7 +24,7 @@ use crate::cuda::Cuda;
 #[derive(Parser)]
 struct Args {
     /// The parts to run
-    #[arg(value_enum, default_values = ["dense", "edges", "sparse", "spgemm"])]
+    #[arg(value_enum, default_values = ["host", "dense", "edges", "sparse", "spgemm"])]
     parts: Vec<Part>,
     /// Run only the cases whose names contain one of these
     #[arg(long, value_delimiter = ',')]
@@ -32,6 +35,9 @@ struct Args {
     /// The folder of the real matrices
     #[arg(long, default_value = "../shared/matrices")]
     matrices: PathBuf,
+    /// The folder of the tuner's recorded timings
+    #[arg(long, default_value = "stage/tests/tune/tables")]
+    tables: PathBuf,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -40,6 +46,12 @@ enum Part {
     Edges,
     Sparse,
     Spgemm,
+    /// What a product of host operands pays. Its start-up figure needs it to come first
+    Host,
+    /// Time every configuration of the dense kernels, and write the tables
+    Tables,
+    /// Tune each dense kernel for a minute from its portable default
+    Tuning,
 }
 
 struct Bench {
@@ -50,6 +62,9 @@ struct Bench {
     shrink: usize,
     only: Vec<String>,
     matrices: PathBuf,
+    tables: PathBuf,
+    /// What finding and opening the device took.
+    opening: Duration,
 }
 
 impl Bench {
@@ -64,8 +79,11 @@ fn main() -> Result<()> {
         only,
         shrink,
         matrices,
+        tables,
     } = Args::parse();
+    let start = Instant::now();
     let (device, shrink) = (Device::new()?, usize::from(shrink));
+    let opening = start.elapsed();
     let cuda = Cuda::new()
         .inspect_err(|error| eprintln!("no peers: {error}"))
         .ok();
@@ -82,12 +100,17 @@ fn main() -> Result<()> {
         shrink,
         only,
         matrices,
+        tables,
+        opening,
     };
     parts.into_iter().try_for_each(|part| match part {
         Part::Dense => dense::run(&bench),
         Part::Edges => dense::run_edges(&bench),
         Part::Sparse => sparse::run(&bench, false),
         Part::Spgemm => sparse::run(&bench, true),
+        Part::Host => host::run(&bench),
+        Part::Tables => tuning::run(&bench, true),
+        Part::Tuning => tuning::run(&bench, false),
     })
 }
 

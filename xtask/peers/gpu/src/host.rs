@@ -1,0 +1,51 @@
+//! What a product of host operands pays beside its arithmetic, by the host's clock.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use tilewise_core::{Epilogue, Tensor};
+use tilewise_vulkan::GemmOptions;
+
+use crate::timing::{Timer, race};
+use crate::{Bench, random};
+
+fn clocked<'a>(work: impl Fn() -> Result<()> + 'a) -> Timer<'a> {
+    Box::new(move |runs| {
+        let start = Instant::now();
+        (0..runs).try_for_each(|_| work())?;
+        Ok(start.elapsed().as_secs_f64() / f64::from(runs))
+    })
+}
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let device = &bench.device;
+    let ones = Tensor::filled([64, 64], 1.0f32)?;
+    let small = clocked(|| {
+        let mut c = Tensor::<f32>::zeros([64, 64])?;
+        device.gemm_host(&mut c, &ones, &ones, &Epilogue::new(), GemmOptions::new())?;
+        ensure!(
+            c.as_slice() == [64.0; 64 * 64],
+            "the small product is wrong"
+        );
+        Ok(())
+    });
+    println!(
+        "Opening the device: {:.2} s; the first product: {:.2} s",
+        bench.opening.as_secs_f64(),
+        small(1)?
+    );
+
+    let large = random::<f32>(&[4096 / bench.shrink; 2], 0)?;
+    let there = device.upload(&large)?;
+    let up = clocked(|| Ok(device.upload(&large).and_then(|_| device.wait())?));
+    let down = clocked(|| Ok(there.to_host().map(drop)?));
+    let seconds = race(&[small, up, down])?;
+    let gigabytes = 1e-9 * size_of_val(large.as_slice()) as f64;
+    println!(
+        "A 64³ product there and back: {:.0} µs; uploads: {:.1} GB/s; downloads to new memory: {:.1} GB/s",
+        1e6 * seconds[0],
+        gigabytes / seconds[1],
+        gigabytes / seconds[2]
+    );
+    Ok(())
+}
