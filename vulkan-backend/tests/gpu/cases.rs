@@ -1,7 +1,7 @@
 //! Faults that have been reported against other libraries, on every kernel that they could strike.
 
 use tilewise_core::{Layout, Tensor};
-use tilewise_sparse::{Coo, Csr, SparseTensor};
+use tilewise_sparse::{Coo, Csr};
 use tilewise_vulkan::{
     Device, DeviceBuffer, DeviceEpilogue, DeviceTensor, GemmOptions, TensorViewExpand,
 };
