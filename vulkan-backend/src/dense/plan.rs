@@ -141,7 +141,7 @@ impl GemmPlan {
                 kernel.require(m.max(n).max(k) <= LARGEST_STAGE, "its stage is too large")?;
                 vec![tiling]
             }
-            (None, GemmKernel::Tiled) => tiled::tilings(device, problem.real(), is_careful),
+            (None, GemmKernel::Tiled) => tiled::tilings(device, problem, is_careful),
             (None, GemmKernel::MatrixVector) => vec![matvec::tiling(device, problem)?],
             (None, GemmKernel::MatrixCores) => packed::tilings(device, problem, precision)?,
         };

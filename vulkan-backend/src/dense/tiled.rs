@@ -43,18 +43,25 @@ const DISCRETE: [Tiling; 3] = [
     tiling([2, 2], [8, 8], 8, 2),
 ];
 /// 128 sums an invocation, for which only NVIDIA's is known to have the registers.
-const NVIDIA: [Tiling; 1] = [tiling([4, 2], [8, 16], 8, 2)];
+const NVIDIA: Tiling = tiling([4, 2], [8, 16], 8, 2);
+/// The tuner's winner for row-major factors at 4096³ on an H100.
+const NVIDIA_ROW_MAJOR: Tiling = tiling([4, 2], [4, 32], 8, 1);
 
 /// The tilings that the planner chooses among. Sums in `f64`, and careful ones, take twice the registers.
-pub(super) fn tilings(device: &DeviceInfo, real: DType, is_careful: bool) -> Vec<Tiling> {
+pub(super) fn tilings(device: &DeviceInfo, problem: &Problem, is_careful: bool) -> Vec<Tiling> {
     let discrete = device.class() == DeviceClass::Discrete;
-    let is_light = real == DType::F32 && !is_careful;
+    let is_light = problem.real() == DType::F32 && !is_careful;
     let mut tilings = ANY_DEVICE.to_vec();
     if discrete && (is_light || device.is_nvidia()) {
         tilings.extend(DISCRETE);
     }
     if discrete && is_light && device.is_nvidia() {
-        tilings.extend(NVIDIA);
+        let is_row_major = problem.a.runs_along_depth() && !problem.b.runs_along_depth();
+        tilings.push(if is_row_major {
+            NVIDIA_ROW_MAJOR
+        } else {
+            NVIDIA
+        });
     }
     tilings
 }
