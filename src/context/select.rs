@@ -13,13 +13,21 @@ use crate::gpu::Gpu;
 use crate::tune::{Cache, Target, with_tuned_kernel};
 use crate::{Device, DeviceInfo, DeviceKind};
 
-// Round figures for a current desktop. They only have to tell a tenth of a second from a second.
-const START_UP_SECONDS: f64 = 0.4;
-const LAUNCH_SECONDS: f64 = 3e-4;
-const TRANSFER_BYTES_PER_SECOND: f64 = 5e9;
-/// `f32` multiplications a second, on one core and on each kind of GPU.
+// From `cargo xtask bench gpu` on an H100 in a Xeon virtual machine. They only have to tell a tenth of
+// a second from a second.
+/// Opening the device and building the first pipeline.
+const START_UP_SECONDS: f64 = 0.9;
+/// A small product, there and back.
+const LAUNCH_SECONDS: f64 = 1.2e-4;
+/// Two factors up and a result down, by one host thread.
+const TRANSFER_BYTES_PER_SECOND: f64 = 2.2e9;
+/// `f32` multiplications a second.
+const DISCRETE_RATE: f64 = 2.4e13;
+
+/// The same on one Zen 3 core.
 const CORE_RATE: f64 = 4e10;
-const DISCRETE_RATE: f64 = 4e12;
+
+// The rest are estimates.
 const INTEGRATED_RATE: f64 = 4e11;
 /// How much slower a multiplication is in a sparse product, on either.
 const SPARSE_PENALTY: f64 = 8.0;
