@@ -12,6 +12,16 @@ use crate::{bench, test};
 
 const LIMITS: &str = "TILEWISE_TEST_LIMITS";
 
+/// A few tests that between them launch every shader.
+const EVERY_SHADER: [&str; 6] = [
+    "cases::tiles_assume_no_subgroup_size",
+    "precision::matrix_cores_hand_non_finite_input",
+    "sparse::skewed_and_wide_matrices",
+    "sparse::plans_take_views",
+    "vector::operations_take_views",
+    "vector::views_of_any_rank",
+];
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct Lavapipe {
     /// A prefix with Mesa 26's lavapipe and the validation layers, such as conda-forge's
@@ -58,19 +68,30 @@ pub(crate) fn run() -> Result<()> {
 
 /// Tests every kernel under validation, at each subgroup size and within the minimum limits.
 pub(crate) fn run_on_lavapipe(args: Lavapipe) -> Result<()> {
-    // lavapipe's subgroups have a lane for each 32 bits of its vectors.
-    for (vector_bits, lowered) in [
-        ("128", false),
-        ("256", false),
-        ("512", false),
-        ("256", true),
-    ] {
+    let prefix = args.prefix.map_or_else(install_mesa, Ok)?;
+    let driver = format!("share/vulkan/icd.d/lvp_icd.{}.json", env::consts::ARCH);
+    for lanes in [4, 8, 16] {
         let mut cargo = tests();
-        args.select(&mut cargo)?;
         cargo
-            .env("LP_NATIVE_VECTOR_WIDTH", vector_bits)
-            .envs(lowered.then_some((LIMITS, "minimum")));
-        eprintln!("Vectors of {vector_bits} bits, minimum limits: {lowered}");
+            .arg("--")
+            .env("VK_ICD_FILENAMES", prefix.join(&driver))
+            .env(
+                "VK_LAYER_PATH",
+                prefix.join("share/vulkan/explicit_layer.d"),
+            )
+            .env("LD_LIBRARY_PATH", prefix.join("lib"))
+            .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+            // lavapipe's subgroups have a lane for each 32 bits of its vectors.
+            .env("LP_NATIVE_VECTOR_WIDTH", (32 * lanes).to_string())
+            .env("TILEWISE_TEST_SUBGROUP", lanes.to_string());
+        if lanes == 8 {
+            // `cargo xtask test` has run this size as it is, and left its shaders in Mesa's cache.
+            cargo.env(LIMITS, "minimum").args(["--skip", "matrices::"]);
+        } else {
+            // These tests are small, so compiling their shaders is what takes the time.
+            cargo.env("GALLIVM_PERF", "nopt").args(EVERY_SHADER);
+        }
+        eprintln!("Subgroups of {lanes}");
         test::watch(cargo, true)?;
     }
     Ok(())

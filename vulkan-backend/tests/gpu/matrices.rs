@@ -4,9 +4,31 @@ use std::path::Path;
 
 use tilewise::io::Reader;
 use tilewise_sparse::Csr;
+use tilewise_vulkan::{Device, DeviceClass};
 
-use crate::sparse::{check_sddmm, check_spgemm, check_spmm, transposed};
+use crate::sparse::{check_sddmm, check_spgemm, check_spmm, from_rows, transposed};
 use crate::support::{device, random, skip};
+
+/// The rows of `a` to multiply by its transpose: on a software driver, an even sample of a large
+/// product's. The root package's tests multiply them all, by the default kernel.
+fn affordable_rows(device: &Device, a: &Csr<f32>) -> Csr<f32> {
+    let ((rows, columns), mut lengths) = (a.shape(), vec![0; a.shape().1]);
+    a.indices()
+        .iter()
+        .for_each(|&column| lengths[column as usize] += 1);
+    let products: usize = lengths.iter().map(|length| length * length).sum();
+    let step = (products / 1_000_000).max(rows / 4096) | 1;
+    if step == 1 || device.info().class() != DeviceClass::Software {
+        return a.clone();
+    }
+    from_rows((rows.div_ceil(step), columns), |row| {
+        a.row(row * step)
+            .unwrap()
+            .0
+            .iter()
+            .map(|&column| column as usize)
+    })
+}
 
 #[test]
 fn every_kernel_agrees_on_real_matrices() {
@@ -31,7 +53,7 @@ fn every_kernel_agrees_on_real_matrices() {
         check_spmm(device, &a, &random([a.shape().1], 1));
         check_spmm(device, &a, &random([a.shape().1, 10], 2));
         check_sddmm(device, &a, 10);
-        check_spgemm(device, &a, &transposed(&a));
+        check_spgemm(device, &affordable_rows(device, &a), &transposed(&a));
         checked += 1;
     }
     assert!(checked > 0);

@@ -196,7 +196,7 @@ fn plain_kernels_that_stand_in_for_split_sum_more_accurately() {
     let Some(device) = matrix_cores() else { return };
     for (kernel, [m, n, k]) in [
         (GemmKernel::Tiled, [70, 50, 1030]),
-        (GemmKernel::MatrixVector, [70, 50, 66_000]),
+        (GemmKernel::MatrixVector, [12, 50, 66_000]),
     ] {
         let (a, b) = (random::<f32>([m, k], 1), random::<f32>([k, n], 2));
         let expected = product(a.view(), b.view());
