@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow};
-use tilewise_core::{DType, Element, Mnk, Tensor, f16};
+use tilewise_core::{DType, Element, Mnk, Serial, Tensor, f16};
 use tilewise_stage::tune::{
-    Axis, Clock, Configuration, Failure, SearchSpace, Strategy, Tunable, Tuner,
+    Axis, Clock, Configuration, Failure, GemmTuning, SearchSpace, Strategy, Tunable, Tuner,
 };
 use tilewise_vulkan::{
     Device, DeviceEpilogue, DeviceTensor, GemmOptions, GemmSpace, Precision, Sequence,
@@ -29,7 +29,36 @@ pub fn run(bench: &Bench, records: bool) -> Result<()> {
     }
     run_mode::<f32>(bench, "exact", Precision::Exact, records)?;
     run_mode::<f32>(bench, "split", Precision::Split, records)?;
-    run_mode::<f16>(bench, "f16", Precision::Exact, records)
+    run_mode::<f16>(bench, "f16", Precision::Exact, records)?;
+    if !records && bench.wants("cpu") {
+        search_on_the_cpu()?;
+    }
+    Ok(())
+}
+
+/// The same minute on one core, for comparison.
+fn search_on_the_cpu() -> Result<()> {
+    let sizes = [
+        Mnk::new(1024, 1024, 1024),
+        Mnk::new(128, 3072, 768),
+        Mnk::new(16, 4096, 4096),
+    ];
+    for size in sizes {
+        let (mut product, start) = (GemmTuning::<f32>::new(size, &Serial)?, Instant::now());
+        let report = Tuner::new(&|| start.elapsed())
+            .with_time(BUDGET / sizes.len() as u32)
+            .run(&mut product);
+        let best = report.best().context("no kernel was right")?;
+        let gain = best.speedup().context("the default was wrong")?;
+        println!(
+            "{size} on one core, {} of {}: {:.0} µs, {gain:.2}× the default, by {}",
+            report.trials().len(),
+            report.valid(),
+            1e6 * best.seconds(),
+            best.configuration()
+        );
+    }
+    Ok(())
 }
 
 fn run_mode<T: Element<Acc = f32>>(
