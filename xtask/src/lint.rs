@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use crate::python;
 use crate::shell::{self, Run};
+use crate::{api, python};
 
 /// The feature sets that users can ask for, other than "everything".
 const FEATURE_SETS: &[(&str, &str)] = &[
@@ -27,6 +27,7 @@ pub(crate) fn run() -> Result<()> {
         benchmarks,
         feature_sets,
         documentation,
+        public_api,
         python_scripts,
     ];
     let failures: Vec<_> = checks.iter().filter_map(|check| check().err()).collect();
@@ -85,6 +86,10 @@ fn documentation() -> Result<()> {
     shell::cargo("doc --workspace --locked --lib --all-features --no-deps")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()
+}
+
+fn public_api() -> Result<()> {
+    api::run(&api::Args::default())
 }
 
 fn python_scripts() -> Result<()> {

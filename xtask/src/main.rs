@@ -23,7 +23,7 @@ use clap::Parser;
 enum Task {
     /// Run the unit, property, doc and snapshot tests, and list those that were skipped
     Test(test::Args),
-    /// Check formatting, clippy, the documentation, each feature set and the Python scripts
+    /// Check formatting, clippy, the documentation, the public API, each feature set and the Python scripts
     Lint,
     /// Build for Cortex-M, run the firmware under QEMU, and print its flash and RAM use
     Embedded(cross::Toolchain),
