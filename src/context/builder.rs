@@ -38,9 +38,9 @@ impl ContextBuilder {
     }
 
     /// Works on this open device: one with lower limits, on a queue of your own, or that other
-    /// contexts use too. It sets [`device`](Self::device) to [`Device::Vulkan`].
+    /// contexts use too. It sets the [device](Self::with_device) to [`Device::Vulkan`].
     #[cfg(feature = "vulkan")]
-    pub fn vulkan(self, device: crate::vulkan::Device) -> Self {
+    pub fn with_vulkan(self, device: crate::vulkan::Device) -> Self {
         Self {
             device: Device::Vulkan,
             vulkan: Some(device),

@@ -12,7 +12,7 @@ fn with_memory(bytes: u64) -> Option<Context> {
     limits.memory = bytes;
     Some(
         Context::builder()
-            .vulkan(info.open_within(limits).unwrap())
+            .with_vulkan(info.open_within(limits).unwrap())
             .build()
             .unwrap(),
     )
