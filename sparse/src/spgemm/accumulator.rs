@@ -79,22 +79,26 @@ impl<T: Scalar> Accumulator<T> {
         }
     }
 
-    /// Writes the columns and values of a row that [`is_short`].
+    /// Writes the columns and values of a row that [`is_short`]. `terms` are runs of its products,
+    /// each with a factor that is yet to be applied, or none.
     #[inline(always)]
-    pub(super) fn fill_short<I: SparseIndex, S: Simd>(
+    pub(super) fn fill_short<'a, I: SparseIndex, S: Simd>(
         &mut self,
         simd: S,
-        products: Products<'_, T, I>,
+        terms: impl Iterator<Item = (Option<T>, &'a [I], &'a [T])>,
         out: Output<'_, T, I>,
     ) {
         let stamp = self.next_stamp();
         let (keys, ranks) = (&mut self.keys, &mut self.ranks);
         let (sums, mut len) = (&mut self.sums[..], 0);
         let stamps = &mut self.stamps[..sums.len()];
-        for (col, &value) in products.cols[..products.len].iter().zip(products.values) {
-            sums[col.index()] = sums[col.index()].plus(value);
-            keys[len] = col.index() as i32;
-            len += usize::from(core::mem::replace(&mut stamps[col.index()], stamp) < stamp);
+        for (factor, cols, values) in terms {
+            for (col, &value) in cols.iter().zip(values) {
+                let (col, product) = (col.index(), factor.map_or(value, |by| by.times(value)));
+                sums[col] = sums[col].plus(product);
+                keys[len] = col as i32;
+                len += usize::from(core::mem::replace(&mut stamps[col], stamp) < stamp);
+            }
         }
         keys[len..len + CHUNK].fill(i32::MAX);
         rank(simd, keys, len, ranks);

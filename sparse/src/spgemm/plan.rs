@@ -263,7 +263,7 @@ impl<T: Scalar, I: SparseIndex> State<T, I> {
         let is_known = known.is_some();
         let repays_masks =
             forecast.entries_per_word >= 1.5 && forecast.products >= 8 * forecast.b.nnz as u64;
-        let counts_plainly = has_accumulator
+        let is_plain = has_accumulator
             && matches!(kernel, SpgemmKernel::Adaptive | SpgemmKernel::Accumulator)
             && forecast.is_light();
         let masks = (has_accumulator && repays_masks && !is_known)
@@ -273,7 +273,7 @@ impl<T: Scalar, I: SparseIndex> State<T, I> {
             operands: Operands::new(a, b),
             kernel,
             has_accumulator,
-            counts_plainly,
+            is_plain,
             masks: masks.as_ref(),
             follows: &self.follows,
             dense: None,

@@ -1,5 +1,6 @@
 //! One thread's passes over a band of rows, each of which goes to the kernel that suits it.
 
+use core::iter::once;
 use core::ops::Range;
 
 use tilewise_core::simd::{Kernel, Simd};
@@ -19,6 +20,9 @@ use crate::{Result, SparseIndex};
 /// The widest accumulator that stays in the nearest caches.
 const CACHED_WIDTH: usize = 1 << 14;
 
+/// In such an accumulator, a row of up to this many entries is best summed straight from B.
+const PLAIN_ENTRIES: usize = 32;
+
 /// The ways to compute a row on its own.
 #[derive(Clone, Copy)]
 enum Method {
@@ -33,8 +37,8 @@ pub(super) struct Shared<'a, T, I> {
     pub operands: Operands<'a, T, I>,
     pub kernel: SpgemmKernel,
     pub has_accumulator: bool,
-    /// Whether rows are counted straight from B, with no choice of a kernel for each.
-    pub counts_plainly: bool,
+    /// Whether rows are light enough to be taken straight from B into a dense accumulator.
+    pub is_plain: bool,
     pub masks: Option<&'a Masks<I>>,
     /// Which rows of B repeat the one above (`block`), or run on from it (`diagonal`).
     pub follows: &'a [bool],
@@ -210,6 +214,16 @@ impl<T: Scalar, I: SparseIndex> Worker<T, I> {
         out: Output<'_, T, I>,
     ) -> Result<()> {
         let (width, accumulator) = (shared.operands.width(), &mut self.accumulator);
+        if shared.is_plain && !is_known && width <= CACHED_WIDTH && out.cols.len() <= PLAIN_ENTRIES
+        {
+            let terms = shared.operands.entries(span).terms();
+            let terms = terms.map(
+                #[inline(always)]
+                |(factor, cols, values)| (Some(factor), cols, values),
+            );
+            accumulator.fill_short(simd, terms, out);
+            return Ok(());
+        }
         let (products, expanded) =
             shared.expand::<S, true>(simd, &mut self.expansion, span.clone(), end);
         // A merge that has repeats to add up beats only an accumulator that is out of the cache.
@@ -228,7 +242,13 @@ impl<T: Scalar, I: SparseIndex> Worker<T, I> {
                 outlined(
                     simd,
                     #[inline(always)]
-                    || accumulator.fill_short(simd, expanded, out),
+                    || {
+                        accumulator.fill_short(
+                            simd,
+                            once((None, &expanded.cols[..products], expanded.values)),
+                            out,
+                        )
+                    },
                 );
             }
             (Method::Accumulator, Some(expanded), _) => {
@@ -287,7 +307,7 @@ impl<T: Scalar, I: SparseIndex> Kernel for Count<'_, T, I> {
             rows,
             lengths,
         } = self;
-        if shared.counts_plainly {
+        if shared.is_plain {
             worker
                 .accumulator
                 .count_rows(shared.operands, rows, lengths);
