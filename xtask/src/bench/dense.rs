@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Parser;
 
+use super::statistics::{geometric_mean, median};
 use super::{build_peer, locate, timed};
 use crate::python;
 use crate::shell::Run;
@@ -135,10 +136,6 @@ impl Timer {
                 samples.push(self.seconds(library, case.0, case.1, case.2)?);
             }
         }
-        let median = |mut samples: Vec<f64>| {
-            samples.sort_by(f64::total_cmp);
-            samples[samples.len() / 2]
-        };
         Ok(samples.into_iter().map(median).collect())
     }
 }
@@ -179,8 +176,8 @@ pub(super) fn run(args: &Args) -> Result<()> {
 fn summarise(ratios: &[(&Shape, f64)]) {
     let mean = |keep: fn(&Shape) -> bool| {
         let kept = ratios.iter().filter(|(shape, _)| keep(shape));
-        let logs: Vec<f64> = kept.map(|(_, ratio)| ratio.ln()).collect();
-        (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
+        let kept: Vec<f64> = kept.map(|&(_, ratio)| ratio).collect();
+        (!kept.is_empty()).then(|| geometric_mean(&kept))
     };
     let figures = [
         ("Geometric mean", mean(|_| true)),

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::statistics::median;
 use crate::python;
 use crate::shell::{self, Run};
 
@@ -33,11 +34,8 @@ pub(super) fn run() -> Result<()> {
                 Ok([ours, numbers(script("read").arg(&file).arg(threads))?].concat())
             };
             let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
-            let [seconds, peak, size, parsed, converted] = [0, 1, 2, 3, 4].map(|column| {
-                let mut values: Vec<_> = rounds.iter().map(|round| round[column]).collect();
-                values.sort_by(f64::total_cmp);
-                values[ROUNDS / 2]
-            });
+            let [seconds, peak, size, parsed, converted] = [0, 1, 2, 3, 4]
+                .map(|column| median(rounds.iter().map(|round| round[column]).collect()));
             println!(
                 "{kind:10} {threads:>7} {:14.0} {:12.0} {:5.2}× {:10.2}× {:11.2}×",
                 megabytes / seconds,

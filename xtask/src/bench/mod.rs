@@ -3,11 +3,13 @@
 //! The timed programs, ours and the peers', live in the workspace `xtask/peers`, which keeps their
 //! dependencies out of the library's lock file.
 
+mod charts;
 mod dense;
 mod dispatch;
 mod files;
 pub(crate) mod gpu;
 mod sparse;
+mod statistics;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -38,6 +40,8 @@ enum Suite {
     Sparse(sparse::Args),
     /// Reading Matrix Market text, against SciPy
     Files,
+    /// Draw the charts of docs/performance.md from the tables of its pages
+    Charts,
 }
 
 impl Suite {
@@ -58,6 +62,7 @@ impl Suite {
             Self::Gpu(args) => gpu::run(&args),
             Self::Sparse(args) => sparse::run(&args),
             Self::Files => files::run(),
+            Self::Charts => charts::run(),
         }
     }
 }

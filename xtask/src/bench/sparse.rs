@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Parser;
 
+use super::statistics::{geometric_mean, median_by};
 use super::{build_peer, locate, timed};
 use crate::python;
 use crate::shell::{self, Run};
@@ -167,10 +168,7 @@ impl Timer {
                 break;
             }
         }
-        let median = |mut samples: Vec<Timing>| {
-            samples.sort_by(|left, right| left.seconds.total_cmp(&right.seconds));
-            samples.swap_remove((samples.len() - 1) / 2)
-        };
+        let median = |samples| median_by(samples, |timing: &Timing| timing.seconds);
         Ok(samples.into_iter().map(median).collect())
     }
 }
@@ -249,8 +247,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
         }
         println!();
         for (threads, ratios) in args.threads.iter().zip(ratios) {
-            let mean =
-                (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+            let mean = geometric_mean(&ratios);
             let worst = ratios.into_iter().fold(f64::INFINITY, f64::min);
             println!("Threads: {threads}. Geometric mean: {mean:.2}. Worst: {worst:.2}.");
         }
