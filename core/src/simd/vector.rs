@@ -151,6 +151,11 @@ pub trait Vector:
         self.mul_add(Self::splat(self.simd(), scale), addend)
     }
 
+    /// Has the compiler compute this vector before any later load, at no cost. An unrolled loop may
+    /// otherwise gather its loads at the top, and run out of registers.
+    #[inline(always)]
+    fn pin(self) {}
+
     /// The complex conjugate of each lane.
     #[inline(always)]
     fn conj(self) -> Self {

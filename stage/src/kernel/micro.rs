@@ -5,8 +5,6 @@
 //! caller's own matrices. Every element of C sees the same operations in the same order whatever
 //! the kernel's shape, which is why the split among threads cannot change a result.
 
-use core::sync::atomic::{Ordering, compiler_fence};
-
 use tilewise_core::Scalar;
 use tilewise_core::simd::{Kernel, Simd, Vector, VectorOf, prefetch, prefetch_far};
 
@@ -17,6 +15,14 @@ const ROUND: usize = 4;
 
 /// An unrolled loop fetches a piece of its run once in this many steps.
 pub(super) const STEPS_PER_FETCH: usize = 2;
+
+/// Which parts of its [`Ahead`] an unrolled loop follows.
+#[derive(Clone, Copy, PartialEq)]
+enum Fetch {
+    Nothing,
+    Run,
+    RunAndRhs,
+}
 
 /// A strip of a product, as wide as a kernel, which takes rows off its top.
 pub(super) struct Call<A> {
@@ -138,12 +144,12 @@ impl<
         let is_large = const { ROWS * WIDTH >= 8 };
         let done = match (ahead.start.is_null(), ahead.rhs) {
             _ if !unrolls || a_strides[1] != 1 => 0,
-            _ if COPY => self.rounds::<S, true>(simd, &mut sums, b_stride, ahead.rhs),
+            _ if COPY => self.rounds(simd, &mut sums, b_stride, Fetch::RunAndRhs),
             (false, 0) if is_large && b_stride == width => {
-                self.rounds::<S, true>(simd, &mut sums, width, 0)
+                self.rounds(simd, &mut sums, width, Fetch::Run)
             }
-            (false, rhs) if is_large => self.rounds::<S, true>(simd, &mut sums, b_stride, rhs),
-            (_, 0) => self.rounds::<S, false>(simd, &mut sums, b_stride, 0),
+            (false, _) if is_large => self.rounds(simd, &mut sums, b_stride, Fetch::RunAndRhs),
+            (_, 0) => self.rounds(simd, &mut sums, b_stride, Fetch::Nothing),
             _ => 0,
         };
         let rows = self.rows();
@@ -167,30 +173,32 @@ impl<
 
     /// Takes as many steps as fill whole rounds, for an A with contiguous rows, and counts them.
     #[inline(always)]
-    fn rounds<S: Simd, const FETCHES: bool>(
+    fn rounds<S: Simd>(
         &mut self,
         simd: S,
         sums: &mut [[VectorOf<A, S>; WIDTH]; ROWS],
         b_stride: isize,
-        b_ahead: isize,
+        fetch: Fetch,
     ) -> usize {
         let (rows, mut b, steps) = (self.rows(), self.0.b, self.0.depth / ROUND * ROUND);
         let mut run = self.0.ahead;
         let mut first = 0;
         while first < steps {
-            for step in 0..ROUND {
-                if FETCHES && step % STEPS_PER_FETCH == 0 {
-                    prefetch_far(run.start);
-                    run.start = run.start.wrapping_add(run.step);
-                }
-                if b_ahead != 0 {
-                    Self::fetch_row::<S>(b.wrapping_offset(b_ahead));
-                }
-                self.step(simd, sums, rows, [(first + step) as isize; 2], b);
-                b = b.wrapping_offset(b_stride);
-                // Without it the compiler gathers the loads of all four steps, and spills them.
-                compiler_fence(Ordering::SeqCst);
+            // A loop over the steps would be too long for the compiler to unroll.
+            macro_rules! steps {
+                ($($step:literal)*) => {$(
+                    if fetch != Fetch::Nothing && $step % STEPS_PER_FETCH == 0 {
+                        prefetch_far(run.start);
+                        run.start = run.start.wrapping_add(run.step);
+                    }
+                    if fetch == Fetch::RunAndRhs {
+                        Self::fetch_row::<S>(b.wrapping_offset(run.rhs));
+                    }
+                    self.step(simd, sums, rows, [first as isize + $step; 2], b);
+                    b = b.wrapping_offset(b_stride);
+                )*};
             }
+            steps!(0 1 2 3);
             first += ROUND;
         }
         self.0.ahead.start = run.start;
@@ -243,6 +251,7 @@ impl<
                 } else {
                     vector.scaled_add(factor, *sum)
                 };
+                sum.pin();
             }
         }
     }

@@ -72,6 +72,7 @@ fn mask(count: usize) -> __m256i {
 
 vector! {
     F32x8(__m256), 8 x f32, on Avx2,
+    registers: ymm_reg of "avx",
     splat: _mm256_set1_ps, add: _mm256_add_ps, sub: _mm256_sub_ps, mul: _mm256_mul_ps,
     stream: _mm256_stream_ps,
     mul_add: |a, b, c| _mm256_fmadd_ps(a, b, c),
@@ -90,6 +91,7 @@ vector! {
 
 vector! {
     F64x4(__m256d), 4 x f64, on Avx2,
+    registers: ymm_reg of "avx",
     splat: _mm256_set1_pd, add: _mm256_add_pd, sub: _mm256_sub_pd, mul: _mm256_mul_pd,
     stream: _mm256_stream_pd,
     mul_add: |a, b, c| _mm256_fmadd_pd(a, b, c),
@@ -107,6 +109,7 @@ vector! {
 
 vector! {
     I32x8(__m256i), 8 x i32, on Avx2,
+    registers: ymm_reg of "avx",
     splat: _mm256_set1_epi32, add: _mm256_add_epi32, sub: _mm256_sub_epi32, mul: _mm256_mullo_epi32,
     stream: _mm256_stream_si256,
     mul_add: |a, b, c| _mm256_add_epi32(_mm256_mullo_epi32(a, b), c),

@@ -78,6 +78,7 @@ fn zip32() -> [__m512i; 2] {
 
 vector! {
     F32x16(__m512), 16 x f32, on Avx512,
+    registers: zmm_reg of "avx512f",
     splat: _mm512_set1_ps, add: _mm512_add_ps, sub: _mm512_sub_ps, mul: _mm512_mul_ps,
     stream: _mm512_stream_ps,
     mul_add: |a, b, c| _mm512_fmadd_ps(a, b, c),
@@ -92,6 +93,7 @@ vector! {
 
 vector! {
     F64x8(__m512d), 8 x f64, on Avx512,
+    registers: zmm_reg of "avx512f",
     splat: _mm512_set1_pd, add: _mm512_add_pd, sub: _mm512_sub_pd, mul: _mm512_mul_pd,
     stream: _mm512_stream_pd,
     mul_add: |a, b, c| _mm512_fmadd_pd(a, b, c),
@@ -107,6 +109,7 @@ vector! {
 
 vector! {
     I32x16(__m512i), 16 x i32, on Avx512,
+    registers: zmm_reg of "avx512f",
     splat: _mm512_set1_epi32, add: _mm512_add_epi32, sub: _mm512_sub_epi32, mul: _mm512_mullo_epi32,
     stream: _mm512_stream_si512,
     mul_add: |a, b, c| _mm512_add_epi32(_mm512_mullo_epi32(a, b), c),

@@ -42,6 +42,7 @@ macro_rules! token {
 macro_rules! vector {
     (
         $name:ident($raw:ty), $lanes:literal x $lane:ty, on $simd:ident,
+        registers: $class:ident of $feature:literal,
         splat: $splat:ident, add: $add:ident, sub: $sub:ident, mul: $mul:ident, stream: $stream:ident,
         mul_add: |$a:ident, $b:ident, $c:ident| $mul_add:expr,
         sum: |$summed:ident| $sum:expr,
@@ -107,6 +108,20 @@ macro_rules! vector {
                 let ($a, $b, $c) = (self.0, factor.0, addend.0);
                 // SAFETY: the vector.
                 Self(unsafe { $mul_add })
+            }
+
+            #[inline(always)]
+            fn pin(self) {
+                #[inline]
+                #[target_feature(enable = $feature)]
+                fn pin(raw: $raw) {
+                    // SAFETY: there is no instruction.
+                    unsafe {
+                        core::arch::asm!("/* {} */", in($class) raw, options(nostack, preserves_flags));
+                    }
+                }
+                // SAFETY: the vector.
+                unsafe { pin(self.0) }
             }
 
             #[inline(always)]
