@@ -2,7 +2,7 @@
 
 use alloc::boxed::Box;
 
-use tilewise_core::{Element, Scalar, Serial};
+use tilewise_core::{Element, Error, Scalar, Serial, Shape};
 
 use crate::plan::Kernels;
 use crate::sddmm::SddmmKernel;
@@ -79,6 +79,7 @@ impl KernelDispatcher {
         columns: usize,
         options: SparseOptions<'_>,
     ) -> Result<SpmmPlan<'a, T, I>> {
+        check_dense::<T>(a.shape(), columns)?;
         SpmmPlan::new(a.as_csr()?, columns, &options)
     }
 
@@ -92,6 +93,7 @@ impl KernelDispatcher {
         depth: usize,
         options: SparseOptions<'_>,
     ) -> Result<SddmmPlan<'a, T, I>> {
+        check_dense::<T>(pattern.shape(), depth)?;
         SddmmPlan::new(pattern.as_csr()?, depth, &options)
     }
 
@@ -106,4 +108,17 @@ impl KernelDispatcher {
     ) -> Result<SpgemmPlan<'a, T, I>> {
         SpgemmPlan::new(a.as_sparse(), b.as_sparse(), &options)
     }
+}
+
+/// Refuses a `width` of dense operands that could not exist beside a matrix of this shape.
+fn check_dense<T: Element>((rows, cols): (usize, usize), width: usize) -> Result<()> {
+    let length = rows.max(cols).max(1);
+    let bytes = length
+        .saturating_mul(width)
+        .saturating_mul(size_of::<T::Acc>());
+    if isize::try_from(bytes).is_err() {
+        let shape = Shape::matrix(length, width);
+        return Err(Error::Overflow { shape }.into());
+    }
+    Ok(())
 }

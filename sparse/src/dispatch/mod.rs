@@ -25,6 +25,7 @@
 //! ```
 
 mod array;
+mod boxing;
 mod cpu;
 mod describe;
 mod dispatcher;
@@ -49,6 +50,7 @@ mod value;
 mod wait;
 
 pub use array::Array;
+pub use boxing::{Argument, Arguments, Return, Returns};
 pub use cpu::CpuBackend;
 pub use dispatcher::{Dispatcher, Registration};
 pub use error::DispatchError;
@@ -62,7 +64,6 @@ pub use operand::Operand;
 pub use operator::Operator;
 pub use schema::{FunctionSchema, Parameter, SchemaError, Type};
 pub use scope::{Call, Choice, Scope, Subject};
-pub use signature::{Argument, Arguments, Return, Returns};
 pub use table::Provider;
 pub use typed_handle::TypedHandle;
 pub use value::{Stack, Value};

@@ -216,3 +216,10 @@ fn plans_can_be_shared_between_threads() {
     shareable::<tilewise_sparse::SddmmPlan<'_, f64>>();
     shareable::<tilewise_sparse::SpgemmPlan<'_, f64>>();
 }
+
+#[test]
+fn a_plan_for_dense_operands_that_cannot_exist_is_refused() {
+    let a: Csr<f64> = generate::fem(2, 1).unwrap();
+    assert!(KernelDispatcher::plan_spmm(&a, usize::MAX, SparseOptions::new()).is_err());
+    assert!(KernelDispatcher::plan_sddmm(&a, usize::MAX, SparseOptions::new()).is_err());
+}

@@ -6,7 +6,8 @@ use core::marker::PhantomData;
 
 use tilewise_core::simd::Isa;
 use tilewise_core::{
-    Element, Epilogue, Executor, MatrixViewMut, Mnk, TensorViewMut, Tiling, zeroed_vec,
+    Element, Epilogue, Error, Executor, MatrixViewMut, Mnk, Shape, TensorViewMut, Tiling,
+    zeroed_vec,
 };
 
 use super::batched::{BatchJob, BatchOperand};
@@ -50,8 +51,15 @@ impl<T: Element, O: Element<Acc = T::Acc>> GemmPlan<T, O> {
     ///
     /// # Errors
     ///
-    /// If an option does not suit the product, or memory runs out.
+    /// If no matrix can be that large, an option does not suit the product, or memory runs out.
     pub fn new(size: Mnk, options: &PlanOptions) -> Result<Self> {
+        let Mnk { m, n, k } = size;
+        for [rows, columns] in [[m, k], [k, n], [m, n]] {
+            if isize::try_from(rows.max(1).saturating_mul(columns.max(1))).is_err() {
+                let shape = Shape::matrix(rows, columns);
+                return Err(Error::Overflow { shape }.into());
+            }
+        }
         let planned = (
             Problem::row_major::<T, O>(size),
             options.threads.unwrap_or(1),

@@ -100,3 +100,12 @@ fn every_method_parses_from_its_name() {
         assert!(listed.contains(method.name()));
     }
 }
+
+#[test]
+fn a_plan_for_matrices_that_cannot_exist_is_refused() {
+    let options = PlanOptions::new().with_threads(4);
+    for size in [Mnk::new(usize::MAX, 1, 1), Mnk::new(0, usize::MAX / 4, 4)] {
+        assert!(GemmPlan::<f32>::new(size, &options).is_err(), "{size}");
+    }
+    assert!(GemmPlan::<f32>::new(Mnk::new(2, usize::MAX / 8, 2), &options).is_ok());
+}
