@@ -247,7 +247,7 @@ impl<T: Scalar, I: SparseIndex> Worker<T, I> {
                             simd,
                             once((None, &expanded.cols[..products], expanded.values)),
                             out,
-                        )
+                        );
                     },
                 );
             }
