@@ -20,7 +20,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let words = "test --locked --no-fail-fast --tests";
     let mut cargo = args.toolchain.cargo(words, "aarch64-unknown-linux-gnu")?;
     cargo.args(["-ptilewise-core", "-ptilewise-stage", "-ptilewise-sparse"]);
-    cargo.args(&args.filter);
+    // Replaying the tuner's tables runs no kernel, and is slow under emulation.
+    cargo.args(&args.filter).args(["--", "--skip", "replay::"]);
     cargo.env(
         "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
         "aarch64-linux-gnu-gcc",

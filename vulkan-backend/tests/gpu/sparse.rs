@@ -276,6 +276,18 @@ fn one_row_may_have_a_million_entries() {
 }
 
 #[test]
+fn a_row_too_heavy_for_a_software_driver_is_refused() {
+    let Some(device) = device() else { return };
+    let b = from_rows::<f32, _>((1024, 4100), |_| 0..4100);
+    check_spgemm(device, &from_rows((1, 1024), |_| 0..1023), &b);
+
+    let a = from_rows::<f32, _>((1, 1024), |_| 0..1024);
+    let [a, b] = [&a, &b].map(|matrix| device.upload_sparse(matrix).unwrap());
+    let is_software = device.info().class() == tilewise_vulkan::DeviceClass::Software;
+    assert_eq!(device.spgemm(&a, &b).is_err(), is_software);
+}
+
+#[test]
 fn there_may_be_more_rows_than_workgroups() {
     let Some(device) = own_device(|limits| limits.workgroups = 5) else {
         return;

@@ -41,6 +41,34 @@ fn longest_row(device: &Device) -> u32 {
     }
 }
 
+/// Refuses a row that lavapipe might leave unfinished: it ends a loop without a word, at about
+/// twice this many products.
+fn check_heaviest_row(a: &Pattern, b: &Pattern) -> Result<()> {
+    const LIMIT: u64 = 1 << 22;
+
+    // A row uses each entry of B once at most.
+    if a.device().info().class() != DeviceClass::Software || b.nnz() as u64 <= LIMIT {
+        return Ok(());
+    }
+    let (inner, b_offsets) = (a.indices.to_vec()?, b.host_offsets()?);
+    let b_len = |&row: &u32| u64::from(b_offsets[row as usize + 1] - b_offsets[row as usize]);
+    let rows = a.host_offsets()?.windows(2);
+    let products = rows.map(|span| {
+        inner[span[0] as usize..span[1] as usize]
+            .iter()
+            .map(b_len)
+            .sum()
+    });
+    match products.max() {
+        Some(value) if value > LIMIT => Err(Error::TooLarge {
+            what: "number of products in one row, on a software driver,",
+            value,
+            limit: LIMIT,
+        }),
+        _ => Ok(()),
+    }
+}
+
 impl Product {
     pub(super) fn new(a: &Arc<Pattern>, b: &Arc<Pattern>, kernel: Kernel) -> Result<Self> {
         let (device, (rows, columns)) = (a.device(), (a.shape.0, b.shape.1));
@@ -81,6 +109,7 @@ impl Product {
         if by_products[BINS] > longest_row(device) {
             return Self::cut(a, b, kernel);
         }
+        check_heaviest_row(a, b)?;
 
         let mut work = device.work();
         let (counting, zeroed) = (
