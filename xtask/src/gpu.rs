@@ -33,23 +33,25 @@ pub(crate) struct Lavapipe {
 impl Lavapipe {
     /// Makes `command` run on lavapipe, under the validation layers.
     pub(crate) fn select(&self, command: &mut Command) -> Result<()> {
-        let prefix = self.prefix.clone().map_or_else(install_mesa, Ok)?;
-        command
-            .env(
-                "VK_ICD_FILENAMES",
-                prefix.join(format!(
-                    "share/vulkan/icd.d/lvp_icd.{}.json",
-                    env::consts::ARCH
-                )),
-            )
-            .env(
-                "VK_LAYER_PATH",
-                prefix.join("share/vulkan/explicit_layer.d"),
-            )
-            .env("LD_LIBRARY_PATH", prefix.join("lib"))
-            .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");
+        select_under(&self.prefix()?, command);
         Ok(())
     }
+
+    fn prefix(&self) -> Result<PathBuf> {
+        self.prefix.clone().map_or_else(install_mesa, Ok)
+    }
+}
+
+fn select_under(prefix: &Path, command: &mut Command) {
+    let (vulkan, driver) = (
+        prefix.join("share/vulkan"),
+        format!("icd.d/lvp_icd.{}.json", env::consts::ARCH),
+    );
+    command
+        .env("VK_ICD_FILENAMES", vulkan.join(driver))
+        .env("VK_LAYER_PATH", vulkan.join("explicit_layer.d"))
+        .env("LD_LIBRARY_PATH", prefix.join("lib"))
+        .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");
 }
 
 /// Selects as `cargo xtask test` does, so that the same build serves.
@@ -68,20 +70,13 @@ pub(crate) fn run() -> Result<()> {
 
 /// Tests every kernel under validation, at each subgroup size and within the minimum limits.
 pub(crate) fn run_on_lavapipe(args: Lavapipe) -> Result<()> {
-    let prefix = args.prefix.map_or_else(install_mesa, Ok)?;
+    let prefix = args.prefix()?;
     // This build of Mesa 26 crashes on any shader with 16 lanes, so those take the system's.
     for (lanes, prefix) in [(4, &*prefix), (8, &*prefix), (16, Path::new("/usr"))] {
         let mut cargo = tests();
-        let driver = format!("icd.d/lvp_icd.{}.json", env::consts::ARCH);
+        select_under(prefix, &mut cargo);
         cargo
             .arg("--")
-            .env("VK_ICD_FILENAMES", prefix.join("share/vulkan").join(driver))
-            .env(
-                "VK_LAYER_PATH",
-                prefix.join("share/vulkan/explicit_layer.d"),
-            )
-            .env("LD_LIBRARY_PATH", prefix.join("lib"))
-            .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
             // lavapipe's subgroups have a lane for each 32 bits of its vectors.
             .env("LP_NATIVE_VECTOR_WIDTH", (32 * lanes).to_string())
             .env("TILEWISE_TEST_SUBGROUP", lanes.to_string());
