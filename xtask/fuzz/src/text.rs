@@ -74,7 +74,7 @@ fn schema(text: &str) {
 }
 
 fn setting(text: &str) {
-    drop((round_trip::<Device>(text), round_trip::<DType>(text)));
+    let _ = (round_trip::<Device>(text), round_trip::<DType>(text));
     if let Ok(configuration) = round_trip::<Configuration>(text) {
         plan(&configuration);
     }
