@@ -1,5 +1,5 @@
 //! Moving bytes between the host and a block: directly where memory is unified, and otherwise
-//! through a ring of buffers, so that the host fills or empties one while the device copies another.
+//! through a ring of buffers, so that the host fills or empties some while the device copies others.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -62,14 +62,13 @@ impl Device {
         copied
     }
 
-    /// Waits for `block`, then shows `read` each of `pieces` in turn, with its position in the list.
-    pub(crate) fn read_pieces(
+    /// Waits for `block`, then shows `read` a piece of it.
+    pub(crate) fn read_piece(
         &self,
         block: &Block,
-        pieces: &[Piece],
-        read: &mut dyn FnMut(usize, &[u8]),
+        piece: Piece,
+        read: &mut dyn FnMut(&mut [u8]),
     ) -> Result<()> {
-        self.recordings().forbid("reading a result")?;
         let limits = self.limits();
         if limits.unified_memory
             && limits.cached_memory
@@ -81,47 +80,23 @@ impl Device {
             let mut stream = self.stream();
             let end = stream.ticket();
             if stream.has_passed(end)? {
-                return pieces.iter().enumerate().try_for_each(|(index, &piece)| {
-                    // SAFETY: The device is idle, and stays so while the stream is locked.
-                    unsafe { with_mapped(block.buffer(), piece, &mut |bytes| read(index, bytes)) }
-                });
+                // SAFETY: The device is idle, and stays so while the stream is locked.
+                return unsafe { with_mapped(block.buffer(), piece, read) };
             }
         }
-        let mut under_way = VecDeque::new();
-        let outcome = self.read_staged(block, pieces, &mut under_way, read);
-        lock(&self.staging().0).extend(under_way);
-        outcome
-    }
-
-    fn read_staged(
-        &self,
-        block: &Block,
-        pieces: &[Piece],
-        under_way: &mut VecDeque<(Subbuffer<[u8]>, Ticket)>,
-        read: &mut dyn FnMut(usize, &[u8]),
-    ) -> Result<()> {
-        for (index, &piece) in pieces.iter().enumerate() {
-            for &next in pieces[index..].iter().take(2).skip(under_way.len()) {
-                let buffer = self.free_staging_buffer(next.bytes)?;
-                let copied = self.copy_piece(
-                    Place::new(&buffer, 0),
-                    Place::new(block.buffer(), next.offset),
-                    next,
-                );
-                under_way.push_back((buffer, self.stream().ticket()));
-                copied?;
-            }
-            let (buffer, ticket) = &under_way[0];
-            self.wait_for(*ticket)?;
+        let buffer = self.free_staging_buffer(piece.bytes)?;
+        let copied = self.copy_piece(
+            Place::new(&buffer, 0),
+            Place::new(block.buffer(), piece.offset),
+            piece,
+        );
+        let ticket = self.stream().ticket();
+        let outcome = copied.and_then(|()| self.wait_for(ticket)).and_then(|()| {
             // SAFETY: The copy has run, and the buffer is out of the ring.
-            unsafe {
-                with_mapped(buffer, Piece { offset: 0, ..piece }, &mut |bytes| {
-                    read(index, bytes);
-                })
-            }?;
-            lock(&self.staging().0).extend(under_way.pop_front());
-        }
-        Ok(())
+            unsafe { with_mapped(&buffer, Piece { offset: 0, ..piece }, read) }
+        });
+        lock(&self.staging().0).push_back((buffer, ticket));
+        outcome
     }
 
     fn copy_piece(&self, target: Place, source: Place, piece: Piece) -> Result<()> {

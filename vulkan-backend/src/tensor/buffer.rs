@@ -133,20 +133,18 @@ fn pieces(bytes: usize) -> impl Iterator<Item = Piece> {
 }
 
 fn write_bytes(block: &Block, bytes: &[u8]) -> Result<()> {
-    pieces(bytes.len())
-        .zip(bytes.chunks(Piece::MAX_BYTES))
-        .try_for_each(|(piece, chunk)| {
-            block
-                .device()
-                .write_piece(block, piece, &mut |target| target.copy_from_slice(chunk))
-        })
+    let device = block.device();
+    let parts = pieces(bytes.len()).zip(bytes.chunks(Piece::MAX_BYTES));
+    device.transfer_all(parts.collect(), |(piece, source)| {
+        device.write_piece(block, piece, &mut |target| target.copy_from_slice(source))
+    })
 }
 
 fn read_bytes(block: &Block, bytes: &mut [u8]) -> Result<()> {
-    let pieces: Vec<_> = pieces(bytes.len()).collect();
-    block
-        .device()
-        .read_pieces(block, &pieces, &mut |index, source| {
-            bytes[index * Piece::MAX_BYTES..][..source.len()].copy_from_slice(source);
-        })
+    let device = block.device();
+    device.recordings().forbid("reading a result")?;
+    let parts = pieces(bytes.len()).zip(bytes.chunks_mut(Piece::MAX_BYTES));
+    device.transfer_all(parts.collect(), |(piece, target)| {
+        device.read_piece(block, piece, &mut |source| target.copy_from_slice(source))
+    })
 }

@@ -4,6 +4,7 @@ mod buffer;
 mod copy;
 mod operand;
 mod owned;
+mod threads;
 mod transfer;
 mod view;
 mod walk;

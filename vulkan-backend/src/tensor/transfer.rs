@@ -1,44 +1,42 @@
 //! Moving tensors between the host and a device.
 
-use tilewise_core::{Element, Layout, Tensor, TensorView, TensorViewMut};
+use tilewise_core::{Buffer, Element, Layout, Tensor, TensorView, TensorViewBase, TensorViewMut};
 
 use super::{DeviceTensor, TensorViewExpand, TensorViewExpandMut};
 use crate::runtime::Piece;
 use crate::{Device, Error, Result};
 
 /// A block of a tensor that travels as one.
-struct Part {
-    /// The coordinates of its first element.
-    corner: Vec<usize>,
+struct Part<B: Buffer> {
+    host: TensorViewBase<B>,
     /// Of its elements, within the piece.
     layout: Layout,
     piece: Piece,
 }
 
-/// Cuts a row-major layout into parts that fit a staging buffer.
-fn parts(layout: &Layout, element_size: usize) -> Result<Vec<Part>> {
-    let mut parts = Vec::new();
-    let mut pending = vec![(vec![0; layout.rank()], *layout)];
-    while let Some((corner, block)) = pending.pop().filter(|_| !layout.is_empty()) {
-        let bytes = (block.span() - block.offset()) * element_size;
+/// Cuts a row-major layout on the device, and the view of the `host` that it is copied from or to,
+/// into parts that fit a staging buffer.
+fn parts<B: Buffer>(layout: &Layout, host: TensorViewBase<B>) -> Result<Vec<Part<B>>> {
+    let (mut parts, mut pending) = (Vec::new(), vec![(*layout, host)]);
+    while let Some((block, host)) = pending.pop().filter(|_| !layout.is_empty()) {
+        let bytes = (block.span() - block.offset()) * size_of::<B::Element>();
         let outermost = block.shape().iter().position(|&size| size > 1);
         let Some(axis) = outermost.filter(|_| bytes > Piece::MAX_BYTES) else {
             let piece = Piece {
-                offset: (block.offset() * element_size) as u64,
+                offset: (block.offset() * size_of::<B::Element>()) as u64,
                 bytes,
             };
             parts.push(Part {
-                corner,
+                host,
                 layout: Layout::strided(block.shape(), block.strides(), 0)?,
                 piece,
             });
             continue;
         };
         let half = block.shape()[axis] / 2;
-        let (front, back) = block.split_at(axis, half)?;
-        let mut middle = corner.clone();
-        middle[axis] += half;
-        pending.extend([(middle, back), (corner, front)]);
+        let ((front, back), (host_front, host_back)) =
+            (block.split_at(axis, half)?, host.split_at(axis, half)?);
+        pending.extend([(back, host_back), (front, host_front)]);
     }
     Ok(parts)
 }
@@ -71,20 +69,15 @@ fn write_dense<T: Element>(
     source: TensorView<'_, T>,
 ) -> Result<()> {
     let (device, raw) = (target.device(), target.raw());
-    for Part {
-        corner,
-        layout,
-        piece,
-    } in parts(&raw.layout, size_of::<T>())?
-    {
-        let (block, mut copied) = (source.slice(corner, layout.shape())?, Ok(()));
-        device.write_piece(raw.block, piece, &mut |bytes| {
-            let target = TensorViewMut::from_layout(bytemuck::cast_slice_mut(bytes), layout);
-            copied = target.and_then(|mut target: TensorViewMut<'_, T>| target.copy_from(block));
+    device.transfer_all(parts(&raw.layout, source)?, |part| {
+        let mut copied = Ok(());
+        device.write_piece(raw.block, part.piece, &mut |bytes| {
+            let target = TensorViewMut::from_layout(bytemuck::cast_slice_mut(bytes), part.layout);
+            copied =
+                target.and_then(|mut target: TensorViewMut<'_, T>| target.copy_from(part.host));
         })?;
-        copied?;
-    }
-    Ok(())
+        Ok(copied?)
+    })
 }
 
 impl<T: Element> TensorViewExpandMut<'_, T> {
@@ -121,28 +114,21 @@ impl<T: Element> TensorViewExpand<'_, T> {
         self.read(tensor.view_mut()).map(|()| tensor)
     }
 
-    fn read(self, mut target: TensorViewMut<'_, T>) -> Result<()> {
+    fn read(self, target: TensorViewMut<'_, T>) -> Result<()> {
         Error::check_shape(self.shape(), target.shape())?;
         self.device().recordings().forbid("reading a result")?;
         if !is_dense(self.layout())? {
             return self.to_tensor()?.view().read(target);
         }
-        let parts = parts(self.layout(), size_of::<T>())?;
-        let pieces: Vec<_> = parts.iter().map(|part| part.piece).collect();
-        let mut copied = Ok(());
-        self.device()
-            .read_pieces(self.raw().block, &pieces, &mut |index, bytes| {
-                let Part { corner, layout, .. } = &parts[index];
-                copied = copied.and_then(|()| {
-                    let source =
-                        TensorView::<T>::from_layout(bytemuck::cast_slice(bytes), *layout)?;
-                    target
-                        .view_mut()
-                        .slice(corner, layout.shape())?
-                        .copy_from(source)
-                });
+        let (device, block) = (self.device(), self.raw().block);
+        device.transfer_all(parts(self.layout(), target)?, |mut part| {
+            let mut copied = Ok(());
+            device.read_piece(block, part.piece, &mut |bytes| {
+                let source = TensorView::<T>::from_layout(bytemuck::cast_slice(bytes), part.layout);
+                copied = source.and_then(|source| part.host.copy_from(source));
             })?;
-        Ok(copied?)
+            Ok(copied?)
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a product of host operands pays beside its arithmetic, by the host's clock.
 
+use std::cell::RefCell;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -39,13 +40,19 @@ pub fn run(bench: &Bench) -> Result<()> {
     let there = device.upload(&large)?;
     let up = clocked(|| Ok(device.upload(&large).and_then(|_| device.wait())?));
     let down = clocked(|| Ok(there.to_host().map(drop)?));
-    let seconds = race(&[small, up, down])?;
+    let kept = RefCell::new(there.to_host()?);
+    ensure!(
+        kept.borrow().as_slice() == large.as_slice(),
+        "the tensor has changed on its way"
+    );
+    let down_again = clocked(|| Ok(there.view().read_into(&mut *kept.borrow_mut())?));
+    let timers = [small, up, down, down_again];
     let gigabytes = 1e-9 * size_of_val(large.as_slice()) as f64;
+    let seconds = race(&timers)?;
+    println!("A 64³ product there and back: {:.0} µs", 1e6 * seconds[0]);
+    let [up, down, down_again] = [1, 2, 3].map(|timer| gigabytes / seconds[timer]);
     println!(
-        "A 64³ product there and back: {:.0} µs; uploads: {:.1} GB/s; downloads to new memory: {:.1} GB/s",
-        1e6 * seconds[0],
-        gigabytes / seconds[1],
-        gigabytes / seconds[2]
+        "Uploads: {up:.1} GB/s; downloads: {down:.1} GB/s to new memory, {down_again:.1} to used"
     );
     Ok(())
 }
