@@ -14,7 +14,7 @@ use crate::sparse::planning::Kernels;
 /// The rows in a slice, as in `sliced.comp`.
 const HEIGHT: usize = 32;
 /// Rows are sorted by length within windows of this many, if that saves enough padding.
-const WINDOW: usize = 512;
+const WINDOW: usize = 1024;
 /// The place of a row that is not in the slices.
 const NO_PLACE: u16 = u16::MAX;
 const MAX_DIAGONALS: usize = 512;
