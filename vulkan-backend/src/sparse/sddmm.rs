@@ -22,6 +22,8 @@ const MAX_LANES: usize = 8;
 /// Entries that a team of lanes has in flight.
 const RUN: usize = 4;
 const MAX_UNROLLED_TURNS: usize = 8;
+/// A longer k is cut into slices of this length, which bounds the work of an invocation.
+const DEEPEST: usize = 1 << 17;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kernel {
@@ -164,6 +166,33 @@ impl DeviceSddmmPlan {
             return sample.launch(work, Operation::Sample);
         }
 
+        (0..k.max(1)).step_by(DEEPEST).try_for_each(|first| {
+            let depth = DEEPEST.min(k - first);
+            let slices = [
+                RawView {
+                    layout: a.layout.slice([0, first], [m, depth])?,
+                    ..a
+                },
+                RawView {
+                    layout: b.layout.slice([first, 0], [depth, n])?,
+                    ..b
+                },
+            ];
+            let beta = if first == 0 { factors[1] } else { 1.0 };
+            self.launch_entries(work, coordinates, values, slices, [factors[0], beta])
+        })
+    }
+
+    fn launch_entries(
+        &self,
+        work: &mut Work<'_>,
+        coordinates: [Address; 2],
+        values: Address,
+        [a, b]: [RawView<'_>; 2],
+        factors: [f64; 2],
+    ) -> Result<()> {
+        let (dtype, nnz) = (a.dtype, self.pattern.nnz());
+        let ((m, n), k) = (self.pattern.shape, a.shape()[1]);
         let (left, right) = (
             work.by_rows(a)?,
             work.by_rows(RawView {
@@ -171,10 +200,7 @@ impl DeviceSddmmPlan {
                 ..b
             })?,
         );
-        let lanes = Error::check_count("size of a matrix", k)?
-            .div_ceil(4)
-            .next_power_of_two()
-            .min(MAX_LANES);
+        let lanes = k.div_ceil(4).next_power_of_two().min(MAX_LANES);
         let is_whole = left.is_wide(true) && right.is_wide(true) && k % (4 * lanes) == 0;
         let turns = Some(k / (4 * lanes))
             .filter(|&turns| is_whole && turns <= MAX_UNROLLED_TURNS)
