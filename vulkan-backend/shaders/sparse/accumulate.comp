@@ -100,9 +100,5 @@ void main() {
             add_rows(chunk, team * LANES + staged, lane);
         }
     }
-    for (uint at = lane; at < size; at += LANES) {
-        real result = alpha * sums[slot + at];
-        if (beta != 0) result += beta * load_real(c_values, results.x + at);
-        store_real(c_values, results.x + at, result);
-    }
+    for (uint at = lane; at < size; at += LANES) store_result(results.x + at, sums[slot + at]);
 }

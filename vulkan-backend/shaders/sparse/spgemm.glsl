@@ -7,14 +7,21 @@ layout(local_size_x_id = 0) in;
 layout(push_constant) uniform Arguments {
     uint first_group;
     uint count;
-    // A task is a row of C, and the number of one of its chunks.
+    // A task is a row of C, and the number of one of its chunks or pieces.
     Address tasks;
     Address a_offsets, a_indices, a_values, b_offsets, b_indices, b_values;
     // While C's rows are being counted, their offsets hold the counts.
     Address c_offsets, c_indices, c_values;
     real alpha, beta;
-    Address bins, tallies;
+    // A word for each row, with its bin.
+    Address shares;
+    // The bins' tallies while rows are sorted; later each piece's first column and number of entries.
+    Address tallies;
+    // The most that a row or a piece may weigh, which is its products plus the columns that it spans.
+    uint heaviest;
 };
+
+#define pieces tallies
 
 const uint NONE = ~0u;
 
@@ -36,4 +43,10 @@ uint first_from(uvec2 span, uint column) {
         else span.y = middle;
     }
     return span.y;
+}
+
+void store_result(uint entry, real sum) {
+    real result = alpha * sum;
+    if (beta != 0) result += beta * load_real(c_values, entry);
+    store_real(c_values, entry, result);
 }

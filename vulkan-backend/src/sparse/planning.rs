@@ -202,7 +202,7 @@ pub trait DevicePlanner: sealed::Sealed {
         b: &DeviceCsr<T>,
         options: DeviceSparseOptions<'_>,
     ) -> Result<DeviceSpgemmPlan> {
-        DeviceSpgemmPlan::new(&a.pattern, &b.pattern, options)
+        DeviceSpgemmPlan::lasting([&a.pattern, &b.pattern], options)
     }
 }
 

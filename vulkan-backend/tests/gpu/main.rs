@@ -8,6 +8,7 @@ mod cases;
 #[cfg(feature = "glsl")]
 mod custom;
 mod dense;
+mod heavy;
 mod matrices;
 mod precision;
 mod runtime;

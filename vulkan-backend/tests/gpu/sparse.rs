@@ -164,12 +164,18 @@ pub(crate) fn check_spgemm<T: Scalar>(device: &Device, a: &Csr<T>, b: &Csr<T>) {
         device.upload_sparse(a).unwrap(),
         device.upload_sparse(b).unwrap(),
     );
+    let planned = KernelDispatcher::DEVICE_SPGEMM_KERNELS
+        .iter()
+        .map(|kernel| {
+            let plan =
+                KernelDispatcher::plan_device_spgemm(&left, &right, forcing(kernel)).unwrap();
+            (plan.run(&left, &right).unwrap(), plan.to_string())
+        });
+    let unplanned = (device.spgemm(&left, &right).unwrap(), "unplanned".into());
     let mut values = Vec::new();
-    for kernel in KernelDispatcher::DEVICE_SPGEMM_KERNELS {
-        let plan = KernelDispatcher::plan_device_spgemm(&left, &right, forcing(kernel)).unwrap();
-        let c = plan.run(&left, &right).unwrap();
+    for (c, how) in planned.chain([unplanned]) {
         let (what, found) = (
-            format!("{left:?} by {right:?}: {plan}"),
+            format!("{left:?} by {right:?}: {how}"),
             c.to_host().unwrap(),
         );
         assert!(
@@ -179,7 +185,10 @@ pub(crate) fn check_spgemm<T: Scalar>(device: &Device, a: &Csr<T>, b: &Csr<T>) {
         assert_close(c.values().to_host().unwrap().view(), &expected, &what);
         values.push(bytemuck::cast_slice::<T, u8>(found.values()).to_vec());
     }
-    assert!(values[0] == values[1], "the values vary");
+    assert!(
+        values.iter().all(|bits| *bits == values[0]),
+        "the values vary"
+    );
 }
 
 pub(crate) fn transposed<T: Scalar>(a: &Csr<T>) -> Csr<T> {
@@ -231,6 +240,10 @@ fn skewed_and_wide_matrices_are_right() {
     });
     check_spmm(device, &wide, &random([3_000_000], 1));
     check_spgemm(device, &from_rows((61, 60), |row| 0..row), &wide);
+
+    // A long row of A, and rows that need a few windows but are not cut.
+    let b = from_rows::<f32, _>((1500, 400_000), |row| [row, 266 * row + 1]);
+    check_spgemm(device, &from_rows((2, 1500), |row| 1000 * row..1500), &b);
 }
 
 #[test]
@@ -276,15 +289,18 @@ fn one_row_may_have_a_million_entries() {
 }
 
 #[test]
-fn a_row_too_heavy_for_a_software_driver_is_refused() {
+fn a_sampled_product_may_be_millions_deep() {
     let Some(device) = device() else { return };
-    let b = from_rows::<f32, _>((1024, 4100), |_| 0..4100);
-    check_spgemm(device, &from_rows((1, 1024), |_| 0..1023), &b);
-
-    let a = from_rows::<f32, _>((1, 1024), |_| 0..1024);
-    let [a, b] = [&a, &b].map(|matrix| device.upload_sparse(matrix).unwrap());
-    let is_software = device.info().class() == tilewise_vulkan::DeviceClass::Software;
-    assert_eq!(device.spgemm(&a, &b).is_err(), is_software);
+    let k = 2_500_001;
+    let ones = device
+        .upload(&Tensor::filled([1, k], 1.0f32).unwrap())
+        .unwrap();
+    // Too sparse for the dense kernel.
+    let mut c = device.upload_sparse(&from_rows((1, 6), |_| [4])).unwrap();
+    device.fill(c.values_mut(), 8.0).unwrap();
+    let b = ones.view().transposed().broadcast([k, 6]).unwrap();
+    device.sddmm(&mut c, &ones, b, 2.0, 0.5).unwrap();
+    assert_eq!(c.to_host().unwrap().values(), [2.0 * k as f32 + 4.0]);
 }
 
 #[test]

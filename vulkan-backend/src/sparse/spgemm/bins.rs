@@ -1,28 +1,58 @@
-//! The bins that rows are sorted into, and the kernel for each.
+//! The bins that rows are sorted into, and the lists of their tasks.
+
+use std::ops::Range;
 
 use tilewise_core::DType;
 
 use super::Kernel;
 use crate::runtime::{Groups, Work};
 use crate::shader::{self, Address, Arguments};
-use crate::sparse::INVOCATIONS;
-use crate::{DeviceBuffer, Result};
+use crate::sparse::{INVOCATIONS, NONE};
+use crate::{Device, DeviceBuffer, DeviceClass, Error, Result};
 
-pub(super) const BINS: usize = 8;
-/// The bins before this are for rows that are merged. Ordered by entries, they are empty.
-const FIRST_SIZED: usize = MERGED.len();
+/// Light rows, by the rows of B that they merge: up to 4, 8, 16 and 32.
+pub(super) const MERGED: Range<usize> = 0..4;
+/// Rows by their products or entries, up to [`PRODUCTS`] or [`ENTRIES`].
+pub(super) const SIZED: Range<usize> = 4..8;
+/// Rows too large for those. By entries, a task is a chunk of one.
+pub(super) const LARGE: usize = 8;
+/// Large rows that may span more than 65,536 columns.
+pub(super) const WIDE: usize = 9;
+/// Rows too heavy for one workgroup. A task is a piece of one: a range of its columns.
+pub(super) const CUT: usize = 10;
+pub(super) const BINS: usize = 11;
 
-/// For the first bins, the most rows of B that one invocation merges.
-const MERGED: [usize; 3] = [4, 16, 32];
-/// For the next bins, the most products in a row and the lanes that hash them.
-const HASHED: [[usize; 2]; 4] = [[16, 4], [64, 8], [256, 32], [1024, 128]];
-/// For those and the last, the most entries in a row, or in the last a chunk, and the lanes that sum them.
-const SUMMED: [[usize; 2]; 5] = [[16, 4], [64, 8], [256, 16], [512, 32], [1024, 64]];
-/// Teams wait for each other at barriers, so workgroups are small. Each fits 16 KiB of shared memory.
-const TEAM_INVOCATIONS: usize = 64;
+/// The flags that follow the bins' tallies, and the words of both together.
+pub(super) const HAS_LONG_ROW: usize = BINS;
+const HAS_OVERFLOWED: usize = BINS + 1;
+pub(super) const TALLIES: usize = BINS + 2;
 
-/// The products that a task of the last bin is taken to have, in bounding a submission.
-const HEAVY_ROW: usize = 1 << 16;
+pub(super) const PRODUCTS: [usize; 4] = [16, 64, 256, 1024];
+/// The last is the size of a chunk.
+pub(super) const ENTRIES: [usize; 5] = [16, 64, 256, 512, 512];
+
+/// What bounds the work of one invocation.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    /// The entries of a row of A that is taken whole.
+    pub(super) longest_row: usize,
+    /// The weight of a row of C that is taken whole: its products plus the columns that it spans.
+    pub(super) heaviest: usize,
+}
+
+impl Bounds {
+    pub(super) fn of(device: &Device) -> Self {
+        // lavapipe ends an invocation's loops after 65,535 turns in all, without a word.
+        let (longest_row, heaviest) = match device.info().class() {
+            DeviceClass::Software => (1024, 1 << 20),
+            _ => (16_384, 1 << 22),
+        };
+        Self {
+            longest_row,
+            heaviest,
+        }
+    }
+}
 
 /// The arguments of `spgemm.glsl`. Each matrix is its offsets, indices and values.
 #[derive(Clone, Copy)]
@@ -32,17 +62,22 @@ pub(super) struct Operands {
     pub(super) factors: [f64; 2],
     pub(super) rows: usize,
     /// A word for each row.
-    pub(super) bins: Address,
+    pub(super) shares: Address,
+    /// Two words for each piece.
+    pub(super) pieces: Address,
+    /// [`Bounds::heaviest`], if a row of these factors could weigh more.
+    pub(super) heaviest: Option<usize>,
 }
 
 impl Operands {
-    fn arguments(&self, count: usize, tasks: Address, tallies: Address) -> Arguments {
+    fn arguments(&self, count: usize, tasks: Address, extra: Address) -> Arguments {
         Arguments::new()
             .counts([count])
             .addresses([tasks])
             .addresses(self.matrices.into_iter().flatten())
             .reals(self.dtype, self.factors)
-            .addresses([self.bins, tallies])
+            .addresses([self.shares, extra])
+            .word(self.heaviest.map_or(NONE, |weight| weight as u32))
     }
 }
 
@@ -62,23 +97,18 @@ impl Order {
         tallies: Address,
         tasks: Option<Address>,
     ) -> Result<()> {
-        let limits = (0..HASHED.len()).map(|bin| match self {
-            Self::Products(Kernel::Binned) => HASHED[bin][0],
+        let limits = (0..SIZED.len()).map(|bin| match self {
+            Self::Products(Kernel::Binned) => PRODUCTS[bin],
             Self::Products(Kernel::Windowed) => 0,
-            Self::Entries => SUMMED[bin][0],
+            Self::Entries => ENTRIES[bin],
         });
         let kernel = shader::SPARSE_BINS
             .kernel(INVOCATIONS)
-            .with([tasks.is_some().into(), matches!(self, Self::Entries).into()]);
+            .with([tasks.is_some().into(), matches!(self, Self::Entries).into()])
+            .with(limits)
+            .with([ENTRIES[SIZED.len()], Bounds::of(work.device()).longest_row]);
         let arguments = operands.arguments(operands.rows, tasks.unwrap_or_default(), tallies);
-        work.launch(
-            &kernel
-                .with(limits)
-                .with([SUMMED[HASHED.len()][0]])
-                .with(MERGED),
-            operands.rows.div_ceil(INVOCATIONS),
-            arguments,
-        )
+        work.launch(&kernel, operands.rows.div_ceil(INVOCATIONS), arguments)
     }
 }
 
@@ -97,97 +127,43 @@ impl Tasks {
         tallies: &[u32],
     ) -> Result<Self> {
         let counts: [usize; BINS] = std::array::from_fn(|bin| tallies[bin] as usize);
-        let starts: [u32; BINS] = std::array::from_fn(|bin| tallies[..bin].iter().sum());
-        let list = DeviceBuffer::new(work.device(), counts.iter().sum())?;
-        let (cursors, tasks) = (work.table(&starts)?, work.address(list.block())?);
-        order.sort(work, operands, cursors, Some(tasks))?;
+        let total = match tallies[HAS_OVERFLOWED] {
+            0 => counts.into_iter().fold(0, usize::saturating_add),
+            _ => u32::MAX as usize,
+        };
+        let total = Error::check_count("number of pieces of rows", total)?;
+        let list = DeviceBuffer::new(work.device(), total)?;
+        if total > 0 {
+            let starts: [u32; BINS] = std::array::from_fn(|bin| tallies[..bin].iter().sum());
+            let (cursors, tasks) = (work.table(&starts)?, work.address(list.block())?);
+            order.sort(work, operands, cursors, Some(tasks))?;
+        }
         Ok(Self { list, counts })
     }
 
-    /// Runs the bins together, the heaviest first, with the kernel and the tasks to a workgroup that
-    /// `kernel` gives for each.
-    fn launch(
+    /// Runs `kernel` on the tasks of `bin`, beside the launches since the last barrier. A workgroup
+    /// takes `teams` of them.
+    pub(super) fn launch(
         &self,
         work: &mut Work<'_>,
         operands: &Operands,
-        kernel: impl Fn(usize) -> (shader::Kernel, usize),
+        bin: usize,
+        (kernel, teams): (shader::Kernel, usize),
     ) -> Result<()> {
-        let list = work.address(self.list.block())?;
-        work.barrier();
-        (0..BINS).rev().try_for_each(|bin| {
-            let ((kernel, teams), count) = (kernel(bin), self.counts[bin]);
-            let tasks = list.offset(self.counts[..bin].iter().sum::<usize>() as isize, 8);
-            let loads = if bin == BINS - 1 { HEAVY_ROW } else { 0 };
-            work.launch_beside(
-                &kernel,
-                Groups::heavy(count.div_ceil(teams), [loads, Groups::LOAD]),
-                operands.arguments(count, tasks, Address(0)),
-            )
-        })
-    }
+        /// The products that a large row is taken to have, in bounding a submission.
+        const LARGE_ROW: usize = 1 << 16;
 
-    /// Counts the columns of each row of C, or `lists` them. B has `columns`, and rows of `mean_row`.
-    pub(super) fn find_columns(
-        &self,
-        work: &mut Work<'_>,
-        operands: &Operands,
-        lists: bool,
-        columns: usize,
-        mean_row: usize,
-    ) -> Result<()> {
-        let most_words = if work.device().limits().shared_memory >= 32 << 10 {
-            4096
-        } else {
-            2048
+        let (count, first) = (self.counts[bin], self.counts[..bin].iter().sum::<usize>());
+        let tasks = work.address(self.list.block())?.offset(first as isize, 8);
+        let loads = match bin {
+            LARGE | WIDE => LARGE_ROW,
+            CUT => Bounds::of(work.device()).heaviest,
+            _ => 0,
         };
-        let words = columns
-            .div_ceil(32)
-            .next_power_of_two()
-            .clamp(INVOCATIONS, most_words);
-        self.launch(work, operands, |bin| {
-            match HASHED.get(bin.wrapping_sub(FIRST_SIZED)) {
-                None if bin < FIRST_SIZED => (
-                    shader::SPARSE_MERGED
-                        .kernel(INVOCATIONS)
-                        .with([lists.into(), MERGED[bin]]),
-                    INVOCATIONS,
-                ),
-                None => (
-                    shader::SPARSE_WINDOWED
-                        .kernel(INVOCATIONS)
-                        .with([lists.into(), words]),
-                    1,
-                ),
-                Some(&[capacity, lanes]) => {
-                    let (invocations, spread) = (
-                        lanes.max(TEAM_INVOCATIONS),
-                        (mean_row / 2).next_power_of_two().min(lanes),
-                    );
-                    (
-                        shader::SPARSE_HASHED.kernel(invocations).with([
-                            lists.into(),
-                            capacity,
-                            lanes,
-                            spread,
-                        ]),
-                        invocations / lanes,
-                    )
-                }
-            }
-        })
-    }
-
-    pub(super) fn accumulate(&self, work: &mut Work<'_>, operands: &Operands) -> Result<()> {
-        const IN_FLIGHT: usize = 4;
-        self.launch(work, operands, |bin| {
-            let [capacity, lanes] = SUMMED[bin.saturating_sub(FIRST_SIZED)];
-            let kernel = shader::SPARSE_ACCUMULATE
-                .kernel(TEAM_INVOCATIONS)
-                .summing(operands.dtype);
-            (
-                kernel.with([capacity, lanes, (bin == BINS - 1).into(), IN_FLIGHT]),
-                TEAM_INVOCATIONS / lanes,
-            )
-        })
+        work.launch_beside(
+            &kernel,
+            Groups::heavy(count.div_ceil(teams), [loads, Groups::LOAD]),
+            operands.arguments(count, tasks, operands.pieces),
+        )
     }
 }

@@ -1,14 +1,19 @@
 //! Sparse times sparse, wholly on the device. The host reads back only the sizes to allocate.
 
 mod bins;
+mod direct;
+mod kernels;
 mod product;
 mod scan;
+mod segments;
 
 use std::fmt;
 use std::sync::Arc;
 
 use tilewise_core::Scalar;
 
+use self::bins::{CUT, LARGE, MERGED, SIZED, WIDE};
+use self::direct::Listing;
 use self::product::Product;
 use super::pattern::Pattern;
 use super::planning::{Choice, Kernels};
@@ -38,7 +43,8 @@ impl Device {
         if a.device() != self {
             return Err(Error::WrongDevice);
         }
-        DeviceSpgemmPlan::new(&a.pattern, &b.pattern, DeviceSparseOptions::new())?.run(a, b)
+        let (factors, options) = ([&a.pattern, &b.pattern], DeviceSparseOptions::new());
+        DeviceSpgemmPlan::new(factors, options, Listing::WithValues)?.run(a, b)
     }
 }
 
@@ -51,10 +57,18 @@ pub struct DeviceSpgemmPlan {
 }
 
 impl DeviceSpgemmPlan {
-    pub(super) fn new(
-        a: &Arc<Pattern>,
-        b: &Arc<Pattern>,
+    /// A plan for any number of runs.
+    pub(super) fn lasting(
+        factors: [&Arc<Pattern>; 2],
         options: DeviceSparseOptions<'_>,
+    ) -> Result<Self> {
+        Self::new(factors, options, Listing::InAdvance)
+    }
+
+    fn new(
+        [a, b]: [&Arc<Pattern>; 2],
+        options: DeviceSparseOptions<'_>,
+        listing: Listing,
     ) -> Result<Self> {
         if a.shape.1 != b.shape.0 {
             return Err(Error::Factors {
@@ -67,7 +81,7 @@ impl DeviceSpgemmPlan {
             .because("short rows are merged, light ones hashed, and heavy ones marked in bitmaps");
         let choice = options.forced()?.unwrap_or(automatic);
         Ok(Self {
-            product: Product::new(a, b, choice.kernel)?,
+            product: Product::new([a, b], choice.kernel, listing)?,
             choice,
             factors: [a.clone(), b.clone()],
         })
@@ -131,13 +145,18 @@ impl DeviceSpgemmPlan {
 
 impl fmt::Display for DeviceSpgemmPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [merged, hashed, windowed] = self.product.rows_by_method();
+        let tasks = self.product.tasks();
+        let [merged, hashed] = [MERGED, SIZED].map(|bins| tasks[bins].iter().sum::<usize>());
         write!(
             f,
-            "{}; {merged} rows merged, {hashed} hashed, {windowed} windowed; {} entries",
+            "{}; {merged} rows merged, {hashed} hashed, {} windowed",
             self.choice,
-            self.nnz()
-        )
+            tasks[LARGE] + tasks[WIDE]
+        )?;
+        if tasks[CUT] > 0 {
+            write!(f, "; heavy rows in {} pieces", tasks[CUT])?;
+        }
+        write!(f, "; {} entries", self.nnz())
     }
 }
 

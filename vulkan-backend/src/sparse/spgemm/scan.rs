@@ -1,9 +1,12 @@
 //! Prefix sums on the device.
 
-use crate::Result;
+use tilewise_core::{DType, Layout};
+
 use crate::runtime::Work;
 use crate::shader::{self, Address, Arguments};
 use crate::sparse::INVOCATIONS;
+use crate::tensor::RawView;
+use crate::{DeviceBuffer, Result};
 
 /// Words for each invocation.
 const SHARE: usize = 8;
@@ -23,4 +26,13 @@ pub(super) fn scan(work: &mut Work<'_>, words: Address, count: usize) -> Result<
         scan(work, totals, groups)?;
     }
     work.launch(&kernel(false), groups, arguments)
+}
+
+/// One word of an array, such as the total that a scan leaves last, to be copied.
+pub(super) fn word(words: &DeviceBuffer<u32>, index: usize) -> Result<RawView<'_>> {
+    Ok(RawView::new(
+        words.block(),
+        Layout::strided([1], [1], index)?,
+        DType::I32,
+    ))
 }
