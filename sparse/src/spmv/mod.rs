@@ -9,6 +9,8 @@ mod plan;
 mod scatter;
 #[cfg(feature = "alloc")]
 mod sliced;
+#[cfg(feature = "alloc")]
+mod sweep;
 
 use core::ops::Range;
 
@@ -80,7 +82,7 @@ trait RowSums<T: Element>: Sync {
     /// The work of the rows above `row`, in multiply-adds on CSR entries.
     fn work_before(&self, row: usize) -> u64;
 
-    /// The last row, up to `row`, at which a call may start or end. They are at most [`WINDOW`] apart.
+    /// The last row, up to `row`, at which a call may start or end. They are at most a window apart.
     fn cut_at(&self, row: usize) -> usize {
         row
     }
@@ -141,8 +143,13 @@ impl<'a, T: Element, O: Element<Acc = T::Acc>> Product<'a, T, O> {
     }
 
     fn run(self, layout: &impl RowSums<T>) {
+        self.run_by::<WINDOW>(layout);
+    }
+
+    /// Sums windows of up to `ROWS` rows at a time.
+    fn run_by<const ROWS: usize>(self, layout: &impl RowSums<T>) {
         let (input, isa) = (self.input, self.isa);
-        self.run_windows(
+        self.run_windows::<ROWS>(
             &|row| layout.work_before(row),
             &|row| layout.cut_at(row),
             &|first, sums| {
@@ -151,8 +158,8 @@ impl<'a, T: Element, O: Element<Acc = T::Acc>> Product<'a, T, O> {
         );
     }
 
-    /// The part of [`run`](Self::run) that is compiled once for all layouts.
-    fn run_windows(
+    /// The part of [`run_by`](Self::run_by) that is compiled once for all layouts.
+    fn run_windows<const ROWS: usize>(
         self,
         work_before: &(dyn Fn(usize) -> u64 + Sync),
         cut_at: &(dyn Fn(usize) -> usize + Sync),
@@ -169,7 +176,7 @@ impl<'a, T: Element, O: Element<Acc = T::Acc>> Product<'a, T, O> {
         executor.for_each(with_parts(bands, y), |(rows, y)| {
             let (origin, end, mut start) = (rows.start, rows.end, rows.start);
             let windows = core::iter::from_fn(|| {
-                let stop = (start < end).then(|| cut_at(end.min(start + WINDOW)))?;
+                let stop = (start < end).then(|| cut_at(end.min(start + ROWS)))?;
                 Some(core::mem::replace(&mut start, stop)..stop)
             });
             let part = |window: &Range<usize>| window.start - origin..window.end - origin;
@@ -181,7 +188,7 @@ impl<'a, T: Element, O: Element<Acc = T::Acc>> Product<'a, T, O> {
                     );
                 });
             } else {
-                let mut sums = [T::Acc::ZERO; WINDOW];
+                let mut sums = [T::Acc::ZERO; ROWS];
                 // `y` is a column, and a row of the transposed product.
                 let epilogue = epilogue.transposed();
                 for window in windows {

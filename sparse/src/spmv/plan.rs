@@ -6,6 +6,7 @@ use tilewise_core::simd::{Isa, Simd};
 use tilewise_core::{Element, Epilogue, Executor};
 
 use super::sliced::Sliced;
+use super::sweep::{self, Sweep};
 use super::{Input, Product, RowSums};
 use crate::lanes::all_finite;
 use crate::plan::{Choice, Kernels, kernels};
@@ -20,6 +21,7 @@ kernels! {
         Ell = "ell",
         Diagonal = "diagonal",
         Block = "block",
+        Sweep = "sweep",
     }
 }
 
@@ -45,9 +47,13 @@ enum Layout<T: Element, I> {
     Ell(Sliced<T, I>),
     Diagonal(Dia<T, I>),
     Block(Bsr<T, I>),
+    Sweep(Sweep<T>),
 }
 
-fn choose(structure: Option<&Structure>) -> (SpmvKernel, &'static str) {
+fn choose<T: Element, I: SparseIndex>(
+    a: CsrView<'_, T, I>,
+    structure: Option<&Structure>,
+) -> (SpmvKernel, &'static str) {
     let Some(structure) = structure else {
         return (
             SpmvKernel::Csr,
@@ -69,6 +75,11 @@ fn choose(structure: Option<&Structure>) -> (SpmvKernel, &'static str) {
             SpmvKernel::Diagonal,
             "the entries fill a few diagonals, which need no indices",
         )
+    } else if sweep::suits(a) {
+        (
+            SpmvKernel::Sweep,
+            "the columns are scattered over a long vector, which sorted bands read in order",
+        )
     } else {
         (
             SpmvKernel::Ell,
@@ -86,6 +97,7 @@ impl<T: Element, I: SparseIndex> Layout<T, I> {
             SpmvKernel::Block => a
                 .to_bsr(crate::structure::best_block(a)?.0)
                 .map(Self::Block),
+            SpmvKernel::Sweep => Sweep::new(a).map(Self::Sweep),
         };
         layout.map_err(|error| match error {
             SparseError::BlowUp { bytes, .. } => SparseError::UnfitKernel {
@@ -102,7 +114,7 @@ impl<'a, T: Element, I: SparseIndex> SpmvPlan<'a, T, I> {
         let structure = (options.expected_runs >= RUNS_TO_REPAY)
             .then(|| Structure::of(&a))
             .transpose()?;
-        let choice = Choice::new(options, || choose(structure.as_ref()))?;
+        let choice = Choice::new(options, || choose(a.view(), structure.as_ref()))?;
         let layout = Layout::new(choice.kernel, a.view())?;
         Ok(Self {
             a,
@@ -155,6 +167,7 @@ impl<'a, T: Element, I: SparseIndex> SpmvPlan<'a, T, I> {
                 padded: &bsr.view(),
                 exact,
             }),
+            Layout::Sweep(bands) => product.run_by::<{ sweep::HEIGHT }>(bands),
         }
         Ok(())
     }

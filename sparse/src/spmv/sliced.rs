@@ -17,7 +17,7 @@ use crate::memory::{push, zeroed};
 use crate::{CsrView, Result, SparseIndex};
 
 const HEIGHT: usize = 8;
-/// Asking for values this far ahead made a product from memory a sixth faster on Zen 3.
+/// Asking for entries this far ahead made a product from memory a sixth faster on Zen 3.
 const PREFETCH_BYTES: usize = 1024;
 /// A window closes once it has this many entries, so that threads can share few, long rows.
 const WINDOW_ENTRIES: usize = 8192;
@@ -197,9 +197,12 @@ unsafe fn sum_lanes<T: Element, C: Copy, J: SparseIndex, S: Simd>(
     let (own, rest) = cols.split_at(values.len());
     *cols = rest;
     let mut totals = [Sums::<T, S>::zero(simd); HEIGHT];
-    for (values, &cols) in values.iter().zip(own) {
-        let cols = unpack(cols);
+    for (values, cols) in values.iter().zip(own) {
         prefetch(values.as_ptr().wrapping_byte_add(PREFETCH_BYTES));
+        if size_of::<C>() > size_of::<Narrow>() {
+            prefetch(core::ptr::from_ref(cols).wrapping_byte_add(PREFETCH_BYTES));
+        }
+        let cols = unpack(*cols);
         for (vector, total) in totals[..vectors].iter_mut().enumerate() {
             let a = if lanes <= HEIGHT {
                 T::load_wide(simd, &values[vector * lanes..])

@@ -157,18 +157,26 @@ fn a_product_too_large_is_refused_before_it_is_allocated() {
 
 #[test]
 fn rows_too_wide_for_narrow_indices_are_summed_right() {
-    let a = generate::uniform::<f64, u32>((300, 200_000), 9, 1)
+    let a = generate::uniform::<f64, u32>((9000, 200_000), 9, 1)
         .unwrap()
         .map(|value| (4.0 * value).round())
         .unwrap();
     let x = Tensor::from_fn([200_000], |[col]| (col % 1009) as f64).unwrap();
-    let (mut found, mut expected) = ([f64::NAN; 300], [0.0; 300]);
+    let mut sums = vec![0.0; 9000];
     a.entries()
-        .for_each(|(row, col, value)| expected[row] += value * x.as_slice()[col]);
-    let plan = KernelDispatcher::plan_spmv(&a, SparseOptions::new().with_kernel("ell")).unwrap();
-    plan.run(&mut found, x.as_slice(), &Epilogue::new(), SERIAL)
-        .unwrap();
-    assert_eq!(found, expected);
+        .for_each(|(row, col, value)| sums[row] += value * x.as_slice()[col]);
+    for kernel in ["ell", "sweep"] {
+        let plan =
+            KernelDispatcher::plan_spmv(&a, SparseOptions::new().with_kernel(kernel)).unwrap();
+        for (alpha, executor) in [(1.0, SERIAL), (2.0, SERIAL), (2.0, threads())] {
+            let (mut y, epilogue) = (vec![f64::NAN; 9000], Epilogue::new().with_alpha(alpha));
+            plan.run(&mut y, x.as_slice(), &epilogue, executor).unwrap();
+            assert!(
+                y.into_iter().eq(sums.iter().map(|sum| alpha * sum)),
+                "{plan}"
+            );
+        }
+    }
 }
 
 /// An aligned output that is larger than the caches is written past them.

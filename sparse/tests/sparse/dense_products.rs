@@ -261,7 +261,7 @@ fn matrices_of_many_windows_match_the_model_on_threads() {
         let x = Model::dense(300, 1, Values::NotFinite, rng);
         let (csr, setting) = (a.csr::<f64, u32>(), Setting::<f64>::new(2400, 1, rng));
         let expected = setting.expected(&a.times(&x));
-        for options in forced(&["csr", "ell", "block"]) {
+        for options in forced(&["csr", "ell", "block", "sweep"]) {
             let mut y = Dense::<f64>::new(&setting.old, false);
             let plan = KernelDispatcher::plan_spmv(&csr, options).unwrap();
             plan.run(&mut y.elements, &x.elements(), &setting.epilogue, threads())

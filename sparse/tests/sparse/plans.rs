@@ -60,6 +60,13 @@ fn plans_explain_their_choices() {
         KernelDispatcher::plan_spgemm(&small, &wide, options).unwrap()
     )
     .unwrap();
+    let scattered: Csr<f64> = generate::uniform((4000, 100_000), 8, 1).unwrap();
+    writeln!(
+        text,
+        "# scattered\n{}",
+        KernelDispatcher::plan_spmv(&scattered, options).unwrap()
+    )
+    .unwrap();
     writeln!(
         text,
         "# once\n{}",
