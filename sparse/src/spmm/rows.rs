@@ -12,12 +12,12 @@ use tilewise_core::{Element, MatrixView, MatrixViewMut};
 use crate::lanes::{Sums, centred, centred_lanes};
 use crate::{CsrView, SparseIndex};
 
-/// A `b` of more bytes than this does not stay in the second-level cache, and is prefetched.
-const PREFETCH_ABOVE: usize = 1 << 20;
+/// A `b` of more bytes than this is far enough from the core to repay prefetching.
+const PREFETCH_ABOVE: usize = 4 << 20;
 /// How many entries ahead it is prefetched.
 const PREFETCH_DISTANCE: usize = 16;
-/// An output of more bytes than this would only pass through the caches, and is streamed past them.
-const STREAM_ABOVE: usize = 24 << 20;
+/// An output of more bytes than this would push B out of the caches, and is streamed past them.
+const STREAM_ABOVE: usize = 12 << 20;
 /// So many rows take each strip in turn, which spreads the cost of choosing it.
 const RUN: usize = 32;
 const CACHE_LINE: usize = 64;
