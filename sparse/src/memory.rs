@@ -15,15 +15,19 @@ fn refused<T>(len: usize) -> SparseError {
 
 pub(crate) fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut array = Vec::new();
-    array
-        .try_reserve_exact(len)
-        .map_err(|_| refused::<T>(len))?;
+    reserve_exact(&mut array, len)?;
     Ok(array)
 }
 
 pub(crate) fn reserve<T>(array: &mut Vec<T>, more: usize) -> Result<()> {
     array
         .try_reserve(more)
+        .map_err(|_| refused::<T>(array.len().saturating_add(more)))
+}
+
+pub(crate) fn reserve_exact<T>(array: &mut Vec<T>, more: usize) -> Result<()> {
+    array
+        .try_reserve_exact(more)
         .map_err(|_| refused::<T>(array.len().saturating_add(more)))
 }
 

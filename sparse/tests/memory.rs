@@ -5,7 +5,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tilewise_core::{Epilogue, Serial, Tensor, ThreadPool};
+use tilewise_core::{Epilogue, Executor, Serial, Tensor, ThreadPool};
 use tilewise_sparse::{
     Csr, KernelDispatcher, SparseOptions, SparseTensor, generate, ops, spmm, spmv,
 };
@@ -85,6 +85,7 @@ fn reused_plans_and_borrowed_products_allocate_nothing() {
 
 fn spgemm_takes_at_most_twice_its_result_plus_its_inputs() {
     let pool = ThreadPool::new(2).unwrap();
+    let executors: [&dyn Executor; 2] = [&Serial, &pool];
     let with_transpose = |a: tilewise_sparse::Result<Csr<f64>>| {
         let a = a.unwrap();
         (ops::transpose(&a, &Serial).unwrap(), a)
@@ -102,9 +103,9 @@ fn spgemm_takes_at_most_twice_its_result_plus_its_inputs() {
             wide.clone(),
         ),
     ];
-    for (a, b) in &pairs {
+    for ((a, b), executor) in pairs.iter().flat_map(|pair| executors.map(|on| (pair, on))) {
         let plan = || KernelDispatcher::plan_spgemm(a, b, SparseOptions::new()).unwrap();
-        let (peak, c) = peak(|| plan().into_product(&pool).unwrap());
+        let (peak, c) = peak(|| plan().into_product(executor).unwrap());
         assert!(
             (bytes(&c)..=2 * bytes(&c) + bytes(a) + bytes(b)).contains(&peak),
             "{peak} bytes: {}",

@@ -1,14 +1,13 @@
 //! Rows summed in a dense array as wide as the result.
 
 use alloc::vec::Vec;
-use core::ops::Range;
 
 use tilewise_core::Scalar;
 use tilewise_core::simd::Simd;
 
 use super::expansion::{CHUNK, Products};
 use super::rank::{Keys, MAX_KEYS, rank};
-use super::{Operands, Output, Row};
+use super::{Output, Row};
 use crate::memory::zeroed;
 use crate::{Result, SparseIndex};
 
@@ -27,7 +26,7 @@ pub(super) struct Accumulator<T> {
 /// Whether a row of `len` entries, in a result this wide, can be put in order by rank.
 #[inline(always)]
 pub(super) fn is_short(len: usize, width: usize) -> bool {
-    len <= MAX_KEYS && i32::try_from(width).is_ok()
+    len < MAX_KEYS && i32::try_from(width).is_ok()
 }
 
 impl<T: Scalar> Accumulator<T> {
@@ -51,55 +50,56 @@ impl<T: Scalar> Accumulator<T> {
         self.stamp
     }
 
-    /// The number of distinct columns.
+    /// The number of distinct columns in `runs`.
     #[inline(always)]
-    pub(super) fn count<I: SparseIndex>(&mut self, cols: &[I]) -> usize {
-        let (stamp, stamps) = (self.next_stamp(), &mut self.stamps[..]);
-        cols.iter()
-            .map(|col| usize::from(core::mem::replace(&mut stamps[col.index()], stamp) < stamp))
-            .sum()
-    }
-
-    /// Writes the number of distinct columns of each of `rows`, straight from B.
-    #[inline(always)]
-    pub(super) fn count_rows<I: SparseIndex>(
+    pub(super) fn count<'a, I: SparseIndex>(
         &mut self,
-        operands: Operands<'_, T, I>,
-        rows: Range<usize>,
-        lengths: &mut [I],
-    ) {
-        for (row, length) in rows.zip(lengths) {
-            let (stamp, stamps, mut len) = (self.next_stamp(), &mut self.stamps[..], 0);
-            for (_, cols, _) in operands.row(row).terms() {
-                for col in cols {
-                    len += usize::from(core::mem::replace(&mut stamps[col.index()], stamp) < stamp);
-                }
+        runs: impl Iterator<Item = &'a [I]>,
+    ) -> usize {
+        let (stamp, stamps, mut len) = (self.next_stamp(), &mut self.stamps[..], 0);
+        for cols in runs {
+            for col in cols {
+                len += usize::from(core::mem::replace(&mut stamps[col.index()], stamp) < stamp);
             }
-            *length = I::truncate(len);
         }
+        len
     }
 
-    /// Writes the columns and values of a row that [`is_short`]. `terms` are runs of its products,
-    /// each with a factor that is yet to be applied, or none.
+    /// Sums a row and returns its length. `terms` are runs of its products, each with a factor that
+    /// is yet to be applied, or none. One of the `take` methods must follow.
     #[inline(always)]
-    pub(super) fn fill_short<'a, I: SparseIndex, S: Simd>(
+    pub(super) fn sum<'a, I: SparseIndex>(
         &mut self,
-        simd: S,
         terms: impl Iterator<Item = (Option<T>, &'a [I], &'a [T])>,
-        out: Output<'_, T, I>,
-    ) {
+    ) -> usize {
         let stamp = self.next_stamp();
-        let (keys, ranks) = (&mut self.keys, &mut self.ranks);
-        let (sums, mut len) = (&mut self.sums[..], 0);
+        let (keys, sums, mut len) = (&mut self.keys, &mut self.sums[..], 0);
         let stamps = &mut self.stamps[..sums.len()];
         for (factor, cols, values) in terms {
             for (col, &value) in cols.iter().zip(values) {
                 let (col, product) = (col.index(), factor.map_or(value, |by| by.times(value)));
                 sums[col] = sums[col].plus(product);
-                keys[len] = col as i32;
+                keys[len % MAX_KEYS] = col as i32;
                 len += usize::from(core::mem::replace(&mut stamps[col], stamp) < stamp);
             }
         }
+        len
+    }
+
+    /// [`sum`](Self::sum), straight from B.
+    #[inline(always)]
+    pub(super) fn sum_row<I: SparseIndex>(&mut self, row: Row<'_, T, I>) -> usize {
+        self.sum(row.terms().map(
+            #[inline(always)]
+            |(factor, cols, values)| (Some(factor), cols, values),
+        ))
+    }
+
+    /// Writes the columns and values of the summed row, which [`is_short`].
+    #[inline(always)]
+    pub(super) fn take_short<I: SparseIndex, S: Simd>(&mut self, simd: S, out: Output<'_, T, I>) {
+        let (keys, ranks, len) = (&mut self.keys, &mut self.ranks, out.cols.len());
+        let sums = &mut self.sums[..];
         keys[len..len + CHUNK].fill(i32::MAX);
         rank(simd, keys, len, ranks);
         let (cols, values) = (&mut out.cols[..len], &mut out.values[..len]);
@@ -107,6 +107,12 @@ impl<T: Scalar> Accumulator<T> {
             cols[rank as usize] = I::truncate(col as usize);
             values[rank as usize] = core::mem::take(&mut sums[col as usize]);
         }
+    }
+
+    /// Writes the values of the summed row, whose columns are in place.
+    #[inline(always)]
+    pub(super) fn take<I: SparseIndex>(&mut self, out: Output<'_, T, I>) {
+        gather(&mut self.sums, out);
     }
 
     /// Writes the values of a row whose columns are in place.

@@ -8,6 +8,7 @@ use tilewise_core::{Executor, Scalar};
 
 use super::bitmap::Masks;
 use super::forecast::Forecast;
+use super::one_pass::OnePass;
 use super::worker::{Count, Fill, Shared, Worker};
 use super::{Operands, block, dense, operands};
 use crate::assemble::{accumulate, check_size, split_entries};
@@ -266,7 +267,14 @@ impl<T: Scalar, I: SparseIndex> State<T, I> {
         let is_plain = has_accumulator
             && matches!(kernel, SpgemmKernel::Adaptive | SpgemmKernel::Accumulator)
             && forecast.is_light();
-        let masks = (has_accumulator && repays_masks && !is_known)
+        let surely_fits = check_size::<T, I>(forecast.products, self.memory_limit).is_ok();
+        if is_plain && threads == 1 && !is_known && surely_fits {
+            return isa.run(OnePass {
+                operands: Operands::new(a, b),
+                room: (forecast.nnz + forecast.nnz / 8).min(forecast.products) as usize,
+            });
+        }
+        let masks = (has_accumulator && repays_masks && !is_known && !is_plain)
             .then(|| Masks::new(b))
             .transpose()?;
         let mut shared = Shared {
@@ -291,7 +299,7 @@ impl<T: Scalar, I: SparseIndex> State<T, I> {
             Some(product) => product.into_parts(),
             None => {
                 // Counting a result that is far too large could take minutes.
-                if check_size::<T, I>(forecast.products, self.memory_limit).is_err() {
+                if !surely_fits {
                     check_size::<T, I>(shared.operands.fewest_entries(), self.memory_limit)?;
                 }
                 let mut offsets: Vec<I> = zeroed(shape.0 + 1)?;

@@ -174,7 +174,7 @@ impl<T: Scalar, I: SparseIndex> Worker<T, I> {
             match (shared.method(span.len(), few.is_some()), expanded, few) {
                 (Method::Hash, ..) => self.table.count(row(), products)?,
                 (_, Some(expanded), _) if shared.has_accumulator => {
-                    self.accumulator.count(&expanded.cols[..products])
+                    self.accumulator.count(once(&expanded.cols[..products]))
                 }
                 (Method::Merge, _, Some(few)) => self.merger.count_few(simd, few),
                 (Method::Merge, ..) => self.merger.count(row(), products)?,
@@ -216,12 +216,8 @@ impl<T: Scalar, I: SparseIndex> Worker<T, I> {
         let (width, accumulator) = (shared.operands.width(), &mut self.accumulator);
         if shared.is_plain && !is_known && width <= CACHED_WIDTH && out.cols.len() <= PLAIN_ENTRIES
         {
-            let terms = shared.operands.entries(span).terms();
-            let terms = terms.map(
-                #[inline(always)]
-                |(factor, cols, values)| (Some(factor), cols, values),
-            );
-            accumulator.fill_short(simd, terms, out);
+            accumulator.sum_row(shared.operands.entries(span));
+            accumulator.take_short(simd, out);
             return Ok(());
         }
         let (products, expanded) =
@@ -243,11 +239,8 @@ impl<T: Scalar, I: SparseIndex> Worker<T, I> {
                     simd,
                     #[inline(always)]
                     || {
-                        accumulator.fill_short(
-                            simd,
-                            once((None, &expanded.cols[..products], expanded.values)),
-                            out,
-                        );
+                        accumulator.sum(once((None, &expanded.cols[..products], expanded.values)));
+                        accumulator.take_short(simd, out);
                     },
                 );
             }
@@ -308,9 +301,13 @@ impl<T: Scalar, I: SparseIndex> Kernel for Count<'_, T, I> {
             lengths,
         } = self;
         if shared.is_plain {
-            worker
-                .accumulator
-                .count_rows(shared.operands, rows, lengths);
+            for (row, length) in rows.zip(lengths) {
+                let runs = shared.operands.row(row).terms().map(
+                    #[inline(always)]
+                    |(_, cols, _)| cols,
+                );
+                *length = I::truncate(worker.accumulator.count(runs));
+            }
             return Ok(());
         }
         let (end, mut count) = (shared.operands.views()[0].span(rows.clone()).end, 0);

@@ -4,7 +4,9 @@ use fastrand::Rng;
 use proptest::prelude::*;
 use tilewise_core::simd::Isa;
 use tilewise_core::{Scalar, c32};
-use tilewise_sparse::{Csr, KernelDispatcher, SparseIndex, SparseOptions, SparseTensor, generate};
+use tilewise_sparse::{
+    Coo, Csr, KernelDispatcher, SparseIndex, SparseOptions, SparseTensor, generate,
+};
 
 use crate::model::{Case, Model, SERIAL, Values, threads};
 
@@ -20,6 +22,7 @@ fn check_kernels<T: Scalar, I: SparseIndex>(case: &Case) {
         for isa in Isa::available() {
             let options = SparseOptions::new().with_kernel(kernel).with_isa(isa);
             let mut plan = KernelDispatcher::plan_spgemm(&a, &b, options).unwrap();
+            expected[0].assert_matches(&plan.clone().run(SERIAL).unwrap(), (options, "alone"));
             expected[0].assert_matches(&plan.run(threads()).unwrap(), options);
             plan.update(&new_a, &new_b.to_csc().unwrap()).unwrap();
             expected[1].assert_matches(&plan.run(SERIAL).unwrap(), (options, "with new values"));
@@ -76,11 +79,33 @@ fn large_and_wide_products_have_the_bits_of_a_plain_sum() {
             generate::uniform((200, width), per_row, 2).unwrap(),
         )
     };
+    // Light on the whole, but a sample misjudges how many of the products meet in one entry.
+    let lopsided = |is_spread: fn(usize) -> bool| {
+        let a = (0..3000).flat_map(|row| {
+            let (first, len) = if is_spread(row) { (0, 4) } else { (4, 6) };
+            (first..first + len + row % 97 / 96 * 20).map(move |inner| (row, inner, 0.3))
+        });
+        let b = (0..30).flat_map(|inner| {
+            let first = if (4..10).contains(&inner) {
+                0
+            } else {
+                9 * inner
+            };
+            (first..first + 9).map(move |col| (inner, col, 0.1 * col as f64))
+        });
+        let (a, b) = (
+            Coo::from_triplets((3000, 30), a),
+            Coo::from_triplets((30, 270), b),
+        );
+        (a.unwrap().to_csr().unwrap(), b.unwrap().to_csr().unwrap())
+    };
     let pairs = [
         square(generate::stencil(14, 1).unwrap()),
         square(generate::fem(5, 1).unwrap()),
         square(generate::rmat(10, 8, 1).unwrap()),
         square(generate::uniform((9000, 9000), 4, 1).unwrap()),
+        lopsided(|row| row % 50 == 0),
+        lopsided(|row| row % 50 != 0),
         wide(40_000, 20),
         wide(4_000_000, 4),
     ];
@@ -99,7 +124,11 @@ fn large_and_wide_products_have_the_bits_of_a_plain_sum() {
             let mut plan =
                 KernelDispatcher::plan_spgemm(&a, &b, SparseOptions::new().with_kernel(kernel))
                     .unwrap();
-            for executor in [threads(), SERIAL] {
+            let unused = plan.clone();
+            for (executor, is_first) in [(threads(), true), (SERIAL, false), (SERIAL, true)] {
+                if is_first {
+                    plan = unused.clone();
+                }
                 let found = plan.run(executor).unwrap();
                 assert!(
                     found
