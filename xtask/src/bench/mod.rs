@@ -38,6 +38,8 @@ enum Suite {
     Gpu(gpu::Args),
     /// Sparse products on the CPU, against MKL, SciPy, faer and sprs
     Sparse(sparse::Args),
+    /// How the sparse products' time and memory grow with ten times the work
+    Scaling,
     /// Reading Matrix Market text, against SciPy
     Files,
     /// Draw the charts of docs/performance.md from the tables of its pages
@@ -50,6 +52,7 @@ impl Suite {
         vec![
             Self::Dense(dense::Args::default()),
             Self::Sparse(sparse::Args::default()),
+            Self::Scaling,
             Self::Dispatch,
             Self::Files,
         ]
@@ -61,6 +64,7 @@ impl Suite {
             Self::Dispatch => dispatch::run(),
             Self::Gpu(args) => gpu::run(&args),
             Self::Sparse(args) => sparse::run(&args),
+            Self::Scaling => timed(build_peer("sparse-peers")?).arg("scaling").run(),
             Self::Files => files::run(),
             Self::Charts => charts::run(),
         }

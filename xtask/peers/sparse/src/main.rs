@@ -7,6 +7,7 @@ mod crates;
 mod mkl;
 mod operands;
 mod ours;
+mod scaling;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -21,6 +22,8 @@ enum Command {
     Generate { name: String, file: PathBuf },
     /// Time a product
     Time(Args),
+    /// Time tilewise's products at two sizes
+    Scaling,
 }
 
 #[derive(clap::Args)]
@@ -77,6 +80,7 @@ fn main() -> Result<()> {
     match Command::parse() {
         Command::Generate { name, file } => operands::write(&generated(&name)?, &file),
         Command::Time(args) => time(&args),
+        Command::Scaling => scaling::run(),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use tilewise_core::{Epilogue, MatrixView, MatrixViewMut, ThreadPool};
+use tilewise_core::{Epilogue, Executor, MatrixView, MatrixViewMut, ThreadPool};
 use tilewise_sparse::{Csr, KernelDispatcher, SparseError, SparseOptions};
 
 use crate::{Product, median, operands};
@@ -28,7 +28,8 @@ fn timed<P>(plan: impl FnOnce() -> Result<P, SparseError>) -> Result<(P, f64)> {
     Ok((plan()?, start.elapsed().as_secs_f64()))
 }
 
-fn measure(
+/// The product's seconds, the plan's, and the kernel.
+pub fn measure(
     a: &Csr<f64>,
     product: Product,
     pool: &ThreadPool,
@@ -72,11 +73,21 @@ fn measure(
         }
         Product::Sparse => {
             let b = operands::partner(a)?;
-            let plan = || KernelDispatcher::plan_spgemm(a, &b, options);
-            let (first, planning) = timed(plan)?;
-            let (seconds, c) = median(|| Ok(plan()?.into_product(pool)?))?;
-            operands::verify_sparse((c.offsets(), c.indices(), c.values()), a, &b)?;
-            Ok((seconds, planning, first.kernel()))
+            let (plan, planning) = timed(|| KernelDispatcher::plan_spgemm(a, &b, options))?;
+            Ok((spgemm(a, &b, pool, options)?, planning, plan.kernel()))
         }
     }
+}
+
+/// The seconds of `a · b`, with its planning.
+pub fn spgemm(
+    a: &Csr<f64>,
+    b: &Csr<f64>,
+    executor: &dyn Executor,
+    options: SparseOptions<'_>,
+) -> Result<f64> {
+    let (seconds, c) =
+        median(|| Ok(KernelDispatcher::plan_spgemm(a, b, options)?.into_product(executor)?))?;
+    operands::verify_sparse((c.offsets(), c.indices(), c.values()), a, b)?;
+    Ok(seconds)
 }
