@@ -17,6 +17,16 @@ const FEATURE_SETS: &[(&str, &str)] = &[
     ("tilewise", "cli"),
 ];
 
+/// The workspaces that only xtask builds, and the builds of each that clippy checks.
+const OTHER_WORKSPACES: [(&str, &[&str]); 3] = [
+    ("xtask/peers/Cargo.toml", &["--workspace"]),
+    (
+        "xtask/firmware/Cargo.toml",
+        &["", "--features heap --bin dispatch"],
+    ),
+    ("xtask/fuzz/Cargo.toml", &[""]),
+];
+
 const PYTHON_LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
 
 /// Runs all checks, also after one has failed, so that one run shows everything to mend.
@@ -24,7 +34,7 @@ pub(crate) fn run() -> Result<()> {
     let checks = [
         formatting,
         clippy,
-        benchmarks,
+        other_workspaces,
         feature_sets,
         documentation,
         public_api,
@@ -44,29 +54,32 @@ pub(crate) fn run() -> Result<()> {
 }
 
 fn formatting() -> Result<()> {
-    for manifest in [
-        "Cargo.toml",
-        "xtask/peers/Cargo.toml",
-        "xtask/firmware/Cargo.toml",
-        "xtask/fuzz/Cargo.toml",
-    ] {
-        if shell::root().join(manifest).exists() {
+    let others = OTHER_WORKSPACES.map(|(manifest, _)| manifest);
+    ["Cargo.toml"]
+        .iter()
+        .chain(&others)
+        .try_for_each(|manifest| {
             shell::cargo("fmt --all --check --manifest-path")
                 .arg(manifest)
-                .run()?;
-        }
-    }
-    Ok(())
+                .run()
+        })
 }
 
 fn clippy() -> Result<()> {
     shell::cargo("clippy --workspace --locked --all-targets --all-features -- -D warnings").run()
 }
 
-fn benchmarks() -> Result<()> {
-    shell::cargo("clippy --manifest-path xtask/peers/Cargo.toml --workspace -- -D warnings")
-        .env("CARGO_TARGET_DIR", shell::target())
-        .run()
+fn other_workspaces() -> Result<()> {
+    for (manifest, builds) in OTHER_WORKSPACES {
+        for build in builds {
+            shell::cargo(&format!(
+                "clippy --manifest-path {manifest} {build} -- -D warnings"
+            ))
+            .env("CARGO_TARGET_DIR", shell::target())
+            .run()?;
+        }
+    }
+    Ok(())
 }
 
 /// One package at a time, because cargo unites the features of those that it builds together.
