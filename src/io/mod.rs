@@ -39,6 +39,7 @@ mod triplets;
 mod warning;
 mod writer;
 
+use std::io::Write;
 use std::path::Path;
 
 use tilewise_core::Element;
@@ -65,4 +66,16 @@ pub fn read<T: Element>(path: impl AsRef<Path>) -> Result<Matrix<T>, Error> {
 /// As for [`Writer::new`] and [`Writer::write`].
 pub fn write(path: impl AsRef<Path>, matrix: &dyn Operand) -> Result<(), Error> {
     Writer::new(path)?.write(matrix)
+}
+
+/// Writes a file that is not a matrix, such as a [trace](crate::Trace::to_chrome_json). It too
+/// appears whole or not at all.
+///
+/// # Errors
+/// If the system refuses. An existing file is then as it was.
+pub fn write_bytes(path: impl AsRef<Path>, bytes: &[u8]) -> Result<(), Error> {
+    let path = path.as_ref();
+    atomic::check(path)
+        .and_then(|()| atomic::replace(path, |file| Ok(file.write_all(bytes)?)))
+        .map_err(|fault| fault.in_file(path))
 }

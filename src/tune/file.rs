@@ -170,7 +170,7 @@ fn set_aside(path: &Path) -> io::Result<()> {
         .map_or(Ok(()), |name| fs::rename(path, name))
 }
 
-/// A writer that is killed leaves only its draft, which the next one overwrites.
+/// The lock lets every writer use one name for its draft, so those that are killed leave no litter.
 fn replace(path: &Path, table: &Table) -> io::Result<()> {
     let entry = |(key, choice): (&Key, &Choice)| Entry {
         kernel: key.kernel().into(),

@@ -1,10 +1,9 @@
 //! Reading operands and writing results, whatever their element type.
 
-use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use tilewise::io::{ReadOptions, Reader, Writer};
@@ -93,28 +92,6 @@ impl Input {
         self.progress.finish_and_clear();
         Ok(array?)
     }
-}
-
-/// Writes a file that is not a matrix. It too appears whole or not at all.
-pub(crate) fn write_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
-    let attempt = || {
-        // A pipe or a device such as /dev/stdout must not be replaced.
-        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return std::fs::write(path, bytes);
-        }
-        let path = path.canonicalize().unwrap_or_else(|_| path.into());
-        let folder = path
-            .parent()
-            .filter(|folder| *folder != Path::new(""))
-            .unwrap_or(Path::new("."));
-        let mut file =
-            tempfile::Builder::new().make_in(folder, |name| std::fs::File::create_new(name))?;
-        file.write_all(bytes)?;
-        file.persist(&path)
-            .map(drop)
-            .map_err(|failure| failure.error)
-    };
-    attempt().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Parses one of `all` by its printed name, and lets the help list them.

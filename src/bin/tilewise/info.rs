@@ -8,7 +8,7 @@ use tilewise::base::zeroed_vec;
 use tilewise::sparse::Structure;
 use tilewise::{Array, Csr, Element, Format, with_dtype};
 
-use crate::files::{self, Resources};
+use crate::files::Resources;
 use crate::{console, spy};
 
 /// From this share of stored entries up, dense kernels beat sparse ones.
@@ -59,7 +59,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
                 args.file.display()
             )
         })?;
-        files::write_bytes(path, &spy::png(&pattern)?)?;
+        tilewise::io::write_bytes(path, &spy::png(&pattern)?)?;
     }
     if args.json {
         return console::print(json!({

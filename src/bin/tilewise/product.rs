@@ -10,7 +10,7 @@ use tilewise::{
     Array, Context, DType, Device, DeviceInfo, MatmulOptions, Operand, Precision, Trace,
 };
 
-use crate::files::{self, Resources, one_of};
+use crate::files::{Resources, one_of};
 use crate::{console, operands};
 
 #[derive(Debug, clap::Args)]
@@ -127,13 +127,14 @@ impl Options {
         let Some(path) = self.trace.as_deref().filter(|_| !trace.events().is_empty()) else {
             return outcome;
         };
-        let saved = files::write_bytes(path, trace.to_chrome_json().as_bytes());
+        let saved = tilewise::io::write_bytes(path, trace.to_chrome_json().as_bytes());
         let result = outcome?;
         match self.json {
             true => console::note(&trace),
             false => console::print(&trace)?,
         }
-        saved.map(|()| result)
+        saved?;
+        Ok(result)
     }
 }
 
