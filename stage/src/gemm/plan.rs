@@ -6,8 +6,7 @@ use core::marker::PhantomData;
 
 use tilewise_core::simd::Isa;
 use tilewise_core::{
-    Element, Epilogue, Error, Executor, MatrixViewMut, Mnk, Shape, TensorViewMut, Tiling,
-    zeroed_vec,
+    Element, Epilogue, Executor, Layout, MatrixViewMut, Mnk, TensorViewMut, Tiling, zeroed_vec,
 };
 
 use super::batched::{BatchJob, BatchOperand};
@@ -54,11 +53,8 @@ impl<T: Element, O: Element<Acc = T::Acc>> GemmPlan<T, O> {
     /// If no matrix can be that large, an option does not suit the product, or memory runs out.
     pub fn new(size: Mnk, options: &PlanOptions) -> Result<Self> {
         let Mnk { m, n, k } = size;
-        for [rows, columns] in [[m, k], [k, n], [m, n]] {
-            if isize::try_from(rows.max(1).saturating_mul(columns.max(1))).is_err() {
-                let shape = Shape::matrix(rows, columns);
-                return Err(Error::Overflow { shape }.into());
-            }
+        for shape in [[m, k], [k, n], [m, n]] {
+            Layout::packed(shape)?;
         }
         let planned = (
             Problem::row_major::<T, O>(size),

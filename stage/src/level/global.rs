@@ -161,7 +161,7 @@ impl<'a, T: Element, F: LoadStageFamily> Stages<'a, T, F> {
         // A block that has been fetched is best packed by the first kernels that read it.
         let tile = self.blocking.tile;
         let copies = fetches_b && kernels.micro.copies([tile.m.min(c.rows()), tile.n]);
-        let arriving = b.ready().filter(|b| copies && b.has_contiguous_rows());
+        let arrives = copies && b.ready().is_some_and(|b| b.has_contiguous_rows());
         // With no depth there is still one step, which scales C.
         for start in (0..depth.max(1)).step_by(k) {
             let rows = start..depth.min(start + k);
@@ -174,7 +174,7 @@ impl<'a, T: Element, F: LoadStageFamily> Stages<'a, T, F> {
             let a_block = self.a.load(kernels, a, rows.clone());
             for (nth, c) in c.view_mut().column_chunks(n).enumerate() {
                 let side = b.columns(nth * n, c.columns());
-                let b_block = match arriving.and(side.ready()) {
+                let b_block = match side.ready().filter(|_| arrives) {
                     Some(matrix) => self.b.arriving(matrix.block(rows.clone(), 0..usize::MAX)),
                     None => Rhs::Ready(self.b.load(kernels, side, rows.clone())),
                 };
