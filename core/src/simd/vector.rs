@@ -7,7 +7,7 @@ use super::Simd;
 use crate::sealed::Sealed;
 use crate::{Element, Scalar};
 
-/// No vector has more lanes than this.
+/// No vector has more lanes than this. A later version may raise it.
 pub const MAX_LANES: usize = 16;
 
 /// A register of [`LANES`](Self::LANES) scalars. Arithmetic is lane by lane.
