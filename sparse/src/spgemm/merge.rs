@@ -188,16 +188,17 @@ fn merge_two<T: Copy, I: SparseIndex>(left: &[(I, T)], right: &[(I, T)], merged:
     merged[from_left + from_right..].copy_from_slice(rest);
 }
 
+/// It never reads `out`: a fresh page that is read before it is written faults twice.
 #[inline(always)]
 fn sum_repeats<T: Scalar, I: SparseIndex>(
     sorted: impl Iterator<Item = (I, T)>,
     out: Output<'_, T, I>,
 ) {
-    let (mut position, mut previous) = (usize::MAX, usize::MAX);
+    let (mut position, mut previous, mut sum) = (usize::MAX, usize::MAX, T::ZERO);
     for (col, product) in sorted {
-        position = position.wrapping_add(usize::from(col.index() != previous));
-        previous = col.index();
-        out.cols[position] = col;
-        out.values[position] = out.values[position].plus(product);
+        let is_new = core::mem::replace(&mut previous, col.index()) != col.index();
+        position = position.wrapping_add(usize::from(is_new));
+        sum = [sum, T::ZERO][usize::from(is_new)].plus(product);
+        (out.cols[position], out.values[position]) = (col, sum);
     }
 }
