@@ -3,7 +3,7 @@
 use insta::assert_snapshot;
 use tilewise::dispatch::{DispatchKey, Kernel, Value, ops};
 use tilewise::{
-    Activation, Array, Autocast, Context, Error, MatmulOptions, Precision, Tensor, Trace,
+    Activation, Array, Autocast, Context, Csr, Error, MatmulOptions, Precision, Tensor, Trace,
 };
 
 use crate::support::*;
@@ -101,6 +101,43 @@ fn verify_accepts_what_rounding_overflow_and_wrapping_explain() {
 }
 
 #[test]
+fn verify_accepts_right_products_at_the_edge_of_f64() {
+    let context = cpu().verified();
+    let matrix = |values: [f64; 4]| Tensor::from_vec(values.into(), [2, 2]).unwrap();
+    let as_csr = |x: &Tensor<f64>| Csr::<f64>::from_dense(x.matrix().unwrap()).unwrap();
+    let (infinite, identity) = (
+        matrix([f64::INFINITY, 0.0, 0.0, 1.0]),
+        matrix([1.0, 0.0, 0.0, 1.0]),
+    );
+    context
+        .matmul(&as_csr(&infinite), &as_csr(&identity))
+        .unwrap();
+    context.matmul(&infinite, &as_csr(&identity)).unwrap();
+    context
+        .matmul(
+            &matrix([1e200, 1.0, 0.0, 0.0]),
+            &matrix([1.0, 0.0, 1e200, 0.0]),
+        )
+        .unwrap();
+    // The second term overflows alone, but not when it is fused with the first.
+    context
+        .matmul(
+            &matrix([-1e308, 1.5e308, 0.0, 0.0]),
+            &matrix([1.0, 0.0, 1.5, 0.0]),
+        )
+        .unwrap();
+}
+
+#[test]
+fn verify_refuses_a_lost_infinity() {
+    let a = Tensor::filled([2, 2], f32::INFINITY).unwrap();
+    let outcome = sabotaged(ops::MATMUL.name(), |c| c[1] = 0.0)
+        .verified()
+        .matmul(&a, &a);
+    assert!(matches!(outcome, Err(Error::Verification(_))));
+}
+
+#[test]
 fn the_tolerance_follows_the_precision() {
     let (a, b) = (noise([50, 30], 1), noise([30, 50], 2));
     let context = sabotaged(ops::MATMUL.name(), |c| c[7] += 2e-4).verified();
@@ -109,6 +146,9 @@ fn the_tolerance_follows_the_precision() {
         .matmul_with(&a, &b, MatmulOptions::new().with_precision(Precision::Half))
         .unwrap();
     context.autocast(Autocast::BF16).matmul(&a, &b).unwrap();
+    let [x, y] = [&a, &b].map(|x| x.cast::<tilewise::bf16>().unwrap());
+    let half = MatmulOptions::new().with_precision(Precision::Half);
+    assert!(context.matmul(&x, &y).is_err() && context.matmul_with(&x, &y, half).is_ok());
     let far_off = sabotaged(ops::MATMUL.name(), |c| c[7] += 0.5).verified();
     assert!(far_off.autocast(Autocast::BF16).matmul(&a, &b).is_err());
 }

@@ -69,10 +69,12 @@ impl core::ops::Mul for Number {
 
 impl core::fmt::Display for Number {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        if self.is_real() {
-            self.0.re.fmt(f)
-        } else {
-            self.0.fmt(f)
+        let is_long = |part: f64| part != 0.0 && !(1e-9..1e16).contains(&part.abs());
+        match (self.is_real(), is_long(self.0.re) || is_long(self.0.im)) {
+            (true, false) => self.0.re.fmt(f),
+            (false, false) => self.0.fmt(f),
+            (true, true) => core::fmt::LowerExp::fmt(&self.0.re, f),
+            (false, true) => core::fmt::LowerExp::fmt(&self.0, f),
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use tilewise_core::{Activation, Element, Epilogue, c64, zeroed_vec};
+use tilewise_core::{Activation, Element, Epilogue, Error, c64, zeroed_vec};
 use tilewise_sparse::dispatch::DispatchError;
 use tilewise_sparse::dispatch::ops::ProductShape;
 
 use super::Mismatch;
 use super::rows::Rows;
-use super::tolerance::{Sizes, Tolerance};
+use super::tolerance::{Sizes, Tolerance, product};
 
 /// How many rows of each matrix are recomputed because the random vector points at them, and how
 /// many are drawn at random: beside those, and where there is no random vector.
@@ -41,6 +41,8 @@ struct Entry {
     expected: c64,
     found: c64,
     sizes: Sizes,
+    /// Whether an input is infinite or NaN. A sum that merely overflows may not in another order.
+    is_tainted: bool,
 }
 
 /// At least the magnitude, and cheaper.
@@ -172,22 +174,19 @@ impl Reference<'_> {
             factors.fill(c64::new(f64::NAN, 0.0));
             mask.row(matrix, row, &mut |column, value| factors[column] = value);
         }
-        for (
-            column,
-            Entry {
-                expected,
-                found,
-                sizes,
-            },
-        ) in entries.into_iter().enumerate()
-        {
-            let (expected, tolerance) = self.activate(expected, self.tolerance.bound(sizes));
-            let (expected, tolerance) = match factors.as_ref().map(|factors| factors[column]) {
+        for (column, entry) in entries.into_iter().enumerate() {
+            let Entry { found, sizes, .. } = entry;
+            let (expected, tolerance) = self.activate(entry.expected, self.tolerance.bound(sizes));
+            let factor = factors.as_ref().map(|factors| factors[column]);
+            let is_tainted = entry.is_tainted
+                || !self.alpha.is_finite()
+                || factor.is_some_and(|factor| !factor.is_finite());
+            let (expected, tolerance) = match factor {
                 None => (expected, tolerance),
                 Some(factor) if factor.is_nan() && found == c64::ZERO => continue,
                 Some(factor) => (
                     times(factor, expected),
-                    size(factor) * tolerance + self.tolerance.bound(Sizes::default()),
+                    product(size(factor), tolerance) + self.tolerance.bound(Sizes::default()),
                 ),
             };
             let is_right = match expected.is_finite() {
@@ -195,7 +194,7 @@ impl Reference<'_> {
                     size(self.tolerance.difference(found, expected)) <= tolerance
                         || self.tolerance.may_overflow(sizes.terms.max(size(expected)))
                 }
-                false => !found.is_finite(),
+                false => !(is_tainted && found.is_finite()),
             };
             if !is_right {
                 let matrix = (self.shape.batch.rank() > 0).then_some(matrix);
@@ -216,17 +215,22 @@ impl Reference<'_> {
     /// A row of `alpha·a·b + beta·old + bias`.
     fn recompute(&self, matrix: usize, row: usize) -> Result<Vec<Entry>, DispatchError> {
         let mut entries = Vec::new();
+        let bytes = (self.shape.n as u64).saturating_mul(size_of::<Entry>() as u64);
         entries
             .try_reserve_exact(self.shape.n)
-            .map_err(DispatchError::kernel)?;
+            .map_err(|_| Error::OutOfMemory { bytes })?;
         entries.resize(self.shape.n, Entry::default());
         let mut row_peak = 0.0f64;
         self.a.row(matrix, row, &mut |inner, left| {
             row_peak = row_peak.max(size(left));
             self.b.row(matrix, inner, &mut |column, right| {
                 let Entry {
-                    expected, sizes, ..
+                    expected,
+                    sizes,
+                    is_tainted,
+                    ..
                 } = &mut entries[column];
+                *is_tainted |= !(left.is_finite() && right.is_finite());
                 *expected += times(left, right);
                 sizes.terms += size(left) * size(right);
                 sizes.factors += size(left) + size(right);
@@ -240,12 +244,13 @@ impl Reference<'_> {
         } in &mut entries
         {
             *expected = times(self.alpha, *expected);
-            sizes.terms *= scale;
-            sizes.factors *= scale;
-            sizes.peak *= scale * row_peak;
+            sizes.terms = product(sizes.terms, scale);
+            sizes.factors = product(sizes.factors, scale);
+            sizes.peak = product(sizes.peak, product(scale, row_peak));
         }
         for (factor, rows) in self.addends() {
             rows.row(matrix, row, &mut |column, value| {
+                entries[column].is_tainted |= !(factor.is_finite() && value.is_finite());
                 entries[column].expected += times(factor, value);
                 entries[column].sizes.terms += size(factor) * size(value);
             });

@@ -34,7 +34,7 @@ impl Tolerance {
         autocast: Option<Autocast>,
     ) -> Self {
         let precision = match (precision.unwrap_or_default(), autocast) {
-            _ if operands != DType::F32 => Precision::Exact,
+            _ if !matches!(operands, DType::F32 | DType::BF16) => Precision::Exact,
             (Precision::Exact, Some(Autocast::Precision(lowered))) => lowered,
             (precision, _) => precision,
         };
@@ -57,7 +57,7 @@ impl Tolerance {
         let steps = parts * (sizes.count + 4) as f64;
         (steps * self.sums.epsilon().max(f64::EPSILON) + self.rounding) * sizes.terms
             + self.floor * sizes.factors
-            + self.scaled * sizes.count as f64 * sizes.peak
+            + product(self.scaled * sizes.count as f64, sizes.peak)
             + steps * smallest_normal(self.sums)
     }
 
@@ -76,6 +76,11 @@ impl Tolerance {
         terms.is_infinite()
             || matches!(self.sums, DType::F32 | DType::C32) && terms > f32::MAX.into()
     }
+}
+
+/// The product of two magnitudes, in which nothing times infinity is nothing.
+pub(super) fn product(x: f64, y: f64) -> f64 {
+    if x == 0.0 || y == 0.0 { 0.0 } else { x * y }
 }
 
 /// A GPU may flush anything smaller to zero.
