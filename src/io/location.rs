@@ -67,10 +67,17 @@ impl Location {
                     .ok()
                     .filter(|format| format.has_names())?,
                 path: path.to_owned(),
-                name: Some(text[colon + 1..].to_owned()).filter(|name| !name.is_empty()),
+                name: Some(text[colon + 1..].to_owned()),
             })
         });
-        named.map_or_else(|| Self::whole_file(location), Ok)
+        match named {
+            None => Self::whole_file(location),
+            // A script's unset variable would otherwise replace a whole archive.
+            Some(Self {
+                name: Some(name), ..
+            }) if name.is_empty() => Err(fault!(Unsupported, "the name after the colon is empty")),
+            Some(named) => Ok(named),
+        }
     }
 
     fn whole_file(path: &Path) -> Result<Self> {

@@ -58,6 +58,11 @@ fn a_named_array_joins_or_replaces_those_of_an_archive() {
         io::write(path("a"), &counting(&[3]).cast::<i8>().unwrap()).unwrap();
         io::write(path("b"), &counting(&[2, 2])).unwrap();
         io::write(path("b"), &counting(&[5])).unwrap();
+        let refusal = io::write(path(""), &counting(&[1])).unwrap_err();
+        assert!(
+            refusal.to_string().ends_with("after the colon is empty"),
+            "{refusal}"
+        );
         assert_eq!(io::read(path("a")).unwrap(), Matrix::Dense(counting(&[3])));
         assert_eq!(io::read(path("b")).unwrap(), Matrix::Dense(counting(&[5])));
     }
