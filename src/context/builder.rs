@@ -53,7 +53,7 @@ impl ContextBuilder {
         Self { threads, ..self }
     }
 
-    /// Refuses a result of more bytes than this on the CPU, in place of [`io::available_memory`].
+    /// Refuses a result of more bytes than this in host memory, in place of [`io::available_memory`].
     pub fn with_memory_limit(self, bytes: u64) -> Self {
         Self {
             memory_limit: Some(bytes),
@@ -104,7 +104,7 @@ impl ContextBuilder {
         let cpu = DType::ALL.iter().fold(CpuBackend::new(pool), add);
         cpu.with_memory_limit(memory).register(&dispatcher)?;
 
-        let gpu = Gpu::register(&dispatcher, device)?;
+        let gpu = Gpu::register(&dispatcher, device, memory)?;
         #[cfg(feature = "vulkan")]
         if let Some(vulkan) = vulkan {
             gpu.adopt(vulkan);

@@ -17,7 +17,7 @@ pub(crate) fn list() -> Vec<DeviceInfo> {
 pub(crate) struct Gpu;
 
 impl Gpu {
-    pub(crate) fn register(_: &Dispatcher, _: Device) -> Result<Self> {
+    pub(crate) fn register(_: &Dispatcher, _: Device, _: u64) -> Result<Self> {
         Ok(Self)
     }
 

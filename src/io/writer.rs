@@ -111,11 +111,15 @@ impl Writer {
                 self.store_sparse(view, if is_kept { view.format() } else { Format::Csr })
             }
             _ => {
-                let limit = Limit(self.memory_limit.unwrap_or_else(available_memory));
-                limit.admit(&[(volume(&matrix.shape()), size_of::<T>())])?;
+                self.limit()
+                    .admit(&[(volume(&matrix.shape()), size_of::<T>())])?;
                 self.store_dense(view.to_dense()?.view())
             }
         }
+    }
+
+    fn limit(&self) -> Limit {
+        Limit(self.memory_limit.unwrap_or_else(available_memory))
     }
 
     fn can_be_sparse(&self) -> bool {
@@ -147,6 +151,10 @@ impl Writer {
     }
 
     fn store_sparse<T: Element>(&self, view: SparseView<T>, format: Format) -> Result<()> {
+        if format == Format::Csc && view.format() != format {
+            self.limit()
+                .admit(&[(view.shape().1 as u64, size_of::<u32>())])?;
+        }
         atomic::replace(&self.location.path, |output| match self.location.format {
             FileFormat::MatrixMarket { gzip } => {
                 mtx::write_sparse(output, gzip, view.as_csr()?.view())

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::process::Command;
+use std::process::{Command, Output};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -13,9 +13,7 @@ use crate::folder::Folder;
 
 const BANNER: &str = "%%MatrixMarket matrix coordinate pattern general\n";
 
-/// The command must fail with one line that has each of `parts`.
-#[track_caller]
-fn check(folder: &Folder, line: &str, parts: &[&str]) {
+fn run(folder: &Folder, line: &str) -> Output {
     let mut shell = Command::new("sh");
     shell.args([
         "-c",
@@ -24,10 +22,14 @@ fn check(folder: &Folder, line: &str, parts: &[&str]) {
         env!("CARGO_BIN_EXE_tilewise"),
     ]);
     shell.args(line.split(' ')).current_dir(folder.path(""));
-    let output = shell
-        .env("TILEWISE_CACHE_DIR", folder.path("cache"))
-        .output()
-        .unwrap();
+    shell.env("TILEWISE_CACHE_DIR", folder.path("cache"));
+    shell.output().unwrap()
+}
+
+/// The command must fail with one line that has each of `parts`.
+#[track_caller]
+fn check(folder: &Folder, line: &str, parts: &[&str]) {
+    let output = run(folder, line);
     let message = String::from_utf8_lossy(&output.stderr);
     assert_eq!(
         (output.status.code(), message.lines().count()),
@@ -205,4 +207,19 @@ fn a_product_too_large_to_hold_is_refused() {
         check(&folder, line, &[cause]);
     }
     assert!(!folder.path("c.npy").exists() && !folder.path("c.mtx").exists());
+}
+
+#[test]
+fn a_billion_empty_columns_cost_nothing_or_are_refused() {
+    let folder = Folder::new();
+    let text = format!("{BANNER}4 1000000000 2\n1 999999999\n3 999999999\n");
+    fs::write(folder.path("wide.mtx"), text).unwrap();
+    let output = run(&folder, "matmul wide.mtx wide.mtx --transpose-b -o c.mtx");
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(folder.read("c.mtx").stored(), 4);
+    check(
+        &folder,
+        "convert wide.mtx c.npz --format csc",
+        &["needs 3.7 GiB"],
+    );
 }

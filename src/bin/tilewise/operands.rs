@@ -22,14 +22,18 @@ pub(crate) fn read(
     let dtype = dtype.unwrap_or(a.reader.dtype().promote(b.reader.dtype()));
     let (a, b) = (a.read(dtype)?, b.read(dtype)?);
     // The kernels for a sparse A read both factors by rows, and would copy a transposed one in
-    // every product.
+    // every product. But rows that are nearly all empty would cost more than the product does.
     let needs_rows = a.is_sparse();
-    let oriented = |x, flip| match (flip, needs_rows) {
+    let has_idle_rows = b.is_sparse() && b.shape()[1] / 16 > b.stored();
+    let oriented = |x, flip, needs_rows| match (flip, needs_rows) {
         (false, _) => Ok(x),
         (true, false) => transposed_in_place(x),
         (true, true) => Ok(context.transpose(&x)?),
     };
-    Ok([oriented(a, flips[0])?, oriented(b, flips[1])?])
+    Ok([
+        oriented(a, flips[0], needs_rows)?,
+        oriented(b, flips[1], needs_rows && !has_idle_rows)?,
+    ])
 }
 
 fn transposed_in_place(x: Array) -> Result<Array> {

@@ -64,7 +64,12 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    pub(crate) fn register(dispatcher: &Dispatcher, wanted: Device) -> Result<Self> {
+    /// No download may take more than `memory_limit` bytes.
+    pub(crate) fn register(
+        dispatcher: &Dispatcher,
+        wanted: Device,
+        memory_limit: u64,
+    ) -> Result<Self> {
         let gpu = Self {
             wanted,
             opened: Arc::default(),
@@ -73,7 +78,7 @@ impl Gpu {
             dispatcher,
             gpu: &gpu,
         };
-        transfer::register(&registrar)?;
+        transfer::register(&registrar, memory_limit)?;
         vector::register(&registrar)?;
         product::register(&registrar)?;
         sparse::register(&registrar)?;

@@ -1,11 +1,11 @@
 //! Dense products of host operands that do not fit the device, and pass through it in blocks.
 
-use tilewise_core::{Channels, Element, Epilogue, Tensor, with_dtype};
+use tilewise_core::{Channels, Element, Epilogue, Tensor};
 use tilewise_sparse::dispatch::ops::{
-    self, Bias, MatmulArguments, MatmulIntoArguments, Product, ProductShape,
+    self, Bias, MatmulArguments, MatmulIntoArguments, Product, ProductShape, shape_argument,
 };
 use tilewise_sparse::dispatch::{
-    Arguments, Array, Call, Choice, DispatchError, Number, Returns, Stack, Subject,
+    Arguments, Call, Choice, DispatchError, DispatchKey, Number, Returns, Stack, Subject,
 };
 
 use super::product::gemm_options;
@@ -41,8 +41,8 @@ impl Gpu {
                 MatmulArguments::from_stack(stack)
         {
             let shape = ProductShape::of(a.shape(), b.shape())?.result;
-            let mut c =
-                with_dtype!(a.dtype().accumulator(), T => Array::new(Tensor::<T>::zeros(shape)?));
+            let zeros = (shape_argument(&shape)?, a.dtype().accumulator().name());
+            let mut c = ops::ZEROS.call_from(call, DispatchKey::CPU, zeros)?;
             multiply(
                 device,
                 call,

@@ -5,12 +5,24 @@ use tilewise_sparse::dispatch::ops::{
     self, common_backend, parse_dtype, parse_shape, same_shape, same_type,
 };
 use tilewise_sparse::dispatch::{Array, BackendKeys, Call, DispatchKey, Operand};
-use tilewise_sparse::{Csr, SparseTensor};
+use tilewise_sparse::{Csr, SparseError, SparseTensor};
 
 use super::storage::{Parked, Sparse, dense, dense_mut, sparse, sparse_mut, written};
 use super::{DENSE, OrKernelError, Registrar, Result, SPARSE, Vulkan, with_float};
 
-pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
+pub(super) fn register(add: &Registrar<'_>, limit: u64) -> Result<()> {
+    add.on(
+        BackendKeys::VULKAN.both(),
+        ops::DOWNLOAD,
+        move |_, call, (x,)| {
+            let index = if x.is_sparse() { size_of::<u32>() } else { 0 };
+            let bytes = x.stored() as u64 * (x.dtype().size() + index) as u64;
+            if bytes > limit {
+                return Err(SparseError::MemoryLimit { bytes, limit }.into());
+            }
+            download(call, x)
+        },
+    )?;
     add.on(
         BackendKeys::VULKAN.both(),
         ops::SYNCHRONIZE,
@@ -27,9 +39,6 @@ fn register_dense(add: &Registrar<'_>) -> Result<()> {
     add.on(DENSE, ops::UPLOAD_INTO, |_, _, (to, x)| {
         same_type(to, x).and_then(|()| same_shape(to, x))?;
         with_dtype!(x.dtype(), T => dense_mut::<T>(to)?.write(x.dense::<T>()?).or_kernel_error())
-    })?;
-    add.on(DENSE, ops::DOWNLOAD, |_, _, (x,)| {
-        with_dtype!(x.dtype(), T => Ok(Array::new(dense::<T>(x)?.to_host().or_kernel_error()?)))
     })?;
     add.on(DENSE, ops::DOWNLOAD_INTO, |_, _, (to, x)| {
         same_type(to, x).and_then(|()| same_shape(to, x))?;
@@ -72,7 +81,6 @@ fn register_sparse(add: &Registrar<'_>) -> Result<()> {
         }
         with_float!(x.dtype(), T => upload::<T>(device, x))
     })?;
-    add.on(SPARSE, ops::DOWNLOAD, |_, call, (x,)| download(call, x))?;
     add.on(SPARSE, ops::UPLOAD_INTO, |_, call, (to, x)| {
         overwrite(call, to, x)
     })?;
@@ -109,6 +117,9 @@ fn upload<T: Element>(device: &Vulkan, x: &dyn Operand) -> Result<Array> {
 }
 
 fn download(call: &Call<'_>, x: &dyn Operand) -> Result<Array> {
+    if !x.is_sparse() {
+        return with_dtype!(x.dtype(), T => Ok(Array::new(dense::<T>(x)?.to_host().or_kernel_error()?)));
+    }
     if let Some(Parked(host)) = x.downcast_ref() {
         return ops::DOWNLOAD.call_from(call, host.keys(), (host,));
     }
