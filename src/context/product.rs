@@ -83,17 +83,17 @@ impl<'a> MatmulOptions<'a> {
         }
     }
 
-    /// Lets a GPU compute an `f32` product at this precision.
+    /// Lets a GPU compute an `f32` or `bf16` product at this precision.
     pub fn with_precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }
 
     /// Insists on an algorithm, by the name that a [`Plan`](super::Plan) prints. The error for an
     /// unknown name lists the known ones. A tuned [configuration](crate::tune::Configuration)'s text
-    /// does as well.
+    /// does as well; that of the empty one, `default`, insists on nothing.
     pub fn with_kernel(self, name: &'a str) -> Self {
         Self {
-            kernel: Some(name),
+            kernel: crate::tune::kernel_argument(name),
             ..self
         }
     }

@@ -39,27 +39,25 @@ pub(crate) fn with_tuned_kernel(
         }
         None => return run(stack),
     };
-    let Some(kernel) = kernel_argument(choice.configuration()) else {
+    let text = choice.configuration().to_string();
+    let Some(kernel) = kernel_argument(&text) else {
         report("tuned", &"nothing was faster than the default");
         return run(stack);
     };
     let mut tuned: Stack<'_> = stack.iter_mut().map(Value::reborrow).collect();
-    tuned[place] = Value::Str(kernel.into());
+    tuned[place] = Value::Str(kernel.to_owned().into());
     match run(&mut tuned).and_then(|()| owned_results(call, tuned)) {
         Ok(results) => *stack = results,
         Err(refusal) => {
             run(stack)?;
-            report(
-                "ignored",
-                &format_args!("`{}` does not fit: {refusal}", choice.configuration()),
-            );
+            report("ignored", &format_args!("`{text}` does not fit: {refusal}"));
             return Ok(());
         }
     }
     let gain = choice
         .speedup()
         .map_or(String::new(), |gain| format!("; {gain:.2}× the default"));
-    report("tuned", &format_args!("{}{gain}", choice.configuration()));
+    report("tuned", &format_args!("{text}{gain}"));
     Ok(())
 }
 

@@ -38,7 +38,7 @@ pub(crate) use self::apply::with_tuned_kernel;
 pub use self::cache::Cache;
 pub use self::file::CacheError;
 pub(crate) use self::problem::{Problem, Target};
-pub(crate) use self::product::{Candidates, search};
+pub(crate) use self::product::{Candidates, kernel_argument, search};
 
 /// A [`Tuner`] on the system's clock.
 pub fn tuner<'a>() -> Tuner<'a> {

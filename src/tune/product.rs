@@ -15,13 +15,12 @@ use crate::{
 /// The axis of an algorithm's name.
 const KERNEL: &str = "kernel";
 
-/// How a backend is told of `configuration`: by an algorithm's name if that is all of it, and
-/// otherwise by its text. `None` leaves the choice to the backend.
-pub(super) fn kernel_argument(configuration: &Configuration) -> Option<String> {
-    match (configuration.iter().count(), configuration.name(KERNEL)) {
-        (0, _) => None,
-        (1, Some(name)) => Some(name.into()),
-        _ => Some(configuration.to_string()),
+/// How a backend is told of the configuration with this `text`: by an algorithm's name if that is
+/// all of it. `None` leaves the choice to the backend.
+pub(crate) fn kernel_argument(text: &str) -> Option<&str> {
+    match text.split_once('=') {
+        Some((KERNEL, name)) if !name.contains('=') => Some(name),
+        _ => Some(text).filter(|&text| text != "default"),
     }
 }
 
@@ -120,17 +119,9 @@ struct ProductTuning<'a> {
 }
 
 enum Candidate {
-    /// What to pass for the kernel.
-    Once(Option<String>),
+    /// The configuration's text.
+    Once(String),
     Planned(Box<Plan<'static>>),
-}
-
-impl ProductTuning<'_> {
-    fn options<'k>(&self, kernel: &'k Option<String>) -> MatmulOptions<'k> {
-        kernel
-            .as_deref()
-            .map_or(self.options, |kernel| self.options.with_kernel(kernel))
-    }
 }
 
 impl Tunable for ProductTuning<'_> {
@@ -149,17 +140,20 @@ impl Tunable for ProductTuning<'_> {
     }
 
     fn prepare(&mut self, configuration: &Configuration) -> Result<Candidate, Failure> {
-        let kernel = kernel_argument(configuration);
+        let kernel = configuration.to_string();
         if !self.is_planned {
             return Ok(Candidate::Once(kernel));
         }
         let plan = match self.b.is_sparse() {
-            false => self
-                .context
-                .plan(&self.a, self.b.shape(), self.options(&kernel))?,
-            true => self
-                .context
-                .plan_right(self.a.shape(), &self.b, self.options(&kernel))?,
+            false => {
+                self.context
+                    .plan(&self.a, self.b.shape(), self.options.with_kernel(&kernel))?
+            }
+            true => self.context.plan_right(
+                self.a.shape(),
+                &self.b,
+                self.options.with_kernel(&kernel),
+            )?,
         };
         Ok(Candidate::Planned(Box::new(
             plan.with_options(self.options),
@@ -180,12 +174,12 @@ impl Tunable for ProductTuning<'_> {
             Candidate::Planned(plan) if self.b.is_sparse() => plan.run(&mut self.c, &self.a)?,
             Candidate::Planned(plan) => plan.run(&mut self.c, &self.b)?,
             Candidate::Once(kernel) if self.c.is_sparse() => {
-                self.c = self
-                    .context
-                    .matmul_with(&self.a, &self.b, self.options(kernel))?;
+                self.c =
+                    self.context
+                        .matmul_with(&self.a, &self.b, self.options.with_kernel(kernel))?;
             }
             Candidate::Once(kernel) => {
-                let options = self.options(kernel);
+                let options = self.options.with_kernel(kernel);
                 self.context
                     .matmul_into(&mut self.c, &self.a, &self.b, options)?;
             }

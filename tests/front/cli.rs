@@ -205,10 +205,11 @@ fn bench_prints_one_object() {
         let report = folder.json(&format!("bench {files} --json --explain"));
         assert!(report["seconds"].as_f64().unwrap() > 0.0 && report["plan_seconds"].is_f64());
         assert_eq!(report["device"], "cpu");
-        assert!(
-            report["choices"]
-                .to_string()
-                .contains(&format!("kernel: {}", report["kernel"].as_str().unwrap()))
+        let line = format!("kernel: {}", report["kernel"].as_str().unwrap());
+        assert_eq!(
+            report["choices"].to_string().matches(&line).count(),
+            1,
+            "{report}"
         );
     }
 }

@@ -2,7 +2,9 @@
 
 use insta::assert_snapshot;
 use tilewise::dispatch::Subject;
-use tilewise::{Activation, Array, Context, DType, Device, Format, MatmulOptions, Tensor, c64};
+use tilewise::{
+    Activation, Array, Context, Csr, DType, Device, Format, MatmulOptions, Tensor, c64,
+};
 
 use crate::support::*;
 
@@ -266,6 +268,36 @@ fn a_named_kernel_runs() {
             (chosen(&choices, Subject::Kernel), elements(&c)),
             (Some(name), reference(&a, &b))
         );
+    }
+}
+
+#[test]
+fn the_text_of_a_sparse_or_default_configuration_can_be_forced() {
+    let (a, x) = (sparse::<f32>([9, 7], 1), dense::<f32>([7], 2));
+    for (text, kernel) in [("kernel=sweep", "sweep"), ("default", "ell")] {
+        let plan = cpu().plan(&a, [7], MatmulOptions::new().with_kernel(text));
+        assert_eq!(plan.unwrap().kernel(), kernel);
+        cpu()
+            .matmul_with(&a, &x, MatmulOptions::new().with_kernel(text))
+            .unwrap();
+    }
+}
+
+#[test]
+fn the_memory_limit_holds_on_every_device() {
+    let (column, row) = (dense::<f32>([100, 1], 1), dense::<f32>([1, 100], 2));
+    let as_csr = |x: &Tensor<f32>| Csr::<f32>::from_dense(x.matrix().unwrap()).unwrap();
+    for device in every_device().map(|context| context.device().device) {
+        let builder = Context::builder().with_device(device);
+        let context = builder.with_memory_limit(10_000).build().unwrap();
+        context.matmul(&row, &column).unwrap();
+        for outcome in [
+            context.matmul(&column, &row),
+            context.matmul(&as_csr(&column), &as_csr(&row)),
+        ] {
+            let message = outcome.unwrap_err().to_string();
+            assert!(message.contains("over the limit of 10000"), "{message}");
+        }
     }
 }
 

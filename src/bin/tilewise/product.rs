@@ -21,7 +21,7 @@ pub(crate) struct Options {
     /// The operands' type [default: the wider of the files']
     #[arg(long, value_parser = one_of(DType::ALL, DType::name))]
     pub(crate) dtype: Option<DType>,
-    /// How a GPU may compute f32
+    /// How a GPU may compute f32 and bf16
     #[arg(long, default_value_t, value_parser = one_of(Precision::ALL, Precision::name))]
     precision: Precision,
     /// Use the transpose of A
@@ -92,12 +92,10 @@ impl Options {
             context = context.traced(trace);
         }
         let result = work(&context)?;
-        Ok((
-            result,
-            Account {
-                choices: choices.try_iter().collect(),
-            },
-        ))
+        let mut choices: Vec<_> = choices.try_iter().collect();
+        // A plan and its run report the same kernel.
+        choices.dedup();
+        Ok((result, Account { choices }))
     }
 
     /// Prints the account if that was asked for, and warns of a fallback in any case.

@@ -1,5 +1,7 @@
 //! Products with a dense result.
 
+use alloc::string::String;
+
 use tilewise_core::{Channels, Element, Epilogue, Mnk};
 use tilewise_stage::{GemmPlan, PlanOptions, tune};
 
@@ -9,6 +11,23 @@ use super::planned::Planned;
 use super::{CpuBackend, Registrar, Result, copies};
 use crate::dispatch::ops::{self, Bias, Planning, Product, ProductShape, Side};
 use crate::dispatch::{Array, Call, Choice, DispatchError, Subject};
+
+/// A dense operand's plan, with the name or the configuration's text that forced it.
+struct Kept<T: Element> {
+    gemm: GemmPlan<T>,
+    forced_by: Option<String>,
+}
+
+impl<T: Element> Kept<T> {
+    fn serves(&self, shape: ProductShape, kernel: Option<&str>) -> bool {
+        let names = [
+            Some(self.gemm.method().name()),
+            self.forced_by.as_deref(),
+            None,
+        ];
+        self.gemm.size() == size(shape) && names.contains(&kernel)
+    }
+}
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     add.both(ops::MATMUL_INTO, |cpu, call, arguments| {
@@ -54,13 +73,10 @@ pub(super) fn matmul<T: Element>(
     } = product;
     let kept = [a, b]
         .into_iter()
-        .find_map(|x| x.downcast_ref::<Planned<GemmPlan<T>>>()?.claim());
-    let mut kept = kept.filter(|kept| {
-        kept.plan.size() == size(shape)
-            && kernel.is_none_or(|name| name == kept.plan.method().name())
-    });
+        .find_map(|x| x.downcast_ref::<Planned<Kept<T>>>()?.claim());
+    let mut kept = kept.filter(|kept| kept.plan.serves(shape, kernel));
     let plan = match &mut kept {
-        Some(kept) => &mut kept.plan,
+        Some(kept) => &mut kept.plan.gemm,
         None => &mut dense_plan::<T>(cpu, shape, kernel)?,
     };
     plan.run_batched(
@@ -106,7 +122,11 @@ pub(super) fn plan<T: Element>(
     let plan = dense_plan::<T>(cpu, shape, kernel)?;
     call.scope()
         .report(|| Choice::new(Subject::Kernel, plan.method(), &plan));
-    Ok(Array::new(Planned::new(copy, plan)))
+    let kept = Kept {
+        gemm: plan,
+        forced_by: kernel.map(String::from),
+    };
+    Ok(Array::new(Planned::new(copy, kept)))
 }
 
 fn dense_plan<T: Element>(

@@ -44,7 +44,7 @@ pub(crate) struct Args {
     /// The operands' type [default: the wider of the files', or f32]
     #[arg(long, value_parser = one_of(DType::ALL, DType::name))]
     dtype: Option<DType>,
-    /// How a GPU may compute f32
+    /// How a GPU may compute f32 and bf16
     #[arg(long, default_value_t, value_parser = one_of(Precision::ALL, Precision::name))]
     precision: Precision,
     /// Use the transpose of A
