@@ -147,7 +147,7 @@ fn a_plan_follows_its_own_choice_unless_a_kernel_is_named() {
             .iter()
             .filter_map(|trial| trial.seconds())
             .count(),
-        5
+        6
     );
     for name in ["ell", "diagonal"] {
         force(&context, &tuned.key, &format!("kernel={name}"));

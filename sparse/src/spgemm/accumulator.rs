@@ -66,7 +66,7 @@ impl<T: Scalar> Accumulator<T> {
     }
 
     /// Sums a row and returns its length. `terms` are runs of its products, each with a factor that
-    /// is yet to be applied, or none. One of the `take` methods must follow.
+    /// is yet to be applied, or none. It must then be taken or discarded.
     #[inline(always)]
     pub(super) fn sum<'a, I: SparseIndex>(
         &mut self,
@@ -106,6 +106,14 @@ impl<T: Scalar> Accumulator<T> {
         for (&col, &rank) in keys[..len].iter().zip(&*ranks) {
             cols[rank as usize] = I::truncate(col as usize);
             values[rank as usize] = core::mem::take(&mut sums[col as usize]);
+        }
+    }
+
+    /// Forgets the summed `row`.
+    #[cold]
+    pub(super) fn discard<I: SparseIndex>(&mut self, row: Row<'_, T, I>) {
+        for col in row.terms().flat_map(|(_, cols, _)| cols) {
+            self.sums[col.index()] = T::ZERO;
         }
     }
 

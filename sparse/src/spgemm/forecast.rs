@@ -100,6 +100,18 @@ impl Forecast {
         self.checkpoints[position.div_ceil(1 << self.shift)]
     }
 
+    /// Exactly how many products the rows above `row` make.
+    pub(super) fn products_above<T: Scalar, I: SparseIndex>(
+        &self,
+        operands: Operands<'_, T, I>,
+        row: usize,
+    ) -> u64 {
+        let position = operands.views()[0].offsets()[row].index();
+        let checkpoint = position >> self.shift;
+        let since = operands.entries(checkpoint << self.shift..position);
+        self.checkpoints[checkpoint] + since.products() as u64
+    }
+
     /// Whether rows are too short to repay choosing a way to count each, and B so small that it
     /// needs no prefetching.
     pub(super) fn is_light(&self) -> bool {

@@ -1,5 +1,5 @@
 //! Sparse times sparse, a row at a time (Gustavson's method): count each row of the result, check
-//! the total, allocate once, fill. Only a light product on one thread skips the count.
+//! the total, allocate once, fill. Only a light product on few threads skips the count.
 //!
 //! All kernels but `dense` add a position's products to zero in the order of A's row, without
 //! fusing. So they give the same bits, and can be mixed freely within a product and between runs.

@@ -8,14 +8,13 @@ use tilewise_core::{Executor, Scalar};
 
 use super::bitmap::Masks;
 use super::forecast::Forecast;
-use super::one_pass::OnePass;
 use super::worker::{Count, Fill, Shared, Worker};
-use super::{Operands, block, dense, operands};
+use super::{Operands, block, dense, one_pass, operands};
 use crate::assemble::{accumulate, check_size, split_entries};
 use crate::error::check_operand;
 use crate::memory::zeroed;
 use crate::plan::{Choice, Kernels, area, kernels};
-use crate::split::{bands, with_parts};
+use crate::split::{bands, cut, with_parts};
 use crate::structure::repeated_rows;
 use crate::{Csr, CsrCow, CsrView, Result, SparseIndex, SparseOptions, SparseTensor, SparseView};
 
@@ -246,12 +245,13 @@ impl<T: Scalar, I: SparseIndex> State<T, I> {
     ) -> Result<Csr<T, I>> {
         let (forecast, kernel, isa) = (&self.forecast, self.choice.kernel, self.isa);
         let shape = (a.shape().0, b.shape().1);
-        let bands = bands(shape.0, executor, |row| {
+        let work_before = |row: usize| {
             forecast
                 .products_before(a.offsets()[row].index())
                 .saturating_add(a.work_before(row))
                 .saturating_mul(4)
-        });
+        };
+        let bands = bands(shape.0, executor, work_before);
         let threads = bands.len().min(executor.threads()).max(1);
         let has_accumulator = match kernel {
             SpgemmKernel::Hash | SpgemmKernel::Merge => false,
@@ -268,11 +268,9 @@ impl<T: Scalar, I: SparseIndex> State<T, I> {
             && matches!(kernel, SpgemmKernel::Adaptive | SpgemmKernel::Accumulator)
             && forecast.is_light();
         let surely_fits = check_size::<T, I>(forecast.products, self.memory_limit).is_ok();
-        if is_plain && threads == 1 && !is_known && surely_fits {
-            return isa.run(OnePass {
-                operands: Operands::new(a, b),
-                room: (forecast.nnz + forecast.nnz / 8).min(forecast.products) as usize,
-            });
+        if is_plain && !is_known && surely_fits && one_pass::suits(forecast, threads) {
+            let bands = cut(shape.0, threads, work_before);
+            return one_pass::product(Operands::new(a, b), forecast, bands, isa, executor);
         }
         let masks = (has_accumulator && repays_masks && !is_known && !is_plain)
             .then(|| Masks::new(b))

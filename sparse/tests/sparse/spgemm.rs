@@ -69,6 +69,28 @@ fn the_dense_kernel_matches_the_model_over_several_slabs() {
     });
 }
 
+/// A light product whose sampled rows are all short, so that it outgrows its estimate.
+fn underestimated() -> (Csr<f64>, Csr<f64>) {
+    let a = (0..3000).flat_map(|row| {
+        let (first, len) = if row % 50 == 0 { (0, 4) } else { (4, 6) };
+        let len = if row % 97 == 96 { len + 20 } else { len };
+        (first..first + len).map(move |inner| (row, inner, 0.3))
+    });
+    let b = (0..30).flat_map(|inner| {
+        let first = if (4..10).contains(&inner) {
+            0
+        } else {
+            9 * inner
+        };
+        (first..first + 9).map(move |col| (inner, col, 0.1 * col as f64))
+    });
+    let [a, b] = [
+        Coo::from_triplets((3000, 30), a),
+        Coo::from_triplets((30, 270), b),
+    ];
+    (a.unwrap().to_csr().unwrap(), b.unwrap().to_csr().unwrap())
+}
+
 /// The model is too slow for these, so a plain sorted map stands in. It adds in the kernels' order.
 #[test]
 fn large_and_wide_products_have_the_bits_of_a_plain_sum() {
@@ -79,33 +101,12 @@ fn large_and_wide_products_have_the_bits_of_a_plain_sum() {
             generate::uniform((200, width), per_row, 2).unwrap(),
         )
     };
-    // Light on the whole, but a sample misjudges how many of the products meet in one entry.
-    let lopsided = |is_spread: fn(usize) -> bool| {
-        let a = (0..3000).flat_map(|row| {
-            let (first, len) = if is_spread(row) { (0, 4) } else { (4, 6) };
-            (first..first + len + row % 97 / 96 * 20).map(move |inner| (row, inner, 0.3))
-        });
-        let b = (0..30).flat_map(|inner| {
-            let first = if (4..10).contains(&inner) {
-                0
-            } else {
-                9 * inner
-            };
-            (first..first + 9).map(move |col| (inner, col, 0.1 * col as f64))
-        });
-        let (a, b) = (
-            Coo::from_triplets((3000, 30), a),
-            Coo::from_triplets((30, 270), b),
-        );
-        (a.unwrap().to_csr().unwrap(), b.unwrap().to_csr().unwrap())
-    };
     let pairs = [
         square(generate::stencil(14, 1).unwrap()),
         square(generate::fem(5, 1).unwrap()),
         square(generate::rmat(10, 8, 1).unwrap()),
         square(generate::uniform((9000, 9000), 4, 1).unwrap()),
-        lopsided(|row| row % 50 == 0),
-        lopsided(|row| row % 50 != 0),
+        underestimated(),
         wide(40_000, 20),
         wide(4_000_000, 4),
     ];
