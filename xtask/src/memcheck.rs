@@ -16,6 +16,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut cargo = shell::cargo("test --locked --no-fail-fast --tests");
     cargo.args(["--config", RUNNER]);
     cargo.args(["-ptilewise-core", "-ptilewise-stage", "-ptilewise-sparse"]);
-    cargo.args(&args.filter);
+    // Valgrind is some fifty times slower, and runs one thread at a time.
+    cargo.args(&args.filter).env("PROPTEST_CASES", "32");
     test::watch(cargo, false)
 }
