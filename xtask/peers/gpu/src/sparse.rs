@@ -368,8 +368,10 @@ impl Workload<'_> {
             "the square of {} has {nnz} entries",
             self.name
         );
-        let (plan, plan_seconds) =
-            self.timed(|| KernelDispatcher::plan_device_spgemm(a, a, DeviceSparseOptions::new()))?;
+        // A plan has kernels that a single product lacks, so the first one builds pipelines.
+        let plan = || KernelDispatcher::plan_device_spgemm(a, a, DeviceSparseOptions::new());
+        drop(plan()?);
+        let (plan, plan_seconds) = self.timed(plan)?;
 
         let pool = Pool::default();
         let mut timers: Vec<Timer<'_>> =
