@@ -1,7 +1,7 @@
 //! Finding devices and opening one.
 
 use std::cmp::Reverse;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use vulkano::device::physical::PhysicalDevice;
 use vulkano::device::{
@@ -12,6 +12,7 @@ use vulkano::{Version, VulkanLibrary};
 
 use super::{Device, DeviceInfo, Limits};
 use crate::error::DriverResult;
+use crate::runtime::lock;
 use crate::{Error, Result};
 
 /// The devices that have Vulkan 1.2 and buffer device addresses, from the one that is likely
@@ -86,6 +87,41 @@ fn wanted_features(physical: &PhysicalDevice) -> DeviceFeatures {
     })
 }
 
+/// The queue of a logical device that nothing else uses. Those are kept for the next opening and not
+/// destroyed: NVIDIA's driver 580 deadlocks if one thread destroys a device while others use theirs.
+fn unused_queue(physical: &Arc<PhysicalDevice>) -> Result<Arc<Queue>> {
+    static OPENED: Mutex<Vec<Arc<Queue>>> = Mutex::new(Vec::new());
+    let mut opened = lock(&OPENED);
+    let is_unused = |queue: &Arc<Queue>| {
+        Arc::strong_count(queue) == 1 && queue.device().physical_device() == physical
+    };
+    // Only a lost device fails to wait.
+    opened.retain(|queue| !is_unused(queue) || queue.with(|mut queue| queue.wait_idle()).is_ok());
+    if let Some(queue) = opened.iter().find(|queue| is_unused(queue)) {
+        return Ok(queue.clone());
+    }
+    let create_info = DeviceCreateInfo {
+        queue_create_infos: vec![QueueCreateInfo {
+            queue_family_index: compute_family(physical).unwrap_or_default(),
+            ..QueueCreateInfo::default()
+        }],
+        enabled_extensions: physical
+            .supported_extensions()
+            .intersection(&DeviceExtensions {
+                ext_subgroup_size_control: physical.api_version() < Version::V1_3,
+                khr_cooperative_matrix: true,
+                ..DeviceExtensions::empty()
+            }),
+        enabled_features: wanted_features(physical),
+        ..DeviceCreateInfo::default()
+    };
+    let (_, mut queues) =
+        vulkano::device::Device::new(physical.clone(), create_info).or_driver_error()?;
+    let queue = queues.next().expect("one queue was asked for");
+    opened.push(queue.clone());
+    Ok(queue)
+}
+
 impl DeviceInfo {
     /// Opens the device.
     ///
@@ -100,27 +136,9 @@ impl DeviceInfo {
     /// # Errors
     /// If the driver refuses.
     pub fn open_within(&self, limits: Limits) -> Result<Device> {
-        let physical = &self.physical;
-        let create_info = DeviceCreateInfo {
-            queue_create_infos: vec![QueueCreateInfo {
-                queue_family_index: compute_family(physical).unwrap_or_default(),
-                ..QueueCreateInfo::default()
-            }],
-            enabled_extensions: physical
-                .supported_extensions()
-                .intersection(&DeviceExtensions {
-                    ext_subgroup_size_control: physical.api_version() < Version::V1_3,
-                    khr_cooperative_matrix: true,
-                    ..DeviceExtensions::empty()
-                }),
-            enabled_features: wanted_features(physical),
-            ..DeviceCreateInfo::default()
-        };
-        let (_, mut queues) =
-            vulkano::device::Device::new(physical.clone(), create_info).or_driver_error()?;
         let mut info = self.clone();
         info.limits = self.limits.lowered_to(limits);
-        Device::on_queue(info, queues.next().expect("one queue was asked for"))
+        Device::on_queue(info, unused_queue(&self.physical)?)
     }
 }
 

@@ -31,11 +31,11 @@ fn the_callers_queue_and_buffers_are_used_in_place() {
             },
             ..Default::default()
         };
-        device::Device::new(queue.device().physical_device().clone(), create_info)
-            .unwrap()
-            .1
-            .next()
-            .unwrap()
+        let physical = queue.device().physical_device().clone();
+        let (device, mut queues) = device::Device::new(physical, create_info).unwrap();
+        // Destroying it while other tests run could deadlock NVIDIA's driver.
+        std::mem::forget(device);
+        queues.next().unwrap()
     };
     assert!(matches!(
         Device::adopt(own_queue(false)),

@@ -38,6 +38,16 @@ fn devices_are_listed_from_the_best() {
 }
 
 #[test]
+fn a_logical_device_is_reused_but_never_shared() {
+    let Some(shared) = device() else { return };
+    let logical = || own_device(|_| ()).unwrap().queue().device().clone();
+    let opened: Vec<_> = (0..100).map(|_| logical()).collect();
+    assert!(!opened.contains(shared.queue().device()));
+    // Other tests may take or leave one at any time, but not at every turn.
+    assert!(opened.windows(2).any(|pair| pair[0] == pair[1]));
+}
+
+#[test]
 fn transfers_keep_every_element_staged_or_mapped_and_without_a_cache() {
     for (unified, cached) in [(false, true), (true, true), (false, false), (true, false)] {
         let Some(device) =
