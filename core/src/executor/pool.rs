@@ -13,6 +13,9 @@ use crate::{Error, Result};
 /// tens of microseconds, which is a large share of a small product.
 const PATIENCE: Duration = Duration::from_micros(500);
 
+/// For this long it keeps its core: even yielding takes a microsecond.
+const EAGERNESS: Duration = Duration::from_micros(20);
+
 /// A pool of threads that work beside the calling one.
 #[derive(Debug)]
 pub struct ThreadPool {
@@ -68,9 +71,18 @@ impl Executor for ThreadPool {
             // Only a shortcut: it is the end of the scope that waits and synchronises.
             let start = Instant::now();
             while finished.load(Ordering::Relaxed) < helpers && start.elapsed() < PATIENCE {
-                thread::yield_now();
+                pause(start);
             }
         });
+    }
+}
+
+/// One turn of a wait that began at `start`.
+fn pause(start: Instant) {
+    if start.elapsed() < EAGERNESS {
+        core::hint::spin_loop();
+    } else {
+        thread::yield_now();
     }
 }
 
@@ -88,7 +100,7 @@ fn linger() {
         while idle.elapsed() < PATIENCE {
             match rayon::yield_now() {
                 Some(rayon::Yield::Executed) => idle = Instant::now(),
-                _ => thread::yield_now(),
+                _ => pause(idle),
             }
         }
         LINGERING.set(false);
