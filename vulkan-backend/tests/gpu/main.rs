@@ -9,6 +9,7 @@ mod cases;
 mod custom;
 mod dense;
 mod heavy;
+mod large;
 mod matrices;
 mod precision;
 mod runtime;

@@ -12,7 +12,7 @@ use crate::support::{
     Sum, assert_close, device, device_with, own_device, poisoned, random, widened,
 };
 
-fn forcing(kernel: &str) -> DeviceSparseOptions<'_> {
+pub(crate) fn forcing(kernel: &str) -> DeviceSparseOptions<'_> {
     DeviceSparseOptions::new().with_kernel(kernel)
 }
 
@@ -311,38 +311,6 @@ fn there_may_be_more_rows_than_workgroups() {
     let a = generate::stencil::<f32, u32>(13, 1).unwrap();
     check_all(&device, &a);
     check_spgemm(&device, &a, &a);
-}
-
-#[test]
-fn there_may_be_more_data_than_one_binding() {
-    let Some(device) = device() else { return };
-    // 136 MB each of indices and values. Row i has ones in the 340 columns from i on.
-    let (rows, width) = (100_000u32, 340);
-    let indices = (0..rows).flat_map(|row| row..row + width).collect();
-    let shape = (rows as usize, (rows + width) as usize);
-    let a = Csr::new(
-        shape,
-        (0..=rows).map(|row| row * width).collect::<Vec<_>>(),
-        indices,
-        vec![1.0f32; (rows * width) as usize],
-    )
-    .unwrap();
-    let x = Tensor::from_fn([shape.1], |[column]| (column % 11) as f32).unwrap();
-    let mut y = poisoned::<f32>(device, [shape.0]);
-    device
-        .spmm(
-            &mut y,
-            &device.upload_sparse(&a).unwrap(),
-            &device.upload(&x).unwrap(),
-            &DeviceEpilogue::new(),
-        )
-        .unwrap();
-    let expected = x
-        .as_slice()
-        .windows(width as usize)
-        .take(shape.0)
-        .map(|window| window.iter().sum::<f32>());
-    assert!(y.to_host().unwrap().view().iter().eq(expected));
 }
 
 #[test]
