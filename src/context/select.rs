@@ -16,11 +16,11 @@ use crate::{Device, DeviceInfo, DeviceKind};
 // From `cargo xtask bench gpu` on an H100 in a Xeon virtual machine. They only have to tell a tenth of
 // a second from a second.
 /// Opening the device and building the first pipeline.
-const START_UP_SECONDS: f64 = 0.9;
+const START_UP_SECONDS: f64 = 0.6;
 /// A small product, there and back.
-const LAUNCH_SECONDS: f64 = 1.2e-4;
-/// Two factors up and a result down, by one host thread.
-const TRANSFER_BYTES_PER_SECOND: f64 = 2.2e9;
+const LAUNCH_SECONDS: f64 = 8e-5;
+/// Two factors up and a result down, by one host thread and by eight.
+const TRANSFER_BYTES_PER_SECOND: [f64; 2] = [5e9, 1.9e10];
 /// `f32` multiplications a second.
 const DISCRETE_RATE: f64 = 2.4e13;
 
@@ -157,7 +157,7 @@ impl Placement {
         } else {
             START_UP_SECONDS
         };
-        if work.on_cpu(self.threads) <= start_up + work.on_gpu(DISCRETE_RATE) {
+        if work.on_cpu(self.threads) <= start_up + work.on_gpu(DISCRETE_RATE, self.threads) {
             return cpu("the product is too small to repay starting a GPU and copying to it");
         }
         let gpu = match self.gpu.open() {
@@ -173,7 +173,7 @@ impl Placement {
             cpu("the GPU has no kernel for this element type")
         } else if (a.is_sparse() || b.is_sparse()) && work.bytes > gpu.memory as f64 / 2.0 {
             cpu("the product would take over half of the GPU's memory")
-        } else if work.on_cpu(self.threads) <= work.on_gpu(rate) {
+        } else if work.on_cpu(self.threads) <= work.on_gpu(rate, self.threads) {
             cpu("the GPU is too slow to repay copying to it")
         } else {
             Ok((gpu, "the product is large enough to repay copying to it"))
@@ -215,10 +215,11 @@ impl Work {
         self.multiplications * penalty / (CORE_RATE * threads as f64)
     }
 
-    fn on_gpu(&self, rate: f64) -> f64 {
+    fn on_gpu(&self, rate: f64, threads: usize) -> f64 {
+        let [alone, together] = TRANSFER_BYTES_PER_SECOND;
         let penalty = if self.is_double { DOUBLE_PENALTY } else { 1.0 };
         LAUNCH_SECONDS
-            + self.bytes / TRANSFER_BYTES_PER_SECOND
+            + self.bytes / together.min(alone * threads as f64)
             + self.multiplications * penalty / rate
     }
 }
