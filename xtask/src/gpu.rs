@@ -82,7 +82,8 @@ pub(crate) fn run_on_lavapipe(args: Lavapipe) -> Result<()> {
             .env("TILEWISE_TEST_SUBGROUP", lanes.to_string());
         if lanes == 8 {
             // `cargo xtask test` has run this size as it is, and left its shaders in Mesa's cache.
-            cargo.env(LIMITS, "minimum").args(["--skip", "matrices::"]);
+            cargo.env(LIMITS, "minimum");
+            cargo.args(["--skip", "matrices::", "--skip", "large::"]);
         } else {
             // These tests are small, so compiling their shaders is what takes the time.
             cargo.env("GALLIVM_PERF", "nopt").args(EVERY_SHADER);
