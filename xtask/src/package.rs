@@ -1,4 +1,7 @@
 //! `cargo xtask package`: the crates as a registry would serve them, and the installed command.
+//!
+//! Cargo keeps its unpacked copy of each version. To run this again on changed code of the same
+//! version, first remove `registry/src/*/tilewise-*` from Cargo's home, and run `cargo clean`.
 
 use std::path::Path;
 use std::process::Command;
