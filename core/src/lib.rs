@@ -20,12 +20,13 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `alloc` (default) | The owned `Tensor`, and arenas on the heap |
-//! | `rayon` | `ThreadPool`, an [`Executor`] for programs that have `std` |
+//! | `std` | `ScopedThreads`, an [`Executor`] that starts threads for each job |
+//! | `rayon` | That, and `ThreadPool`, which keeps its threads and so suits short jobs too |
 #![no_std]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;
-#[cfg(feature = "rayon")]
+#[cfg(feature = "std")]
 extern crate std;
 
 #[cfg(feature = "alloc")]
@@ -47,6 +48,8 @@ pub use aligned::AlignedVec;
 pub use element::{DType, Element, ParseDTypeError, Scalar, bf16, c32, c64, f16};
 pub use epilogue::{Activation, Channels, Epilogue, FixedScale, Requantization};
 pub use error::{Error, Result};
+#[cfg(feature = "std")]
+pub use executor::ScopedThreads;
 #[cfg(feature = "rayon")]
 pub use executor::ThreadPool;
 pub use executor::{Executor, Serial};

@@ -29,8 +29,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `alloc` (default) | Owned formats, conversions, plans and the dispatchers |
-//! | `std` | Waiting for a registration |
-//! | `rayon` | `base::ThreadPool`, an executor for programs that have `std` |
+//! | `std` | Waiting for a registration, and the executor `base::ScopedThreads` |
+//! | `rayon` | `base::ThreadPool`, an executor that keeps its threads |
 #![no_std]
 
 #[cfg(feature = "alloc")]

@@ -34,7 +34,6 @@ mod rust;
 mod safetensors;
 mod scalar;
 mod source;
-mod threads;
 mod triplets;
 mod warning;
 mod writer;

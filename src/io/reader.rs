@@ -1,11 +1,10 @@
 //! Opening a file of any format, and reading it as any element type.
 
-use std::num::NonZero;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, thread};
 
-use tilewise_core::{DType, Element, Shape};
+use tilewise_core::{DType, Element, Executor, ScopedThreads, Shape};
 use tilewise_sparse::Format;
 
 use super::array::Array;
@@ -35,7 +34,7 @@ type WarningHandler = Arc<dyn Fn(&Warning) + Send + Sync>;
 /// ```
 #[derive(Clone, Default)]
 pub struct ReadOptions {
-    threads: Option<NonZero<usize>>,
+    threads: usize,
     memory_limit: Option<u64>,
     on_warning: Option<WarningHandler>,
     on_progress: Option<ProgressHandler>,
@@ -50,7 +49,7 @@ impl ReadOptions {
     /// Parses text on at most this many threads; 0 means one for each core. The result is the same.
     #[must_use]
     pub fn with_threads(mut self, threads: usize) -> Self {
-        self.threads = NonZero::new(threads);
+        self.threads = threads;
         self
     }
 
@@ -83,11 +82,8 @@ impl ReadOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Reader, Error> {
         let path = path.as_ref();
         let location = Location::parse(path).map_err(|fault| fault.in_file(path))?;
-        let threads = self
-            .threads
-            .or_else(|| thread::available_parallelism().ok());
         let job = Job {
-            threads: threads.map_or(1, NonZero::get),
+            threads: ScopedThreads::new(self.threads).threads(),
             limit: Limit(self.memory_limit.unwrap_or_else(available_memory)),
             warnings: Warnings::default(),
         };

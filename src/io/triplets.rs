@@ -3,7 +3,7 @@
 //! Unlike a conversion from a borrowed COO matrix, this consumes its arrays: they become the
 //! result's if the file was sorted by rows, and otherwise each is freed as soon as it is moved.
 
-use tilewise_core::{Element, Shape, Tensor, zeroed_vec};
+use tilewise_core::{Element, Executor, ScopedThreads, Shape, Tensor, zeroed_vec};
 use tilewise_sparse::Csr;
 
 use super::error::{Result, fault};
@@ -11,7 +11,6 @@ use super::matrix::Matrix;
 use super::memory::{Limit, grow, volume};
 use super::number::narrow;
 use super::reader::Job;
-use super::threads::share;
 
 /// Fewer entries than this do not repay starting a thread.
 const ENTRIES_PER_THREAD: usize = 1 << 16;
@@ -134,11 +133,12 @@ impl<T: Element> Triplets<T> {
             assign_places(&mut places, &mut offsets);
             let mut outcomes = [Ok(()), Ok(())];
             let [first, second] = &mut outcomes;
-            let moves: Vec<Box<dyn FnOnce() + Send>> = vec![
+            let moves: [Box<dyn FnOnce() + Send>; 2] = [
                 Box::new(|| *first = scatter(&mut values, &places)),
                 Box::new(|| *second = scatter(&mut cols, &places)),
             ];
-            share(threads, moves, |job| job());
+            let executor: &dyn Executor = &ScopedThreads::new(threads);
+            executor.for_each(moves.into_iter(), |job| job());
             outcomes.into_iter().collect::<Result<()>>()?;
         }
         Ok(Csr::from_unsorted(shape, offsets, cols, values)?)

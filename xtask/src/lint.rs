@@ -9,6 +9,7 @@ use crate::{api, python};
 const FEATURE_SETS: &[(&str, &str)] = &[
     ("tilewise-core", ""),
     ("tilewise-core", "alloc"),
+    ("tilewise-core", "std"),
     ("tilewise-stage", ""),
     ("tilewise-stage", "alloc"),
     ("tilewise-sparse", ""),

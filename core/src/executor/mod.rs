@@ -2,11 +2,15 @@
 
 #[cfg(feature = "rayon")]
 mod pool;
+#[cfg(feature = "std")]
+mod scoped;
 
 use core::fmt::Debug;
 
 #[cfg(feature = "rayon")]
 pub use pool::ThreadPool;
+#[cfg(feature = "std")]
+pub use scoped::ScopedThreads;
 
 /// Lends threads to a product. Implement it to run tilewise on your own pool or RTOS tasks.
 ///

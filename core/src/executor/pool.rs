@@ -1,12 +1,12 @@
 //! An executor on rayon's threads.
 
 use core::cell::Cell;
-use core::num::NonZero;
 use core::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{format, thread};
 
 use super::Executor;
+use super::scoped::or_all_cores;
 use crate::{Error, Result};
 
 /// How long a thread waits for the others, or for more work, before it sleeps. Waking it costs
@@ -29,10 +29,7 @@ impl ThreadPool {
     ///
     /// If the system will not start that many threads.
     pub fn new(threads: usize) -> Result<Self> {
-        let threads = match threads {
-            0 => thread::available_parallelism().map_or(1, NonZero::get),
-            threads => threads,
-        };
+        let threads = or_all_cores(threads);
         let start = || {
             rayon::ThreadPoolBuilder::new()
                 .num_threads(threads - 1)

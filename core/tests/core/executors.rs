@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 
-use tilewise_core::{Executor, Serial, ThreadPool};
+use tilewise_core::{Executor, ScopedThreads, Serial, ThreadPool};
 
 /// An executor that never finds a thread to spare.
 #[derive(Debug)]
@@ -18,7 +18,8 @@ impl Executor for Busy {
 
 #[test]
 fn every_item_is_worked_once() {
-    let executors: [&dyn Executor; 3] = [&Serial, &Busy, &ThreadPool::new(3).unwrap()];
+    let (pool, scoped) = (ThreadPool::new(3).unwrap(), ScopedThreads::new(3));
+    let executors: [&dyn Executor; 4] = [&Serial, &Busy, &pool, &scoped];
     for executor in executors {
         let (mut visits, mut tallies) = ([0; 1000], [0; 2]);
         executor.for_each_with(tallies.iter_mut(), visits.iter_mut(), |tally, visits| {
@@ -30,21 +31,26 @@ fn every_item_is_worked_once() {
 }
 
 #[test]
-fn a_pool_runs_its_threads_at_once() {
-    let (pool, barrier, mut leaders) = (ThreadPool::new(3).unwrap(), Barrier::new(3), [false; 3]);
-    (&pool as &dyn Executor).for_each(leaders.iter_mut(), |leader| {
-        *leader = barrier.wait().is_leader();
-    });
-    assert_eq!(leaders.into_iter().filter(|&leader| leader).count(), 1);
+fn threads_run_at_once() {
+    let executors: [&dyn Executor; 2] = [&ThreadPool::new(3).unwrap(), &ScopedThreads::new(3)];
+    for executor in executors {
+        let (barrier, mut leaders) = (Barrier::new(3), [false; 3]);
+        executor.for_each(leaders.iter_mut(), |leader| {
+            *leader = barrier.wait().is_leader();
+        });
+        assert_eq!(leaders.into_iter().filter(|&leader| leader).count(), 1);
+    }
 }
 
 #[test]
-fn a_pool_passes_on_a_panic_and_works_afterwards() {
-    let pool: &dyn Executor = &ThreadPool::new(3).unwrap();
-    let failing =
-        std::panic::AssertUnwindSafe(|| pool.for_each(0..100, |item| assert_ne!(item, 57)));
-    assert!(std::panic::catch_unwind(failing).is_err());
-    let mut done = [false; 100];
-    pool.for_each(done.iter_mut(), |done| *done = true);
-    assert_eq!(done, [true; 100]);
+fn a_panic_is_passed_on_and_the_threads_work_afterwards() {
+    let executors: [&dyn Executor; 2] = [&ThreadPool::new(3).unwrap(), &ScopedThreads::new(3)];
+    for executor in executors {
+        let failing =
+            std::panic::AssertUnwindSafe(|| executor.for_each(0..100, |item| assert_ne!(item, 57)));
+        assert!(std::panic::catch_unwind(failing).is_err());
+        let mut done = [false; 100];
+        executor.for_each(done.iter_mut(), |done| *done = true);
+        assert_eq!(done, [true; 100]);
+    }
 }

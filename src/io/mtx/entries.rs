@@ -4,9 +4,9 @@
 //! blocks before it to be stored, and stores it. So one thread reads or inflates while another
 //! parses, the entries keep the file's order, and the error reported is the file's first.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use tilewise_core::{Element, c64};
+use tilewise_core::{Element, Executor, ScopedThreads, c64};
 
 use super::blocks::Blocks;
 use super::cursor::Cursor;
@@ -15,7 +15,6 @@ use super::line::Line;
 use crate::io::error::{Result, Warnings, fault};
 use crate::io::number::Number;
 use crate::io::reader::Job;
-use crate::io::threads::{lock, share};
 use crate::io::triplets::Triplets;
 
 /// Fewer entries than this do not repay starting a thread.
@@ -244,7 +243,7 @@ pub(super) fn read<T: Element>(
     let threads = job
         .threads
         .min(1 + (header.entries / ENTRIES_PER_THREAD) as usize);
-    share(threads, vec![(); threads], |()| pipeline.work());
+    ScopedThreads::new(threads).broadcast(threads, &|| pipeline.work());
 
     let output = pipeline
         .output
@@ -266,4 +265,9 @@ pub(super) fn read<T: Element>(
     }
     job.warnings = warnings;
     Ok(entries)
+}
+
+/// Locks `mutex`. A panic that poisoned it resurfaces when the threads are joined.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,9 +1,9 @@
 //! Sharing a large transfer among threads: one alone copies at a fraction of the bus's rate.
 
-use std::sync::Mutex;
-use std::thread;
+use std::sync::OnceLock;
 
-use crate::runtime::lock;
+use tilewise_core::{Executor, ScopedThreads};
+
 use crate::{Device, Result};
 
 /// On an H100's host, twice as many were no faster.
@@ -16,27 +16,19 @@ impl Device {
         parts: Vec<P>,
         transfer: impl Fn(P) -> Result<()> + Sync,
     ) -> Result<()> {
-        let wanted = parts.len().min(MOST_THREADS);
         // Mapped memory is copied under the stream's lock, so threads would only take turns.
-        if wanted < 2 || self.limits().unified_memory {
+        if parts.len() < 2 || self.limits().unified_memory {
             return parts.into_iter().try_for_each(transfer);
         }
-        let threads = wanted.min(thread::available_parallelism().map_or(1, usize::from));
-        let (parts, outcome) = (Mutex::new(parts.into_iter()), Mutex::new(Ok(())));
-        let next = || lock(&parts).next();
-        let take_parts = || {
-            if let Err(error) = std::iter::from_fn(next).try_for_each(&transfer) {
-                *lock(&parts) = Vec::new().into_iter();
-                *lock(&outcome) = Err(error);
+        let cores = ScopedThreads::new(0).threads();
+        let threads: &dyn Executor = &ScopedThreads::new(cores.min(MOST_THREADS));
+        let failure = OnceLock::new();
+        let parts = parts.into_iter().take_while(|_| failure.get().is_none());
+        threads.for_each(parts, |part| {
+            if let Err(error) = transfer(part) {
+                failure.get_or_init(|| error);
             }
-        };
-        thread::scope(|scope| {
-            for _ in 1..threads {
-                // If the system refuses a thread, the others take its share.
-                let _ = thread::Builder::new().spawn_scoped(scope, take_parts);
-            }
-            take_parts();
         });
-        lock(&outcome).clone()
+        failure.into_inner().map_or(Ok(()), Err)
     }
 }
