@@ -198,15 +198,12 @@ impl Work {
         } else {
             1.0
         };
-        let bytes = |x: &dyn Operand| {
-            let index = if x.is_sparse() { size_of::<u32>() } else { 0 };
-            x.stored() as f64 * (dtype.size() + index) as f64
-        };
+        let factors = a.stored_bytes() as f64 + b.stored_bytes() as f64;
         let results: f64 = shape.result.iter().map(|&size| size as f64).product();
         Ok(Self {
             multiplications: shape.multiplications(a, b) * parts * penalty,
             is_double: matches!(dtype, DType::F64 | DType::C64),
-            bytes: bytes(a) + bytes(b) + results * dtype.accumulator().size() as f64,
+            bytes: factors + results * dtype.accumulator().size() as f64,
         })
     }
 

@@ -58,6 +58,16 @@ impl dyn Operand + '_ {
         self.keys().has_sparse()
     }
 
+    /// About how many bytes its data takes: the stored elements, each with an index if it is sparse.
+    pub fn stored_bytes(&self) -> u64 {
+        let index = if self.is_sparse() {
+            size_of::<u32>()
+        } else {
+            0
+        };
+        (self.stored() as u64).saturating_mul((self.dtype().size() + index) as u64)
+    }
+
     /// The elements of a dense tensor in host memory.
     ///
     /// # Errors

@@ -15,8 +15,7 @@ pub(super) fn register(add: &Registrar<'_>, limit: u64) -> Result<()> {
         BackendKeys::VULKAN.both(),
         ops::DOWNLOAD,
         move |_, call, (x,)| {
-            let index = if x.is_sparse() { size_of::<u32>() } else { 0 };
-            let bytes = x.stored() as u64 * (x.dtype().size() + index) as u64;
+            let bytes = x.stored_bytes();
             if bytes > limit {
                 return Err(SparseError::MemoryLimit { bytes, limit }.into());
             }
