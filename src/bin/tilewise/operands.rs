@@ -5,18 +5,41 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use tilewise::dispatch::ops::ProductShape;
 use tilewise::dispatch::{DispatchKeySet, HostView};
-use tilewise::{Array, Context, DType, Element, Operand, Shape, Tensor, with_dtype};
+use tilewise::{
+    Array, Context, DType, Element, MatmulOptions, Operand, Precision, Shape, Tensor, with_dtype,
+};
 
-use crate::files::Resources;
+use crate::files::{Resources, one_of};
+
+// The options that say which product of two operands is meant.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Form {
+    /// How a GPU may compute f32 and bf16
+    #[arg(long, default_value_t, value_parser = one_of(Precision::ALL, Precision::name))]
+    precision: Precision,
+    /// Use the transpose of A
+    #[arg(long, requires = "a")]
+    transpose_a: bool,
+    /// Use the transpose of B
+    #[arg(long, requires = "b")]
+    transpose_b: bool,
+}
+
+impl Form {
+    pub(crate) fn options(&self) -> MatmulOptions<'static> {
+        MatmulOptions::new().with_precision(self.precision)
+    }
+}
 
 /// Reads both files, unless their headers show that they cannot be multiplied.
 pub(crate) fn read(
     context: &Context,
     resources: &Resources,
     paths: [&Path; 2],
-    flips: [bool; 2],
+    form: &Form,
     dtype: Option<DType>,
 ) -> Result<[Array; 2]> {
+    let flips = [form.transpose_a, form.transpose_b];
     let (a, b) = (resources.open(paths[0])?, resources.open(paths[1])?);
     check_shapes(paths, [a.reader.shape(), b.reader.shape()], flips)?;
     let dtype = dtype.unwrap_or(a.reader.dtype().promote(b.reader.dtype()));

@@ -6,9 +6,7 @@ use std::sync::mpsc;
 use anyhow::Result;
 use serde_json::{Value, json};
 use tilewise::dispatch::{Choice, Subject};
-use tilewise::{
-    Array, Context, DType, Device, DeviceInfo, MatmulOptions, Operand, Precision, Trace,
-};
+use tilewise::{Array, Context, DType, Device, DeviceInfo, MatmulOptions, Operand, Trace};
 
 use crate::files::{Resources, one_of};
 use crate::{console, operands};
@@ -21,15 +19,8 @@ pub(crate) struct Options {
     /// The operands' type [default: the wider of the files']
     #[arg(long, value_parser = one_of(DType::ALL, DType::name))]
     pub(crate) dtype: Option<DType>,
-    /// How a GPU may compute f32 and bf16
-    #[arg(long, default_value_t, value_parser = one_of(Precision::ALL, Precision::name))]
-    precision: Precision,
-    /// Use the transpose of A
-    #[arg(long, requires = "a")]
-    transpose_a: bool,
-    /// Use the transpose of B
-    #[arg(long, requires = "b")]
-    transpose_b: bool,
+    #[command(flatten)]
+    form: operands::Form,
     /// Force an algorithm; an unknown name lists the known ones
     #[arg(long, value_name = "NAME", requires = "a")]
     kernel: Option<String>,
@@ -65,15 +56,14 @@ impl Options {
     }
 
     pub(crate) fn matmul(&self) -> MatmulOptions<'_> {
-        let options = MatmulOptions::new().with_precision(self.precision);
+        let options = self.form.options();
         self.kernel
             .as_deref()
             .map_or(options, |name| options.with_kernel(name))
     }
 
     pub(crate) fn operands(&self, context: &Context, paths: [&Path; 2]) -> Result<[Array; 2]> {
-        let flips = [self.transpose_a, self.transpose_b];
-        operands::read(context, &self.resources, paths, flips, self.dtype)
+        operands::read(context, &self.resources, paths, &self.form, self.dtype)
     }
 
     /// Runs `work` under the modes that were asked for, and keeps an account of what it chose.

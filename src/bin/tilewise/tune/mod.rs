@@ -14,7 +14,7 @@ use serde_json::json;
 use signal_hook::consts::SIGINT;
 use tilewise::sparse::generate;
 use tilewise::tune::{self, Cache, Progress, Strategy, Tuned};
-use tilewise::{Array, Context, Csr, DType, Device, DeviceKind, MatmulOptions, Precision, Tensor};
+use tilewise::{Array, Context, Csr, DType, Device, DeviceKind, Tensor};
 
 use self::report::{describe, list, table};
 use crate::files::{Resources, one_of};
@@ -44,15 +44,8 @@ pub(crate) struct Args {
     /// The operands' type [default: the wider of the files', or f32]
     #[arg(long, value_parser = one_of(DType::ALL, DType::name))]
     dtype: Option<DType>,
-    /// How a GPU may compute f32 and bf16
-    #[arg(long, default_value_t, value_parser = one_of(Precision::ALL, Precision::name))]
-    precision: Precision,
-    /// Use the transpose of A
-    #[arg(long, requires = "a")]
-    transpose_a: bool,
-    /// Use the transpose of B
-    #[arg(long, requires = "b")]
-    transpose_b: bool,
+    #[command(flatten)]
+    form: operands::Form,
     /// How to pick candidates
     #[arg(long, value_name = "NAME", default_value_t, value_parser = one_of(Strategy::ALL, Strategy::name))]
     strategy: Strategy,
@@ -119,15 +112,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 fn jobs(args: &Args, cache: &Cache) -> Result<Vec<Job>> {
     let own = match (&args.a, &args.b) {
         (Some(a), Some(b)) => {
-            let (host, flips) = (
-                args.resources.context().with_device(Device::Cpu).build()?,
-                [args.transpose_a, args.transpose_b],
-            );
+            let host = args.resources.context().with_device(Device::Cpu).build()?;
             Some(Arc::new(operands::read(
                 &host,
                 &args.resources,
                 [a, b],
-                flips,
+                &args.form,
                 args.dtype,
             )?))
         }
@@ -247,13 +237,7 @@ fn search(args: &Args, jobs: Vec<Job>) -> Result<Vec<Tuned>> {
         } else {
             Context::tune
         };
-        results.push(tune(
-            &mut context,
-            a,
-            b,
-            MatmulOptions::new().with_precision(args.precision),
-            tuner,
-        )?);
+        results.push(tune(&mut context, a, b, args.form.options(), tuner)?);
     }
     bar.finish_and_clear();
     Ok(results)
