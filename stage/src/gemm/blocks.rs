@@ -17,7 +17,8 @@ const DEEPEST: usize = if CACHED { 512 } else { 64 };
 /// Panels are a multiple of this deep, which leaves no steps over from an unrolled loop.
 const DEPTH_UNIT: usize = if CACHED { 8 } else { 1 };
 
-/// The rows of B that a streamed product reads side by side.
+/// The rows of B that a streamed product reads side by side, for up to as many rows of A. With more,
+/// adding to C costs more than the further streams do.
 const STREAMS: usize = 16;
 
 /// The widest kernels that make up the width of a streamed tile, which shares its set-up.
@@ -81,11 +82,9 @@ impl Blocks {
         if method == Method::Streamed {
             // The block of C is what is used again and again.
             let width = caches.l2() / 2 / bytes / m.max(1);
-            let tile = Mnk::new(
-                m.clamp(1, THIN),
-                STRIPS * columns,
-                even_piece(depth, STREAMS, 1),
-            );
+            let rows_of_a = m.clamp(1, THIN);
+            let streams = even_piece(depth, rows_of_a.next_multiple_of(STREAMS), 1);
+            let tile = Mnk::new(rows_of_a, STRIPS * columns, streams);
             return Self {
                 tile,
                 block: [tile.m, width],

@@ -15,6 +15,9 @@ pub(super) const FEW_ROWS: usize = 384;
 /// From this depth on, turning the output over costs little beside summing it.
 pub(super) const DEEP: usize = 64;
 
+/// An operand of this many elements fits no second-level cache.
+const LARGE: usize = 1 << 20;
+
 /// How a matrix lies in memory. Operands count as depth × width.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Access {
@@ -172,11 +175,13 @@ impl Problem {
         } else {
             n > THIN
         };
+        // A copy of B repays itself sooner if B comes from a cache.
+        let few_rows = if n.saturating_mul(k) < LARGE { 8 } else { THIN };
         if !blocked && allows(Method::MatrixVector) {
             Method::MatrixVector
         } else if !blocked && (cached || is_small(self.size)) && allows(Method::Direct) {
             Method::Direct
-        } else if m <= 8 && n > m && !self.b.packed && allows(Method::Streamed) {
+        } else if m <= few_rows && n > m && !self.b.packed && allows(Method::Streamed) {
             Method::Streamed
         } else if self.a.packed || (self.a.ready && !copies_a) {
             Method::HalfPacked

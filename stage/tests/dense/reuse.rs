@@ -121,6 +121,7 @@ fn a_plan_says_how_it_runs() {
         [4096, 1, 4096],
         [4, 4096, 4096],
         [16, 4096, 4096],
+        [16, 512, 512],
         [1024, 1024, 1024],
     ];
     insta::assert_snapshot!(sizes.map(describe).join("\n"), @"
@@ -128,7 +129,8 @@ fn a_plan_says_how_it_runs() {
     1×4096×4096: matrix-vector, 4 threads
     4096×1×4096: matrix-vector, 4 threads
     4×4096×4096: streamed, 4 threads
-    16×4096×4096: half-packed, 4 threads
+    16×4096×4096: streamed, 4 threads
+    16×512×512: half-packed, 4 threads
     1024×1024×1024: packed, 4 threads
     ");
 }
