@@ -63,7 +63,8 @@ impl Workgroup {
             return product;
         }
         let sums = problem.batch as f64 * m as f64 * n as f64 * slices;
-        product + LAUNCH + traffic(device, 1.5 * sums * problem.real().size() as f64)
+        // The sums are written and read again, but hardly leave the cache.
+        product + LAUNCH + traffic(device, 0.5 * sums * problem.real().size() as f64)
     }
 
     /// The numbers of slices that are worth trying: one, and those that just fill the device.

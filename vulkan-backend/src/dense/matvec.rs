@@ -8,10 +8,18 @@ use super::launch::Launch;
 use super::problem::Problem;
 use crate::runtime::Work;
 use crate::tensor::Operand;
-use crate::{DeviceInfo, Result, shader};
+use crate::{DeviceClass, DeviceInfo, Result, shader};
 
 /// With more, an invocation's sums crowd out its loads.
 pub(super) const MAX_VECTORS: usize = 8;
+
+/// The size of a sweep's workgroups.
+#[derive(Clone, Copy)]
+pub(super) enum Width {
+    Usual,
+    /// Fills a discrete device from few lines, without the launch that slices need.
+    Widest,
+}
 
 /// The line lanes and depth lanes of `patch.glsl` for an operand of `lines` × `depth`.
 pub(super) fn sweep(
@@ -19,8 +27,13 @@ pub(super) fn sweep(
     operand: &Operand,
     lines: usize,
     depth: usize,
+    width: Width,
 ) -> [usize; 2] {
-    let invocations = 1 << device.limits().invocations.min(256).ilog2();
+    let most = match (width, device.class()) {
+        (Width::Widest, DeviceClass::Discrete) => 1024,
+        _ => 256,
+    };
+    let invocations = 1 << device.limits().invocations.min(most).ilog2();
     let quads = |count: usize| count.div_ceil(4).next_power_of_two();
     let line_lanes = if operand.runs_along_depth() {
         invocations / (quads(depth) / 2).clamp(1, invocations)
@@ -32,15 +45,24 @@ pub(super) fn sweep(
     [line_lanes, (invocations / line_lanes).min(quads(depth))]
 }
 
-pub(super) fn tiling(device: &DeviceInfo, problem: &Problem) -> Result<Tiling> {
+/// The tilings that the planner chooses among. The widest leaves registers for one vector only.
+pub(super) fn tilings(device: &DeviceInfo, problem: &Problem) -> Result<Vec<Tiling>> {
     let Mnk { m, n, k } = problem.size;
     let vectors = n.next_power_of_two().min(MAX_VECTORS);
-    let [line_lanes, depth_lanes] = sweep(device, &problem.a, m, k);
-    let tiling = Tiling::new(Mnk::new(4, vectors, 4))
-        .with_tiles_per_partition(Mnk::new(1, 1, depth_lanes))
-        .with_partitions_per_stage([line_lanes, 1])
-        .with_buffers(if vectors <= 2 { 2 } else { 1 });
-    Ok(tiling.finish().map_err(tilewise_core::Error::from)?)
+    let tiling = |width| {
+        let [line_lanes, depth_lanes] = sweep(device, &problem.a, m, k, width);
+        let tiling = Tiling::new(Mnk::new(4, vectors, 4))
+            .with_tiles_per_partition(Mnk::new(1, 1, depth_lanes))
+            .with_partitions_per_stage([line_lanes, 1])
+            .with_buffers(if vectors <= 2 { 2 } else { 1 });
+        Ok(tiling.finish().map_err(tilewise_core::Error::from)?)
+    };
+    let widest = (vectors == 1).then_some(Width::Widest);
+    [Width::Usual]
+        .into_iter()
+        .chain(widest)
+        .map(tiling)
+        .collect()
 }
 
 /// Checks that the kernel can run with `tiling`, and says how fast.

@@ -9,6 +9,7 @@ use tilewise_core::{DType, Mnk, Tiling};
 
 use super::cost::{self, Workgroup};
 use super::launch::Launch;
+use super::matvec::Width;
 use super::problem::Problem;
 use super::{GemmKernel, GemmPlan, matvec, tiled};
 use crate::runtime::Work;
@@ -58,11 +59,7 @@ pub(super) fn tilings(
                 ([2, 4], [2, 2], 2),
                 ([2, 2], [2, 2], 2),
             ],
-            (true, _) => &[
-                ([4, 2], [2, 4], 2),
-                ([2, 4], [2, 2], 2),
-                ([2, 2], [2, 2], 2),
-            ],
+            (true, _) => &[([4, 2], [2, 2], 2), ([2, 2], [2, 2], 2)],
             (false, _) => &[([2, 2], [2, 2], 1), ([2, 2], [1, 1], 1)],
         };
     let tile = matrix_shape(device)?;
@@ -208,8 +205,17 @@ pub(super) fn launch(work: &mut Work<'_>, mut launch: Launch, plan: &GemmPlan) -
 fn find_magnitudes(work: &mut Work<'_>, sides: &mut [Side; 2]) -> Result<Address> {
     let device = work.device().info();
     let sweeps = sides.each_ref().map(|side| {
-        let lanes = matvec::sweep(device, &side.operand, side.lines, side.depth);
-        let blocks = side.matrices * side.lines.div_ceil(4 * lanes[0]);
+        let sweep = |width| matvec::sweep(device, &side.operand, side.lines, side.depth, width);
+        let blocks_of = |lanes: [usize; 2]| side.matrices * side.lines.div_ceil(4 * lanes[0]);
+        let is_starved = !side.operand.runs_along_depth()
+            && side.depth >= 2048
+            && blocks_of(sweep(Width::Usual)) < 2 * device.compute_units();
+        let lanes = sweep(if is_starved {
+            Width::Widest
+        } else {
+            Width::Usual
+        });
+        let blocks = blocks_of(lanes);
         // Slices need a launch more, to start from zero: only a long k pays for that.
         let slices = (2 * device.compute_units() / blocks).clamp(1, side.depth.div_ceil(4096));
         let slice_depth = side.depth.div_ceil(slices).next_multiple_of(4 * lanes[1]);

@@ -142,7 +142,7 @@ impl GemmPlan {
                 vec![tiling]
             }
             (None, GemmKernel::Tiled) => tiled::tilings(device, problem, is_careful),
-            (None, GemmKernel::MatrixVector) => vec![matvec::tiling(device, problem)?],
+            (None, GemmKernel::MatrixVector) => matvec::tilings(device, problem)?,
             (None, GemmKernel::MatrixCores) => packed::tilings(device, problem, precision)?,
         };
 

@@ -38,8 +38,8 @@ const ANY_DEVICE: [Tiling; 4] = [
 ];
 /// 64 sums an invocation.
 const DISCRETE: [Tiling; 3] = [
-    tiling([2, 2], [16, 16], 8, 2),
-    tiling([2, 2], [8, 16], 8, 2),
+    tiling([2, 2], [16, 16], 16, 1),
+    tiling([2, 2], [8, 16], 16, 1),
     tiling([2, 2], [8, 8], 8, 2),
 ];
 /// 128 sums an invocation, for which only NVIDIA's is known to have the registers.
@@ -135,10 +135,14 @@ pub(super) fn assess(
     } else {
         0.0
     };
+    // With a single tile of `f32` sums, an invocation has little to do while it waits for memory.
+    let waits = device.class() == DeviceClass::Discrete
+        && problem.real() == DType::F32
+        && tiles.m * tiles.n == 1;
     Ok(Workgroup {
         block,
         rate: cost::PLAIN_RATE / (1.0 + 3.0 * reads + 4.0 * fills + adds),
-        to_fill_unit: 256.0 / (down * across) as f64,
+        to_fill_unit: if waits { 512.0 } else { 256.0 } / (down * across) as f64,
         overhead_depth: 48,
     })
 }
