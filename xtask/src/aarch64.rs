@@ -17,17 +17,16 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let words = "test --locked --no-fail-fast --tests";
+    let words = "test --locked --no-fail-fast";
     let mut cargo = args.toolchain.cargo(words, "aarch64-unknown-linux-gnu")?;
     cargo.args(["-ptilewise-core", "-ptilewise-stage", "-ptilewise-sparse"]);
-    // Emulation is slow: skip the replays of the tuner's tables, which run no kernel, and draw
-    // fewer random cases.
-    cargo.args(&args.filter).args(["--", "--skip", "replay::"]);
+    // Emulation is slow: leave out the suites that test no kernel, and draw fewer random cases.
+    cargo.args(["--test=core", "--test=dense", "--test=sparse"]);
+    cargo.args(&args.filter).env("PROPTEST_CASES", "32");
     cargo.env(
         "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
         "aarch64-linux-gnu-gcc",
     );
-    cargo.env("PROPTEST_CASES", "32");
     cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", RUNNER);
     test::watch(cargo, false)
 }
