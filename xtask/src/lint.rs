@@ -25,7 +25,7 @@ const OTHER_WORKSPACES: [(&str, &[&str]); 3] = [
         "xtask/firmware/Cargo.toml",
         &["", "--features heap --bin dispatch"],
     ),
-    ("xtask/fuzz/Cargo.toml", &[""]),
+    ("xtask/fuzz/Cargo.toml", &["--no-default-features"]),
 ];
 
 const PYTHON_LINTERS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
