@@ -11,7 +11,8 @@ use crate::heap::{refusal, zeroed_vec};
 /// A vector load that straddles two lines of this size costs as much as two loads.
 const CACHE_LINE: usize = 64;
 
-/// A fixed number of elements on the heap. Those it allocates itself start on a cache line.
+/// A fixed number of elements on the heap. They start on a cache line, unless they were adopted
+/// from an existing `Vec`.
 #[derive(Debug, Default)]
 pub struct AlignedVec<T> {
     data: Vec<T>,
@@ -34,7 +35,8 @@ impl<T: Pod> AlignedVec<T> {
         None => 0,
     };
 
-    /// Gives up `SLACK` elements, as many of them from the front as reach a cache line.
+    /// Drops the `SLACK` spare elements of `data`: enough from the front that the rest start on a
+    /// cache line, and the others from the back.
     fn aligning(mut data: Vec<T>) -> Self {
         let start = data.as_ptr().align_offset(CACHE_LINE).min(Self::SLACK);
         data.truncate(data.len() - Self::SLACK + start);

@@ -42,6 +42,9 @@ pub enum Error {
         size: usize,
     },
 
+    #[error("the range {start}..{end} ends before it starts")]
+    ReversedRange { start: usize, end: usize },
+
     #[error("the permutation names axis {axis} twice")]
     RepeatedAxis { axis: usize },
 
@@ -57,6 +60,9 @@ pub enum Error {
     #[error("expected shape {expected}, found {found}")]
     ShapeMismatch { expected: Shape, found: Shape },
 
+    #[error("cannot multiply shape {a} by shape {b}")]
+    Product { a: Shape, b: Shape },
+
     #[error("could not allocate {bytes} bytes")]
     OutOfMemory { bytes: u64 },
 
@@ -71,11 +77,33 @@ pub enum Error {
         found: usize,
     },
 
+    #[error("the requantisation clamps to {least}..={most}, which is empty")]
+    EmptyRange { least: i8, most: i8 },
+
     #[error("{activation} is not defined for {dtype} sums")]
     Activation {
         activation: Activation,
         dtype: DType,
     },
+
+    #[error("{operation} is not defined for {dtype}")]
+    Undefined {
+        operation: &'static str,
+        dtype: DType,
+    },
+
+    #[error("{operation} takes {expected} inputs, not {found}")]
+    InputCount {
+        operation: &'static str,
+        expected: usize,
+        found: usize,
+    },
+
+    #[error("there is no {operation} along an axis with no elements")]
+    EmptyAxis { operation: &'static str },
+
+    #[error("there is no row {index} in a table of {rows} rows")]
+    NoSuchRow { index: i64, rows: usize },
 
     #[error("could not start {threads} threads")]
     Threads { threads: usize },

@@ -20,8 +20,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `alloc` (default) | The owned `Tensor`, and arenas on the heap |
-//! | `std` | `ScopedThreads`, an [`Executor`] that starts threads for each job |
-//! | `rayon` | That, and `ThreadPool`, which keeps its threads and so suits short jobs too |
+//! | `std`, or `rayon` | Two [`Executor`]s: `ThreadPool`, which keeps its threads, and `ScopedThreads`, which starts them for each job |
 #![no_std]
 
 #[cfg(feature = "alloc")]
@@ -37,6 +36,8 @@ mod error;
 mod executor;
 #[cfg(feature = "alloc")]
 mod heap;
+mod operation;
+mod product;
 pub mod simd;
 mod stage;
 #[cfg(feature = "alloc")]
@@ -44,17 +45,23 @@ mod tensor;
 mod view;
 
 #[cfg(feature = "alloc")]
+#[doc(hidden)]
 pub use aligned::AlignedVec;
+#[doc(hidden)]
+pub use element::ExactSum;
 pub use element::{DType, Element, ParseDTypeError, Scalar, bf16, c32, c64, f16};
-pub use epilogue::{Activation, Channels, Epilogue, FixedScale, Requantization};
+pub use epilogue::{
+    Activation, BiasView, Channels, Epilogue, EpilogueBase, FixedScale, Requantization, Rounding,
+};
 pub use error::{Error, Result};
-#[cfg(feature = "std")]
-pub use executor::ScopedThreads;
-#[cfg(feature = "rayon")]
-pub use executor::ThreadPool;
 pub use executor::{Executor, Serial};
+#[cfg(feature = "std")]
+pub use executor::{ScopedThreads, ThreadPool};
 #[cfg(feature = "alloc")]
+#[doc(hidden)]
 pub use heap::zeroed_vec;
+pub use operation::{Map, Reduction};
+pub use product::ProductShape;
 pub use stage::{
     Arena, MatrixLayout, Mnk, Region, StageLayout, StageMemoryConfig, StageMemoryConfigBuilder,
     StageTile, StridedStageMemory, Swizzle, TileOrder, Tiling, TilingBuilder, TilingError,

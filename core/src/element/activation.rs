@@ -8,7 +8,8 @@ pub(super) fn gelu_f64(x: f64) -> f64 {
     if share == 0.0 { 0.0 } else { x * share }
 }
 
-/// Has no branches or calls, so that a loop over it vectorises. `Φ` is within 3e-7.
+/// GELU with no branches or calls, so that a loop over it vectorises. The error in `Φ` is at most
+/// 3e-7.
 #[inline(always)]
 pub(super) fn gelu_f32(x: f32) -> f32 {
     /// Beyond this, `1 − Φ` is below 1e-37.

@@ -21,8 +21,10 @@ pub enum DType {
     C64,
     /// A signed byte.
     I8,
-    /// A signed 32-bit integer, whose arithmetic wraps.
+    /// A signed 32-bit integer.
     I32,
+    /// A signed 64-bit integer.
+    I64,
 }
 
 impl DType {
@@ -36,6 +38,7 @@ impl DType {
         Self::C64,
         Self::I8,
         Self::I32,
+        Self::I64,
     ];
 
     /// The Rust name, such as `"f32"`.
@@ -49,6 +52,7 @@ impl DType {
             Self::C64 => "c64",
             Self::I8 => "i8",
             Self::I32 => "i32",
+            Self::I64 => "i64",
         }
     }
 
@@ -58,7 +62,7 @@ impl DType {
             Self::I8 => 1,
             Self::F16 | Self::BF16 => 2,
             Self::F32 | Self::I32 => 4,
-            Self::F64 | Self::C32 => 8,
+            Self::F64 | Self::C32 | Self::I64 => 8,
             Self::C64 => 16,
         }
     }
@@ -79,7 +83,7 @@ impl DType {
 
     /// Whether values are whole numbers.
     pub const fn is_integer(self) -> bool {
-        matches!(self, Self::I8 | Self::I32)
+        matches!(self, Self::I8 | Self::I32 | Self::I64)
     }
 
     /// The gap between 1 and the next larger value, or 0 for integers, whose arithmetic is exact.
@@ -89,19 +93,20 @@ impl DType {
             Self::BF16 => 1.0 / 128.0,
             Self::F32 | Self::C32 => f32::EPSILON as f64,
             Self::F64 | Self::C64 => f64::EPSILON,
-            Self::I8 | Self::I32 => 0.0,
+            Self::I8 | Self::I32 | Self::I64 => 0.0,
         }
     }
 
-    /// The narrowest type that holds every value of both types exactly.
+    /// The narrowest type that holds every value of both types exactly. No type does so for `i64`
+    /// and a float type, so that pair gives `f64` or `c64`, which hold integers exactly up to 2⁵³.
     pub fn promote(self, other: Self) -> Self {
-        use DType::{BF16, C32, C64, F16, F32, F64, I8, I32};
+        use DType::{BF16, C32, C64, F16, F32, F64, I8, I32, I64};
         match (self.min(other), self.max(other)) {
             (a, b) if a == b => a,
             (a, I8) => a,
-            (I8, I32) => I32,
-            (C32 | C64, I32) | (F64, C32) => C64,
-            (_, I32) => F64,
+            (I8 | I32, wider) => wider,
+            (C32 | C64, I32 | I64) | (F64, C32) => C64,
+            (_, I32 | I64) => F64,
             (F16, BF16) => F32,
             (_, wider) => wider,
         }
@@ -116,7 +121,7 @@ impl fmt::Display for DType {
 
 /// The text does not name a [`DType`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("expected one of f16, bf16, f32, f64, c32, c64, i8 and i32")]
+#[error("expected one of f16, bf16, f32, f64, c32, c64, i8, i32 and i64")]
 #[non_exhaustive]
 pub struct ParseDTypeError;
 
@@ -142,7 +147,7 @@ macro_rules! with_dtype {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::with_dtype!(@arms $dtype, $T, $body,
             F16 $crate::f16, BF16 $crate::bf16, F32 f32, F64 f64,
-            C32 $crate::c32, C64 $crate::c64, I8 i8, I32 i32)
+            C32 $crate::c32, C64 $crate::c64, I8 i8, I32 i32, I64 i64)
     };
     (@arms $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),*) => {
         match $dtype {

@@ -2,6 +2,7 @@
 
 mod activation;
 mod dtype;
+mod exact;
 mod scalar;
 
 use core::convert::identity;
@@ -9,6 +10,7 @@ use core::fmt::{Debug, Display};
 
 use bytemuck::Pod;
 pub use dtype::{DType, ParseDTypeError};
+pub use exact::ExactSum;
 pub use half::{bf16, f16};
 pub use scalar::Scalar;
 
@@ -23,7 +25,7 @@ pub type c32 = num_complex::Complex<f32>;
 #[allow(non_camel_case_types)]
 pub type c64 = num_complex::Complex<f64>;
 
-/// A type that a tensor can hold: `f16`, `bf16`, `f32`, `f64`, `c32`, `c64`, `i8` or `i32`.
+/// A type that a tensor can hold: `f16`, `bf16`, `f32`, `f64`, `c32`, `c64`, `i8`, `i32` or `i64`.
 pub trait Element: Sealed + Pod + Default + PartialEq + Debug + Display + Send + Sync {
     /// The type in which products are summed: `f32` for the 16-bit floats, `i32` for `i8`, and
     /// otherwise the type itself.
@@ -42,7 +44,7 @@ pub trait Element: Sealed + Pod + Default + PartialEq + Debug + Display + Send +
     /// The nearest value to a sum. Integers saturate.
     fn narrow(sum: Self::Acc) -> Self;
 
-    /// The same value in the type that holds every other exactly.
+    /// The nearest `c64`, which is exact except for an `i64` beyond 2⁵³.
     fn to_c64(self) -> c64;
 
     /// The nearest value. A real type drops the imaginary part; an integer type rounds halves to
@@ -81,10 +83,26 @@ pub trait Element: Sealed + Pod + Default + PartialEq + Debug + Display + Send +
         Self::from_c64(c64::new(value, 0.0))
     }
 
-    /// The real part.
+    /// The real part of [`to_c64`](Self::to_c64).
     #[inline]
     fn to_f64(self) -> f64 {
         self.to_c64().re
+    }
+
+    /// The nearest value to an integer. An integer type saturates.
+    #[inline]
+    fn from_i64(value: i64) -> Self {
+        match Self::DTYPE {
+            DType::F64 | DType::C64 => Self::from_f64(value as f64),
+            _ => Self::from_f64(integer_to_odd(value)),
+        }
+    }
+
+    /// The nearest `i64`, by the rules of [`from_c64`](Self::from_c64). It is exact for every
+    /// integer type.
+    #[inline]
+    fn to_i64(self) -> i64 {
+        i64::from_c64(self.to_c64())
     }
 
     /// The nearest value of another type, by the rules of [`from_c64`](Self::from_c64).
@@ -93,7 +111,24 @@ pub trait Element: Sealed + Pod + Default + PartialEq + Debug + Display + Send +
         bytemuck::try_cast(self)
             .ok()
             .filter(|_| Self::DTYPE == U::DTYPE)
-            .unwrap_or_else(|| U::from_c64(self.to_c64()))
+            .unwrap_or_else(|| match Self::DTYPE.is_integer() {
+                true => U::from_i64(self.to_i64()),
+                false => U::from_c64(self.to_c64()),
+            })
+    }
+
+    /// Like [`cast`](Self::cast), but `None` if `U` is an integer type that does not hold the value.
+    #[inline]
+    fn checked_cast<U: Element>(self) -> Option<U> {
+        let nearest: U = self.cast();
+        let holds = match (Self::DTYPE.is_integer(), U::DTYPE.is_integer()) {
+            (_, false) => true,
+            (true, true) => nearest.to_i64() == self.to_i64(),
+            // The float 2⁶³ saturates to `i64::MAX`, which converts back to 2⁶³. The round trip
+            // alone would therefore accept it, so the range is checked as well.
+            (false, true) => nearest.to_c64() == self.to_c64() && self.to_f64() < i64::MAX as f64,
+        };
+        holds.then_some(nearest)
     }
 
     /// The distance from zero.
@@ -120,7 +155,7 @@ macro_rules! element {
     (
         $type:ty => $acc:ty, $dtype:ident, $zero:expr, $one:expr,
         narrow: $narrow:expr, to_c64: $to:expr, from_c64: $from:expr, load: $load:expr
-        $(, conj: $conj:expr)?
+        $(, conj: $conj:expr)? $(, integer: $integer:ty)?
     ) => {
         impl Sealed for $type {}
 
@@ -160,6 +195,16 @@ macro_rules! element {
             fn conj(self) -> Self {
                 $conj(self)
             })?
+
+            $(#[inline(always)]
+            fn from_i64(value: i64) -> Self {
+                value.clamp(<$integer>::MIN.to_i64(), <$integer>::MAX.to_i64()) as $integer
+            }
+
+            #[inline(always)]
+            fn to_i64(self) -> i64 {
+                i64::from(self)
+            })?
         }
     };
 }
@@ -169,14 +214,27 @@ fn real(value: impl Into<f64>) -> c64 {
     c64::new(value.into(), 0.0)
 }
 
-/// The neighbouring `f32` whose last bit is set, unless one is exact. Unlike the nearest, it never
-/// makes a tie, so rounding it again gives the same as rounding `value` once.
+/// Rounds to odd: `value` itself if an `f32` holds it, and otherwise whichever neighbouring `f32`
+/// has its last bit set. Unlike rounding to nearest, this never lands on a tie of a narrower type,
+/// so rounding the result to `f16` or `bf16` gives the same as rounding `value` directly.
 #[inline]
 fn round_to_odd(value: f64) -> f32 {
     let nearest = value as f32;
     let inexact = f64::from(nearest) != value && !value.is_nan();
     let too_far = f64::from(nearest).abs() > value.abs();
     f32::from_bits((nearest.to_bits() - u32::from(too_far)) | u32::from(inexact))
+}
+
+/// Rounds an integer with more bits than an `f64` holds to odd, as [`round_to_odd`] does, so that
+/// rounding the result to a narrower float gives the same as rounding `value` directly.
+#[inline]
+fn integer_to_odd(value: i64) -> f64 {
+    const SPARE: i64 = (1 << (i64::BITS - f64::MANTISSA_DIGITS)) - 1;
+    match value.unsigned_abs() >> f64::MANTISSA_DIGITS {
+        0 => value as f64,
+        // The sum carries into the lowest bit that is kept if any spare bit is set.
+        _ => ((value | ((value & SPARE) + SPARE)) & !SPARE) as f64,
+    }
 }
 
 element!(f16 => f32, F16, f16::ZERO, f16::ONE,
@@ -201,7 +259,10 @@ element!(c64 => c64, C64, c64::new(0.0, 0.0), c64::new(1.0, 0.0),
 element!(i8 => i32, I8, 0, 1,
     narrow: |sum: i32| sum.clamp(i8::MIN.into(), i8::MAX.into()) as i8,
     to_c64: real, from_c64: |z: c64| libm::rint(z.re) as i8,
-    load: S::load_i8);
+    load: S::load_i8, integer: i8);
 element!(i32 => i32, I32, 0, 1,
     narrow: identity, to_c64: real, from_c64: |z: c64| libm::rint(z.re) as i32,
-    load: Vector::load);
+    load: Vector::load, integer: i32);
+element!(i64 => i64, I64, 0, 1,
+    narrow: identity, to_c64: |n: i64| real(n as f64), from_c64: |z: c64| libm::rint(z.re) as i64,
+    load: Vector::load, integer: i64);

@@ -3,9 +3,9 @@
 use super::{Element, activation, c32, c64};
 use crate::simd::{ComplexVector, Simd, Vector};
 
-/// An element type that is its own accumulator: `f32`, `f64`, `c32`, `c64` or `i32`.
+/// An element type that is its own accumulator: `f32`, `f64`, `c32`, `c64`, `i32` or `i64`.
 ///
-/// Arithmetic is spelt as methods because `i32` wraps here, in debug builds too.
+/// Arithmetic is spelt as methods because integers wrap here, in debug builds too.
 pub trait Scalar: Element<Acc = Self> {
     /// A register's worth of this type on the instruction set `S`.
     type Vector<S: Simd>: Vector<Lane = Self, Simd = S>;
@@ -97,35 +97,42 @@ macro_rules! float_scalars {
 float_scalars!(f32, c32, F32, activation::gelu_f32);
 float_scalars!(f64, c64, F64, activation::gelu_f64);
 
-impl Scalar for i32 {
-    type Vector<S: Simd> = S::I32;
+macro_rules! integer_scalar {
+    ($integer:ty, $vector:ident) => {
+        impl Scalar for $integer {
+            type Vector<S: Simd> = S::$vector;
 
-    #[inline(always)]
-    fn plus(self, other: Self) -> Self {
-        self.wrapping_add(other)
-    }
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                self.wrapping_add(other)
+            }
 
-    #[inline(always)]
-    fn minus(self, other: Self) -> Self {
-        self.wrapping_sub(other)
-    }
+            #[inline(always)]
+            fn minus(self, other: Self) -> Self {
+                self.wrapping_sub(other)
+            }
 
-    #[inline(always)]
-    fn times(self, other: Self) -> Self {
-        self.wrapping_mul(other)
-    }
+            #[inline(always)]
+            fn times(self, other: Self) -> Self {
+                self.wrapping_mul(other)
+            }
 
-    #[inline(always)]
-    fn over(self, other: Self) -> Self {
-        if other == 0 {
-            0
-        } else {
-            self.wrapping_div(other)
+            #[inline(always)]
+            fn over(self, other: Self) -> Self {
+                if other == 0 {
+                    0
+                } else {
+                    self.wrapping_div(other)
+                }
+            }
+
+            #[inline(always)]
+            fn relu(self) -> Self {
+                self.max(0)
+            }
         }
-    }
-
-    #[inline(always)]
-    fn relu(self) -> Self {
-        self.max(0)
-    }
+    };
 }
+
+integer_scalar!(i32, I32);
+integer_scalar!(i64, I64);

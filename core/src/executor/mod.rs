@@ -1,13 +1,15 @@
 //! Threads, handed in by the caller.
 
-#[cfg(feature = "rayon")]
+#[cfg(feature = "std")]
 mod pool;
 #[cfg(feature = "std")]
 mod scoped;
+#[cfg(feature = "std")]
+mod slot;
 
 use core::fmt::Debug;
 
-#[cfg(feature = "rayon")]
+#[cfg(feature = "std")]
 pub use pool::ThreadPool;
 #[cfg(feature = "std")]
 pub use scoped::ScopedThreads;
@@ -21,6 +23,9 @@ pub trait Executor: Debug + Sync {
     fn threads(&self) -> usize;
 
     /// Calls `job` once on each of up to `workers` threads, and waits for all the calls.
+    ///
+    /// A call of `job` returns only when no work is left to hand out. So once any call has
+    /// returned, the calls that have not started may be skipped.
     fn broadcast(&self, workers: usize, job: &(dyn Fn() + Sync));
 }
 
@@ -35,6 +40,17 @@ impl Executor for Serial {
 
     fn broadcast(&self, _workers: usize, job: &(dyn Fn() + Sync)) {
         job();
+    }
+}
+
+#[cfg(feature = "std")]
+impl<E: Executor + Send + ?Sized> Executor for std::sync::Arc<E> {
+    fn threads(&self) -> usize {
+        (**self).threads()
+    }
+
+    fn broadcast(&self, workers: usize, job: &(dyn Fn() + Sync)) {
+        (**self).broadcast(workers, job);
     }
 }
 
@@ -93,21 +109,23 @@ impl dyn Executor + '_ {
     {
         use spin::mutex::SpinMutex;
 
-        let (states, items) = (
-            SpinMutex::<_>::new(states.fuse()),
-            SpinMutex::<_>::new(items.fuse()),
-        );
-        let next_item = || items.lock().next();
+        // One lock guards both, so that a thread queues once for its state and its first item.
+        let queue = SpinMutex::<_>::new((states.fuse(), items.fuse()));
+        let next_item = || queue.lock().1.next();
+        let first = || {
+            let (states, items) = &mut *queue.lock();
+            Some((states.next()?, items.next()))
+        };
         let drain = || {
-            let state = states.lock().next();
-            if let Some(mut state) = state {
-                while let Some(item) = next_item() {
+            if let Some((mut state, mut next)) = first() {
+                while let Some(item) = next {
                     work(&mut state, item);
+                    next = next_item();
                 }
             }
         };
         self.broadcast(workers, &drain);
-        // An executor is allowed to have had no thread to spare.
+        // An executor may not have run the job on any thread, so this thread does whatever is left.
         drain();
         assert!(next_item().is_none(), "{NO_STATE}");
     }

@@ -19,8 +19,8 @@ impl<V: FloatVector> ComplexVector<V> {
         V::from_fn(simd, |lane| if lane % 2 == 0 { re } else { im })
     }
 
-    /// `self · (re + im·i) + addend`, as `self · re + (self · i) · im + addend`. In a matrix
-    /// kernel `self · i` is shared by every row, which leaves two fused operations for each.
+    /// `self · (re + im·i) + addend`, computed as `self · re + (self · i) · im + addend`. In a
+    /// matrix kernel every row shares `self · i`, so each row costs only two fused multiply-adds.
     #[inline(always)]
     fn parts_mul_add(self, re: V, im: V, addend: Self) -> Self {
         let one = V::Lane::ONE;

@@ -23,13 +23,13 @@ impl Isa {
     /// The instruction set that the program was compiled for.
     pub const PORTABLE: Self = Self(Token::Portable);
 
-    /// The fastest one. Only the first call asks the CPU.
+    /// The fastest instruction set that this CPU has. Only the first call asks the CPU.
     #[inline]
     pub fn detect() -> Self {
         Self::available().next().unwrap_or(Self::PORTABLE)
     }
 
-    /// All that this CPU has, fastest first.
+    /// Every instruction set that this CPU has, fastest first.
     #[inline]
     pub fn available() -> impl Iterator<Item = Self> + Clone {
         let tokens = [
@@ -63,6 +63,19 @@ impl Isa {
             #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
             Token::Avx512(simd) => simd.vectorize(kernel),
         }
+    }
+
+    /// Like [`run`](Self::run), with vectors of at most 256 bits. This saves compiling an AVX-512
+    /// copy of a kernel that gains nothing from wider vectors.
+    #[inline]
+    pub fn run_narrow<K: Kernel>(self, kernel: K) -> K::Output {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        if self != Self::PORTABLE
+            && let Some(simd) = Avx2::detect()
+        {
+            return simd.vectorize(kernel);
+        }
+        Portable.vectorize(kernel)
     }
 }
 

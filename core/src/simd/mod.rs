@@ -1,9 +1,9 @@
 //! Write a kernel once, and run it on the best instruction set that the CPU has.
 //!
-//! A [`Kernel`] is generic over a [`Simd`] token. Only run-time detection makes the tokens of
-//! AVX2 and AVX-512, and only a token makes their vectors, so holding either proves that the
-//! instructions exist. Mark everything that a kernel calls `#[inline(always)]`, closures too:
-//! what is not inlined is compiled for the baseline CPU.
+//! A [`Kernel`] is generic over a [`Simd`] token. A token for AVX2 or AVX-512 comes only from
+//! run-time detection, and a vector comes only from a token, so holding either proves that the CPU
+//! has the instructions. Mark everything that a kernel calls `#[inline(always)]`, closures too:
+//! code that is not inlined is compiled for the baseline CPU.
 //!
 //! ```
 //! use tilewise_core::simd::{Isa, Kernel, Simd, Vector};
@@ -44,6 +44,14 @@ pub use vector::{FloatVector, MAX_LANES, Vector};
 use crate::sealed::Sealed;
 use crate::{Scalar, bf16, f16};
 
+/// Whether the target is a small core with no SIMD and no operating system. Products then use
+/// kernels that are written for such cores.
+pub const IS_MICROCONTROLLER: bool = cfg!(all(
+    target_os = "none",
+    not(target_pointer_width = "64"),
+    not(target_feature = "simd128")
+));
+
 /// A register's worth of `T` on the instruction set `S`.
 pub type VectorOf<T, S> = <T as Scalar>::Vector<S>;
 
@@ -64,6 +72,8 @@ pub trait Simd: Sealed + Copy + Debug + Send + Sync + 'static {
     type F64: FloatVector<Lane = f64, Simd = Self>;
     /// The vector of `i32`, whose arithmetic wraps.
     type I32: Vector<Lane = i32, Simd = Self>;
+    /// The vector of `i64`, whose arithmetic wraps.
+    type I64: Vector<Lane = i64, Simd = Self>;
 
     /// How many vectors fit in the registers.
     const REGISTERS: usize;
@@ -72,7 +82,7 @@ pub trait Simd: Sealed + Copy + Debug + Send + Sync + 'static {
     ///
     /// # Safety
     ///
-    /// The CPU must have the instruction set, as it does wherever such a token has existed.
+    /// The CPU must have the instruction set. Any earlier token of this type proves that it does.
     unsafe fn assume() -> Self;
 
     /// Runs `kernel` in a function that is compiled for this instruction set.

@@ -18,6 +18,7 @@ impl Simd for Portable {
     type F32 = F32x4;
     type F64 = F64x2;
     type I32 = I32x4;
+    type I64 = I64x2;
 
     const REGISTERS: usize = if cfg!(target_arch = "aarch64") {
         32
@@ -33,7 +34,10 @@ impl Simd for Portable {
         Self
     }
 
-    #[inline]
+    // Out of line, as on the other instruction sets, because the compiler optimises an inlined
+    // kernel twice. Firmware does inline it, since that makes its code smaller.
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    #[cfg_attr(target_os = "none", inline)]
     fn vectorize<K: Kernel>(self, kernel: K) -> K::Output {
         kernel.run(self)
     }
@@ -114,7 +118,18 @@ macro_rules! vector {
 vector!(F32x4(wide::f32x4), 4 x f32, mul_add: wide::f32x4::mul_add);
 vector!(F64x2(wide::f64x2), 2 x f64, mul_add: wide::f64x2::mul_add);
 vector!(I32x4(wide::i32x4), 4 x i32, mul_add: |a, b, c| a * b + c);
+vector!(I64x2(wide::i64x2), 2 x i64, mul_add: |a, b, c| a * b + c);
 
-impl FloatVector for F32x4 {}
+impl FloatVector for F32x4 {
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self(self.0.sqrt())
+    }
+}
 
-impl FloatVector for F64x2 {}
+impl FloatVector for F64x2 {
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self(self.0.sqrt())
+    }
+}

@@ -42,8 +42,9 @@ pub trait Vector:
     /// `LANES` elements must be writable there.
     unsafe fn write(self, target: *mut Self::Lane);
 
-    /// Like [`write`](Self::write), but past the caches where the CPU can, which saves reading the
-    /// line first. It pays for whole lines of an output that is larger than the caches.
+    /// Like [`write`](Self::write), but with a non-temporal store where the CPU has one. That
+    /// bypasses the caches, which saves reading the cache line first. It is faster when whole lines
+    /// are written to an output that is larger than the caches.
     ///
     /// # Safety
     ///
@@ -151,8 +152,9 @@ pub trait Vector:
         self.mul_add(Self::splat(self.simd(), scale), addend)
     }
 
-    /// Has the compiler compute this vector before any later load, at no cost. An unrolled loop may
-    /// otherwise gather its loads at the top, and run out of registers.
+    /// Makes the compiler compute this vector before any later load, without emitting an
+    /// instruction. The compiler may otherwise move all the loads of an unrolled loop to its top,
+    /// and run out of registers.
     #[inline(always)]
     fn pin(self) {}
 
@@ -177,6 +179,9 @@ pub trait Vector:
 
 /// A vector of real floats, with the shuffles that complex arithmetic on pairs of lanes needs.
 pub trait FloatVector: Vector {
+    /// The square root of each lane.
+    fn sqrt(self) -> Self;
+
     /// `a₁ a₀ a₃ a₂ …`
     #[inline(always)]
     fn swap_pairs(self) -> Self {

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 /// Hands out aligned regions of one block of bytes, from the bottom up.
 ///
 /// Dropping the topmost region makes its bytes available again, and dropping the last live region
-/// makes all of them so.
+/// frees the whole arena.
 pub struct Arena<'a> {
     /// Borrowed for `'a`, or owned by `_heap`.
     bytes: NonNull<[u8]>,

@@ -26,7 +26,7 @@ pub enum TilingError {
     NoSuchBuffer { index: usize, buffers: usize },
 }
 
-/// The `?` of `const fn`.
+/// Does what `?` does, since a `const fn` cannot use that operator.
 macro_rules! check {
     ($result:expr) => {
         match $result {

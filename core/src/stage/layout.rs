@@ -19,7 +19,8 @@ pub enum TilingLayout {
     Contiguous(TileOrder),
     /// The stage is one matrix, and tiles are blocks of it.
     Strided {
-        /// The unused vectors after each line, which keep lines off one bank or cache set.
+        /// The number of unused vectors after each line. They keep successive lines from falling in
+        /// the same memory bank or cache set.
         padding: usize,
     },
 }
@@ -122,7 +123,8 @@ impl StageLayout {
         }
     }
 
-    /// The bytes from one buffer to the next, for elements of `element_size` bytes. It saturates.
+    /// The bytes from one buffer to the next, for elements of `element_size` bytes, or `usize::MAX`
+    /// on overflow.
     #[inline]
     pub const fn bytes_per_buffer(&self, element_size: usize, alignment: usize) -> usize {
         let bytes = self.elements_per_buffer().saturating_mul(element_size);
@@ -132,7 +134,7 @@ impl StageLayout {
         }
     }
 
-    /// The bytes in all the buffers. It saturates.
+    /// The bytes in all the buffers, or `usize::MAX` on overflow.
     #[inline]
     pub const fn bytes(&self, element_size: usize, alignment: usize) -> usize {
         self.bytes_per_buffer(element_size, alignment)

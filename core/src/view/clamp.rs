@@ -30,7 +30,8 @@ impl<T> ClampMode<T> {
         self.resolve_wide(index as i128, len)
     }
 
-    /// Wide enough for a tile's offset plus a coordinate, and for the mirror's period.
+    /// Works in `i128`, so that neither a tile's offset plus a coordinate nor the mirror's period
+    /// of `2 · (len − 1)` can overflow.
     fn resolve_wide(&self, index: i128, len: usize) -> Option<usize> {
         let last = len.checked_sub(1)? as i128;
         let resolved = match self {

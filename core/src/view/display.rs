@@ -107,7 +107,8 @@ impl Printer {
     fn number<T: Element>(&self, out: &mut dyn Write, element: T) -> fmt::Result {
         match self.precision {
             Some(digits) => write!(out, "{element:.digits$}"),
-            // A real's `Debug` turns to an exponent where its `Display` would print 300 zeros.
+            // `Debug` prints a very large or small real with an exponent, where `Display` would
+            // print up to 300 zeros.
             None if !T::DTYPE.is_complex() => write!(out, "{element:?}"),
             None => write!(out, "{element}"),
         }

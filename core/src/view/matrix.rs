@@ -19,7 +19,8 @@ pub type MatrixViewMut<'a, T> = MatrixViewBase<&'a mut [T], T>;
 ///
 /// For other strides than the constructors here offer, build a
 /// [`TensorView`](crate::TensorView) and call [`into_matrix`](crate::TensorViewBase::into_matrix).
-// `T` is a parameter because a field of type `B::Element` would keep a borrow from shortening.
+// `T` is a parameter because a field of type `B::Element` would make the view invariant in `B`, so
+// that its lifetime could not be shortened.
 #[derive(Clone, Copy)]
 pub struct MatrixViewBase<B: Buffer, T = <B as Buffer>::Element> {
     /// Invariant: for each position, `row · strides[0] + column · strides[1]` from here is an
@@ -268,7 +269,7 @@ impl<B: Buffer> MatrixViewBase<B> {
         if B::Element::DTYPE != C::Element::DTYPE {
             return Err(self);
         }
-        // SAFETY: `Element` is sealed and each type has its own `DTYPE`, so the types are one.
+        // SAFETY: `Element` is sealed and each type has its own `DTYPE`, so the types are the same.
         Ok(unsafe { MatrixViewBase::from_raw_parts(self.origin.cast(), self.size, self.strides) })
     }
 

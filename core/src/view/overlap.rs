@@ -13,7 +13,7 @@ struct Axis {
     last: i128,
 }
 
-/// The layout must not be empty.
+/// Whether two coordinates of `layout` share an offset. The layout must not be empty.
 pub(super) fn exists(layout: &Layout) -> bool {
     let mut axes = [Axis::default(); Shape::MAX_RANK];
     let mut count = 0;

@@ -34,6 +34,14 @@ impl Shape {
         })
     }
 
+    /// The shape of a vector.
+    #[inline]
+    pub const fn vector(len: usize) -> Self {
+        let mut sizes = [0; Self::MAX_RANK];
+        sizes[0] = len;
+        Self { sizes, rank: 1 }
+    }
+
     /// The shape of a matrix.
     #[inline]
     pub const fn matrix(rows: usize, columns: usize) -> Self {
@@ -80,6 +88,13 @@ impl Shape {
             }
         }
         Ok(long)
+    }
+
+    /// Appends an axis. Panics if there is no room for it.
+    #[inline]
+    pub(crate) fn push(&mut self, size: usize) {
+        self.sizes[self.rank()] = size;
+        self.rank += 1;
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use core::marker::PhantomData;
+use core::ops::Range;
 use core::ptr::NonNull;
 use core::slice;
 
@@ -21,10 +22,12 @@ pub type TensorViewMut<'a, T> = TensorViewBase<&'a mut [T], T>;
 ///
 /// Methods that make a new view consume the old one and copy no element. A shared view is `Copy`;
 /// to keep a mutable one, call them on its [`view_mut`](Self::view_mut).
-// `T` is a parameter because a field of type `B::Element` would keep a borrow from shortening.
+// `T` is a parameter because a field of type `B::Element` would make the view invariant in `B`, so
+// that its lifetime could not be shortened.
 #[derive(Clone, Copy)]
 pub struct TensorViewBase<B: Buffer, T = <B as Buffer>::Element> {
-    /// Invariant: at each of the layout's offsets from here is an element borrowed as `B` borrows.
+    /// Invariant: each of the layout's offsets from this pointer leads to an element, which the
+    /// view borrows in the way that `B` does (shared or mutable).
     base: NonNull<T>,
     layout: Layout,
     clamp_mode: ClampMode<T>,
@@ -165,6 +168,15 @@ impl<B: Buffer> TensorViewBase<B> {
     /// If the block does not fit. A [`tile`](Self::tile) may overhang.
     pub fn slice(self, offsets: impl AsRef<[usize]>, shape: impl AsRef<[usize]>) -> Result<Self> {
         Ok(self.derived(self.layout.slice(offsets, shape)?))
+    }
+
+    /// The elements whose index along an axis is in `range`.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such axis, or the range is reversed or passes its end.
+    pub fn sliced(self, axis: usize, range: Range<usize>) -> Result<Self> {
+        Ok(self.derived(self.layout.sliced(axis, range)?))
     }
 
     /// The view whose axis `d` walks this one's axis `permutation[d]`.

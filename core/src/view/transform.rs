@@ -1,5 +1,7 @@
-//! New layouts from old ones. None has an offset that its source lacks, and only `broadcast` lets
-//! coordinates share one. Views rely on both facts.
+//! New layouts from old ones. A new layout never has an offset that its source lacks, and only
+//! `broadcast` makes two coordinates share an offset. The safety of views relies on both facts.
+
+use core::ops::Range;
 
 use super::{Layout, Shape};
 use crate::{Error, Result};
@@ -18,6 +20,17 @@ impl Layout {
         ranges.try_fold(*self, |layout, (axis, (&start, &len))| {
             layout.narrowed(axis, start, len)
         })
+    }
+
+    /// The elements whose index along an axis is in `range`.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such axis, or the range is reversed or passes its end.
+    pub fn sliced(&self, axis: usize, range: Range<usize>) -> Result<Self> {
+        let Range { start, end } = range;
+        let len = end.checked_sub(start);
+        self.narrowed(axis, start, len.ok_or(Error::ReversedRange { start, end })?)
     }
 
     /// The elements before `index` along an axis, and the rest.
@@ -87,7 +100,7 @@ impl Layout {
         let first = if step < 0 { size.saturating_sub(1) } else { 0 };
         let mut layout = self.narrowed(axis, first, size.min(1))?;
         layout.shape.sizes_mut()[axis] = size.div_ceil(step.unsigned_abs());
-        // A stride that overflows is never taken: at most one element is left along the axis.
+        // If the stride overflows, at most one element is left along the axis, so it is never used.
         layout.strides[axis] = self.strides[axis].checked_mul(step).unwrap_or(0);
         Ok(layout)
     }
@@ -137,8 +150,10 @@ impl Layout {
         if self.is_empty() {
             return Ok(layout);
         }
-        // From the innermost axis outwards, each new axis takes a factor of a run of evenly spaced
-        // elements. A run grows by an old axis when needed, provided that axis continues it.
+        // `run` counts evenly spaced elements, `stride` apart, that no new axis covers yet. From
+        // the innermost outwards, each new axis divides `run` by its size. If the size does not
+        // divide it, the next old axis is merged into the run, which requires that it keeps the
+        // same spacing.
         let mut old_axes = self.axes().rev().filter(|&(size, _)| size > 1);
         let (mut run, mut stride) = (1, 1isize);
         for (axis, &size) in to.iter().enumerate().rev() {

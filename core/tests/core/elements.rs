@@ -15,6 +15,23 @@ fn a_cast_takes_the_nearest_value() {
 }
 
 #[test]
+fn a_long_integer_is_rounded_once_or_not_at_all() {
+    // Just above a tie of `f32`, which rounding through `f64` would turn into one.
+    let long = (1i64 << 60) + (1 << 36) + 1;
+    for value in [long, -long, i64::MIN, i64::MAX] {
+        assert_eq!(value.cast::<f32>(), value as f32);
+        assert_eq!(value.cast::<f64>(), value as f64);
+        assert_eq!(value.checked_cast::<i64>(), Some(value));
+        assert_eq!(value.checked_cast::<i32>(), None);
+    }
+    let limit = 2f64.powi(63);
+    assert_eq!(
+        [-limit, limit, 0.5, f64::NAN].map(Element::checked_cast::<i64>),
+        [Some(i64::MIN), None, None, None]
+    );
+}
+
+#[test]
 fn every_type_parses_from_its_name_and_promotes_symmetrically() {
     for &a in DType::ALL {
         assert_eq!(a.to_string().parse(), Ok(a));

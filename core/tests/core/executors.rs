@@ -1,6 +1,10 @@
-//! Executors run every item once.
+//! Executors run every item once, and a pool's callers keep out of one another's way.
 
-use std::sync::Barrier;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Barrier, Mutex};
+use std::thread;
+use std::time::Duration;
 
 use tilewise_core::{Executor, ScopedThreads, Serial, ThreadPool};
 
@@ -46,11 +50,137 @@ fn threads_run_at_once() {
 fn a_panic_is_passed_on_and_the_threads_work_afterwards() {
     let executors: [&dyn Executor; 2] = [&ThreadPool::new(3).unwrap(), &ScopedThreads::new(3)];
     for executor in executors {
-        let failing =
-            std::panic::AssertUnwindSafe(|| executor.for_each(0..100, |item| assert_ne!(item, 57)));
-        assert!(std::panic::catch_unwind(failing).is_err());
+        let failing = AssertUnwindSafe(|| executor.for_each(0..100, |item| assert_ne!(item, 57)));
+        assert!(catch_unwind(failing).is_err());
         let mut done = [false; 100];
         executor.for_each(done.iter_mut(), |done| *done = true);
         assert_eq!(done, [true; 100]);
     }
+}
+
+#[test]
+fn a_helpers_panic_reaches_the_caller_with_its_message() {
+    let (pool, both, caller) = (
+        ThreadPool::new(2).unwrap(),
+        Barrier::new(2),
+        thread::current().id(),
+    );
+    let job = || {
+        both.wait();
+        assert!(thread::current().id() == caller, "in the helper");
+    };
+    let panic = catch_unwind(AssertUnwindSafe(|| pool.broadcast(2, &job))).unwrap_err();
+    assert_eq!(panic.downcast_ref(), Some(&"in the helper"));
+    pool.broadcast(2, &|| _ = both.wait());
+}
+
+#[test]
+fn a_caller_does_not_wait_for_helpers_that_are_busy() {
+    let (pool, all, calls) = (
+        ThreadPool::new(3).unwrap(),
+        Barrier::new(4),
+        AtomicUsize::new(0),
+    );
+    thread::scope(|scope| {
+        // Holds both helpers from the first meeting to the second.
+        scope.spawn(|| pool.broadcast(3, &|| _ = [all.wait(), all.wait()]));
+        all.wait();
+        pool.broadcast(3, &|| _ = calls.fetch_add(1, Ordering::Relaxed));
+        all.wait();
+    });
+    drop(pool);
+    assert_eq!(calls.into_inner(), 1);
+}
+
+#[test]
+fn a_helper_that_comes_free_joins_a_job_that_has_begun() {
+    let (pool, held, joined) = (
+        ThreadPool::new(2).unwrap(),
+        Barrier::new(3),
+        Barrier::new(2),
+    );
+    let (caller, calls) = (thread::current().id(), AtomicUsize::new(0));
+    thread::scope(|scope| {
+        scope.spawn(|| pool.broadcast(2, &|| _ = [held.wait(), held.wait()]));
+        held.wait();
+        pool.broadcast(2, &|| {
+            if thread::current().id() == caller {
+                held.wait();
+            }
+            joined.wait();
+            calls.fetch_add(1, Ordering::Relaxed);
+        });
+    });
+    assert_eq!(calls.into_inner(), 2);
+}
+
+/// The pauses only make it likely that threads fall asleep. The outcome is the same if they do not.
+#[test]
+fn sleeping_helpers_and_callers_are_woken() {
+    let (pool, caller) = (ThreadPool::new(4).unwrap(), thread::current().id());
+    let pause = || thread::sleep(Duration::from_millis(3));
+    for workers in [2, 4, 3, 2, 4] {
+        let (all, finished) = (Barrier::new(workers), AtomicUsize::new(0));
+        pause();
+        pool.broadcast(workers, &|| {
+            all.wait();
+            if thread::current().id() != caller {
+                pause();
+            }
+            finished.fetch_add(1, Ordering::Relaxed);
+        });
+        assert_eq!(finished.into_inner(), workers);
+    }
+}
+
+#[test]
+fn a_waiting_caller_runs_none_of_its_other_rayon_jobs() {
+    let (pool, both, total) = (ThreadPool::new(2).unwrap(), Barrier::new(2), Mutex::new(0));
+    let add = || {
+        let mut total = total
+            .try_lock()
+            .expect("the other job is running beneath this one");
+        let caller = thread::current().id();
+        pool.broadcast(2, &|| {
+            both.wait();
+            if thread::current().id() != caller {
+                // Gives the caller every chance to look for other work.
+                thread::sleep(Duration::from_millis(5));
+            }
+        });
+        *total += 1;
+    };
+    let one_thread = rayon::ThreadPoolBuilder::new()
+        .num_threads(1)
+        .build()
+        .unwrap();
+    one_thread.join(add, add);
+    assert_eq!(total.into_inner().unwrap(), 2);
+}
+
+#[test]
+fn many_callers_and_nested_calls_share_a_pool() {
+    let pool: &dyn Executor = &ThreadPool::new(3).unwrap();
+    let total = AtomicUsize::new(0);
+    let inner = |_| pool.for_each(0..5, |item| _ = total.fetch_add(item, Ordering::Relaxed));
+    thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| (0..500).for_each(|_| pool.for_each(0..4, inner)));
+        }
+    });
+    assert_eq!(total.into_inner(), 8 * 500 * 4 * 10);
+}
+
+#[test]
+fn a_broadcast_allocates_nothing() {
+    let (pool, all) = (ThreadPool::new(3).unwrap(), Barrier::new(3));
+    let run = || pool.broadcast(3, &|| _ = all.wait());
+    // Some systems allocate a lock when it is first used.
+    run();
+    assert_eq!(allocation_counter::measure(run).count_total, 0);
+}
+
+#[test]
+fn an_absurd_number_of_threads_is_refused() {
+    assert!(ThreadPool::new(usize::MAX).is_err());
 }

@@ -4,5 +4,6 @@ mod elements;
 mod executors;
 mod layouts;
 mod memory;
+mod requantization;
 mod simd;
 mod views;

@@ -12,6 +12,7 @@ impl Simd for Avx2 {
     type F32 = F32x8;
     type F64 = F64x4;
     type I32 = I32x8;
+    type I64 = I64x4;
 
     const REGISTERS: usize = 16;
 
@@ -27,13 +28,13 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn load_f16(self, source: &[f16]) -> F32x8 {
-        // SAFETY: the token.
+        // SAFETY: the token proves that the CPU has the instructions.
         F32x8(unsafe { _mm256_cvtph_ps(leading(source)) })
     }
 
     #[inline(always)]
     fn load_bf16(self, source: &[bf16]) -> F32x8 {
-        // SAFETY: the token.
+        // SAFETY: the token proves that the CPU has the instructions.
         F32x8(unsafe {
             _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(leading(
                 source,
@@ -43,19 +44,19 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn load_i8(self, source: &[i8]) -> I32x8 {
-        // SAFETY: the token.
+        // SAFETY: the token proves that the CPU has the instructions.
         I32x8(unsafe { _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(leading(source))) })
     }
 
     #[inline(always)]
     fn dot_pairs(a: I32x8, b: I32x8) -> I32x8 {
-        // SAFETY: the vector.
+        // SAFETY: a vector proves that the CPU has the instructions.
         I32x8(unsafe { _mm256_madd_epi16(a.0, b.0) })
     }
 
     #[inline(always)]
     fn less(a: I32x8, b: I32x8) -> I32x8 {
-        // SAFETY: the vector.
+        // SAFETY: a vector proves that the CPU has the instructions.
         I32x8(unsafe { _mm256_cmpgt_epi32(b.0, a.0) })
     }
 }
@@ -68,6 +69,18 @@ fn mask(count: usize) -> __m256i {
         _mm256_set1_epi32(count as i32),
         _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7),
     )
+}
+
+/// Multiplies 64-bit lanes, which AVX2 can only do by their 32-bit halves. The product of the two
+/// upper halves is a multiple of 2⁶⁴, so it is left out.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn multiply64(a: __m256i, b: __m256i) -> __m256i {
+    let crossed = _mm256_add_epi64(
+        _mm256_mul_epu32(_mm256_srli_epi64::<32>(a), b),
+        _mm256_mul_epu32(a, _mm256_srli_epi64::<32>(b)),
+    );
+    _mm256_add_epi64(_mm256_mul_epu32(a, b), _mm256_slli_epi64::<32>(crossed))
 }
 
 vector! {
@@ -126,5 +139,29 @@ vector! {
     },
 }
 
-float_vector!(F32x8, _mm256_permute_ps, swap: 0b10_11_00_01, even: 0b10_10_00_00, odd: 0b11_11_01_01);
-float_vector!(F64x4, _mm256_permute_pd, swap: 0b0101, even: 0b0000, odd: 0b1111);
+vector! {
+    I64x4(__m256i), 4 x i64, on Avx2,
+    registers: ymm_reg of "avx",
+    splat: _mm256_set1_epi64x, add: _mm256_add_epi64, sub: _mm256_sub_epi64, mul: multiply64,
+    stream: _mm256_stream_si256,
+    mul_add: |a, b, c| _mm256_add_epi64(multiply64(a, b), c),
+    sum: |v| {
+        let two = _mm_add_epi64(_mm256_castsi256_si128(v), _mm256_extracti128_si256::<1>(v));
+        _mm_cvtsi128_si64(_mm_add_epi64(two, _mm_unpackhi_epi64(two, two)))
+    },
+    read_partial: |source, count| _mm256_maskload_epi64(source, mask(2 * count)),
+    write_partial: |v, target, count| _mm256_maskstore_epi64(target, mask(2 * count), v),
+    interleave: |a, b| {
+        let (low, high) = (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
+        [_mm256_permute2x128_si256::<0x20>(low, high), _mm256_permute2x128_si256::<0x31>(low, high)]
+    },
+}
+
+float_vector!(
+    F32x8, _mm256_sqrt_ps,
+    _mm256_permute_ps, swap: 0b10_11_00_01, even: 0b10_10_00_00, odd: 0b11_11_01_01
+);
+float_vector!(
+    F64x4, _mm256_sqrt_pd,
+    _mm256_permute_pd, swap: 0b0101, even: 0b0000, odd: 0b1111
+);

@@ -14,6 +14,7 @@ impl Simd for Avx512 {
     type F32 = F32x16;
     type F64 = F64x8;
     type I32 = I32x16;
+    type I64 = I64x8;
 
     const REGISTERS: usize = 32;
 
@@ -29,13 +30,13 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn load_f16(self, source: &[f16]) -> F32x16 {
-        // SAFETY: the token.
+        // SAFETY: the token proves that the CPU has the instructions.
         F32x16(unsafe { _mm512_cvtph_ps(leading(source)) })
     }
 
     #[inline(always)]
     fn load_bf16(self, source: &[bf16]) -> F32x16 {
-        // SAFETY: the token.
+        // SAFETY: the token proves that the CPU has the instructions.
         F32x16(unsafe {
             _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(leading(
                 source,
@@ -45,19 +46,19 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn load_i8(self, source: &[i8]) -> I32x16 {
-        // SAFETY: the token.
+        // SAFETY: the token proves that the CPU has the instructions.
         I32x16(unsafe { _mm512_cvtepi8_epi32(leading(source)) })
     }
 
     #[inline(always)]
     fn dot_pairs(a: I32x16, b: I32x16) -> I32x16 {
-        // SAFETY: the vector.
+        // SAFETY: a vector proves that the CPU has the instructions.
         I32x16(unsafe { _mm512_madd_epi16(a.0, b.0) })
     }
 
     #[inline(always)]
     fn less(a: I32x16, b: I32x16) -> I32x16 {
-        // SAFETY: the vector.
+        // SAFETY: a vector proves that the CPU has the instructions.
         I32x16(unsafe { _mm512_maskz_set1_epi32(_mm512_cmplt_epi32_mask(a.0, b.0), -1) })
     }
 }
@@ -74,6 +75,14 @@ fn mask(count: usize) -> u16 {
 fn zip32() -> [__m512i; 2] {
     let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
     [low, _mm512_add_epi32(low, _mm512_set1_epi32(8))]
+}
+
+/// The same for 64-bit lanes.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn zip64() -> [__m512i; 2] {
+    let low = _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11);
+    [low, _mm512_add_epi64(low, _mm512_set1_epi64(4))]
 }
 
 vector! {
@@ -101,8 +110,7 @@ vector! {
     read_partial: |source, count| _mm512_maskz_loadu_pd(mask(count) as u8, source),
     write_partial: |v, target, count| _mm512_mask_storeu_pd(target, mask(count) as u8, v),
     interleave: |a, b| {
-        let low = _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11);
-        let high = _mm512_add_epi64(low, _mm512_set1_epi64(4));
+        let [low, high] = zip64();
         [_mm512_permutex2var_pd(a, low, b), _mm512_permutex2var_pd(a, high, b)]
     },
 }
@@ -122,5 +130,26 @@ vector! {
     },
 }
 
-float_vector!(F32x16, _mm512_permute_ps, swap: 0b10_11_00_01, even: 0b10_10_00_00, odd: 0b11_11_01_01);
-float_vector!(F64x8, _mm512_permute_pd, swap: 0b0101_0101, even: 0b0000_0000, odd: 0b1111_1111);
+vector! {
+    I64x8(__m512i), 8 x i64, on Avx512,
+    registers: zmm_reg of "avx512f",
+    splat: _mm512_set1_epi64, add: _mm512_add_epi64, sub: _mm512_sub_epi64, mul: _mm512_mullo_epi64,
+    stream: _mm512_stream_si512,
+    mul_add: |a, b, c| _mm512_add_epi64(_mm512_mullo_epi64(a, b), c),
+    sum: |v| _mm512_reduce_add_epi64(v),
+    read_partial: |source, count| _mm512_maskz_loadu_epi64(mask(count) as u8, source),
+    write_partial: |v, target, count| _mm512_mask_storeu_epi64(target, mask(count) as u8, v),
+    interleave: |a, b| {
+        let [low, high] = zip64();
+        [_mm512_permutex2var_epi64(a, low, b), _mm512_permutex2var_epi64(a, high, b)]
+    },
+}
+
+float_vector!(
+    F32x16, _mm512_sqrt_ps,
+    _mm512_permute_ps, swap: 0b10_11_00_01, even: 0b10_10_00_00, odd: 0b11_11_01_01
+);
+float_vector!(
+    F64x8, _mm512_sqrt_pd,
+    _mm512_permute_pd, swap: 0b0101_0101, even: 0b0000_0000, odd: 0b1111_1111
+);

@@ -68,7 +68,7 @@ macro_rules! vector {
 
             #[inline(always)]
             fn splat(_: $simd, value: $lane) -> Self {
-                // SAFETY: the token.
+                // SAFETY: the token proves that the CPU has the instructions.
                 Self(unsafe { $splat(value) })
             }
 
@@ -86,27 +86,27 @@ macro_rules! vector {
 
             #[inline(always)]
             unsafe fn stream(self, target: *mut $lane) {
-                // SAFETY: the vector, and the caller's promise.
+                // SAFETY: a vector proves the instruction exists; the caller vouches for `target`.
                 unsafe { $stream(target.cast(), self.0) }
             }
 
             #[inline(always)]
             unsafe fn read_partial(_: $simd, $source: *const $lane, $read: usize) -> Self {
-                // SAFETY: the token; lanes that are masked off are not accessed.
+                // SAFETY: the token proves the instruction exists; masked lanes are not accessed.
                 Self(unsafe { $read_partial })
             }
 
             #[inline(always)]
             unsafe fn write_partial(self, $target: *mut $lane, $written: usize) {
                 let $stored = self.0;
-                // SAFETY: the vector; lanes that are masked off are not accessed.
+                // SAFETY: the vector proves the instruction exists; masked lanes are not accessed.
                 unsafe { $write_partial }
             }
 
             #[inline(always)]
             fn mul_add(self, factor: Self, addend: Self) -> Self {
                 let ($a, $b, $c) = (self.0, factor.0, addend.0);
-                // SAFETY: the vector.
+                // SAFETY: a vector proves that the CPU has the instructions.
                 Self(unsafe { $mul_add })
             }
 
@@ -115,26 +115,26 @@ macro_rules! vector {
                 #[inline]
                 #[target_feature(enable = $feature)]
                 fn pin(raw: $raw) {
-                    // SAFETY: there is no instruction.
+                    // SAFETY: the assembly is only a comment, so it executes nothing.
                     unsafe {
                         core::arch::asm!("/* {} */", in($class) raw, options(nostack, preserves_flags));
                     }
                 }
-                // SAFETY: the vector.
+                // SAFETY: a vector proves that the CPU has the instructions.
                 unsafe { pin(self.0) }
             }
 
             #[inline(always)]
             fn sum(self) -> $lane {
                 let $summed = self.0;
-                // SAFETY: the vector.
+                // SAFETY: a vector proves that the CPU has the instructions.
                 unsafe { $sum }
             }
 
             #[inline(always)]
             fn interleave(self, other: Self) -> [Self; 2] {
                 let ($left, $right) = (self.0, other.0);
-                // SAFETY: the vector.
+                // SAFETY: a vector proves that the CPU has the instructions.
                 let [low, high] = unsafe { $interleave };
                 [Self(low), Self(high)]
             }
@@ -150,26 +150,36 @@ macro_rules! vector {
 
             #[inline(always)]
             fn $method(self, other: Self) -> Self {
-                // SAFETY: the vector.
+                // SAFETY: a vector proves that the CPU has the instructions.
                 Self(unsafe { $intrinsic(self.0, other.0) })
             }
         }
     };
 }
 
-/// Implements `FloatVector` with a shuffle inside each 128 bits and its three patterns.
+/// Implements `FloatVector` from two intrinsics: a square root, and a shuffle within each 128 bits.
+/// `swap`, `even` and `odd` are the shuffle's control masks.
 macro_rules! float_vector {
-    ($name:ident, $permute:ident, swap: $swap:literal, even: $even:literal, odd: $odd:literal) => {
+    (
+        $name:ident, $sqrt:ident,
+        $permute:ident, swap: $swap:literal, even: $even:literal, odd: $odd:literal
+    ) => {
         impl FloatVector for $name {
             #[inline(always)]
+            fn sqrt(self) -> Self {
+                // SAFETY: a vector proves that the CPU has the instructions.
+                Self(unsafe { $sqrt(self.0) })
+            }
+
+            #[inline(always)]
             fn swap_pairs(self) -> Self {
-                // SAFETY: the vector.
+                // SAFETY: a vector proves that the CPU has the instructions.
                 Self(unsafe { $permute::<$swap>(self.0) })
             }
 
             #[inline(always)]
             fn spread_pairs(self) -> [Self; 2] {
-                // SAFETY: the vector.
+                // SAFETY: a vector proves that the CPU has the instructions.
                 unsafe {
                     [
                         Self($permute::<$even>(self.0)),
