@@ -24,7 +24,7 @@ impl CacheSizes {
     pub fn detect() -> Self {
         #[cfg(target_arch = "x86_64")]
         {
-            // Asking takes tens of microseconds in a virtual machine.
+            // The sizes are read once, since CPUID takes tens of microseconds in a virtual machine.
             static SIZES: spin::Once<CacheSizes> = spin::Once::new();
             *SIZES.call_once(|| Self::from_cpuid().unwrap_or(Self::TYPICAL))
         }

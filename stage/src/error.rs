@@ -17,7 +17,7 @@ pub enum GemmError {
     #[error("the product has shape {expected}, but the output has shape {found}")]
     Output { expected: Shape, found: Shape },
 
-    #[error("the plan is for a {planned} product, not {found}")]
+    #[error("the plan is for a {planned} product with any number of rows, not for {found}")]
     OtherSize { planned: Mnk, found: Mnk },
 
     #[error("the {method} method needs {needs}")]

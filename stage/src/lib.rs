@@ -35,12 +35,25 @@
 #[cfg(feature = "alloc")]
 extern crate alloc;
 
+/// `for index in 0..count`, for a count that is a constant. There are hundreds of kernels, and the
+/// compiler takes much longer to see through a range's iterator than through this.
+macro_rules! repeat {
+    ($index:ident < $count:expr => $body:expr) => {{
+        let mut $index = 0;
+        while $index < $count {
+            $body;
+            $index += 1;
+        }
+    }};
+}
+
 mod cache;
 mod error;
 mod family;
 mod gemm;
 mod kernel;
 mod level;
+mod microcontroller;
 #[cfg(feature = "alloc")]
 pub mod tune;
 pub mod vector;
@@ -54,5 +67,6 @@ pub use gemm::{
 };
 #[cfg(feature = "alloc")]
 pub use gemm::{GemmPlan, Packed};
-/// The crate of element types, views and executors, so that this one is dependency enough.
+/// The crate of element types, views and executors, re-exported so that you need not depend on it
+/// too.
 pub use tilewise_core as base;

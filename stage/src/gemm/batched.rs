@@ -1,31 +1,56 @@
 //! Products of batches and of vectors, by the rules of NumPy's `matmul`.
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
 
 use tilewise_core::{
-    Element, Epilogue, Executor, MatrixView, Mnk, Shape, TensorView, TensorViewMut,
+    Element, Epilogue, Layout, MatrixView, MatrixViewMut, Mnk, Shape, TensorView, TensorViewMut,
 };
 
-use super::problem::Problem;
-use super::{GemmOptions, Job, run_once};
+use super::driver::run_once;
+use super::operand::sides;
+use super::{GemmOptions, Operand};
 use crate::error::Result;
-use crate::kernel::Conversion;
-use crate::level::batch::Runner;
-use crate::level::{EpilogueOf, Product, Side, Source};
+use crate::family::Family;
+use crate::kernel::Output;
+use crate::level::batch::{BATCH_AXES, Batch, BatchAxis};
+use crate::level::{EpilogueOf, Product};
 use crate::{GemmError, LoadStageFamily};
 
-/// A vector, a matrix or a batch of matrices, perhaps conjugated. A [`TensorView`] converts with
-/// [`Into`].
+/// A vector, a matrix or a batch of matrices, perhaps conjugated. A [`TensorView`], an [`Operand`]
+/// or a `Packed` matrix converts with [`Into`].
 #[derive(Clone, Copy, Debug)]
-pub struct BatchOperand<'a, T: Element> {
-    view: TensorView<'a, T>,
-    conjugate: bool,
+pub struct BatchOperand<'a, T: Element>(Form<'a, T>);
+
+#[derive(Clone, Copy, Debug)]
+enum Form<'a, T: Element> {
+    Tensor {
+        view: TensorView<'a, T>,
+        conjugate: bool,
+    },
+    /// One matrix, which serves the whole batch.
+    Matrix(Operand<'a, T>),
 }
 
 impl<'a, T: Element> From<TensorView<'a, T>> for BatchOperand<'a, T> {
     fn from(view: TensorView<'a, T>) -> Self {
-        Self {
+        Self(Form::Tensor {
             view,
             conjugate: false,
-        }
+        })
+    }
+}
+
+impl<'a, T: Element> From<Operand<'a, T>> for BatchOperand<'a, T> {
+    fn from(operand: Operand<'a, T>) -> Self {
+        Self(Form::Matrix(operand))
+    }
+}
+
+#[cfg(feature = "alloc")]
+impl<'a, T: Element> From<&'a super::Packed<T>> for BatchOperand<'a, T> {
+    fn from(packed: &'a super::Packed<T>) -> Self {
+        Operand::from(packed).into()
     }
 }
 
@@ -36,13 +61,47 @@ impl<'a, T: Element> From<&'a tilewise_core::Tensor<T>> for BatchOperand<'a, T> 
     }
 }
 
-impl<T: Element> BatchOperand<'_, T> {
+impl<'a, T: Element> BatchOperand<'a, T> {
     /// Its complex conjugate. Real operands stay as they are.
     #[must_use]
     pub fn conjugated(self) -> Self {
-        Self {
-            conjugate: T::DTYPE.is_complex() && !self.conjugate,
-            ..self
+        Self(match self.0 {
+            Form::Tensor { view, conjugate } => Form::Tensor {
+                view,
+                conjugate: !conjugate,
+            },
+            Form::Matrix(operand) => Form::Matrix(operand.conjugated()),
+        })
+    }
+
+    /// The tensor's layout. A single matrix gives a packed layout, of which only the shape is used.
+    fn layout(&self) -> Result<Layout> {
+        match &self.0 {
+            Form::Tensor { view, .. } => Ok(*view.layout()),
+            Form::Matrix(operand) => Ok(Layout::packed(operand.size())?),
+        }
+    }
+
+    /// The first matrix of the batch. The caller promises that a tensor has a matrix of this size
+    /// and these strides at its origin.
+    unsafe fn first(&self, size: [usize; 2], strides: [isize; 2]) -> Operand<'a, T> {
+        match self.0 {
+            Form::Tensor {
+                ref view,
+                conjugate,
+            } => {
+                // SAFETY: the caller's promise.
+                let matrix = Operand::from(unsafe {
+                    let origin = NonNull::new_unchecked(view.as_ptr().cast_mut());
+                    MatrixView::from_raw_parts(origin, size, strides)
+                });
+                if conjugate {
+                    matrix.conjugated()
+                } else {
+                    matrix
+                }
+            }
+            Form::Matrix(operand) => operand,
         }
     }
 }
@@ -63,8 +122,42 @@ pub fn batched_gemm<'a, T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily
     epilogue: &Epilogue<'_, T::Acc>,
     options: GemmOptions<'_, F>,
 ) -> Result<()> {
-    let job = BatchJob::new(c, [a.into(), b.into()], epilogue)?;
-    run_once(job.folded(epilogue), epilogue, options)
+    let mut setting = options.setting;
+    with_batch(c, [a.into(), b.into()], epilogue, &mut |batch| {
+        run_once(batch, epilogue, &Family::of::<F>(), setting.reborrow())
+    })
+}
+
+/// Checks that the parts of a batch fit one another, and calls `run` on it unless it has no matrix.
+pub(super) fn with_batch<T: Element, O: Element<Acc = T::Acc>>(
+    mut c: TensorViewMut<'_, O>,
+    [a, b]: [BatchOperand<'_, T>; 2],
+    epilogue: &EpilogueOf<'_, T>,
+    run: &mut dyn FnMut(Batch<'_, T>) -> Result<()>,
+) -> Result<()> {
+    let sizes = [size_of::<O>(), size_of::<T>(), size_of::<T>()];
+    let mut geometry = Geometry::new([*c.layout(), a.layout()?, b.layout()?], sizes)?;
+    let Mnk { m, n, k } = geometry.size;
+    epilogue.check(m, n)?;
+    if geometry.axes().iter().any(|axis| axis.size == 0) {
+        return Ok(());
+    }
+    // The matrices are stacked only if the epilogue has no value for each row, since such values
+    // would not cover a taller matrix.
+    if matches!(a.0, Form::Tensor { .. }) && epilogue.check(m + 1, n).is_ok() {
+        geometry.fold(sizes);
+    }
+    let (m, [c_strides, a_strides, b_strides]) = (geometry.size.m, geometry.strides);
+    // SAFETY: the geometry names the elements of the views, each of C once, and `c` is consumed.
+    run(unsafe {
+        let origin = NonNull::new_unchecked(c.as_mut_ptr());
+        let c = Output::new(MatrixViewMut::from_raw_parts(origin, [m, n], c_strides));
+        let operands = [a.first([m, k], a_strides), b.first([k, n], b_strides)];
+        Batch::new(
+            Product::new(c, sides([m, n], operands, epilogue)?),
+            geometry.axes(),
+        )
+    })
 }
 
 /// The shape of the output of [`batched_gemm`].
@@ -105,167 +198,77 @@ fn extended(batch: Shape, more: impl IntoIterator<Item = usize>) -> Result<Shape
     Ok(Shape::new(&sizes[..rank])?)
 }
 
-/// Three batches of matrices with the same leading axes.
-pub(super) struct BatchJob<'a, T: Element, O: Element> {
-    c: TensorViewMut<'a, O>,
-    a: TensorView<'a, T>,
-    b: TensorView<'a, T>,
-    conversions: [Conversion<T::Acc>; 2],
+/// Where the matrices of C, A and B lie.
+struct Geometry {
+    size: Mnk,
+    /// The row and column strides of C, A and B, in elements.
+    strides: [[isize; 2]; 3],
+    /// The batch axes. Only the first `rank` of them are in use.
+    axes: [BatchAxis; BATCH_AXES],
+    rank: usize,
 }
 
-impl<'a, T: Element, O: Element<Acc = T::Acc>> BatchJob<'a, T, O> {
-    pub(super) fn new(
-        c: TensorViewMut<'a, O>,
-        [a, b]: [BatchOperand<'a, T>; 2],
-        epilogue: &EpilogueOf<'_, T>,
-    ) -> Result<Self> {
-        let expected = product_shape(a.view.shape(), b.view.shape())?;
-        if c.shape() != expected {
-            return Err(GemmError::Output {
-                expected,
-                found: c.shape(),
-            });
+impl Geometry {
+    /// `sizes` holds the bytes in an element of C, of A and of B.
+    fn new([c, a, b]: [Layout; 3], sizes: [usize; 3]) -> Result<Self> {
+        let (expected, found) = (product_shape(a.shape(), b.shape())?, c.shape());
+        if found != expected {
+            return Err(GemmError::Output { expected, found });
         }
-        let (batch, Mnk { m, n, k }) = split(a.view.shape(), b.view.shape())?;
-        epilogue.check(m, n)?;
-        let [a_zero, b_zero] = epilogue.zero_points();
-        let columns = if b.view.shape().rank() == 1 {
-            b.view.reshaped([k, 1])?
+        let (batch, size @ Mnk { m, n, k }) = split(a.shape(), b.shape())?;
+        let b = if b.rank() == 1 {
+            b.reshaped([k, 1])?
         } else {
-            b.view
+            b
         };
-        Ok(Self {
-            c: c.reshaped(extended(batch, [m, n])?)?,
-            a: a.view.broadcast(extended(batch, [m, k])?)?,
-            b: columns.broadcast(extended(batch, [k, n])?)?,
-            conversions: [
-                Conversion {
-                    conjugate: a.conjugate,
-                    zero_point: a_zero,
-                },
-                Conversion {
-                    conjugate: b.conjugate,
-                    zero_point: b_zero,
-                },
-            ],
-        })
-    }
-
-    /// The size of each product.
-    pub(super) fn size(&self) -> Mnk {
-        let (c, a) = (self.c.shape(), self.a.shape());
-        Mnk::new(c[c.rank() - 2], c[c.rank() - 1], a[a.rank() - 1])
-    }
-
-    fn count(&self) -> usize {
-        let shape = self.c.shape();
-        shape[..shape.rank() - 2]
-            .iter()
-            .fold(1, |count, &size| size.saturating_mul(count))
-    }
-
-    /// One tall product, if all share one B and the strides allow: B is then packed only once.
-    pub(super) fn folded(self, epilogue: &EpilogueOf<'_, T>) -> Self {
-        let (Mnk { m, n, k }, shape) = (self.size(), self.b.shape());
-        let rows = self.count().saturating_mul(m);
-        let mut steps = shape.iter().zip(self.b.strides()).take(shape.rank() - 2);
-        let shared = steps.all(|(&size, &stride)| size == 1 || stride == 0);
-        // An epilogue with a value for each row of a matrix does not fit the taller one.
-        if rows <= m || !shared || epilogue.check(rows, n).is_err() {
-            return self;
-        }
-        let b = self.b.into_matrices().next();
-        match (
-            self.c.view().reshaped([rows, n]),
-            self.a.reshaped([rows, k]),
-            b,
-        ) {
-            (Ok(_), Ok(a), Some(b)) => {
-                let c = self
-                    .c
-                    .reshaped([rows, n])
-                    .expect("its view has just been reshaped so");
-                Self {
-                    c,
-                    a,
-                    b: b.into(),
-                    ..self
+        let layouts = [
+            c.reshaped(extended(batch, [m, n])?)?,
+            a.broadcast(extended(batch, [m, k])?)?,
+            b.broadcast(extended(batch, [k, n])?)?,
+        ];
+        let rank = batch.rank();
+        let mut geometry = Self {
+            size,
+            strides: [[0; 2]; 3],
+            axes: [BatchAxis::default(); BATCH_AXES],
+            rank,
+        };
+        for (nth, layout) in layouts.iter().enumerate() {
+            let strides = layout.strides();
+            geometry.strides[nth] = [strides[rank], strides[rank + 1]];
+            for ((axis, &size), stride) in geometry.axes.iter_mut().zip(&*batch).zip(strides) {
+                axis.size = size;
+                // An axis of one element may have any stride, which could overflow in bytes.
+                if size > 1 && !layout.is_empty() {
+                    axis.strides[nth] = stride * sizes[nth] as isize;
                 }
             }
-            _ => self,
         }
-    }
-}
-
-fn sides<'a, T: Element>(
-    [a, b]: [MatrixView<'a, T>; 2],
-    conversions: [Conversion<T::Acc>; 2],
-) -> [Side<'a, T>; 2] {
-    [
-        Side {
-            source: Source::Matrix(a.transposed()),
-            conversion: conversions[0],
-        },
-        Side {
-            source: Source::Matrix(b),
-            conversion: conversions[1],
-        },
-    ]
-}
-
-impl<T: Element, O: Element<Acc = T::Acc>> Job<T, O> for BatchJob<'_, T, O> {
-    fn problem(&mut self) -> Problem {
-        let (size, batch) = (self.size(), self.count());
-        let operands = self.a.into_matrices().zip(self.b.into_matrices());
-        let Some((c, (a, b))) = self.c.view_mut().into_matrices().zip(operands).next() else {
-            return Problem {
-                batch,
-                ..Problem::row_major::<T, O>(size)
-            };
-        };
-        let [a, b] = sides([a, b], self.conversions);
-        Problem {
-            batch,
-            ..Problem::of(
-                &Product {
-                    c,
-                    a,
-                    b,
-                    origin: [0, 0],
-                },
-                size.k,
-            )
-        }
+        Ok(geometry)
     }
 
-    fn run<F: LoadStageFamily>(
-        self,
-        runner: &Runner<'_, T, O, F>,
-        workspace: &mut [u8],
-        executor: &dyn Executor,
-    ) {
-        let Self {
-            c,
-            a,
-            b,
-            conversions,
-        } = self;
-        if c.shape().contains(&0) {
-            return;
-        }
-        runner.batch(
-            (c, a, b),
-            |(c, a, b)| {
-                let [a, b] = sides([a, b], conversions);
-                Product {
-                    c,
-                    a,
-                    b,
-                    origin: [0, 0],
+    fn axes(&self) -> &[BatchAxis] {
+        &self.axes[..self.rank]
+    }
+
+    /// Stacks the matrices that share one B into a taller one, as far as the strides allow: B is
+    /// then packed only once.
+    fn fold(&mut self, sizes: [usize; 3]) {
+        while let Some(&BatchAxis { size, strides }) = self.axes().last() {
+            let m = self.size.m;
+            // The strides of a row of C and of A, if the axis were to continue their rows.
+            let steps = [0, 1].map(|nth| strides[nth] / sizes[nth] as isize);
+            let continues =
+                |nth: usize| self.strides[nth][0].checked_mul(m as isize) == Some(steps[nth]);
+            if size > 1 {
+                if strides[2] != 0 || (m != 1 && !(continues(0) && continues(1))) {
+                    return;
                 }
-            },
-            workspace,
-            executor,
-        );
+                if m == 1 {
+                    [self.strides[0][0], self.strides[1][0]] = steps;
+                }
+            }
+            (self.size.m, self.rank) = (m * size, self.rank - 1);
+        }
     }
 }

@@ -1,27 +1,28 @@
 //! Block sizes, from the caches, the registers and the memory at hand.
 
-use tilewise_core::{Element, MatrixLayout, Mnk, Swizzle, Tiling};
+use tilewise_core::{DType, Element, MatrixLayout, Mnk, Swizzle, Tiling};
 
 use super::problem::{DEEP, FEW_ROWS, Problem, THIN};
 use crate::error::Result;
-use crate::kernel::{MicroKernels, depth_per_element, largest_tile};
-use crate::level::{ALIGNMENT, Blocking};
+use crate::kernel::{Registers, depth_per_element, largest_tile};
+use crate::level::{ALIGNMENT, Blocking, Sums, long};
 use crate::{CacheSizes, GemmError, Method};
 
 const CACHED: bool = !cfg!(target_os = "none");
 
-/// The deepest panel. Beyond it a panel of A crowds B out of any first-level cache; firmware has
-/// little memory, and no cache to fill.
+/// The greatest depth of a panel. A deeper panel of A would crowd B out of any first-level cache.
+/// Firmware has a lower limit, since it has little memory and no cache to fill.
 const DEEPEST: usize = if CACHED { 512 } else { 64 };
 
-/// Panels are a multiple of this deep, which leaves no steps over from an unrolled loop.
+/// A panel's depth is a multiple of this, so that the unrolled loop leaves no steps over.
 const DEPTH_UNIT: usize = if CACHED { 8 } else { 1 };
 
-/// The rows of B that a streamed product reads side by side, for up to as many rows of A. With more,
-/// adding to C costs more than the further streams do.
+/// How many rows of B a streamed product reads side by side, if A has at most this many rows. A
+/// taller A takes a multiple of it, because adding to C then costs more than further streams do.
 const STREAMS: usize = 16;
 
-/// The widest kernels that make up the width of a streamed tile, which shares its set-up.
+/// A streamed tile is as wide as this many of the widest micro-kernels, which then share the cost
+/// of setting the tile up.
 const STRIPS: usize = 8;
 
 /// The most bytes in a block of A, which shares the last-level cache with the other threads'.
@@ -36,24 +37,30 @@ const LHS_BYTES: usize = 4 << 20;
 /// let workspace = [0u8; BYTES];
 /// ```
 pub const fn workspace_bytes<T: Element>(size: Mnk) -> usize {
-    let depth = size.k.div_ceil(depth_per_element::<T>());
+    least_workspace(T::DTYPE, size.k)
+}
+
+/// Room for one kernel's panels and sums.
+pub(super) const fn least_workspace(dtype: DType, k: usize) -> usize {
+    let depth = k.div_ceil(depth_per_element(dtype));
     let depth = if depth > DEEPEST {
         DEEPEST
     } else {
         (depth + 1).next_multiple_of(DEPTH_UNIT)
     };
     let [rows, row_bytes] = largest_tile();
+    let may_carry = long::is_single(dtype) && k > long::PASSES;
     let (a, b, sums) = (
-        rows * size_of::<T::Acc>() * depth,
+        rows * dtype.accumulator().size() * depth,
         row_bytes * depth,
-        rows * row_bytes,
+        rows * row_bytes * if may_carry { 2 } else { 1 },
     );
-    // Each of the three may start late and end late.
+    // Aligning each of the three buffers can waste up to `ALIGNMENT` bytes at either end.
     a + b + sums + 6 * ALIGNMENT
 }
 
-/// The size of the pieces when `total` is cut evenly into as few as keep each within `most`, in
-/// multiples of `unit`.
+/// Cuts `total` into the fewest pieces of at most `most`, as evenly as it can, and returns the size
+/// of a piece, which is a multiple of `unit`.
 pub(super) fn even_piece(total: usize, most: usize, unit: usize) -> usize {
     let units = total.div_ceil(unit).max(1);
     units.div_ceil(units.div_ceil((most / unit).max(1))) * unit
@@ -71,16 +78,17 @@ pub(super) struct Blocks {
 impl Blocks {
     /// The largest blocks that suit the caches. The depth decides the order of the sums, so it
     /// depends on nothing but the problem and the machine.
-    pub(super) fn largest<T: Element>(
+    pub(super) fn largest(
         problem: &Problem,
         method: Method,
-        micro: &MicroKernels<T::Acc>,
+        dtype: DType,
+        registers: Registers,
         caches: CacheSizes,
     ) -> Self {
-        let (Mnk { m, n, k }, bytes) = (problem.size, size_of::<T::Acc>());
-        let ([rows, columns], depth) = (micro.largest(), k.div_ceil(depth_per_element::<T>()));
+        let (Mnk { m, n, k }, bytes) = (problem.size, dtype.accumulator().size());
+        let ([rows, columns], depth) = (registers.largest, k.div_ceil(depth_per_element(dtype)));
         if method == Method::Streamed {
-            // The block of C is what is used again and again.
+            // B is read only once, so it is the block of C that has to stay in cache.
             let width = caches.l2() / 2 / bytes / m.max(1);
             let rows_of_a = m.clamp(1, THIN);
             let streams = even_piece(depth, rows_of_a.next_multiple_of(STREAMS), 1);
@@ -91,12 +99,16 @@ impl Blocks {
                 kernel: [rows, columns],
             };
         }
-        let columns = columns.min(n.max(1).next_multiple_of(micro.lanes()));
+        let columns = columns.min(n.max(1).next_multiple_of(registers.lanes));
         let mut deepest = (caches.l1() / 3 / (rows * bytes)).min(DEEPEST);
         let mut area = caches.l2() / 2 / bytes;
         if m <= FEW_ROWS {
-            // Two blocks of B share the cache, and each has a tile for every row of the next.
+            // The current block of B and the prefetched next one share the cache.
             area /= 2;
+        }
+        if m <= FEW_ROWS && !(problem.b.packed && problem.b.ready) {
+            // Each tile prefetches one row of the next block of B, so a block must have at least as
+            // many tiles as it has rows. That bounds its depth.
             deepest =
                 deepest.min((area.saturating_mul(m.max(THIN / 2)) / (rows * columns)).isqrt());
         }
@@ -157,8 +169,14 @@ impl Blocks {
     }
 }
 
-/// What `method` stages of a product that is cut up by `tiling`.
-pub(super) fn blocking(problem: &Problem, method: Method, tiling: Tiling) -> Result<Blocking> {
+/// Decides which operands `method` packs, and where the sums gather, for a product that is cut up
+/// by `tiling`.
+pub(super) fn blocking(
+    problem: &Problem,
+    method: Method,
+    dtype: DType,
+    tiling: Tiling,
+) -> Result<Blocking> {
     if tiling.swizzle() != Swizzle::None {
         return Err(GemmError::Unsupported {
             what: "a swizzled tiling",
@@ -169,19 +187,29 @@ pub(super) fn blocking(problem: &Problem, method: Method, tiling: Tiling) -> Res
             what: "a stage that is more than one tile deep",
         });
     }
-    let Problem { a, b, c, size, .. } = *problem;
-    // Rows a power of two apart compete for one cache set. A streamed B cannot help that, so A
-    // and C, which are small, move out of its way.
+    let Problem { b, c, size, .. } = *problem;
+    // Rows that lie a power of two apart compete for one cache set. A streamed B is read in place
+    // and cannot avoid that, so A and C, which are small, are copied into the workspace, where they
+    // do not compete with it.
     let crowded = method == Method::Streamed && size.k >= DEEP && CACHED;
-    let packs_a = !a.packed && (method == Method::Packed || !a.ready || crowded);
-    let packs_b = !b.packed && method != Method::Streamed;
+    let packs_a = method == Method::Packed || !problem.reads_a_in_place() || crowded;
+    let packs_b = matches!(method, Method::HalfPacked | Method::Packed) && !(b.packed && b.ready);
+    let block = tiling.elements_per_stage();
+    let pass = block.k.min(long::chain(dtype));
     Ok(Blocking {
         tile: tiling.elements_per_tile(),
-        block: tiling.elements_per_stage(),
+        block,
+        pass,
         stages: [
             packs_a.then(|| tiling.lhs(MatrixLayout::RowMajor)),
             packs_b.then(|| tiling.rhs(MatrixLayout::RowMajor)),
         ],
-        separate_sums: !c.has_ready_rows() || crowded,
+        sums: if long::is_single(dtype) && size.k > long::PASSES * pass {
+            Sums::Carried
+        } else if !c.has_ready_rows() || crowded {
+            Sums::Separate
+        } else {
+            Sums::InOutput
+        },
     })
 }

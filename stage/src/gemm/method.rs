@@ -13,7 +13,7 @@ use crate::GemmError;
 pub enum Method {
     /// Nothing is packed or blocked: for products that fit the nearest caches.
     Direct,
-    /// The output is one row or one column.
+    /// The output is one row or one column, or two rows that are taken one at a time.
     MatrixVector,
     /// B is read once, where it lies: for an A of few rows.
     Streamed,

@@ -2,6 +2,7 @@
 
 mod batched;
 mod blocks;
+mod driver;
 mod method;
 mod operand;
 mod options;
@@ -9,6 +10,8 @@ mod options;
 mod packed;
 #[cfg(feature = "alloc")]
 mod plan;
+#[cfg(feature = "alloc")]
+mod planner;
 mod problem;
 mod schedule;
 #[cfg(feature = "alloc")]
@@ -24,16 +27,18 @@ pub use packed::Packed;
 #[cfg(feature = "alloc")]
 pub use plan::GemmPlan;
 pub(crate) use schedule::{Route, Schedule};
-use tilewise_core::simd::Isa;
-use tilewise_core::{Element, Epilogue, Executor, MatrixViewMut, Mnk};
+use tilewise_core::simd::{IS_MICROCONTROLLER, Isa};
+use tilewise_core::{Element, Epilogue, MatrixViewMut, Mnk};
 
-use self::problem::{Problem, is_small};
-use self::schedule::Resources;
+use self::driver::run_once;
+use self::problem::is_small;
 use crate::LoadStageFamily;
 use crate::error::Result;
-use crate::kernel::{Ahead, Kernels};
-use crate::level::batch::{Runner, direct};
-use crate::level::{EpilogueOf, Product};
+use crate::family::Family;
+use crate::kernel::{Ahead, Kernels, Output};
+use crate::level::batch::Batch;
+use crate::level::{Product, direct, is_summed};
+use crate::microcontroller::{self, Factor};
 
 /// `C = epilogue(A·B)`, for matrices of any strides.
 ///
@@ -45,105 +50,36 @@ use crate::level::{EpilogueOf, Product};
 ///
 /// If the sizes do not agree, the workspace is too small, or an option does not suit the
 /// operands. C is then untouched.
-#[inline]
+#[cfg_attr(target_os = "none", inline(always))]
+#[cfg_attr(not(target_os = "none"), inline)]
 pub fn gemm<'a, T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily>(
-    c: MatrixViewMut<'_, O>,
+    mut c: MatrixViewMut<'_, O>,
     a: impl Into<Operand<'a, T>>,
     b: impl Into<Operand<'a, T>>,
     epilogue: &Epilogue<'_, T::Acc>,
     options: GemmOptions<'_, F>,
 ) -> Result<()> {
-    let (a, b) = (a.into(), b.into());
-    let depth = a.size()[1];
-    let mut product = operand::assemble(c, [a, b], epilogue)?;
-    let size = Mnk::new(product.c.rows(), product.c.columns(), depth);
-    // What a schedule would choose, without the time that choosing takes.
-    if options.plan.is_none()
-        && is_small(size)
-        && direct(
-            Kernels::on(Isa::detect()),
-            &mut product,
-            epilogue,
-            Ahead::NOTHING,
-        )
+    let sides @ [a, b] = operand::sides(c.size(), [a.into(), b.into()], epilogue)?;
+    if const { IS_MICROCONTROLLER }
+        && options.setting.plan.is_none()
+        && let (Some(a), Some(b)) = (Factor::of(&a), Factor::of(&b))
     {
+        microcontroller::gemm(c, [a, b], epilogue, options.setting.executor);
         return Ok(());
     }
-    run_once(Single { product, depth }, epilogue, options)
-}
-
-/// A product, or a batch of them, that waits for its schedule.
-trait Job<T: Element, O: Element<Acc = T::Acc>> {
-    fn problem(&mut self) -> Problem;
-
-    fn run<F: LoadStageFamily>(
-        self,
-        runner: &Runner<'_, T, O, F>,
-        workspace: &mut [u8],
-        executor: &dyn Executor,
-    );
-}
-
-struct Single<'a, T: Element, O: Element> {
-    product: Product<'a, T, O>,
-    depth: usize,
-}
-
-impl<T: Element, O: Element<Acc = T::Acc>> Job<T, O> for Single<'_, T, O> {
-    fn problem(&mut self) -> Problem {
-        Problem::of(&self.product, self.depth)
+    // A schedule would choose the direct method here, so go straight to it and save the time of
+    // scheduling.
+    if const { is_summed::<T>() && is_summed::<O>() }
+        && options.setting.plan.is_none()
+        && is_small(Mnk::new(c.rows(), c.columns(), a.depth()))
+        && let (Ok(c), Some(a), Some(b)) = (c.view_mut().downcast(), a.ready(), b.ready())
+        && b.has_contiguous_rows()
+        && c.has_contiguous_rows()
+    {
+        let kernels = Kernels::<T>::on(Isa::detect());
+        direct(kernels, c, [a, b], epilogue, [0, 0], Ahead::NOTHING);
+        return Ok(());
     }
-
-    fn run<F: LoadStageFamily>(
-        self,
-        runner: &Runner<'_, T, O, F>,
-        workspace: &mut [u8],
-        executor: &dyn Executor,
-    ) {
-        runner.matrix(self.product, workspace, executor);
-    }
-}
-
-/// Schedules a job and runs it.
-#[inline(never)]
-fn run_once<T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily>(
-    mut job: impl Job<T, O>,
-    epilogue: &EpilogueOf<'_, T>,
-    options: GemmOptions<'_, F>,
-) -> Result<()> {
-    let GemmOptions {
-        executor,
-        workspace,
-        plan,
-        ..
-    } = options;
-    let heap = if cfg!(feature = "alloc") {
-        usize::MAX
-    } else {
-        0
-    };
-    let resources = Resources {
-        threads: executor.threads(),
-        bytes: workspace.as_deref().map_or(heap, <[u8]>::len),
-    };
-    let plan = plan.unwrap_or(const { &PlanOptions::new() });
-    let schedule = Schedule::new::<T, F>(job.problem(), plan, resources)?;
-    #[cfg(feature = "alloc")]
-    let mut allocated;
-    let workspace = match workspace {
-        Some(workspace) => workspace,
-        #[cfg(feature = "alloc")]
-        None => {
-            allocated = scratch::Scratch::of(schedule.bytes())?;
-            &mut allocated[..]
-        }
-        #[cfg(not(feature = "alloc"))]
-        None => &mut [],
-    };
-    job.run::<F>(
-        &Runner::new(&schedule, epilogue, workspace)?,
-        workspace,
-        executor,
-    );
-    Ok(())
+    let batch = Batch::single(Product::new(Output::new(c), sides));
+    run_once(batch, epilogue, &Family::of::<F>(), options.setting)
 }

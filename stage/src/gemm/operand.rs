@@ -1,39 +1,26 @@
 //! The operands of a product, as a caller gives them.
 
-use tilewise_core::{Element, MatrixView, MatrixViewMut, Shape};
+use tilewise_core::{Element, MatrixView, Shape};
 
 use crate::GemmError;
 use crate::error::Result;
 use crate::kernel::Conversion;
-use crate::level::{EpilogueOf, PanelSet, Product, Role, Side, Source};
+use crate::level::{EpilogueOf, Role, Side, Source};
 
 /// A matrix or a `Packed` one, perhaps conjugated. Both convert with [`Into`].
 #[derive(Clone, Copy, Debug)]
 pub struct Operand<'a, T: Element> {
-    pub(super) form: Form<'a, T>,
+    pub(super) source: Source<'a, T>,
+    pub(super) packed_as: Option<Role>,
     pub(super) conjugate: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Form<'a, T: Element> {
-    Matrix(MatrixView<'a, T>),
-    #[cfg_attr(not(feature = "alloc"), expect(dead_code))]
-    Packed(PanelSet<'a, T::Acc>, &'a Packing<T::Acc>),
-}
-
-/// What a packed operand was made from, and for.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Packing<A> {
-    pub(super) size: [usize; 2],
-    pub(super) role: Role,
-    pub(super) zero_point: A,
 }
 
 impl<'a, T: Element> From<MatrixView<'a, T>> for Operand<'a, T> {
     #[inline(always)]
     fn from(matrix: MatrixView<'a, T>) -> Self {
         Self {
-            form: Form::Matrix(matrix),
+            source: Source::Matrix(matrix),
+            packed_as: None,
             conjugate: false,
         }
     }
@@ -53,29 +40,21 @@ impl<'a, T: Element> Operand<'a, T> {
     /// Its rows and columns.
     #[inline(always)]
     pub fn size(&self) -> [usize; 2] {
-        match self.form {
-            Form::Matrix(matrix) => matrix.size(),
-            Form::Packed(_, packing) => packing.size,
-        }
+        self.source.size()
     }
 
     #[inline(always)]
-    pub(super) fn side(self, role: Role, zero_point: T::Acc) -> Result<Side<'a, T>> {
-        let refuse = |how| Err(GemmError::Packed { how });
-        let source = match self.form {
-            Form::Matrix(matrix) if role == Role::Lhs => Source::Matrix(matrix.transposed()),
-            Form::Matrix(matrix) => Source::Matrix(matrix),
-            Form::Packed(_, packing) if packing.role != role => {
-                return refuse("for the other side");
-            }
-            Form::Packed(_, packing) if packing.zero_point != zero_point => {
-                return refuse("with another zero point than the epilogue's");
-            }
-            Form::Packed(..) if self.conjugate => return refuse("before it was conjugated"),
-            Form::Packed(panels, _) => Source::Packed(panels),
-        };
+    fn side(self, role: Role, zero_point: T::Acc) -> Result<Side<'a, T>> {
+        if self.packed_as.is_some_and(|packed_as| packed_as != role) {
+            return Err(GemmError::Packed {
+                how: "for the other side",
+            });
+        }
         Ok(Side {
-            source,
+            source: match self.source {
+                Source::Matrix(matrix) if role == Role::Lhs => Source::Matrix(matrix.transposed()),
+                source => source,
+            },
             conversion: Conversion {
                 conjugate: self.conjugate,
                 zero_point,
@@ -84,13 +63,14 @@ impl<'a, T: Element> Operand<'a, T> {
     }
 }
 
-/// Checks that the parts of a product fit one another, and puts them together.
+/// Checks that the parts of a product fit an output of this size, and gives the operands as the
+/// levels see them.
 #[inline(always)]
-pub(super) fn assemble<'a, T: Element, O: Element>(
-    c: MatrixViewMut<'a, O>,
+pub(super) fn sides<'a, T: Element>(
+    output: [usize; 2],
     [a, b]: [Operand<'a, T>; 2],
     epilogue: &EpilogueOf<'_, T>,
-) -> Result<Product<'a, T, O>> {
+) -> Result<[Side<'a, T>; 2]> {
     let shape = |[rows, columns]: [usize; 2]| Shape::matrix(rows, columns);
     let ([m, k], [depth, n]) = (a.size(), b.size());
     if k != depth {
@@ -99,18 +79,13 @@ pub(super) fn assemble<'a, T: Element, O: Element>(
             b: shape([depth, n]),
         });
     }
-    if c.rows() != m || c.columns() != n {
+    if output[0] != m || output[1] != n {
         return Err(GemmError::Output {
             expected: shape([m, n]),
-            found: shape(c.size()),
+            found: shape(output),
         });
     }
     epilogue.check(m, n)?;
     let [a_zero, b_zero] = epilogue.zero_points();
-    Ok(Product {
-        c,
-        a: a.side(Role::Lhs, a_zero)?,
-        b: b.side(Role::Rhs, b_zero)?,
-        origin: [0, 0],
-    })
+    Ok([a.side(Role::Lhs, a_zero)?, b.side(Role::Rhs, b_zero)?])
 }

@@ -6,6 +6,7 @@ use core::marker::PhantomData;
 use tilewise_core::simd::Isa;
 use tilewise_core::{Executor, Serial, Tiling};
 
+use super::driver::Setting;
 use crate::{CacheSizes, LoadStageFamily, Method, StridedStageFamily};
 
 /// Choices that a product otherwise makes for itself, from its size, its layouts and the CPU.
@@ -78,9 +79,7 @@ impl PlanOptions {
 /// Where one product runs: its threads, its memory and its stage family.
 #[must_use]
 pub struct GemmOptions<'a, F = StridedStageFamily> {
-    pub(super) executor: &'a dyn Executor,
-    pub(super) workspace: Option<&'a mut [u8]>,
-    pub(super) plan: Option<&'a PlanOptions>,
+    pub(super) setting: Setting<'a>,
     family: PhantomData<fn() -> F>,
 }
 
@@ -89,9 +88,11 @@ impl GemmOptions<'_> {
     #[inline]
     pub const fn new() -> Self {
         Self {
-            executor: &Serial,
-            workspace: None,
-            plan: None,
+            setting: Setting {
+                executor: &Serial,
+                workspace: None,
+                plan: None,
+            },
             family: PhantomData,
         }
     }
@@ -106,8 +107,9 @@ impl Default for GemmOptions<'_> {
 impl<'a, F> GemmOptions<'a, F> {
     /// Runs on this executor's threads. Their number does not change the result's bits.
     #[inline]
-    pub const fn with_executor(self, executor: &'a dyn Executor) -> Self {
-        Self { executor, ..self }
+    pub const fn with_executor(mut self, executor: &'a dyn Executor) -> Self {
+        self.setting.executor = executor;
+        self
     }
 
     /// Works in this memory, and allocates nothing.
@@ -115,35 +117,23 @@ impl<'a, F> GemmOptions<'a, F> {
     /// [`workspace_bytes`](crate::workspace_bytes) is enough. More allows larger blocks and more
     /// threads, which are faster and give the same bits.
     #[inline]
-    pub const fn with_workspace(self, workspace: &'a mut [u8]) -> Self {
-        Self {
-            workspace: Some(workspace),
-            ..self
-        }
+    pub const fn with_workspace(mut self, workspace: &'a mut [u8]) -> Self {
+        self.setting.workspace = Some(workspace);
+        self
     }
 
     /// Follows these choices.
     #[inline]
-    pub const fn with_plan_options(self, options: &'a PlanOptions) -> Self {
-        Self {
-            plan: Some(options),
-            ..self
-        }
+    pub const fn with_plan_options(mut self, options: &'a PlanOptions) -> Self {
+        self.setting.plan = Some(options);
+        self
     }
 
     /// Packs into the stages of another family. Methods that pack nothing make no stages.
     #[inline]
     pub const fn with_family<G: LoadStageFamily>(self) -> GemmOptions<'a, G> {
-        let Self {
-            executor,
-            workspace,
-            plan,
-            ..
-        } = self;
         GemmOptions {
-            executor,
-            workspace,
-            plan,
+            setting: self.setting,
             family: PhantomData,
         }
     }
@@ -152,12 +142,12 @@ impl<'a, F> GemmOptions<'a, F> {
 impl<F> fmt::Debug for GemmOptions<'_, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("GemmOptions")
-            .field("executor", &self.executor)
+            .field("executor", &self.setting.executor)
             .field(
                 "workspace_bytes",
-                &self.workspace.as_deref().map(<[u8]>::len),
+                &self.setting.workspace.as_deref().map(<[u8]>::len),
             )
-            .field("plan", &self.plan)
+            .field("plan", &self.setting.plan)
             .field("family", &core::any::type_name::<F>())
             .finish()
     }

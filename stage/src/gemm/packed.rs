@@ -1,18 +1,20 @@
 //! An operand that is packed once and multiplied many times.
 
 use tilewise_core::simd::Isa;
-use tilewise_core::{AlignedVec, Buffer, Element, MatrixView, MatrixViewBase};
+use tilewise_core::{AlignedVec, Buffer, Element, MatrixViewBase, Serial};
 
-use super::operand::{Form, Operand, Packing};
-use crate::GemmError;
+use super::operand::Operand;
+use super::problem::{CACHED, THIN};
 use crate::error::Result;
-use crate::kernel::{Kernels, Pack, depth_per_element};
-use crate::level::{PanelSet, Role, Source};
+use crate::kernel::{Kernels, Panels};
+use crate::level::{Role, Source};
+use crate::{GemmError, vector};
 
-/// The unused rows below the last panel, which keep the columns off one cache set.
-const SLACK: usize = 16;
-
-/// A copy of an operand, converted and laid out as the micro-kernel reads it.
+/// A copy of an operand, laid out for the kernels. The other operand of its products may have any
+/// number of rows or columns.
+///
+/// The elements keep their type, so it takes as much memory as the matrix, and it serves any zero
+/// point.
 ///
 /// ```
 /// # use tilewise_core::{Epilogue, Tensor};
@@ -25,9 +27,18 @@ const SLACK: usize = 16;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Packed<T: Element> {
-    panels: AlignedVec<T::Acc>,
-    panel_width: usize,
-    packing: Packing<T::Acc>,
+    elements: AlignedVec<T>,
+    size: [usize; 2],
+    role: Role,
+    order: Order,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Order {
+    Rows,
+    Columns,
+    /// [`Panels`] of this width.
+    Panels(usize),
 }
 
 impl<T: Element> Packed<T> {
@@ -37,7 +48,7 @@ impl<T: Element> Packed<T> {
     ///
     /// If memory runs out, or the operand is packed already.
     pub fn lhs<'a>(a: impl Into<Operand<'a, T>>) -> Result<Self> {
-        Self::new(a.into(), Role::Lhs, Element::ZERO)
+        Self::new(a.into(), Role::Lhs)
     }
 
     /// Packs the B of `A·B`.
@@ -46,114 +57,98 @@ impl<T: Element> Packed<T> {
     ///
     /// If memory runs out, or the operand is packed already.
     pub fn rhs<'a>(b: impl Into<Operand<'a, T>>) -> Result<Self> {
-        Self::new(b.into(), Role::Rhs, Element::ZERO)
+        Self::new(b.into(), Role::Rhs)
     }
 
     /// The rows and columns of the matrix that was packed.
     pub fn size(&self) -> [usize; 2] {
-        self.packing.size
+        self.size
     }
 
-    fn new(operand: Operand<'_, T>, role: Role, zero_point: T::Acc) -> Result<Self> {
-        let again = GemmError::Packed { how: "already" };
-        let side = operand.side(role, zero_point).map_err(|_| again)?;
-        let Source::Matrix(matrix) = side.source else {
-            return Err(again);
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.elements[..])
+    }
+
+    fn new(operand: Operand<'_, T>, role: Role) -> Result<Self> {
+        let (Source::Matrix(matrix), None) = (operand.source, operand.packed_as) else {
+            return Err(GemmError::Packed { how: "already" });
         };
-        let kernels = Kernels::<T>::on(Isa::detect());
-        let panel_width = kernels.micro.largest()[usize::from(role == Role::Rhs)];
-        let packing = Packing {
-            size: operand.size(),
-            role,
-            zero_point,
+        let size @ [rows, columns] = matrix.size();
+        let strip = Kernels::<T>::on(Isa::detect()).micro.largest()[1];
+        let is_by_columns =
+            !matrix.has_contiguous_rows() && matrix.transposed().has_contiguous_rows();
+        let order = Order::choose(role, size, is_by_columns, strip);
+        let width = match order {
+            Order::Panels(width) => width,
+            _ => columns.max(1),
         };
-        let [depth, width] = Self::staged_size(&packing);
-        let rows = depth
-            .saturating_mul(width.div_ceil(panel_width))
-            .saturating_add(SLACK);
-        let mut panels = AlignedVec::zeroed(rows.saturating_mul(panel_width))?;
-        let stack = stack(&mut panels[..], [rows, panel_width], role);
-        for (panel, source) in stack
-            .row_chunks(depth.max(1))
-            .zip(matrix.column_chunks(panel_width))
-        {
-            let target = panel.block(0..depth, 0..source.columns());
-            kernels.pack(Pack {
-                target,
-                source,
-                conversion: side.conversion,
-            });
+        let length = rows.saturating_mul(columns.next_multiple_of(width));
+        let mut elements = AlignedVec::<T>::zeroed(length)?;
+        let panels = elements.chunks_mut((rows * width).max(1));
+        for (panel, source) in panels.zip(matrix.column_chunks(width)) {
+            let target = order
+                .view(panel, [rows, width])
+                .block(0..rows, 0..source.columns());
+            vector::strided::cast(target.into(), source.into(), &Serial)?;
+        }
+        if T::DTYPE.is_complex() && operand.conjugate {
+            elements.iter_mut().for_each(|x| *x = x.conj());
         }
         Ok(Self {
-            panels,
-            panel_width,
-            packing,
+            elements,
+            size,
+            role,
+            order,
         })
-    }
-
-    fn staged_size(packing: &Packing<T::Acc>) -> [usize; 2] {
-        let [rows, columns] = packing.size;
-        let [depth, width] = if packing.role == Role::Lhs {
-            [columns, rows]
-        } else {
-            [rows, columns]
-        };
-        [depth.div_ceil(depth_per_element::<T>()), width]
     }
 }
 
-impl Packed<i8> {
-    /// [`lhs`](Self::lhs), for products whose epilogue gives A this zero point.
-    ///
-    /// # Errors
-    ///
-    /// If memory runs out.
-    pub fn quantized_lhs(a: MatrixView<'_, i8>, zero_point: i8) -> Result<Self> {
-        Self::new(a.into(), Role::Lhs, zero_point.into())
+impl Order {
+    fn choose(role: Role, [rows, columns]: [usize; 2], is_by_columns: bool, strip: usize) -> Self {
+        if role == Role::Lhs || columns <= THIN {
+            // The kernels read an A or a thin B well along either axis, and which is better depends
+            // on the other operand. Keeping the caller's order is never a loss.
+            if is_by_columns {
+                Self::Columns
+            } else {
+                Self::Rows
+            }
+        } else if rows.saturating_mul(columns) <= CACHED {
+            // A B this small suits the direct method, which reads plain rows.
+            Self::Rows
+        } else {
+            Self::Panels(strip)
+        }
     }
 
-    /// [`rhs`](Self::rhs), for products whose epilogue gives B this zero point.
-    ///
-    /// # Errors
-    ///
-    /// If memory runs out.
-    pub fn quantized_rhs(b: MatrixView<'_, i8>, zero_point: i8) -> Result<Self> {
-        Self::new(b.into(), Role::Rhs, zero_point.into())
+    /// The whole matrix, or one of its panels.
+    fn view<B: Buffer>(self, elements: B, [rows, columns]: [usize; 2]) -> MatrixViewBase<B> {
+        let matrix = match self {
+            Self::Columns => MatrixViewBase::column_major(elements, rows, columns),
+            _ => MatrixViewBase::row_major(elements, rows, columns),
+        };
+        matrix.expect("it has that many elements")
     }
 }
 
 impl<'a, T: Element> From<&'a Packed<T>> for Operand<'a, T> {
-    fn from(
-        Packed {
-            panels,
-            panel_width,
-            packing,
-        }: &'a Packed<T>,
-    ) -> Self {
-        let [depth, columns] = Packed::<T>::staged_size(packing);
-        let stack = stack(
-            &panels[..],
-            [panels.len() / panel_width, *panel_width],
-            packing.role,
-        );
-        let panels = PanelSet {
-            stack,
-            depth,
-            first_column: 0,
-            columns,
+    fn from(packed: &'a Packed<T>) -> Self {
+        let (elements, [depth, columns]) = (&packed.elements[..], packed.size);
+        let source = match packed.order {
+            Order::Panels(width) => Source::Panels(Panels {
+                elements,
+                depth,
+                width,
+                first_column: 0,
+                columns,
+            }),
+            order => Source::Matrix(order.view(elements, packed.size)),
         };
         Self {
-            form: Form::Packed(panels, packing),
+            source,
+            packed_as: Some(packed.role),
             conjugate: false,
         }
     }
-}
-
-/// The panels, one below the other. A's are contiguous along their depth, as its own rows are.
-fn stack<B: Buffer>(panels: B, [rows, columns]: [usize; 2], role: Role) -> MatrixViewBase<B> {
-    let stack = match role {
-        Role::Lhs => MatrixViewBase::column_major(panels, rows, columns),
-        Role::Rhs => MatrixViewBase::row_major(panels, rows, columns),
-    };
-    stack.expect("it has that many elements")
 }

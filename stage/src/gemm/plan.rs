@@ -1,27 +1,30 @@
 //! A product that keeps its schedule and its workspace from one run to the next.
 
-use alloc::vec::Vec;
 use core::fmt;
 use core::marker::PhantomData;
 
 use tilewise_core::simd::Isa;
 use tilewise_core::{
-    Element, Epilogue, Executor, Layout, MatrixViewMut, Mnk, TensorViewMut, Tiling, zeroed_vec,
+    Element, Epilogue, Executor, Layout, MatrixViewMut, Mnk, TensorViewMut, Tiling,
 };
 
-use super::batched::{BatchJob, BatchOperand};
-use super::operand::{Operand, assemble};
+use super::Schedule;
+use super::batched::{BatchOperand, with_batch};
+use super::driver::{Driver, types};
+use super::operand::{Operand, sides};
+use super::planner::Planner;
 use super::problem::Problem;
-use super::schedule::Resources;
-use super::{Job, Schedule, Single};
 use crate::error::Result;
-use crate::level::batch::Runner;
+use crate::family::Family;
+use crate::kernel::Output;
+use crate::level::Product;
+use crate::level::batch::Batch;
 use crate::{GemmError, Method, PlanOptions, StridedStageFamily};
 
-/// A product of `T`s of one size into an output of `O`s, ready to run many times.
+/// A product of `T`s into an output of `O`s, ready to run many times with any number of rows.
 ///
-/// It starts out planned for row-major matrices and for the options' threads, or one. A run with
-/// other layouts or threads plans again, and only that can allocate.
+/// It starts out planned for row-major matrices and for the options' threads, or one. Only a run
+/// with other layouts, or with more rows, matrices or threads than it has seen, can allocate.
 ///
 /// ```
 /// # use tilewise_core::{Epilogue, Mnk, Serial, Tensor};
@@ -37,11 +40,7 @@ use crate::{GemmError, Method, PlanOptions, StridedStageFamily};
 #[derive(Clone)]
 pub struct GemmPlan<T: Element, O: Element<Acc = T::Acc> = <T as Element>::Acc> {
     size: Mnk,
-    options: PlanOptions,
-    /// The problem and the executor's threads that the schedule was made for.
-    planned: (Problem, usize),
-    schedule: Schedule,
-    workspace: Vec<u8>,
+    planner: Planner,
     types: PhantomData<fn(T) -> O>,
 }
 
@@ -56,18 +55,14 @@ impl<T: Element, O: Element<Acc = T::Acc>> GemmPlan<T, O> {
         for shape in [[m, k], [k, n], [m, n]] {
             Layout::packed(shape)?;
         }
-        let planned = (
+        let demand = (
             Problem::row_major::<T, O>(size),
             options.threads.unwrap_or(1),
         );
-        let schedule = Self::schedule(planned, options)?;
-        let workspace = zeroed_vec(schedule.bytes())?;
+        let types = types::<T>(&Family::of::<StridedStageFamily>());
         Ok(Self {
             size,
-            options: *options,
-            planned,
-            schedule,
-            workspace,
+            planner: Planner::new(demand, types, options)?,
             types: PhantomData,
         })
     }
@@ -76,7 +71,7 @@ impl<T: Element, O: Element<Acc = T::Acc>> GemmPlan<T, O> {
     ///
     /// # Errors
     ///
-    /// As there, and if the product is not of the plan's size.
+    /// As for [`gemm`](crate::gemm), and if the product's n or k is not the plan's.
     pub fn run<'a>(
         &mut self,
         c: MatrixViewMut<'_, O>,
@@ -85,20 +80,16 @@ impl<T: Element, O: Element<Acc = T::Acc>> GemmPlan<T, O> {
         epilogue: &Epilogue<'_, T::Acc>,
         executor: &dyn Executor,
     ) -> Result<()> {
-        let (a, b) = (a.into(), b.into());
-        let ([m, n], depth) = (c.size(), a.size()[1]);
-        let job = Single {
-            product: assemble(c, [a, b], epilogue)?,
-            depth,
-        };
-        self.run_job(job, Mnk::new(m, n, depth), epilogue, executor)
+        let sides = sides(c.size(), [a.into(), b.into()], epilogue)?;
+        let batch = Batch::single(Product::new(Output::new(c), sides));
+        run(&mut self.planner, self.size, batch, epilogue, executor)
     }
 
     /// As [`batched_gemm`](crate::batched_gemm).
     ///
     /// # Errors
     ///
-    /// As there, and if the batch's products are not of the plan's size.
+    /// As for [`batched_gemm`](crate::batched_gemm), and if the products' n or k is not the plan's.
     pub fn run_batched<'a>(
         &mut self,
         c: TensorViewMut<'_, O>,
@@ -107,9 +98,9 @@ impl<T: Element, O: Element<Acc = T::Acc>> GemmPlan<T, O> {
         epilogue: &Epilogue<'_, T::Acc>,
         executor: &dyn Executor,
     ) -> Result<()> {
-        let job = BatchJob::new(c, [a.into(), b.into()], epilogue)?;
-        let size = job.size();
-        self.run_job(job.folded(epilogue), size, epilogue, executor)
+        with_batch(c, [a.into(), b.into()], epilogue, &mut |batch| {
+            run(&mut self.planner, self.size, batch, epilogue, executor)
+        })
     }
 
     /// The size that it was made for.
@@ -117,64 +108,54 @@ impl<T: Element, O: Element<Acc = T::Acc>> GemmPlan<T, O> {
         self.size
     }
 
-    /// The method, which like all that follows is the latest run's.
+    /// The method of the latest run. The getters below describe the latest run too.
     pub fn method(&self) -> Method {
-        self.schedule.method
+        self.planner.schedule.method
     }
 
     /// The tiling, for the methods that have one.
     pub fn tiling(&self) -> Option<Tiling> {
-        self.schedule.tiling
+        self.planner.schedule.tiling
     }
 
     /// The instruction set.
     pub fn isa(&self) -> Isa {
-        self.schedule.isa
+        self.planner.schedule.isa
     }
 
-    /// The threads that it finds work for.
+    /// How many threads the product has work for.
     pub fn threads(&self) -> usize {
-        self.schedule.threads
+        self.planner.schedule.threads
     }
 
     /// The bytes of workspace that those threads use.
     pub fn workspace_bytes(&self) -> usize {
-        self.schedule.bytes()
+        self.planner.schedule.bytes()
     }
+}
 
-    fn schedule((problem, threads): (Problem, usize), options: &PlanOptions) -> Result<Schedule> {
-        let resources = Resources {
-            threads,
-            bytes: usize::MAX,
-        };
-        Schedule::new::<T, StridedStageFamily>(problem, options, resources)
+/// Runs a batch by a plan that was made for `planned`.
+fn run<T: Element>(
+    planner: &mut Planner,
+    planned: Mnk,
+    batch: Batch<'_, T>,
+    epilogue: &Epilogue<'_, T::Acc>,
+    executor: &dyn Executor,
+) -> Result<()> {
+    let found = batch.size();
+    if (found.n, found.k) != (planned.n, planned.k) {
+        return Err(GemmError::OtherSize { planned, found });
     }
-
-    fn run_job(
-        &mut self,
-        mut job: impl Job<T, O>,
-        size: Mnk,
-        epilogue: &Epilogue<'_, T::Acc>,
-        executor: &dyn Executor,
-    ) -> Result<()> {
-        if size != self.size {
-            return Err(GemmError::OtherSize {
-                planned: self.size,
-                found: size,
-            });
-        }
-        let wanted = (job.problem(), executor.threads());
-        if wanted != self.planned {
-            let schedule = Self::schedule(wanted, &self.options)?;
-            if schedule.bytes() > self.workspace.len() {
-                self.workspace = zeroed_vec(schedule.bytes())?;
-            }
-            (self.planned, self.schedule) = (wanted, schedule);
-        }
-        let runner = Runner::new(&self.schedule, epilogue, &mut self.workspace)?;
-        job.run::<StridedStageFamily>(&runner, &mut self.workspace, executor);
-        Ok(())
-    }
+    planner.meet((Problem::of(&batch), executor.threads()))?;
+    let (family, workspace) = (Family::of::<StridedStageFamily>(), &mut planner.workspace);
+    (Driver::get().run)(
+        batch,
+        &planner.schedule,
+        epilogue,
+        &family,
+        workspace,
+        executor,
+    )
 }
 
 impl<T: Element, O: Element<Acc = T::Acc>> fmt::Display for GemmPlan<T, O> {
@@ -186,7 +167,7 @@ impl<T: Element, O: Element<Acc = T::Acc>> fmt::Display for GemmPlan<T, O> {
             transposed,
             tiling,
             ..
-        } = self.schedule;
+        } = self.planner.schedule;
         let plural = if threads == 1 { "" } else { "s" };
         write!(f, "{method} on {}, {threads} thread{plural}", isa.name())?;
         if transposed {

@@ -1,19 +1,31 @@
 //! What a product's size and layouts say about the method that suits it.
 
-use tilewise_core::{Element, MatrixView, Mnk};
+use tilewise_core::{Element, Mnk};
 
 use crate::error::Result;
-use crate::level::{Product, Side, Source};
+use crate::level::batch::Batch;
+use crate::level::{Side, Source};
 use crate::{GemmError, Method};
 
-/// Up to this many rows or columns, a product is bound by reading its larger operand.
+/// Up to this many rows or columns, a product's speed is limited by reading its larger operand.
 pub(super) const THIN: usize = 32;
 
-/// Up to this many rows of A, fetching the next block of B goes on for most of each block's time.
+/// Up to this many rows of A, prefetching the next block of B takes most of the time that
+/// multiplying the current block does.
 pub(super) const FEW_ROWS: usize = 384;
 
-/// From this depth on, turning the output over costs little beside summing it.
+/// From this depth on, transposing the output costs little compared with computing its sums.
 pub(super) const DEEP: usize = 64;
+
+/// Up to this many rows of A, packing B does not pay, even if B is already in a cache.
+pub(super) const STREAMED_ROWS: usize = 8;
+
+/// Up to this many rows of A, converting packed panels in registers for each row is faster than
+/// converting them once into a stage. On AVX-512, `i8` breaks even at two.
+const SINGLE_ROWS: usize = 2;
+
+/// A B of up to this many elements stays in the nearest caches without being packed.
+pub(super) const CACHED: usize = 128 * 128;
 
 /// An operand of this many elements fits no second-level cache.
 const LARGE: usize = 1 << 20;
@@ -25,28 +37,25 @@ pub(super) struct Access {
     pub(super) contiguous_columns: bool,
     /// Whether its elements are of the type that is summed, and need no conversion.
     pub(super) ready: bool,
+    /// Whether it lies in panels.
     pub(super) packed: bool,
 }
 
 impl Access {
-    fn of<E: Element>(matrix: MatrixView<'_, E>, ready: bool) -> Self {
+    #[inline]
+    fn of<T: Element>(side: &Side<'_, T>) -> Self {
+        let [contiguous_rows, contiguous_columns] = match side.source {
+            Source::Matrix(matrix) => [
+                matrix.has_contiguous_rows(),
+                matrix.transposed().has_contiguous_rows(),
+            ],
+            Source::Panels(_) => [true, false],
+        };
         Self {
-            contiguous_rows: matrix.has_contiguous_rows(),
-            contiguous_columns: matrix.transposed().has_contiguous_rows(),
-            ready,
-            packed: false,
-        }
-    }
-
-    fn of_side<T: Element>(side: &Side<'_, T>) -> Self {
-        match side.source {
-            Source::Matrix(matrix) => Self::of(matrix, side.ready().is_some()),
-            Source::Packed(_) => Self {
-                contiguous_rows: true,
-                contiguous_columns: false,
-                ready: true,
-                packed: true,
-            },
+            contiguous_rows,
+            contiguous_columns,
+            ready: side.is_ready(),
+            packed: matches!(side.source, Source::Panels(_)),
         }
     }
 
@@ -86,18 +95,26 @@ pub(super) fn is_small(Mnk { m, n, k }: Mnk) -> bool {
 }
 
 impl Problem {
-    pub(super) fn of<T: Element, O: Element>(product: &Product<'_, T, O>, depth: usize) -> Self {
-        let [m, n] = product.c.size();
+    #[inline]
+    pub(super) fn of<T: Element>(batch: &Batch<'_, T>) -> Self {
+        let product = batch.first();
+        let [contiguous_rows, contiguous_columns] = product.c.contiguous_axes();
         Self {
-            size: Mnk::new(m, n, depth),
-            batch: 1,
-            a: Access::of_side(&product.a),
-            b: Access::of_side(&product.b),
-            c: Access::of(product.c.view(), O::DTYPE == T::Acc::DTYPE),
+            size: batch.size(),
+            batch: batch.count(),
+            a: Access::of(&product.a),
+            b: Access::of(&product.b),
+            c: Access {
+                contiguous_rows,
+                contiguous_columns,
+                ready: product.c.holds_sums(),
+                packed: false,
+            },
         }
     }
 
     /// A product of row-major matrices.
+    #[cfg(feature = "alloc")]
     pub(super) fn row_major<T: Element, O: Element>(size: Mnk) -> Self {
         let access = |[rows, columns]: [usize; 2], ready| Access {
             contiguous_rows: true,
@@ -113,6 +130,23 @@ impl Problem {
             b: access([k, n], ready),
             c: access([m, n], O::DTYPE == T::Acc::DTYPE),
         }
+    }
+
+    /// Whether this is the same problem as `other`, except that it may have fewer rows or matrices.
+    #[cfg(feature = "alloc")]
+    pub(super) fn is_within(&self, other: &Self) -> bool {
+        // One row is contiguous both ways, whatever the layout that it was taken from.
+        let are_rows_alike = self.size.m <= 1 || (self.a, self.c) == (other.a, other.c);
+        self.size.m <= other.size.m
+            && self.batch <= other.batch
+            && self.b == other.b
+            && are_rows_alike
+    }
+
+    /// Whether the micro-kernel can read A without a copy. It cannot read a pre-packed A, whose
+    /// panels have the layout that suits B.
+    pub(super) fn reads_a_in_place(&self) -> bool {
+        self.a.ready && !self.a.packed
     }
 
     pub(super) fn transposed(self) -> Self {
@@ -135,55 +169,55 @@ impl Problem {
         };
         match view(preferred).lacks(method) {
             None => Ok((method, preferred)),
-            Some(_) if !self.is_prepacked() && view(!preferred).lacks(method).is_none() => {
-                Ok((method, !preferred))
-            }
+            Some(_) if view(!preferred).lacks(method).is_none() => Ok((method, !preferred)),
             Some(needs) => Err(GemmError::Unsuitable { method, needs }),
         }
     }
 
-    fn is_prepacked(&self) -> bool {
-        self.a.packed || self.b.packed
-    }
-
     fn prefers_transposed(&self) -> bool {
         let Mnk { m, n, k } = self.size;
-        if self.is_prepacked() {
-            false
+        let is_c_by_columns = self.c.contiguous_columns && !self.c.contiguous_rows;
+        if self.b.packed {
+            m > THIN && is_c_by_columns
         } else if m == 1 || n == 1 {
             m != 1
         } else if m.min(n) <= THIN && m.max(n) > 4 * THIN && k >= DEEP {
-            // The large operand is to be read along memory: across its width as B, or along its
-            // depth as A.
+            // The large operand should be read in memory order. It becomes B if it is contiguous
+            // across its width, and A if it is contiguous along its depth.
             if n > m {
                 !self.b.contiguous_rows
             } else {
                 self.a.contiguous_rows
             }
         } else {
-            self.c.contiguous_columns && !self.c.contiguous_rows
+            is_c_by_columns
         }
     }
 
     fn best_method(&self, blocked: bool) -> Method {
         let Mnk { m, n, k } = self.size;
         let allows = |method| self.lacks(method).is_none();
-        let cached = m <= 256 && n.saturating_mul(k) <= 128 * 128 && self.a.contiguous_columns;
-        // A copy of A repays itself if it is read often enough, or turns A's columns into rows.
+        let cached = m <= 256 && n.saturating_mul(k) <= CACHED && self.a.contiguous_columns;
+        // Packing A pays if the copy is read often enough, or if A is column-major and packing
+        // makes its rows contiguous.
         let copies_a = if self.a.contiguous_columns {
             m > FEW_ROWS && n >= 768
         } else {
             n > THIN
         };
-        // A copy of B repays itself sooner if B comes from a cache.
-        let few_rows = if n.saturating_mul(k) < LARGE { 8 } else { THIN };
+        // Packing B pays from fewer rows of A if B is small enough to be in a cache.
+        let few_rows = if n.saturating_mul(k) < LARGE {
+            STREAMED_ROWS
+        } else {
+            THIN
+        };
         if !blocked && allows(Method::MatrixVector) {
             Method::MatrixVector
         } else if !blocked && (cached || is_small(self.size)) && allows(Method::Direct) {
             Method::Direct
         } else if m <= few_rows && n > m && !self.b.packed && allows(Method::Streamed) {
             Method::Streamed
-        } else if self.a.packed || (self.a.ready && !copies_a) {
+        } else if self.reads_a_in_place() && !copies_a {
             Method::HalfPacked
         } else {
             Method::Packed
@@ -192,21 +226,25 @@ impl Problem {
 
     /// What `method` needs and this problem does not offer.
     fn lacks(&self, method: Method) -> Option<&'static str> {
-        let Self { a, b, c, size, .. } = *self;
+        let Self { b, c, size, .. } = *self;
         let (suits, needs) = match method {
             Method::Direct => (
-                a.ready && b.has_ready_rows() && c.has_ready_rows() && !self.is_prepacked(),
+                self.reads_a_in_place() && b.has_ready_rows() && c.has_ready_rows() && !b.packed,
                 "unpacked operands that need no conversion, and contiguous rows in B and C",
             ),
             Method::MatrixVector => (
-                size.m == 1 && (b.contiguous_rows || b.contiguous_columns) && !self.is_prepacked(),
-                "a vector and an unpacked matrix that has a contiguous axis",
+                (size.m == 1 && (b.contiguous_rows || b.contiguous_columns))
+                    || (size.m <= SINGLE_ROWS && b.packed && !b.ready),
+                "a vector and a matrix that has a contiguous axis",
             ),
             Method::Streamed => (
                 b.has_ready_rows(),
                 "a B that needs no conversion and has contiguous rows",
             ),
-            Method::HalfPacked => (a.ready, "an A that needs no conversion"),
+            Method::HalfPacked => (
+                self.reads_a_in_place(),
+                "an unpacked A that needs no conversion",
+            ),
             Method::Packed => return None,
         };
         (!suits).then_some(needs)

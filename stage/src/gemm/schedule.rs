@@ -1,16 +1,17 @@
 //! Everything that is decided before a product starts.
 
 use tilewise_core::simd::Isa;
-use tilewise_core::{Element, Error, Mnk, Tiling};
+use tilewise_core::{DType, Error, Mnk, Tiling};
 
 use super::blocks::{self, Blocks, even_piece};
 use super::problem::Problem;
 use crate::error::Result;
-use crate::kernel::Kernels;
-use crate::level::Blocking;
-use crate::{CacheSizes, LoadStageFamily, Method, PlanOptions};
+use crate::family::ArenaBytes;
+use crate::kernel::Registers;
+use crate::level::{Blocking, long};
+use crate::{CacheSizes, Method, PlanOptions};
 
-/// The multiply-adds that repay waking a thread.
+/// The fewest multiply-adds that make it worth waking another thread.
 const WORK_PER_THREAD: usize = 1 << 19;
 
 /// Reading an operand's element from memory takes as long as this many multiply-adds.
@@ -50,11 +51,20 @@ pub(super) struct Resources {
     pub(super) bytes: usize,
 }
 
+/// What a schedule needs to know of the operands' type and of the stage family.
+#[derive(Clone, Copy)]
+pub(super) struct Types {
+    pub(super) dtype: DType,
+    pub(super) registers: fn(Isa) -> Registers,
+    pub(super) arena_bytes: ArenaBytes,
+}
+
 impl Schedule {
     // Out of line, so that its temporaries are off a microcontroller's stack during the product.
     #[inline(never)]
-    pub(super) fn new<T: Element, F: LoadStageFamily>(
+    pub(super) fn new(
         problem: Problem,
+        types: Types,
         options: &PlanOptions,
         resources: Resources,
     ) -> Result<Self> {
@@ -65,7 +75,7 @@ impl Schedule {
             problem
         };
         let isa = options.isa.unwrap_or_else(Isa::detect);
-        let micro = &Kernels::<T>::on(isa).micro;
+        let (dtype, registers) = (types.dtype, (types.registers)(isa));
         let allowed = resources.threads.min(options.threads.unwrap_or(usize::MAX));
         let (threads, within_matrix) = threads_for(&problem, allowed);
         let whole = [problem.size.m, problem.size.n];
@@ -76,12 +86,13 @@ impl Schedule {
             tiling: None,
             route: Route::Direct,
             transposed,
-            task: split(micro.largest()),
+            task: split(registers.largest),
             threads,
             bytes_per_thread: 0,
         };
         match (method, options.tiling) {
-            (Method::Direct, _) => {}
+            // A longer sum takes the blocked route, which has room for its compensated totals.
+            (Method::Direct, _) if problem.size.k / long::PASSES < long::chain(dtype) => {}
             (Method::MatrixVector, _) => {
                 let Problem { b, size, .. } = problem;
                 let by_columns = b.contiguous_columns && (!b.contiguous_rows || size.n < size.k);
@@ -90,14 +101,14 @@ impl Schedule {
             (_, Some(tiling)) => {
                 let Mnk { m, n, .. } = tiling.elements_per_tile();
                 schedule.task = split([m, n]);
-                schedule.block::<T, F>(&problem, tiling)?;
+                schedule.block(&problem, types, tiling)?;
             }
             (_, None) => {
                 let caches = options.caches.unwrap_or_else(CacheSizes::detect);
-                let largest = Blocks::largest::<T>(&problem, method, micro, caches);
+                let largest = Blocks::largest(&problem, method, dtype, registers, caches);
                 let mut blocks = Some(largest.within(schedule.task.unwrap_or(whole)));
                 while let Some(tried) = blocks {
-                    schedule.block::<T, F>(&problem, tried.tiling(micro.lanes())?)?;
+                    schedule.block(&problem, types, tried.tiling(registers.lanes)?)?;
                     blocks = tried
                         .halved()
                         .filter(|_| schedule.bytes() > resources.bytes);
@@ -112,13 +123,9 @@ impl Schedule {
         self.bytes_per_thread.saturating_mul(self.threads)
     }
 
-    fn block<T: Element, F: LoadStageFamily>(
-        &mut self,
-        problem: &Problem,
-        tiling: Tiling,
-    ) -> Result<()> {
-        let blocking = blocks::blocking(problem, self.method, tiling)?;
-        self.bytes_per_thread = blocking.bytes::<T, F>();
+    fn block(&mut self, problem: &Problem, types: Types, tiling: Tiling) -> Result<()> {
+        let blocking = blocks::blocking(problem, self.method, types.dtype, tiling)?;
+        self.bytes_per_thread = blocking.bytes(types.dtype.accumulator().size(), types.arena_bytes);
         (self.tiling, self.route) = (Some(tiling), Route::Blocked(blocking));
         Ok(())
     }
@@ -152,7 +159,8 @@ fn threads_for(problem: &Problem, allowed: usize) -> (usize, bool) {
     let across = worth(work.saturating_mul(problem.batch))
         .min(problem.batch)
         .max(1);
-    // Whole matrices repeat no packing, but they must go round nearly evenly.
+    // Giving each thread whole matrices repeats no packing, but it is only faster if the batch
+    // divides nearly evenly among the threads.
     let even = problem.batch.next_multiple_of(across) <= problem.batch + problem.batch / 8;
     match worth(work) {
         within if within > across || (within == across && !even) => (within, within > 1),

@@ -5,8 +5,9 @@ use core::ops::{Deref, DerefMut};
 
 use tilewise_core::{Result, zeroed_vec};
 
-/// Memory from the heap. On an operating system, the next product takes it over: clearing a fresh
-/// piece would cost a tenth of a small product, and pull it out of the other threads' caches.
+/// A workspace from the heap. On an operating system it is kept for the next product, because
+/// zeroing a fresh workspace would take a tenth of a small product's time, and would pull its
+/// memory out of the other threads' caches.
 pub(super) struct Scratch(Vec<u8>);
 
 impl Scratch {

@@ -1,9 +1,11 @@
 //! A row vector times a matrix, reading the matrix once, in the order in which it lies.
 
+use core::slice;
+
 use tilewise_core::simd::{Kernel, Simd, Vector, VectorOf};
 use tilewise_core::{Element, MatrixView, Scalar};
 
-use super::Conversion;
+use super::{Conversion, Panels};
 
 /// The lines of the matrix that are read side by side.
 const LINES: usize = if cfg!(target_os = "none") { 1 } else { 8 };
@@ -11,15 +13,22 @@ const LINES: usize = if cfg!(target_os = "none") { 1 } else { 8 };
 /// The elements of the vector that are converted at a time, on the stack.
 const PIECE: usize = if cfg!(target_os = "none") { 32 } else { 1024 };
 
-/// `sums += vector · matrix`, for a matrix with contiguous rows or contiguous columns.
+/// A matrix, and the order in which to read it, which is one in which it is contiguous.
+#[derive(Clone, Copy)]
+pub(crate) enum Traversal<'a, T: Element> {
+    Rows(MatrixView<'a, T>),
+    Columns(MatrixView<'a, T>),
+    Panels(Panels<'a, T>),
+}
+
+/// `sums += vector · matrix`, for as many of the matrix's rows from `top` on as the vector is long.
 pub(crate) struct MatrixVector<'a, T: Element> {
     pub(crate) sums: &'a mut [T::Acc],
     pub(crate) vector: MatrixView<'a, T>,
-    pub(crate) matrix: MatrixView<'a, T>,
-    /// Of the vector, and of the matrix.
+    pub(crate) matrix: Traversal<'a, T>,
+    pub(crate) top: usize,
+    /// The conversions of the vector's elements and of the matrix's.
     pub(crate) conversions: [Conversion<T::Acc>; 2],
-    /// Whether to read the matrix by its columns.
-    pub(crate) by_columns: bool,
 }
 
 impl<T: Element> Kernel for MatrixVector<'_, T> {
@@ -38,136 +47,179 @@ impl<T: Element> Kernel for MatrixVector<'_, T> {
             } else {
                 converted = [T::Acc::ZERO; PIECE];
                 let piece = &mut converted[..PIECE.min(depth - start)];
-                for (nth, factor) in piece.iter_mut().enumerate() {
-                    let value = self.vector.get(0, start + nth).unwrap_or_default();
-                    *factor = self.conversions[0].apply(value.widen());
-                }
+                self.convert(simd, piece, start);
                 piece
             };
-            self.add(simd, factors, start);
+            self.add(simd, factors, self.top + start);
         }
     }
 }
 
 impl<T: Element> MatrixVector<'_, T> {
-    /// Adds `factors` times the rows from `start` on.
+    /// Fills `factors` from the vector's elements from `start` on.
     #[inline(always)]
-    fn add<S: Simd>(&mut self, simd: S, factors: &[T::Acc], start: usize) {
-        let matrix = self
-            .matrix
-            .block(start..start + factors.len(), 0..usize::MAX);
-        let conversion = self.conversions[1];
-        if self.by_columns {
-            let columns = matrix.transposed();
-            let (groups, rest) = self.sums.as_chunks_mut::<LINES>();
-            for (nth, sums) in groups.iter_mut().enumerate() {
-                dot(
-                    simd,
-                    sums,
-                    lines(&columns, nth * LINES),
-                    factors,
-                    conversion,
-                );
+    fn convert<S: Simd>(&self, simd: S, factors: &mut [T::Acc], start: usize) {
+        let (lanes, conversion) = (VectorOf::<T::Acc, S>::LANES, self.conversions[0]);
+        let mut nth = 0;
+        if let Some(elements) = self.vector.as_slice().filter(|_| S::REGISTERS >= 16) {
+            while nth + lanes <= factors.len() {
+                conversion
+                    .load(simd, &elements[start + nth..])
+                    .store(&mut factors[nth..]);
+                nth += lanes;
             }
-            for (nth, sum) in rest.iter_mut().enumerate() {
-                let line = lines(&columns, groups.len() * LINES + nth);
-                dot(simd, core::array::from_mut(sum), line, factors, conversion);
+        }
+        convert_each(&mut factors[nth..], self.vector, start + nth, conversion);
+    }
+
+    /// Adds `factors` times the rows from `top` on.
+    #[inline(always)]
+    fn add<S: Simd>(&mut self, simd: S, factors: &[T::Acc], top: usize) {
+        let conversion = self.conversions[1];
+        let matrix = match self.matrix {
+            Traversal::Panels(panels) if cfg!(feature = "alloc") => {
+                return panels.add_rows(simd, self.sums, factors, top, conversion);
+            }
+            Traversal::Panels(_) => unreachable!("packing needs a heap"),
+            Traversal::Rows(matrix) | Traversal::Columns(matrix) => matrix,
+        };
+        let matrix = matrix.block(top..top + factors.len(), 0..usize::MAX);
+        let mut nth = 0;
+        if let Traversal::Columns(_) = self.matrix {
+            let columns = &matrix.transposed();
+            while nth + LINES <= self.sums.len() {
+                Lines::<T, LINES>::new(columns, nth, &conversion).dot(
+                    simd,
+                    &mut self.sums[nth..],
+                    factors,
+                );
+                nth += LINES;
+            }
+            while LINES > 1 && nth < self.sums.len() {
+                Lines::<T, 1>::new(columns, nth, &conversion).dot(
+                    simd,
+                    &mut self.sums[nth..],
+                    factors,
+                );
+                nth += 1;
             }
         } else {
-            let (groups, rest) = factors.as_chunks::<LINES>();
-            for (nth, &factors) in groups.iter().enumerate() {
-                axpy(
+            while nth + LINES <= factors.len() {
+                Lines::<T, LINES>::new(&matrix, nth, &conversion).axpy(
                     simd,
                     self.sums,
-                    lines(&matrix, nth * LINES),
-                    factors,
-                    conversion,
+                    &factors[nth..],
                 );
+                nth += LINES;
             }
-            for (nth, &factor) in rest.iter().enumerate() {
-                let line = lines(&matrix, groups.len() * LINES + nth);
-                axpy(simd, self.sums, line, [factor], conversion);
+            while LINES > 1 && nth < factors.len() {
+                Lines::<T, 1>::new(&matrix, nth, &conversion).axpy(
+                    simd,
+                    self.sums,
+                    &factors[nth..],
+                );
+                nth += 1;
             }
         }
     }
 }
 
-#[inline(always)]
-fn lines<'a, T: Element, const N: usize>(
-    matrix: &'a MatrixView<'_, T>,
-    first: usize,
-) -> [&'a [T]; N] {
-    let mut lines = [[].as_slice(); N];
-    for (nth, line) in lines.iter_mut().enumerate() {
-        *line = matrix.row(first + nth).expect("the lines are contiguous");
-    }
-    lines
-}
-
-/// Adds each line's dot product with `factors` to its sum.
-#[inline(always)]
-fn dot<S: Simd, T: Element, const N: usize>(
-    simd: S,
-    sums: &mut [T::Acc; N],
-    mut lines: [&[T]; N],
-    factors: &[T::Acc],
+#[inline(never)]
+fn convert_each<T: Element>(
+    factors: &mut [T::Acc],
+    vector: MatrixView<'_, T>,
+    start: usize,
     conversion: Conversion<T::Acc>,
 ) {
-    let lanes = VectorOf::<T::Acc, S>::LANES;
-    let whole = factors.len() / lanes * lanes;
-    for line in &mut lines {
-        *line = &line[..factors.len()];
-    }
-    let mut partial = [VectorOf::<T::Acc, S>::zero(simd); N];
-    for (nth, factors) in factors.chunks_exact(lanes).enumerate() {
-        let factors = Vector::load(simd, factors);
-        for (sum, line) in partial.iter_mut().zip(lines) {
-            *sum = conversion
-                .load(simd, &line[nth * lanes..][..lanes])
-                .mul_add(factors, *sum);
-        }
-    }
-    if whole < factors.len() {
-        let factors = Vector::load_partial(simd, &factors[whole..]);
-        for (sum, line) in partial.iter_mut().zip(lines) {
-            *sum = conversion.load(simd, &line[whole..]).mul_add(factors, *sum);
-        }
-    }
-    for (sum, partial) in sums.iter_mut().zip(partial) {
-        *sum = sum.plus(partial.sum());
+    for (nth, factor) in factors.iter_mut().enumerate() {
+        *factor = conversion.apply(vector.get(0, start + nth).unwrap_or_default().widen());
     }
 }
 
-/// Adds each line, times its factor, to `sums`.
-#[inline(always)]
-fn axpy<S: Simd, T: Element, const N: usize>(
-    simd: S,
-    sums: &mut [T::Acc],
-    mut lines: [&[T]; N],
-    factors: [T::Acc; N],
-    conversion: Conversion<T::Acc>,
-) {
-    let lanes = VectorOf::<T::Acc, S>::LANES;
-    let whole = sums.len() / lanes * lanes;
-    for line in &mut lines {
-        *line = &line[..sums.len()];
-    }
-    for (nth, sums) in sums.chunks_exact_mut(lanes).enumerate() {
-        let mut sum = Vector::load(simd, sums);
-        for (line, factor) in lines.into_iter().zip(factors) {
-            sum = conversion
-                .load(simd, &line[nth * lanes..][..lanes])
-                .scaled_add(factor, sum);
+/// `N` contiguous rows of a matrix.
+#[derive(Clone, Copy)]
+struct Lines<'a, T: Element, const N: usize> {
+    /// Invariant: each is the start of `length` elements.
+    starts: [*const T; N],
+    length: usize,
+    conversion: &'a Conversion<T::Acc>,
+}
+
+impl<'a, T: Element, const N: usize> Lines<'a, T, N> {
+    #[inline(always)]
+    fn new(matrix: &MatrixView<'a, T>, first: usize, conversion: &'a Conversion<T::Acc>) -> Self {
+        assert!(matrix.has_contiguous_rows() && first + N <= matrix.rows());
+        let mut starts = [matrix.as_ptr(); N];
+        repeat!(nth < N => {
+            let offset = matrix.strides()[0].wrapping_mul((first + nth) as isize);
+            starts[nth] = starts[nth].wrapping_offset(offset);
+        });
+        Self {
+            starts,
+            length: matrix.columns(),
+            conversion,
         }
-        sum.store(sums);
     }
-    if whole < sums.len() {
-        let mut sum = Vector::load_partial(simd, &sums[whole..]);
-        for (line, factor) in lines.into_iter().zip(factors) {
-            sum = conversion
-                .load(simd, &line[whole..])
-                .scaled_add(factor, sum);
+
+    /// Loads the vector at `start` in the `nth` line. The vector must end within the line.
+    #[inline(always)]
+    unsafe fn load<S: Simd>(&self, simd: S, nth: usize, start: usize) -> VectorOf<T::Acc, S> {
+        let lanes = VectorOf::<T::Acc, S>::LANES;
+        // SAFETY: the invariant, and the caller's promise.
+        let elements = unsafe { slice::from_raw_parts(self.starts[nth].add(start), lanes) };
+        self.conversion.load(simd, elements)
+    }
+
+    /// What is left of the `nth` line after its whole vectors.
+    #[inline(always)]
+    fn load_rest<S: Simd>(&self, simd: S, nth: usize) -> VectorOf<T::Acc, S> {
+        let count = self.length % VectorOf::<T::Acc, S>::LANES;
+        // SAFETY: the invariant.
+        let rest =
+            unsafe { slice::from_raw_parts(self.starts[nth].add(self.length - count), count) };
+        self.conversion.load_partial(simd, rest)
+    }
+
+    /// Adds each line's dot product with `factors` to its sum.
+    #[inline(always)]
+    fn dot<S: Simd>(self, simd: S, sums: &mut [T::Acc], factors: &[T::Acc]) {
+        let (lanes, factors) = (VectorOf::<T::Acc, S>::LANES, &factors[..self.length]);
+        let (mut partial, mut start) = ([VectorOf::<T::Acc, S>::zero(simd); N], 0);
+        while start + lanes <= self.length {
+            // SAFETY: the factors are as long as the lines, and the vector ends within them.
+            unsafe {
+                let factors = Vector::read(simd, factors.as_ptr().add(start));
+                repeat!(nth < N => partial[nth] = self.load(simd, nth, start).mul_add(factors, partial[nth]));
+            }
+            start += lanes;
         }
-        sum.store_partial(&mut sums[whole..]);
+        if start < self.length {
+            let factors = Vector::load_partial(simd, &factors[start..]);
+            repeat!(nth < N => partial[nth] = self.load_rest(simd, nth).mul_add(factors, partial[nth]));
+        }
+        let sums = &mut sums[..N];
+        repeat!(nth < N => sums[nth] = sums[nth].plus(partial[nth].sum()));
+    }
+
+    /// Adds each line, times its factor, to `sums`.
+    #[inline(always)]
+    fn axpy<S: Simd>(self, simd: S, sums: &mut [T::Acc], factors: &[T::Acc]) {
+        let (lanes, sums) = (VectorOf::<T::Acc, S>::LANES, &mut sums[..self.length]);
+        let factors = *factors.first_chunk::<N>().expect("each line has a factor");
+        let mut start = 0;
+        while start + lanes <= self.length {
+            // SAFETY: the sums are as long as the lines, and the vector ends within them.
+            unsafe {
+                let mut sum = Vector::read(simd, sums.as_ptr().add(start));
+                repeat!(nth < N => sum = self.load(simd, nth, start).scaled_add(factors[nth], sum));
+                sum.write(sums.as_mut_ptr().add(start));
+            }
+            start += lanes;
+        }
+        if start < self.length {
+            let mut sum = Vector::load_partial(simd, &sums[start..]);
+            repeat!(nth < N => sum = self.load_rest(simd, nth).scaled_add(factors[nth], sum));
+            sum.store_partial(&mut sums[start..]);
+        }
     }
 }

@@ -8,15 +8,16 @@
 use tilewise_core::Scalar;
 use tilewise_core::simd::{Kernel, Simd, Vector, VectorOf, prefetch, prefetch_far};
 
+use super::tile::is_slow;
 use super::{Ahead, CACHE_LINE, enter};
 
-/// The steps along k in one turn of an unrolled loop.
+/// The steps along k in one iteration of an unrolled loop.
 const ROUND: usize = 4;
 
-/// An unrolled loop fetches a piece of its run once in this many steps.
+/// An unrolled loop issues one prefetch for a later kernel in every this many steps.
 pub(super) const STEPS_PER_FETCH: usize = 2;
 
-/// Which parts of its [`Ahead`] an unrolled loop follows.
+/// Which of the prefetches in its [`Ahead`] an unrolled loop issues.
 #[derive(Clone, Copy, PartialEq)]
 enum Fetch {
     Nothing,
@@ -24,7 +25,8 @@ enum Fetch {
     RunAndRhs,
 }
 
-/// A strip of a product, as wide as a kernel, which takes rows off its top.
+/// The arguments of a kernel: a strip of the product that is as wide as the kernel. The kernel
+/// computes the strip's top rows, and advances the call past them.
 pub(super) struct Call<A> {
     pub(super) c: *mut A,
     pub(super) c_stride: isize,
@@ -36,7 +38,8 @@ pub(super) struct Call<A> {
     pub(super) copy: *mut A,
     pub(super) rows: usize,
     pub(super) depth: usize,
-    /// The lanes in use in the last vector of a ragged kernel.
+    /// How many lanes of the last vector are in use, if the strip's width is not a whole number of
+    /// vectors (a ragged kernel).
     pub(super) tail: usize,
     pub(super) alpha: A,
     pub(super) beta: A,
@@ -45,8 +48,9 @@ pub(super) struct Call<A> {
 
 pub(super) type Routine<A> = unsafe fn(&mut Call<A>);
 
-/// Whether a kernel of this height should take the top of so many rows. Eight go as four and four,
-/// since a kernel of two rows has too few sums to keep the multipliers busy.
+/// Whether a kernel of `height` rows should run next, when `rows` rows are left. Eight rows run as
+/// four and four, not as six and two, since a kernel of two rows has too few independent sums to
+/// keep the multipliers busy.
 #[inline(always)]
 pub(super) fn suits(height: usize, rows: usize) -> bool {
     rows >= height && (height, rows) != (6, 8)
@@ -73,8 +77,9 @@ pub(super) unsafe fn routine<
     unsafe { enter::<S, _>(Micro::<A, PAIRS, ROWS, WIDTH, RAGGED, COPY>(call)) }
 }
 
-/// Invariant: the call describes borrowed matrices of at least `ROWS` rows and of `WIDTH` vectors,
-/// the last of them partial if `RAGGED`, and with `COPY`, room for B.
+/// Invariant: the call describes borrowed matrices that have at least `ROWS` rows and are `WIDTH`
+/// vectors wide. The last vector is partial if `RAGGED`. With `COPY`, the call also has room for a
+/// copy of B.
 struct Micro<
     'a,
     A,
@@ -138,40 +143,51 @@ impl<
         if !ahead.start.is_null() {
             self.fetch_output::<S>();
         }
-        // Where two threads share a core, the count of instructions sets the speed. So the larger
-        // kernels have unrolled loops, in which what can be is a constant.
-        let unrolls = const { ROWS * WIDTH >= 4 && !RAGGED && !A::DTYPE.is_complex() };
-        let is_large = const { ROWS * WIDTH >= 8 };
-        let done = match (ahead.start.is_null(), ahead.rhs) {
-            _ if !unrolls || a_strides[1] != 1 => 0,
-            _ if COPY => self.rounds(simd, &mut sums, b_stride, Fetch::RunAndRhs),
-            (false, 0) if is_large && b_stride == width => {
+        // When two threads share a core, the number of instructions sets the speed. So the larger
+        // kernels unroll their loop by four steps, and have a separate loop for each kind of
+        // prefetching, so that no loop tests for it. The plain loop below takes the remaining
+        // steps.
+        let is_fetching = !ahead.start.is_null();
+        let mut step = if const { !Self::unrolls::<S>() } || a_strides[1] != 1 {
+            0
+        } else if COPY {
+            self.rounds(simd, &mut sums, b_stride, Fetch::RunAndRhs)
+        } else if const { ROWS * WIDTH >= 8 } && is_fetching {
+            if ahead.rhs == 0 && b_stride == width {
                 self.rounds(simd, &mut sums, width, Fetch::Run)
+            } else {
+                self.rounds(simd, &mut sums, b_stride, Fetch::RunAndRhs)
             }
-            (false, _) if is_large => self.rounds(simd, &mut sums, b_stride, Fetch::RunAndRhs),
-            (_, 0) => self.rounds(simd, &mut sums, b_stride, Fetch::Nothing),
-            _ => 0,
-        };
+        } else if ahead.rhs == 0 {
+            self.rounds(simd, &mut sums, b_stride, Fetch::Nothing)
+        } else {
+            0
+        } as isize;
         let rows = self.rows();
-        for step in done as isize..depth as isize {
+        while step < depth as isize {
             let b = self.0.b.wrapping_offset(step * b_stride);
             Self::fetch_row::<S>(b.wrapping_offset(ahead.rhs));
             self.step(simd, &mut sums, rows, [step, step * a_strides[1]], b);
+            step += 1;
         }
         self.write(simd, sums);
+    }
+
+    /// Whether a step is quick enough for the loop's overhead to matter, so that unrolling pays.
+    const fn unrolls<S: Simd>() -> bool {
+        ROWS * WIDTH >= 4 && !RAGGED && !A::DTYPE.is_complex() && !is_slow::<A, S>(PAIRS)
     }
 
     /// Where each row of A starts.
     #[inline(always)]
     fn rows(&self) -> [*const A; ROWS] {
         let mut rows = [self.0.a; ROWS];
-        for nth in 1..ROWS {
-            rows[nth] = rows[nth - 1].wrapping_offset(self.0.a_strides[0]);
-        }
+        repeat!(nth < ROWS - 1 => rows[nth + 1] = rows[nth].wrapping_offset(self.0.a_strides[0]));
         rows
     }
 
-    /// Takes as many steps as fill whole rounds, for an A with contiguous rows, and counts them.
+    /// Runs the unrolled loop for as many whole groups of `ROUND` steps as there are, and returns
+    /// the number of steps taken. A must have contiguous rows.
     #[inline(always)]
     fn rounds<S: Simd>(
         &mut self,
@@ -184,7 +200,8 @@ impl<
         let mut run = self.0.ahead;
         let mut first = 0;
         while first < steps {
-            // A loop over the steps would be too long for the compiler to unroll.
+            // A macro unrolls the steps, since the compiler would find a loop over them too long to
+            // unroll.
             macro_rules! steps {
                 ($($step:literal)*) => {$(
                     if fetch != Fetch::Nothing && $step % STEPS_PER_FETCH == 0 {
@@ -208,21 +225,21 @@ impl<
     #[inline(always)]
     fn fetch_output<S: Simd>(&self) {
         let mut row = self.0.c.cast_const();
-        for _ in 0..ROWS {
+        repeat!(nth < ROWS => {
             Self::fetch_row::<S>(row);
             prefetch(row.wrapping_add(WIDTH * VectorOf::<A, S>::LANES - 1));
             row = row.wrapping_offset(self.0.c_stride);
-        }
+        });
     }
 
     #[inline(always)]
     fn fetch_row<S: Simd>(row: *const A) {
-        for line in 0..size_of::<[VectorOf<A, S>; WIDTH]>().div_ceil(CACHE_LINE) {
-            prefetch(row.wrapping_byte_add(line * CACHE_LINE));
-        }
+        let lines = const { size_of::<[VectorOf<A, S>; WIDTH]>().div_ceil(CACHE_LINE) };
+        repeat!(line < lines => prefetch(row.wrapping_byte_add(line * CACHE_LINE)));
     }
 
-    /// Adds the product of A's column, `offset` along its `rows`, and B's row `step`, at `b`.
+    /// Takes one step along k: adds the outer product of A's column, which lies `offset` elements
+    /// along each of `rows`, and B's row number `step`, which starts at `b`.
     #[inline(always)]
     fn step<S: Simd>(
         &self,
@@ -232,65 +249,76 @@ impl<
         [step, offset]: [isize; 2],
         b: *const A,
     ) {
-        let mut row = [VectorOf::<A, S>::zero(simd); WIDTH];
-        for (nth, vector) in row.iter_mut().enumerate() {
+        let mut vectors = [VectorOf::<A, S>::zero(simd); WIDTH];
+        repeat!(nth < WIDTH => {
             // SAFETY: `b` is the start of a row of B.
-            *vector = unsafe { self.read(simd, b, nth) };
+            vectors[nth] = unsafe { self.read(simd, b, nth) };
             if COPY {
                 let place = (step as usize * WIDTH + nth) * VectorOf::<A, S>::LANES;
                 // SAFETY: the copy has as many rows as B, each of `WIDTH` vectors.
-                unsafe { vector.write(self.0.copy.add(place)) };
+                unsafe { vectors[nth].write(self.0.copy.add(place)) };
             }
-        }
-        for nth in 0..ROWS {
+        });
+        repeat!(row < ROWS => {
             // SAFETY: the offset is that of a column of A.
-            let factor = unsafe { *rows[nth].offset(offset) };
-            for (sum, &vector) in sums[nth].iter_mut().zip(&row) {
+            let factor = unsafe { *rows[row].offset(offset) };
+            repeat!(nth < WIDTH => {
+                let sum = &mut sums[row][nth];
                 *sum = if PAIRS {
-                    *sum + dot_pairs::<A, S>(vector, Vector::splat(simd, factor))
+                    *sum + dot_pairs::<A, S>(vectors[nth], Vector::splat(simd, factor))
                 } else {
-                    vector.scaled_add(factor, *sum)
+                    vectors[nth].scaled_add(factor, *sum)
                 };
                 sum.pin();
-            }
-        }
+            });
+        });
     }
 
-    /// Factors of one are skipped: a complex multiplication by one turns an infinity into NaN.
+    /// Stores `alpha · sums + beta · C`. Factors of one are skipped, because a complex
+    /// multiplication by one turns an infinity into NaN.
     #[inline(always)]
     fn write<S: Simd>(&self, simd: S, mut sums: [[VectorOf<A, S>; WIDTH]; ROWS]) {
-        let Call { alpha, beta, .. } = *self.0;
+        let Call {
+            alpha,
+            beta,
+            c_stride,
+            tail,
+            ..
+        } = *self.0;
         if alpha != A::ONE {
-            for sum in sums.as_flattened_mut() {
-                *sum = *sum * Vector::splat(simd, alpha);
-            }
+            let alpha = Vector::splat(simd, alpha);
+            repeat!(row < ROWS => repeat!(nth < WIDTH => sums[row][nth] = sums[row][nth] * alpha));
         }
-        let mut c = self.0.c;
-        for mut sums in sums {
-            if beta != A::ZERO {
-                for (nth, sum) in sums.iter_mut().enumerate() {
+        if beta != A::ZERO {
+            let mut c = self.0.c;
+            repeat!(row < ROWS => {
+                repeat!(nth < WIDTH => {
                     // SAFETY: `c` is the start of a row of C.
-                    let old = unsafe { self.read(simd, c, nth) };
-                    *sum = if A::DTYPE.is_complex() && beta == A::ONE {
+                    let (old, sum) = (unsafe { self.read(simd, c, nth) }, &mut sums[row][nth]);
+                    *sum = if const { A::DTYPE.is_complex() } && beta == A::ONE {
                         old + *sum
                     } else {
                         old.scaled_add(beta, *sum)
                     };
-                }
-            }
-            for (nth, sum) in sums.into_iter().enumerate() {
+                });
+                c = c.wrapping_offset(c_stride);
+            });
+        }
+        let mut c = self.0.c;
+        repeat!(row < ROWS => {
+            repeat!(nth < WIDTH => {
                 // SAFETY: as above; the vector is cut to the row's width.
                 unsafe {
                     let target = c.add(nth * VectorOf::<A, S>::LANES);
                     if RAGGED && nth == WIDTH - 1 {
-                        sum.write_partial(target, self.0.tail);
+                        sums[row][nth].write_partial(target, tail);
                     } else {
-                        sum.write(target);
+                        sums[row][nth].write(target);
                     }
                 }
-            }
-            c = c.wrapping_offset(self.0.c_stride);
-        }
+            });
+            c = c.wrapping_offset(c_stride);
+        });
     }
 
     /// The `nth` vector of a row.

@@ -9,65 +9,56 @@ mod matvec;
 mod micro;
 mod pack;
 mod pairs;
+mod panels;
 mod tile;
 mod write;
 
 use core::any::Any;
 use core::marker::PhantomData;
 
-pub(crate) use matvec::MatrixVector;
+pub(crate) use matvec::{MatrixVector, Traversal};
 pub(crate) use pack::{Conversion, Pack};
-pub(crate) use tile::{Ahead, MicroKernels, Run, TileProduct, largest_tile};
+pub(crate) use panels::{PANEL_AHEAD, Panels, STRIPS};
+pub(crate) use tile::{Ahead, MicroKernels, Registers, Run, TileProduct, largest_tile};
 use tilewise_core::simd::{Isa, Kernel, Simd};
-use tilewise_core::{DType, Element, bf16, c32, c64, f16};
-pub(crate) use write::{Finish, Write};
+use tilewise_core::{DType, Element, Scalar, with_dtype};
+pub(crate) use write::{Finish, Output};
 
 pub(crate) const CACHE_LINE: usize = 64;
 
 /// Runs `kernel` as compiled for `S`, which the CPU must have.
+#[inline(always)]
 unsafe fn enter<S: Simd, K: Kernel<Output = ()>>(kernel: K) {
     // SAFETY: the caller's promise.
     unsafe { S::assume() }.vectorize(kernel);
 }
 
-/// The routines for operands or outputs of type `T`.
+/// The routines for operands of type `T`.
 ///
 /// Invariant: the CPU has their instruction set, since only [`Kernels::on`] hands out a table.
 pub(crate) struct Kernels<T: Element> {
     pub(crate) micro: MicroKernels<T::Acc>,
     pack: for<'a> unsafe fn(Pack<'a, T>),
     matrix_vector: for<'a> unsafe fn(MatrixVector<'a, T>),
-    write: for<'a> unsafe fn(Write<'a, T>),
     finish: for<'a> unsafe fn(Finish<'a, T::Acc>),
 }
 
 /// How many steps along k share one staged element: `i8` is staged as pairs of `i16`.
-pub(crate) const fn depth_per_element<T: Element>() -> usize {
-    if matches!(T::DTYPE, DType::I8) { 2 } else { 1 }
+pub(crate) const fn depth_per_element(dtype: DType) -> usize {
+    if matches!(dtype, DType::I8) { 2 } else { 1 }
 }
 
 impl<T: Element> Kernels<T> {
     #[inline(always)]
     pub(crate) fn on(isa: Isa) -> &'static Self {
-        macro_rules! tables {
-            ($($dtype:ident => $type:ty),*) => {
-                match T::DTYPE {
-                    $(DType::$dtype => {
-                        #[inline(never)]
-                        fn table(isa: Isa) -> &'static Kernels<$type> {
-                            isa.run(Table(PhantomData))
-                        }
-                        table(isa) as &dyn Any
-                    })*
-                    _ => &(),
-                }
-            };
-        }
-        let table = tables!(
-            F16 => f16, BF16 => bf16, F32 => f32, F64 => f64, C32 => c32, C64 => c64,
-            I8 => i8, I32 => i32
-        );
-        table.downcast_ref().expect("every element type is listed")
+        let table = with_dtype!(T::DTYPE, E => {
+            #[inline(never)]
+            fn table(isa: Isa) -> &'static Kernels<E> {
+                isa.run(Table(PhantomData))
+            }
+            table(isa) as &dyn Any
+        });
+        table.downcast_ref().expect("it is the table of `T`")
     }
 
     pub(crate) fn pack(&self, job: Pack<'_, T>) {
@@ -78,11 +69,6 @@ impl<T: Element> Kernels<T> {
     pub(crate) fn matrix_vector(&self, job: MatrixVector<'_, T>) {
         // SAFETY: the table's invariant.
         unsafe { (self.matrix_vector)(job) }
-    }
-
-    pub(crate) fn write(&self, job: Write<'_, T>) {
-        // SAFETY: the table's invariant.
-        unsafe { (self.write)(job) }
     }
 
     pub(crate) fn finish(&self, job: Finish<'_, T::Acc>) {
@@ -99,20 +85,33 @@ impl<T: Element> Kernel for Table<T> {
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) -> Self::Output {
-        // SAFETY (each closure): it is only called as a routine, on a CPU that has `S`.
-        #[allow(clippy::undocumented_unsafe_blocks)]
         const {
             &Kernels {
-                micro: if depth_per_element::<T>() == 2 {
+                micro: if depth_per_element(T::DTYPE) == 2 {
                     MicroKernels::new::<S, true>()
                 } else {
                     MicroKernels::new::<S, false>()
                 },
-                pack: |job| unsafe { enter::<S, _>(job) },
-                matrix_vector: |job| unsafe { enter::<S, _>(job) },
-                write: |job| unsafe { enter::<S, _>(job) },
-                finish: |job| unsafe { enter::<S, _>(job) },
+                pack: pack::<S, T>,
+                matrix_vector: matrix_vector::<S, T>,
+                finish: finish::<S, T::Acc>,
             }
         }
     }
+}
+
+macro_rules! routines {
+    ($($name:ident($job:ident<$bound:ident>);)*) => {$(
+        /// The CPU must have `S`.
+        unsafe fn $name<S: Simd, T: $bound>(job: $job<'_, T>) {
+            // SAFETY: the caller's promise.
+            unsafe { enter::<S, _>(job) }
+        }
+    )*};
+}
+
+routines! {
+    pack(Pack<Element>);
+    matrix_vector(MatrixVector<Element>);
+    finish(Finish<Scalar>);
 }

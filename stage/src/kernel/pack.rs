@@ -5,6 +5,7 @@ use core::slice;
 use tilewise_core::simd::{Kernel, MAX_LANES, Simd, Vector, VectorOf};
 use tilewise_core::{Element, MatrixView, MatrixViewMut, Scalar};
 
+use super::tile::widest;
 use super::{depth_per_element, pairs};
 
 /// What is done to each element of an operand, once widened, before it is multiplied.
@@ -43,20 +44,49 @@ impl<A: Scalar> Conversion<A> {
 
     /// Loads and converts up to a vector's worth. Lanes beyond `source` hold a converted zero.
     #[inline(always)]
-    pub(super) fn load<S: Simd, T: Element<Acc = A>>(&self, simd: S, source: &[T]) -> A::Vector<S> {
-        let vector = if source.len() >= A::Vector::<S>::LANES {
-            T::load_wide(simd, source)
+    pub(super) fn load_partial<S: Simd, T: Element<Acc = A>>(
+        &self,
+        simd: S,
+        source: &[T],
+    ) -> A::Vector<S> {
+        self.convert(simd, T::load_wide_partial(simd, source))
+    }
+
+    /// Like [`load_partial`](Self::load_partial), for the edge of a block, which is seldom met.
+    /// Widening a padded copy is a little slower than widening each element, but far less code.
+    #[inline(always)]
+    fn load_edge<S: Simd, T: Element<Acc = A>>(&self, simd: S, source: &[T]) -> A::Vector<S> {
+        if const { size_of::<T>() < size_of::<A>() && S::REGISTERS >= 16 } {
+            self.load(simd, &padded(source))
         } else {
-            T::load_wide_partial(simd, source)
-        };
-        if A::DTYPE.is_integer() {
+            self.load_partial(simd, source)
+        }
+    }
+
+    /// Loads and converts a vector's worth.
+    #[inline(always)]
+    pub(super) fn load<S: Simd, T: Element<Acc = A>>(&self, simd: S, source: &[T]) -> A::Vector<S> {
+        self.convert(simd, T::load_wide(simd, source))
+    }
+
+    #[inline(always)]
+    fn convert<S: Simd>(&self, simd: S, vector: A::Vector<S>) -> A::Vector<S> {
+        if const { A::DTYPE.is_integer() } {
             vector - Vector::splat(simd, self.zero_point)
-        } else if self.conjugate {
+        } else if const { A::DTYPE.is_complex() } && self.conjugate {
             vector.conj()
         } else {
             vector
         }
     }
+}
+
+/// At most a vector's worth, followed by zeros.
+#[inline(never)]
+fn padded<T: Element>(source: &[T]) -> [T; MAX_LANES] {
+    let mut copy = [T::ZERO; MAX_LANES];
+    copy[..source.len()].copy_from_slice(source);
+    copy
 }
 
 /// Fills `target` from `source`. The rows of both run along k; `target` has a contiguous axis.
@@ -71,7 +101,7 @@ impl<T: Element> Kernel for Pack<'_, T> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        if const { depth_per_element::<T>() == 2 } {
+        if const { depth_per_element(T::DTYPE) == 2 } {
             pairs::pack(simd, self);
         } else {
             self.copy(simd);
@@ -87,32 +117,35 @@ impl<T: Element> Pack<'_, T> {
             (self.target, self.source) = (self.target.transposed(), self.source.transposed());
         }
         let lanes = VectorOf::<T::Acc, S>::LANES;
-        let widest = if S::REGISTERS >= 32 { 3 } else { 2 };
-        let whole = S::REGISTERS >= 16 && self.source.columns() == widest * lanes;
+        let whole = S::REGISTERS >= 16 && self.source.columns() == widest::<T::Acc, S>() * lanes;
         if self.source.has_contiguous_rows() {
-            match (whole && self.target.has_contiguous_rows(), widest) {
-                (true, 3) => self.copy_band::<S, 3>(simd),
-                (true, _) => self.copy_band::<S, 2>(simd),
-                (false, _) => self.copy_rows(simd),
+            if whole && self.target.has_contiguous_rows() {
+                self.copy_band(simd);
+            } else {
+                self.copy_rows(simd);
             }
-        } else if self.source.transposed().has_contiguous_rows() && lanes >= 4 {
+        } else if const { VectorOf::<T::Acc, S>::LANES >= 4 }
+            && self.source.transposed().has_contiguous_rows()
+        {
             self.transpose(simd);
         } else {
             self.gather();
         }
     }
 
-    /// Copies rows of `WIDTH` vectors, as those of a whole panel of B are.
+    /// Copies rows of the widest kernel's width, as those of a whole panel of B are.
     #[inline(always)]
-    fn copy_band<S: Simd, const WIDTH: usize>(mut self, simd: S) {
-        let lanes = VectorOf::<T::Acc, S>::LANES;
+    fn copy_band<S: Simd>(mut self, simd: S) {
+        let (vectors, lanes) = const { (widest::<T::Acc, S>(), VectorOf::<T::Acc, S>::LANES) };
         let (source_stride, target_stride) = (self.source.strides()[0], self.target.strides()[0]);
         let (mut source, mut target) = (self.source.as_ptr(), self.target.as_mut_ptr());
-        assert!(self.source.size() == self.target.size() && self.source.columns() == WIDTH * lanes);
+        assert!(
+            self.source.size() == self.target.size() && self.source.columns() == vectors * lanes
+        );
         for _ in 0..self.source.rows() {
-            for nth in 0..WIDTH {
+            for nth in 0..vectors {
                 let column = nth * lanes;
-                // SAFETY: both point at contiguous rows of `WIDTH` vectors.
+                // SAFETY: both point at contiguous rows of that many vectors.
                 unsafe {
                     let values = slice::from_raw_parts(source.add(column), lanes);
                     self.conversion.load(simd, values).write(target.add(column));
@@ -137,13 +170,13 @@ impl<T: Element> Pack<'_, T> {
                 self.conversion.load(simd, source).store(target);
             }
             if !sources.remainder().is_empty() {
-                let last = self.conversion.load(simd, sources.remainder());
+                let last = self.conversion.load_edge(simd, sources.remainder());
                 last.store_partial(targets.into_remainder());
             }
         }
     }
 
-    /// Turns square blocks over in registers, walking down the source's contiguous columns.
+    /// Transposes square blocks in registers, walking down the source's contiguous columns.
     #[inline(always)]
     fn transpose<S: Simd>(mut self, simd: S) {
         let lanes = VectorOf::<T::Acc, S>::LANES;
@@ -153,7 +186,8 @@ impl<T: Element> Pack<'_, T> {
                 let (down, across) = (row..row + lanes, column..column + lanes);
                 let source = self.source.block(down.clone(), across.clone()).transposed();
                 let target = self.target.view_mut().block(down, across);
-                // The same call twice: in the first, the compiler knows the sizes.
+                // Both branches make the same call, but in the first the sizes are constants, so
+                // the compiler specialises it for whole blocks.
                 #[allow(clippy::if_same_then_else)]
                 if source.size() == [lanes; 2] && target.size() == [lanes; 2] {
                     transpose_block(simd, target, source, &self.conversion);
@@ -164,7 +198,9 @@ impl<T: Element> Pack<'_, T> {
         }
     }
 
-    #[inline(always)]
+    /// Packs one element at a time, for any strides. It uses no vectors, so it is out of line and
+    /// one copy serves every instruction set.
+    #[inline(never)]
     fn gather(mut self) {
         for row in 0..self.source.rows() {
             let targets = self.target.row_mut(row).expect("its rows are contiguous");
@@ -189,22 +225,20 @@ fn transpose_block<S: Simd, T: Element>(
 ) {
     let lanes = VectorOf::<T::Acc, S>::LANES;
     let mut vectors = [VectorOf::<T::Acc, S>::zero(simd); MAX_LANES];
-    for (row, vector) in vectors[..lanes].iter_mut().enumerate() {
-        if let Some(row) = source.row(row) {
-            *vector = conversion.load(simd, row);
-        }
-    }
-    for _ in 0..lanes.ilog2() {
+    repeat!(nth < lanes => match source.row(nth) {
+        Some(row) if row.len() >= lanes => vectors[nth] = conversion.load(simd, row),
+        Some(row) => vectors[nth] = conversion.load_edge(simd, row),
+        None => {}
+    });
+    repeat!(round < lanes.ilog2() => {
         let old = vectors;
-        for nth in 0..lanes / 2 {
+        repeat!(nth < lanes / 2 => {
             [vectors[2 * nth], vectors[2 * nth + 1]] = old[nth].interleave(old[lanes / 2 + nth]);
-        }
-    }
-    for (row, vector) in vectors[..lanes].iter().enumerate() {
-        match target.row_mut(row) {
-            Some(row) if row.len() >= lanes => vector.store(row),
-            Some(row) => vector.store_partial(row),
-            None => {}
-        }
-    }
+        });
+    });
+    repeat!(nth < lanes => match target.row_mut(nth) {
+        Some(row) if row.len() >= lanes => vectors[nth].store(row),
+        Some(row) => vectors[nth].store_partial(row),
+        None => {}
+    });
 }

@@ -8,7 +8,7 @@ use tilewise_core::{Element, MatrixView, MatrixViewMut};
 
 use super::{Conversion, Pack};
 
-/// The side of the block through which an operand is turned over.
+/// The side of the square buffer in which an operand is transposed.
 const SIDE: usize = 16;
 
 /// Packs a job whose `T` is `i8`.
@@ -49,9 +49,6 @@ pub(super) fn pack<S: Simd, T: Element>(simd: S, job: Pack<'_, T>) {
 /// Makes row `r` of `target` from rows `2r` and `2r + 1` of `source`. A missing row adds nothing.
 #[inline(always)]
 fn pair_up(mut target: MatrixViewMut<'_, i32>, source: MatrixView<'_, i8>, zero_point: i32) {
-    let pair = |low: i8, high: i8| {
-        (i32::from(low) - zero_point) & 0xffff | (i32::from(high) - zero_point) << 16
-    };
     let [rows, columns] = target.size();
     let mut whole_rows = source.rows() / 2;
     if source.strides()[1] == 1 && target.strides()[1] == 1 {
@@ -60,7 +57,7 @@ fn pair_up(mut target: MatrixViewMut<'_, i32>, source: MatrixView<'_, i8>, zero_
             let highs = source.row(2 * row + 1).unwrap_or_default();
             let targets = target.row_mut(row).unwrap_or_default();
             for ((target, &low), &high) in targets.iter_mut().zip(lows).zip(highs) {
-                *target = pair(low, high);
+                *target = pair(low.into(), high.into(), zero_point);
             }
         }
     } else if source.strides()[0] == 1 && target.strides()[0] == 1 {
@@ -69,18 +66,36 @@ fn pair_up(mut target: MatrixViewMut<'_, i32>, source: MatrixView<'_, i8>, zero_
             let (values, _) = source.row(column).unwrap_or_default().as_chunks();
             let targets = target.row_mut(column).unwrap_or_default();
             for (target, &[low, high]) in targets.iter_mut().zip(values) {
-                *target = pair(low, high);
+                *target = pair(low.into(), high.into(), zero_point);
             }
         }
     } else {
         whole_rows = 0;
     }
-    for row in whole_rows..rows {
-        for column in 0..columns {
-            let value = |row| source.get(row, column).unwrap_or(zero_point as i8);
+    if whole_rows < rows {
+        pair_up_each(target, source, whole_rows, zero_point);
+    }
+}
+
+/// [`pair_up`] for the rows from `first` on, in any layout.
+#[inline(never)]
+fn pair_up_each(
+    mut target: MatrixViewMut<'_, i32>,
+    source: MatrixView<'_, i8>,
+    first: usize,
+    zero_point: i32,
+) {
+    for row in first..target.rows() {
+        for column in 0..target.columns() {
+            let value = |row| source.get(row, column).map_or(zero_point, i32::from);
             if let Some(target) = target.get_mut(row, column) {
-                *target = pair(value(2 * row), value(2 * row + 1));
+                *target = pair(value(2 * row), value(2 * row + 1), zero_point);
             }
         }
     }
+}
+
+#[inline(always)]
+fn pair(low: i32, high: i32, zero_point: i32) -> i32 {
+    (low - zero_point) & 0xffff | (high - zero_point) << 16
 }

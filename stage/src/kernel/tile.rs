@@ -3,7 +3,7 @@
 use core::ptr;
 
 use tilewise_core::simd::{Portable, Simd, Vector, VectorOf};
-use tilewise_core::{MatrixView, MatrixViewMut, Scalar};
+use tilewise_core::{DType, MatrixView, MatrixViewMut, Scalar};
 
 use super::CACHE_LINE;
 use super::micro::{Call, Routine, STEPS_PER_FETCH, routine, suits};
@@ -22,10 +22,11 @@ impl Run {
     };
 }
 
-/// Memory that a kernel fetches while it computes.
+/// The memory that a kernel prefetches while it computes.
 #[derive(Clone, Copy)]
 pub(crate) struct Ahead {
-    /// Where it starts a run for the sake of a later kernel, and its bytes from fetch to fetch.
+    /// The start of the bytes that are prefetched for a later kernel. `step` is the distance in
+    /// bytes from one prefetch to the next.
     pub(super) start: *const u8,
     pub(super) step: usize,
     /// How many elements beyond each load of an unpacked B to fetch, if any.
@@ -39,7 +40,13 @@ impl Ahead {
         rhs: 0,
     };
 
-    /// Spreads a run over kernels that take this many steps in all, as far as it goes.
+    /// The most bytes that a kernel fetches in this many steps.
+    pub(crate) const fn reach(steps: usize) -> usize {
+        steps.div_ceil(STEPS_PER_FETCH) * CACHE_LINE
+    }
+
+    /// Spreads the prefetches of `run` evenly over `steps` steps along k. A prefetch covers at most
+    /// a cache line, so the end of a long run may not be reached.
     #[inline(always)]
     pub(crate) fn new(run: Run, steps: usize, rhs: isize) -> Self {
         let step = run.bytes.div_ceil((steps / STEPS_PER_FETCH).max(1));
@@ -87,7 +94,8 @@ impl<A: Scalar> TileProduct<'_, A> {
     }
 }
 
-/// The kernels of one height, by width in vectors less one: whole, then ragged.
+/// The kernels of one height. The index is the width in vectors minus one, and each entry has the
+/// kernel for whole vectors and then the one whose last vector is partial.
 type Widths<A> = &'static [[Routine<A>; 2]];
 
 /// The most rows, and bytes in a row, of any kernel on any of the target's instruction sets.
@@ -98,6 +106,32 @@ pub(crate) const fn largest_tile() -> [usize; 2] {
         16.. => [6, 2 * 16],
         _ => [2, 16],
     }
+}
+
+/// Whether multiplying takes so long that larger kernels and unrolled loops would save nothing.
+/// That is the case for integers other than `i8` in pairs, and on SSE2, which has no fused
+/// multiply-add.
+pub(super) const fn is_slow<A: Scalar, S: Simd>(pairs: bool) -> bool {
+    let is_sse2 = cfg!(target_feature = "sse2") && size_of::<VectorOf<A, S>>() == 16;
+    is_sse2 || (A::DTYPE.is_integer() && !pairs)
+}
+
+/// The vectors in a row of the widest kernel for sums of type `A`.
+pub(super) const fn widest<A: Scalar, S: Simd>() -> usize {
+    match S::REGISTERS {
+        32.. if !matches!(A::DTYPE, DType::I64) => 3,
+        16.. => 2,
+        _ => 1,
+    }
+}
+
+/// How the micro-kernels fill the registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Registers {
+    /// The elements in a vector.
+    pub(crate) lanes: usize,
+    /// The rows and columns of the largest kernel.
+    pub(crate) largest: [usize; 2],
 }
 
 /// The micro-kernels of one arithmetic on one instruction set, which the CPU has.
@@ -126,14 +160,19 @@ impl<A: Scalar> MicroKernels<A> {
         // The sums, a row of B and one broadcast must fit the registers. A complex kernel also
         // holds that row times i, and two broadcasts.
         let heights: &[(usize, Widths<A>)] = match (S::REGISTERS, A::DTYPE.is_complex()) {
+            (32.., _) if is_slow::<A, S>(PAIRS) && widest::<A, S>() == 3 => {
+                kernels!([4, 1] x [1, 2, 3])
+            }
+            (16.., _) if is_slow::<A, S>(PAIRS) => kernels!([4, 1] x [1, 2]),
             (32.., false) => kernels!([8, 4, 2, 1] x [1, 2, 3]),
             (32.., true) => kernels!([6, 2, 1] x [1, 2, 3]),
             (16.., false) => kernels!([6, 4, 2, 1] x [1, 2]),
             (16.., true) => kernels!([4, 1] x [1, 2]),
             _ => kernels!([2, 1] x [1]),
         };
+        assert!(heights[0].1.len() == widest::<A, S>());
         let copying: Option<Routine<A>> = match S::REGISTERS {
-            _ if A::DTYPE.is_complex() || A::DTYPE.is_integer() => None,
+            _ if A::DTYPE.is_complex() || A::DTYPE.is_integer() || is_slow::<A, S>(PAIRS) => None,
             32.. => Some(routine::<S, A, false, 8, 3, false, true>),
             16.. => Some(routine::<S, A, false, 6, 2, false, true>),
             _ => None,
@@ -156,6 +195,13 @@ impl<A: Scalar> MicroKernels<A> {
         [rows, widths.len() * self.lanes]
     }
 
+    pub(crate) fn registers(&self) -> Registers {
+        Registers {
+            lanes: self.lanes,
+            largest: self.largest(),
+        }
+    }
+
     /// Covers a product of any size with the largest kernels that fit.
     #[inline(always)]
     pub(crate) fn multiply(&self, mut product: TileProduct<'_, A>) {
@@ -170,7 +216,8 @@ impl<A: Scalar> MicroKernels<A> {
         call.tail = columns & (self.lanes - 1);
         let mut vectors_left = (columns + self.lanes - 1) >> self.lanes.trailing_zeros();
         while vectors_left > 0 {
-            // Two and two beat three and one: a kernel one vector wide waits on its loads.
+            // Four vectors run as two and two, not as three and one, because a kernel that is one
+            // vector wide waits on its loads.
             let vectors = vectors_left.min(if vectors_left == 4 { 2 } else { 3 }.min(widest));
             vectors_left -= vectors;
             let ragged = vectors_left == 0 && call.tail > 0;

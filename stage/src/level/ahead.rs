@@ -1,20 +1,26 @@
 //! Fetching a block of an operand before it is needed.
 //!
-//! A block's lines are too short and too far apart for the CPU to foresee. They are asked for in
-//! the order in which they lie, which memory serves fastest.
+//! A block's rows or columns are too short and too far apart for the hardware prefetcher to
+//! predict. They are prefetched in the order of their addresses, which memory serves fastest.
+
+use core::ops::Range;
 
 use tilewise_core::simd::prefetch_far;
 use tilewise_core::{Element, MatrixView};
 
-use crate::kernel::{CACHE_LINE, Run};
+use crate::kernel::{Ahead, CACHE_LINE, Panels, Run};
 
-/// The contiguous rows or columns of a matrix that have not been asked for yet.
+/// The contiguous rows or columns (runs) of a matrix that have not been prefetched yet.
 pub(super) struct Runs {
     next: Run,
     stride: isize,
     count: usize,
-    /// The bytes of the next run that have been asked for.
+    /// How many bytes of the next run have been prefetched.
     done: usize,
+    /// The most bytes that one micro-kernel prefetches; a longer run is shared among several.
+    part: usize,
+    /// The parts that are left to take.
+    parts: usize,
 }
 
 impl Runs {
@@ -23,6 +29,8 @@ impl Runs {
         stride: 0,
         count: 0,
         done: 0,
+        part: usize::MAX,
+        parts: 0,
     };
 
     #[inline]
@@ -42,33 +50,69 @@ impl Runs {
             },
             stride: lines.strides()[0].wrapping_mul(size_of::<T>() as isize),
             count: lines.rows(),
-            done: 0,
+            parts: lines.rows(),
+            ..Self::NONE
         }
     }
 
-    /// How many are left.
+    /// A block of panels, for kernels that take this many steps. Both ranges may overhang.
     #[inline]
-    pub(super) fn count(&self) -> usize {
-        self.count
+    pub(super) fn of_panels<T: Element>(
+        panels: &Panels<'_, T>,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        steps: usize,
+    ) -> Self {
+        let rows = rows.start..rows.end.min(panels.depth);
+        let columns = columns.start..columns.end.min(panels.columns);
+        if cfg!(target_os = "none") || rows.is_empty() || columns.is_empty() {
+            return Self::NONE;
+        }
+        let (panel, left) = panels.panel_of(columns.start);
+        let first = &panel[rows.start * panels.width..rows.end * panels.width];
+        let (count, part) = (
+            (left + columns.len()).div_ceil(panels.width),
+            Ahead::reach(steps),
+        );
+        Self {
+            next: Run {
+                start: first.as_ptr().cast(),
+                bytes: size_of_val(first),
+            },
+            stride: size_of_val(panel) as isize,
+            count,
+            done: 0,
+            part,
+            parts: count * size_of_val(first).div_ceil(part),
+        }
     }
 
-    /// The bytes in them all.
+    /// How many parts are left to take.
+    #[inline]
+    pub(super) fn parts(&self) -> usize {
+        self.parts
+    }
+
+    /// The total bytes in the runs that are left.
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         self.count * self.next.bytes
     }
 
-    /// Takes the next, for a micro-kernel to fetch while it computes.
+    /// Takes the next part, for a micro-kernel to fetch while it computes.
     #[inline]
     pub(super) fn take(&mut self) -> Option<Run> {
-        self.count = self.count.checked_sub(1)?;
-        let run = self.next;
-        self.next.start = run.start.wrapping_offset(self.stride);
-        self.done = 0;
-        Some(run)
+        self.parts = self.parts.checked_sub(1)?;
+        let part = Run {
+            start: self.next.start.wrapping_add(self.done),
+            bytes: self.part.min(self.next.bytes - self.done),
+        };
+        self.done += part.bytes;
+        self.pass_finished_run();
+        Some(part)
     }
 
-    /// Asks for about this many more bytes at once.
+    /// Prefetches about this many more bytes right away.
     #[inline]
     pub(super) fn fetch(&mut self, mut bytes: usize) {
         while bytes > 0 && self.count > 0 {
@@ -78,9 +122,15 @@ impl Runs {
                 prefetch_far(self.next.start.wrapping_add(self.done));
                 self.done += CACHE_LINE;
             }
-            if self.done >= self.next.bytes {
-                self.take();
-            }
+            self.pass_finished_run();
+        }
+    }
+
+    #[inline]
+    fn pass_finished_run(&mut self) {
+        if self.done >= self.next.bytes {
+            self.next.start = self.next.start.wrapping_offset(self.stride);
+            (self.count, self.done) = (self.count - 1, 0);
         }
     }
 }

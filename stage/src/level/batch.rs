@@ -1,225 +1,270 @@
 //! The batch level: which thread computes which matrices, or which blocks of one.
 //!
 //! Threads never share a sum, so their number cannot change a result.
+#![allow(unsafe_code)]
 
-use core::marker::PhantomData;
+use tilewise_core::{Element, Executor, Mnk, Shape};
 
-use tilewise_core::{
-    Arena, Element, Executor, MatrixView, MatrixViewMut, Serial, TensorView, TensorViewMut,
-};
-
-use super::{Blocking, EpilogueOf, Product, Stages, matvec};
-use crate::LoadStageFamily;
+use super::{EpilogueOf, Product, Source, corners, direct, global, is_summed, matvec};
 use crate::error::Result;
+use crate::family::Family;
 use crate::gemm::{Route, Schedule};
-use crate::kernel::{Ahead, Finish, Kernels, Run, TileProduct};
+use crate::kernel::{Ahead, Kernels, Run};
 
 /// A batch is cut into this many pieces for each thread, so that a slow thread holds up little.
 const PIECES_PER_THREAD: usize = 8;
 
-/// Smaller outputs lie so close together that the CPU fetches the next product by itself.
+/// The fewest elements of C for which the next product of a batch is prefetched. Smaller matrices
+/// lie so close together that the hardware prefetches them by itself.
 const WORTH_FETCHING: usize = 32 * 32;
 
-/// The smallest products: one call of the micro-kernels on the caller's own matrices.
+/// The most axes that a batch has before those of its matrices.
+pub(crate) const BATCH_AXES: usize = Shape::MAX_RANK - 2;
+
+/// One of the axes that count a batch's matrices.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BatchAxis {
+    pub(crate) size: usize,
+    /// The bytes from one matrix to the next, in C, A and B.
+    pub(crate) strides: [isize; 3],
+}
+
+/// One product, or many of the same size and layouts.
+pub(crate) struct Batch<'a, T: Element> {
+    first: Product<'a, T>,
+    /// The batch axes, outermost first. Invariant: stepping along them from the first product leads
+    /// to products that are borrowed in the same way, and whose outputs share no element.
+    axes: &'a [BatchAxis],
+}
+
+impl<'a, T: Element> Batch<'a, T> {
+    #[inline]
+    pub(crate) fn single(first: Product<'a, T>) -> Self {
+        Self { first, axes: &[] }
+    }
+
+    /// # Safety
+    ///
+    /// The axes must keep their invariant.
+    #[inline]
+    pub(crate) unsafe fn new(first: Product<'a, T>, axes: &'a [BatchAxis]) -> Self {
+        Self { first, axes }
+    }
+
+    #[inline]
+    pub(crate) fn first(&self) -> &Product<'a, T> {
+        &self.first
+    }
+
+    /// The size of each product.
+    #[inline]
+    pub(crate) fn size(&self) -> Mnk {
+        let [m, n] = self.first.c.size();
+        Mnk::new(m, n, self.first.a.depth())
+    }
+
+    /// The number of products.
+    #[inline]
+    pub(crate) fn count(&self) -> usize {
+        self.axes.iter().map(|axis| axis.size).product()
+    }
+
+    /// # Safety
+    ///
+    /// `nth` must be below the count, and no element may be written through two of the products.
+    #[inline]
+    unsafe fn product(&self, nth: usize) -> Product<'a, T> {
+        let [c, a, b] = offsets(self.axes, nth);
+        // SAFETY: the invariant, and the caller's promise.
+        unsafe {
+            let sides = [self.first.a.shifted(a), self.first.b.shifted(b)];
+            Product::new(self.first.c.shifted(c), sides)
+        }
+    }
+}
+
+/// The bytes from the first matrices of a batch to the `nth`.
+#[inline]
+fn offsets(axes: &[BatchAxis], mut nth: usize) -> [isize; 3] {
+    let mut offsets = [0; 3];
+    for axis in axes.iter().rev() {
+        // With this test, a batch that has only one axis needs no division.
+        let (outer, index) = if nth < axis.size {
+            (0, nth)
+        } else {
+            (nth / axis.size, nth % axis.size)
+        };
+        for (offset, stride) in offsets.iter_mut().zip(axis.strides) {
+            *offset += index as isize * stride;
+        }
+        nth = outer;
+    }
+    offsets
+}
+
+/// Computes a batch by a schedule that was made for it.
 ///
-/// Says whether it ran, which it does only if they can read and write the matrices as they are.
-#[inline(always)]
-pub(crate) fn direct<T: Element, O: Element<Acc = T::Acc>>(
-    kernels: &Kernels<T>,
-    product: &mut Product<'_, T, O>,
+/// # Errors
+///
+/// If the family cannot make the stages. That is tried first, so the output is then untouched.
+pub(crate) fn run<T: Element>(
+    batch: Batch<'_, T>,
+    schedule: &Schedule,
     epilogue: &EpilogueOf<'_, T>,
-    ahead: Ahead,
-) -> bool {
-    let c = product.c.view_mut().downcast();
-    let (Ok(mut c), Some(a), Some(b)) = (c, product.a.ready(), product.b.ready()) else {
-        return false;
+    family: &Family<T::Acc>,
+    workspace: &mut [u8],
+    executor: &dyn Executor,
+) -> Result<()> {
+    if let Route::Blocked(blocking) = &schedule.route {
+        global::check(
+            blocking,
+            family,
+            &mut workspace[..schedule.bytes_per_thread],
+        )?;
+    }
+    let transposed;
+    let mut axes = [BatchAxis::default(); BATCH_AXES];
+    let mut runner = Runner {
+        schedule,
+        kernels: Kernels::on(schedule.isa),
+        epilogue,
+        family,
     };
-    if !(b.has_contiguous_rows() && c.has_contiguous_rows()) {
-        return false;
-    }
-    kernels.micro.multiply(TileProduct {
-        c: c.view_mut(),
-        a: a.transposed(),
-        b,
-        alpha: epilogue.alpha(),
-        beta: epilogue.beta(),
-        ahead,
-    });
-    if !epilogue.is_linear() {
-        kernels.finish(Finish {
-            values: c,
-            epilogue,
-            origin: product.origin,
-        });
-    }
-    true
+    let batch = if schedule.transposed {
+        transposed = epilogue.transposed();
+        runner.epilogue = &transposed;
+        for (new, old) in axes.iter_mut().zip(batch.axes) {
+            *new = *old;
+            new.strides.swap(1, 2);
+        }
+        Batch {
+            first: batch.first.transposed(),
+            axes: &axes[..batch.axes.len()],
+        }
+    } else {
+        batch
+    };
+    runner.deal(batch, workspace, executor);
+    Ok(())
 }
 
 /// A schedule with all that it needs to run.
-pub(crate) struct Runner<'a, T: Element, O: Element, F> {
+struct Runner<'a, T: Element> {
     schedule: &'a Schedule,
     kernels: &'static Kernels<T>,
-    writer: &'static Kernels<O>,
     /// Transposed if the schedule is.
-    epilogue: EpilogueOf<'a, T>,
-    family: PhantomData<fn() -> F>,
+    epilogue: &'a EpilogueOf<'a, T>,
+    family: &'a Family<T::Acc>,
 }
 
-impl<'a, T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily> Runner<'a, T, O, F> {
-    /// Tries the family's stages first, so that nothing fails once the output is being written.
-    #[cfg_attr(target_os = "none", inline(never))]
-    pub(crate) fn new(
-        schedule: &'a Schedule,
-        epilogue: &EpilogueOf<'a, T>,
-        workspace: &mut [u8],
-    ) -> Result<Self> {
-        let kernels = Kernels::on(schedule.isa);
-        if let Route::Blocked(blocking) = &schedule.route {
-            let arena = Arena::new(&mut workspace[..schedule.bytes_per_thread]);
-            Stages::<T, F>::create(blocking, kernels, &arena)?.check()?;
+impl<T: Element> Runner<'_, T> {
+    fn deal(&self, batch: Batch<'_, T>, workspace: &mut [u8], executor: &dyn Executor) {
+        let (schedule, [m, n], count) = (self.schedule, batch.first.c.size(), batch.count());
+        if m == 0 || n == 0 {
+            return;
         }
-        Ok(Self {
-            schedule,
-            kernels,
-            writer: Kernels::on(schedule.isa),
-            epilogue: if schedule.transposed {
-                epilogue.transposed()
-            } else {
-                *epilogue
-            },
-            family: PhantomData,
-        })
-    }
-
-    /// Computes one matrix.
-    pub(crate) fn matrix(
-        &self,
-        product: Product<'_, T, O>,
-        workspace: &mut [u8],
-        executor: &dyn Executor,
-    ) {
-        let product = self.oriented(product);
-        match self.schedule.task {
-            None => self.task(product, workspace),
-            Some(size) => executor.for_each_with(
-                self.shares(workspace),
-                product.blocks(size),
-                |share, block| {
-                    self.task(block, share);
+        if let Some(block) = schedule.task {
+            let across = n.div_ceil(block[1]);
+            let blocks = m.div_ceil(block[0]) * across;
+            share(
+                schedule,
+                workspace,
+                executor,
+                count * blocks,
+                &|task, workspace| {
+                    let corner = [task % blocks / across * block[0], task % across * block[1]];
+                    // SAFETY: each task writes only its own block.
+                    let mut product = unsafe { batch.product(task / blocks) };
+                    self.task(product.block(corner, block), workspace);
                 },
-            ),
+            );
+        } else if count == 1 {
+            self.task(batch.first, workspace);
+        } else {
+            let fetches = matches!(schedule.route, Route::Direct) && m * n >= WORTH_FETCHING;
+            let step = count.div_ceil(schedule.threads * PIECES_PER_THREAD);
+            share(
+                schedule,
+                workspace,
+                executor,
+                count.div_ceil(step),
+                &|piece, workspace| {
+                    let end = count.min((piece + 1) * step);
+                    for nth in piece * step..end {
+                        // SAFETY: each piece writes only its own matrices, one at a time.
+                        let product = unsafe { batch.product(nth) };
+                        if const { is_summed::<T>() } && fetches && nth + 1 < end {
+                            // SAFETY: as above.
+                            self.direct_before(product, &unsafe { batch.product(nth + 1) });
+                        } else {
+                            self.task(product, workspace);
+                        }
+                    }
+                },
+            );
         }
     }
 
-    /// Computes a batch whose three tensors have the same leading axes. `product` makes a product
-    /// of three matrices.
-    pub(crate) fn batch(
-        &self,
-        (c, a, b): Batch<'_, T, O>,
-        product: impl for<'m> Fn(Matrices<'m, T, O>) -> Product<'m, T, O> + Sync,
-        workspace: &mut [u8],
-        executor: &dyn Executor,
-    ) {
-        let fetches = matches!(self.schedule.route, Route::Direct) && self.schedule.task.is_none();
-        let run = |(c, a, b): Batch<'_, T, O>, workspace: &mut [u8], executor: &dyn Executor| {
-            let mut operands = a.into_matrices().zip(b.into_matrices()).peekable();
-            for c in c.into_matrices() {
-                let Some((a, b)) = operands.next() else { break };
-                match operands.peek() {
-                    Some(&next) if fetches && c.rows() * c.columns() >= WORTH_FETCHING => {
-                        self.direct_before(product((c, a, b)), next.into());
-                    }
-                    _ => self.matrix(product((c, a, b)), workspace, executor),
-                }
+    #[inline(never)]
+    fn task(&self, product: Product<'_, T>, workspace: &mut [u8]) {
+        let (isa, kernels, epilogue) = (self.schedule.isa, self.kernels, self.epilogue);
+        match &self.schedule.route {
+            Route::Direct if const { is_summed::<T>() } => self.direct(product, Ahead::NOTHING),
+            Route::Direct => unreachable!("a narrow operand needs converting"),
+            &Route::MatrixVector { by_columns } => {
+                matvec::multiply(product, isa, kernels, by_columns, epilogue);
             }
+            Route::Blocked(blocking) => {
+                global::multiply(product, isa, blocking, epilogue, self.family, workspace);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn direct(&self, Product { c, a, b, origin }: Product<'_, T>, ahead: Ahead) {
+        let (Some(a), Some(b)) = (a.ready(), b.ready()) else {
+            unreachable!("the schedule was made for these operands");
         };
-        let shape = c.shape();
-        let longest = (0..shape.rank() - 2).max_by_key(|&axis| shape[axis]);
-        let Some(axis) =
-            longest.filter(|_| self.schedule.task.is_none() && self.schedule.threads > 1)
-        else {
-            return run((c, a, b), workspace, executor);
-        };
-        let step = shape[axis].div_ceil(self.schedule.threads * PIECES_PER_THREAD);
-        let mut rest = Some((c, a, b));
-        let pieces = core::iter::from_fn(move || {
-            let (c, a, b) = rest.take().filter(|(c, ..)| c.shape()[axis] > 0)?;
-            let index = step.min(c.shape()[axis]);
-            let (c, a, b) = (
-                c.split_at(axis, index).ok()?,
-                a.split_at(axis, index).ok()?,
-                b.split_at(axis, index).ok()?,
-            );
-            rest = Some((c.1, a.1, b.1));
-            Some((c.0, a.0, b.0))
-        });
-        executor.for_each_with(self.shares(workspace), pieces, |share, piece| {
-            run(piece, share, &Serial);
-        });
+        direct(
+            self.kernels,
+            c.into_sums(),
+            [a, b],
+            self.epilogue,
+            origin,
+            ahead,
+        );
     }
 
-    /// Each thread's part of the workspace.
-    fn shares<'w>(
-        &self,
-        mut workspace: &'w mut [u8],
-    ) -> impl Iterator<Item = &'w mut [u8]> + use<'w, T, O, F> {
-        let bytes = self.schedule.bytes_per_thread;
-        (0..self.schedule.threads).map_while(move |_| workspace.split_off_mut(..bytes))
-    }
-
-    fn direct(&self, mut product: Product<'_, T, O>, ahead: Ahead) {
-        let ran = direct(self.kernels, &mut product, &self.epilogue, ahead);
-        assert!(ran, "the schedule was made for these layouts");
-    }
-
-    /// A direct product in two halves, which fetch the next product's A and its B.
-    fn direct_before(&self, product: Product<'_, T, O>, next: [MatrixView<'_, T>; 2]) {
-        let product = self.oriented(product);
+    /// Runs a direct product in two halves. The first prefetches the next product's A, and the
+    /// second its B.
+    fn direct_before(&self, mut product: Product<'_, T>, next: &Product<'_, T>) {
         let ([m, n], [rows, columns]) = (product.c.size(), self.kernels.micro.largest());
         let bands = m.div_ceil(2 * rows);
         let steps = bands * n.div_ceil(columns) * product.a.staged_depth();
-        for (half, next) in product.blocks([bands * rows, n]).zip(next) {
+        let half = [bands * rows, n];
+        for (corner, next) in corners([m, n], half).zip([&next.a, &next.b]) {
+            let Source::Matrix(next) = next.source else {
+                unreachable!("the schedule was made for these operands");
+            };
             let elements = next.as_slice().or(next.transposed().as_slice());
             let run = Run {
                 start: next.as_ptr().cast(),
                 bytes: elements.map_or(0, size_of_val),
             };
-            self.direct(half, Ahead::new(run, steps, 0));
+            self.direct(product.block(corner, half), Ahead::new(run, steps, 0));
         }
-    }
-
-    fn oriented<'p>(&self, product: Product<'p, T, O>) -> Product<'p, T, O> {
-        if self.schedule.transposed {
-            product.transposed()
-        } else {
-            product
-        }
-    }
-
-    fn task(&self, product: Product<'_, T, O>, workspace: &mut [u8]) {
-        match &self.schedule.route {
-            Route::Direct => self.direct(product, Ahead::NOTHING),
-            &Route::MatrixVector { by_columns } => {
-                matvec::multiply(
-                    product,
-                    (self.kernels, self.writer),
-                    by_columns,
-                    &self.epilogue,
-                );
-            }
-            Route::Blocked(blocking) => self.blocked(blocking, product, workspace),
-        }
-    }
-
-    /// Out of line, so that only the route that has stages keeps them on the stack.
-    #[inline(never)]
-    fn blocked(&self, blocking: &Blocking, product: Product<'_, T, O>, workspace: &mut [u8]) {
-        let arena = Arena::new(workspace);
-        Stages::<T, F>::create(blocking, self.kernels, &arena)
-            .expect("the family made the same stages when the product began")
-            .multiply(product, self.writer, &self.epilogue);
     }
 }
 
-type Batch<'a, T, O> = (TensorViewMut<'a, O>, TensorView<'a, T>, TensorView<'a, T>);
-type Matrices<'a, T, O> = (MatrixViewMut<'a, O>, MatrixView<'a, T>, MatrixView<'a, T>);
+/// Calls `work` with each number below `tasks`, and with its thread's part of the workspace.
+fn share(
+    schedule: &Schedule,
+    mut workspace: &mut [u8],
+    executor: &dyn Executor,
+    tasks: usize,
+    work: &(dyn Fn(usize, &mut [u8]) + Sync),
+) {
+    let bytes = schedule.bytes_per_thread;
+    let parts = (0..schedule.threads).map_while(move |_| workspace.split_off_mut(..bytes));
+    executor.for_each_with(parts, 0..tasks, |part, task| work(task, part));
+}

@@ -1,4 +1,4 @@
-//! The levels of a product above the tile, which is the micro-kernel's.
+//! The levels of a product. The lowest, the tile, is the micro-kernel's job.
 //!
 //! | Level | Job | Keeps in cache |
 //! |---|---|---|
@@ -7,33 +7,50 @@
 //! | [`stage`] | Walks the staged block by partition | A block of B, in the second |
 //! | Tile | Sums a few rows by a few vectors in registers | A panel of A, in the first |
 //!
-//! Every level sees both operands as depth × width: B as it is, and A transposed.
+//! Every level sees both operands as depth × width: B as it is, and A transposed. None knows the
+//! output's element type or the stage family, so each is compiled once for each operand type.
 
 mod ahead;
 pub(crate) mod batch;
+mod direct;
 mod global;
+mod loader;
+pub(crate) mod long;
 mod matvec;
 mod side;
 mod stage;
 
-pub(crate) use global::{ALIGNMENT, Blocking, Stages};
-pub(crate) use side::{PanelSet, Side, Source};
+pub(crate) use direct::direct;
+pub(crate) use global::{ALIGNMENT, Blocking, Sums};
+pub(crate) use side::{Side, Source};
 pub(crate) use stage::Role;
-use tilewise_core::{Element, Epilogue, MatrixViewMut};
+use tilewise_core::{Element, Epilogue};
+
+use crate::kernel::Output;
 
 /// A block of the output, with the parts of the operands that make it.
-pub(crate) struct Product<'a, T: Element, O: Element> {
-    pub(crate) c: MatrixViewMut<'a, O>,
+pub(crate) struct Product<'a, T: Element> {
+    pub(crate) c: Output<'a, T::Acc>,
     pub(crate) a: Side<'a, T>,
     pub(crate) b: Side<'a, T>,
     /// Where the block lies in the whole output.
     pub(crate) origin: [usize; 2],
 }
 
-impl<'a, T: Element, O: Element> Product<'a, T, O> {
+impl<'a, T: Element> Product<'a, T> {
+    /// The whole of an output.
+    #[inline]
+    pub(crate) fn new(c: Output<'a, T::Acc>, [a, b]: [Side<'a, T>; 2]) -> Self {
+        Self {
+            c,
+            a,
+            b,
+            origin: [0, 0],
+        }
+    }
+
     /// `Cᵀ = Bᵀ·Aᵀ`.
-    #[inline(always)]
-    pub(crate) fn transposed(self) -> Self {
+    fn transposed(self) -> Self {
         Self {
             c: self.c.transposed(),
             a: self.b,
@@ -42,25 +59,39 @@ impl<'a, T: Element, O: Element> Product<'a, T, O> {
         }
     }
 
-    /// Disjoint blocks of at most this size, row by row.
-    fn blocks(self, [rows, columns]: [usize; 2]) -> impl Iterator<Item = Self> + use<'a, T, O> {
-        let Self { c, a, b, origin } = self;
-        c.row_chunks(rows)
-            .enumerate()
-            .flat_map(move |(down, band)| {
-                band.column_chunks(columns)
-                    .enumerate()
-                    .map(move |(across, c)| {
-                        let (top, left) = (down * rows, across * columns);
-                        Self {
-                            a: a.columns(top, c.rows()),
-                            b: b.columns(left, c.columns()),
-                            c,
-                            origin: [origin[0] + top, origin[1] + left],
-                        }
-                    })
-            })
+    /// The block of at most this size whose corner is at this row and column.
+    fn block(&mut self, [top, left]: [usize; 2], [rows, columns]: [usize; 2]) -> Product<'_, T> {
+        let c = self.c.block(
+            top..top.saturating_add(rows),
+            left..left.saturating_add(columns),
+        );
+        let [rows, columns] = c.size();
+        Product {
+            a: self.a.columns(top, rows),
+            b: self.b.columns(left, columns),
+            c,
+            origin: [self.origin[0] + top, self.origin[1] + left],
+        }
     }
+}
+
+/// The corners of the blocks of size `block` that cover a matrix, row by row.
+fn corners(size: [usize; 2], block: [usize; 2]) -> impl Iterator<Item = [usize; 2]> {
+    let mut next = [0, 0];
+    core::iter::from_fn(move || {
+        let [top, left] = next;
+        next = if block[1] < size[1] - left {
+            [top, left + block[1]]
+        } else {
+            [top.saturating_add(block[0]), 0]
+        };
+        (top < size[0] && left < size[1]).then_some([top, left])
+    })
+}
+
+/// Whether `T` is its own accumulator, so that the micro-kernels can read and write it.
+pub(crate) const fn is_summed<T: Element>() -> bool {
+    size_of::<T>() == size_of::<T::Acc>()
 }
 
 /// The epilogue of a product of `T`s.

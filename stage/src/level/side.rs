@@ -1,41 +1,40 @@
 //! An operand as the levels see it: depth × width, cut into panels along its width.
 
 use core::ops::Range;
+use core::ptr::NonNull;
 
 use tilewise_core::{Element, MatrixView};
 
 use super::ahead::Runs;
-use crate::kernel::{Conversion, depth_per_element};
-
-/// A window on panels that were packed beforehand, each over the whole depth.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PanelSet<'a, A: Element> {
-    /// The panels, one below the other.
-    pub(crate) stack: MatrixView<'a, A>,
-    /// The rows of each panel.
-    pub(crate) depth: usize,
-    pub(crate) first_column: usize,
-    pub(crate) columns: usize,
-}
-
-impl<'a, A: Element> PanelSet<'a, A> {
-    /// The given rows, from `column` to the end of its panel or of the window.
-    #[inline]
-    pub(super) fn panel(&self, rows: Range<usize>, column: usize) -> MatrixView<'a, A> {
-        let (position, width) = (self.first_column + column, self.stack.columns());
-        let (top, left) = (position / width * self.depth, position % width);
-        self.stack.block(
-            top + rows.start..top + rows.end,
-            left..left + self.columns - column,
-        )
-    }
-}
+use super::is_summed;
+use crate::kernel::{Conversion, Panels, depth_per_element};
 
 /// Where an operand's elements are.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Source<'a, T: Element> {
     Matrix(MatrixView<'a, T>),
-    Packed(PanelSet<'a, T::Acc>),
+    #[cfg_attr(not(feature = "alloc"), expect(dead_code))]
+    Panels(Panels<'a, T>),
+}
+
+impl<'a, T: Element> Source<'a, T> {
+    /// The rows and columns.
+    #[inline(always)]
+    pub(crate) fn size(&self) -> [usize; 2] {
+        match self {
+            Self::Matrix(matrix) => matrix.size(),
+            Self::Panels(panels) => [panels.depth, panels.columns],
+        }
+    }
+
+    /// The given rows, from `column` to the end of the matrix or of the panel that holds it.
+    #[inline]
+    pub(super) fn piece(&self, rows: Range<usize>, column: usize) -> MatrixView<'a, T> {
+        match self {
+            Self::Matrix(matrix) => matrix.block(rows, column..usize::MAX),
+            Self::Panels(panels) => panels.piece(rows, column),
+        }
+    }
 }
 
 /// One operand of a product.
@@ -46,12 +45,15 @@ pub(crate) struct Side<'a, T: Element> {
 }
 
 impl<'a, T: Element> Side<'a, T> {
+    /// The product's k.
+    #[inline(always)]
+    pub(crate) fn depth(&self) -> usize {
+        self.source.size()[0]
+    }
+
     /// The rows that it has once staged.
     pub(super) fn staged_depth(&self) -> usize {
-        match self.source {
-            Source::Matrix(matrix) => matrix.rows().div_ceil(depth_per_element::<T>()),
-            Source::Packed(panels) => panels.depth,
-        }
+        self.depth().div_ceil(depth_per_element(T::DTYPE))
     }
 
     /// `count` of its columns, which must exist.
@@ -59,7 +61,7 @@ impl<'a, T: Element> Side<'a, T> {
     pub(super) fn columns(mut self, first: usize, count: usize) -> Self {
         match &mut self.source {
             Source::Matrix(matrix) => *matrix = matrix.block(0..usize::MAX, first..first + count),
-            Source::Packed(panels) => {
+            Source::Panels(panels) => {
                 panels.first_column += first;
                 panels.columns = count;
             }
@@ -67,23 +69,48 @@ impl<'a, T: Element> Side<'a, T> {
         self
     }
 
-    /// The memory of a block that is yet to be packed, whose rows count as they are staged.
+    /// The matrix of the same layout that lies `bytes` further on. Panels stay where they are.
+    ///
+    /// # Safety
+    ///
+    /// Such a matrix must exist, and be borrowed in the same way as this one.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub(super) unsafe fn shifted(mut self, bytes: isize) -> Self {
+        if let Source::Matrix(matrix) = &mut self.source {
+            let origin = matrix.as_ptr().cast_mut().wrapping_byte_offset(bytes);
+            // SAFETY: the caller's promise.
+            *matrix = unsafe {
+                let origin = NonNull::new_unchecked(origin);
+                MatrixView::from_raw_parts(origin, matrix.size(), matrix.strides())
+            };
+        }
+        self
+    }
+
+    /// The memory to prefetch for a block, whose `rows` count staged rows. Both ranges may
+    /// overhang.
     #[inline]
     pub(super) fn runs(&self, rows: Range<usize>, columns: Range<usize>) -> Runs {
-        let per_row = depth_per_element::<T>();
-        match self.source {
-            Source::Matrix(matrix) => {
-                Runs::of(matrix.block(rows.start * per_row..rows.end * per_row, columns))
-            }
-            Source::Packed(_) => Runs::NONE,
+        let (per_row, steps) = (depth_per_element(T::DTYPE), rows.len());
+        let rows = rows.start * per_row..rows.end * per_row;
+        match &self.source {
+            Source::Matrix(matrix) => Runs::of(matrix.block(rows, columns)),
+            Source::Panels(panels) => Runs::of_panels(panels, rows, columns, steps),
         }
     }
 
-    /// The matrix, if the micro-kernel can read its elements as they are.
+    /// Whether the micro-kernel can read its elements as they are.
+    #[inline(always)]
+    pub(crate) fn is_ready(&self) -> bool {
+        is_summed::<T>() && self.conversion.is_none()
+    }
+
+    /// The operand as a matrix, if it is not in panels and is [ready](Self::is_ready).
     #[inline(always)]
     pub(crate) fn ready(&self) -> Option<MatrixView<'a, T::Acc>> {
         match self.source {
-            Source::Matrix(matrix) if self.conversion.is_none() => matrix.downcast().ok(),
+            Source::Matrix(matrix) if self.is_ready() => matrix.downcast().ok(),
             _ => None,
         }
     }

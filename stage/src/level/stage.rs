@@ -4,17 +4,16 @@ use core::ops::Range;
 
 use tilewise_core::{MatrixView, MatrixViewMut, Scalar};
 
-use super::PanelSet;
 use super::ahead::Runs;
 use crate::Stage;
-use crate::kernel::{Ahead, MicroKernels, Run, TileProduct};
+use crate::kernel::{Ahead, MicroKernels, PANEL_AHEAD, Panels, Run, TileProduct};
 
 pub(super) const CHECKED: &str = "the stage had such a tile when the product began";
 
 /// How many bytes along each row of an unpacked B are fetched ahead of their use.
 const BYTES_AHEAD: usize = 128;
 
-/// How many of B's panels are kept at hand, on the stack.
+/// How many views of B's panels are cached on the stack, so that they are looked up only once.
 const REMEMBERED: usize = if cfg!(target_os = "none") { 0 } else { 64 };
 
 /// Which operand a stage holds. A's tiles are width × depth and lie in a column.
@@ -73,8 +72,8 @@ pub(super) enum Block<'a, A: Scalar> {
         role: Role,
         size: [usize; 2],
     },
-    Packed {
-        panels: PanelSet<'a, A>,
+    Panels {
+        panels: Panels<'a, A>,
         rows: Range<usize>,
     },
 }
@@ -100,8 +99,8 @@ impl<'a, A: Scalar> Block<'a, A> {
                     .tile(stage, nth)
                     .expect(CHECKED)
                     .block(0..depth, 0..width - column),
-                Self::Packed { panels, ref rows } if column < panels.columns => {
-                    panels.panel(rows.clone(), column)
+                Self::Panels { panels, ref rows } if column < panels.columns => {
+                    panels.piece(rows.clone(), column)
                 }
                 _ => return None,
             };
@@ -114,7 +113,8 @@ impl<'a, A: Scalar> Block<'a, A> {
 /// A block of B, which may reach its stage only as it is multiplied.
 pub(super) enum Rhs<'a, A: Scalar> {
     Ready(Block<'a, A>),
-    /// The first panel of A multiplies it where it lies, and copies it on the way.
+    /// A block that is not packed yet. The kernels for the first panel of A read it in place, and
+    /// copy it into the stage as they go.
     Arriving {
         matrix: MatrixView<'a, A>,
         panel_width: usize,
@@ -150,6 +150,7 @@ impl<'a, A: Scalar> Walk<'a, A> {
 
     /// `C = alpha · A·B + beta · C`, calling `done` on each band of C, with its first row, while
     /// the band is still in cache.
+    #[inline(never)]
     pub(super) fn multiply(
         mut self,
         mut c: MatrixViewMut<'_, A>,
@@ -188,10 +189,6 @@ impl<'a, A: Scalar> Walk<'a, A> {
                 }
             }
         };
-        let rhs = match b {
-            Block::InPlace { .. } => BYTES_AHEAD / size_of::<A>(),
-            _ => 0,
-        };
         // Finding a stage's tile takes longer than starting a kernel, so it is done once.
         let (mut found, mut others) = ([None; REMEMBERED], b.panels());
         found
@@ -201,6 +198,12 @@ impl<'a, A: Scalar> Walk<'a, A> {
         while let Some(a_panel) = a_panels.next() {
             self.next_a = a_panels.peek().map_or(Runs::NONE, |&next| Runs::of(next));
             let rows = top..top + a_panel.columns();
+            let rhs = match b {
+                Block::InPlace { .. } => BYTES_AHEAD / size_of::<A>(),
+                // Only the first panel of A prefetches B, which is then in cache for the others.
+                Block::Panels { .. } if top == 0 => PANEL_AHEAD / size_of::<A>(),
+                _ => 0,
+            };
             let (mut band, mut left) = (c.view_mut().block(rows.clone(), 0..usize::MAX), 0);
             let (mut found, mut others) = (found.iter(), others.clone());
             while let Some(b_panel) = found.next().map_or_else(|| others.next(), |&panel| panel) {
@@ -214,9 +217,9 @@ impl<'a, A: Scalar> Walk<'a, A> {
         }
     }
 
-    /// The next tile's product, which fetches `rhs` elements ahead of its loads of B. It also
-    /// fetches one run: of B's next block as late as still leaves time for all, and otherwise of
-    /// A's next panel.
+    /// The next tile's product, which prefetches `rhs` elements ahead of its loads of B. It also
+    /// prefetches one run for later tiles. That is a run of A's next panel, until just enough tiles
+    /// are left to cover B's next block, and from then on a run of that block.
     #[inline(always)]
     fn tile<'t>(
         &mut self,
@@ -225,14 +228,14 @@ impl<'a, A: Scalar> Walk<'a, A> {
         b: MatrixView<'t, A>,
         rhs: usize,
     ) -> TileProduct<'t, A> {
-        let is_late = self.tiles_left <= self.next_b.count();
+        let is_late = self.tiles_left <= self.next_b.parts();
         self.tiles_left = self.tiles_left.saturating_sub(1);
         let run = if is_late {
             self.next_b.take()
         } else {
             self.next_a.take()
         };
-        // Prefetching an address that is not mapped is slow.
+        // With nothing to prefetch, point at A, since prefetching an unmapped address is slow.
         let run = run.unwrap_or(Run {
             start: a.as_ptr().cast(),
             bytes: 0,

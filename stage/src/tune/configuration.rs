@@ -19,7 +19,8 @@ pub enum Value {
     Number(usize),
     /// Three counts, written `16x8x1`.
     Size([usize; 3]),
-    /// One of some unordered alternatives. To survive as text, it must be one word and no number.
+    /// One of some unordered alternatives. To parse back from its text, it must be a single word
+    /// that does not read as a number.
     Name(Cow<'static, str>),
 }
 
@@ -83,7 +84,8 @@ impl Configuration {
         Self(Vec::new())
     }
 
-    /// Sets an axis. Those of a [`SearchSpace`](super::SearchSpace) are named as their getters are.
+    /// Sets an axis. The four axes of a [`SearchSpace`](super::SearchSpace) have the names of their
+    /// getters here, such as `"vector_width"`.
     #[must_use]
     pub fn with(mut self, axis: impl Into<Cow<'static, str>>, value: impl Into<Value>) -> Self {
         self.set(axis.into(), value.into());

@@ -46,7 +46,7 @@ pub fn plan_options<T: Element>(configuration: &Configuration, size: Mnk) -> Opt
         let all = total.div_ceil(tile).max(1);
         all.div_ceil(all.div_ceil(most.div_ceil(tile).max(1)))
     };
-    let depth = tiles(size.k.div_ceil(depth_per_element::<T>()), depth, 1);
+    let depth = tiles(size.k.div_ceil(depth_per_element(T::DTYPE)), depth, 1);
     let tiling = Tiling::new(Mnk::new(rows, columns, depth))
         .with_tiles_per_partition(Mnk::new(1, tiles(size.n, n, columns), 1))
         .with_partitions_per_stage([tiles(size.m, m, rows), 1])
@@ -90,7 +90,7 @@ impl<'a, T: Element> GemmTuning<'a, T> {
         layouts: [MatrixLayout; 2],
         executor: &'a dyn Executor,
     ) -> Result<Self, GemmError> {
-        // Small integers sum exactly in any order, so a right answer is an equal one.
+        // Small integers sum exactly in any order, so the result can be checked for equality.
         let mut rng = Rng::with_seed(0);
         let mut part = || f64::from(rng.i8(-3..=3));
         let mut random = |_| T::from_c64(c64::new(part(), part()));
@@ -149,7 +149,8 @@ impl<T: Element> Tunable for GemmTuning<'_, T> {
         let heights = up_to(self.size.m, &[48, 192, 768, 3072]).iter();
         let widths = up_to(self.size.n, &[64, 128, 256, 512, 1024, 2048]);
         let micro = |isa| &Kernels::<T>::on(isa).micro;
-        // A third instruction set, at a quarter of the width, has no chance.
+        // Only the two widest instruction sets are tried. A third, at a quarter of the width, would
+        // never win.
         let isas = || Isa::available().take(2);
         SearchSpace {
             work_group_sizes: heights
@@ -184,7 +185,8 @@ impl<T: Element> Tunable for GemmTuning<'_, T> {
                 Method::Packed => 64..=1024,
                 _ => return None,
             };
-            // Of the depths that cover the whole product, one is enough.
+            // All depths that cover the whole of k give the same blocks, so only the least is
+            // tried.
             let is_new = depth / 2 < self.size.k.max(*depths.start());
             plan_options::<T>(configuration, self.size)
                 .filter(|_| depths.contains(&depth) && is_new)

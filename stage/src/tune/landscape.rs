@@ -17,9 +17,10 @@ pub(super) struct Landscape {
     axes: Vec<Axis>,
     /// For each axis, [`Axis::distances`].
     distances: Vec<Vec<f64>>,
-    /// In the order of an odometer, but from the back.
+    /// The points not yet tried, in reverse order of enumeration, so that the last is the next.
     untried: Vec<Point>,
-    /// In order, each with the logarithm of its time, which is infinite if it has none.
+    /// The points in the order they were tried, each with the logarithm of its time. That is
+    /// infinite if the point failed or was wrong.
     tried: Vec<(Point, f64)>,
     invalid: usize,
 }

@@ -6,11 +6,11 @@ use core::time::Duration;
 
 use super::{Clock, Configuration, Failure, Outcome, Tunable};
 
-/// A sample repeats its kernel for about this long, so that the clock's grain does not matter.
+/// A sample repeats its kernel for about this long, so that the clock's resolution does not matter.
 const SAMPLE_SECONDS: f64 = 2e-3;
 const MOST_RUNS: f64 = 1e4;
-/// For each sample of a candidate: how many times as slow as the best it may have been so far, to
-/// be sampled again. Interference only ever slows a run, so its fastest sample is what counts.
+/// After its nth sample, a candidate is sampled again only if it is at most `PATIENCE[n]` times as
+/// slow as the best. Interference only ever slows a run, so its fastest sample is the one compared.
 const PATIENCE: [f64; 5] = [4.0, 1.5, 1.2, 1.2, 0.0];
 
 /// A clock, and the time on it at which to stop.
@@ -99,7 +99,7 @@ impl<K> Contender<K> {
             .drain(..self.samples.len().saturating_sub(count));
     }
 
-    /// The median of the samples; the lower one of two.
+    /// The median of the samples. Of an even number, it is the lower of the middle two.
     pub(super) fn seconds(&self) -> f64 {
         let mut samples = self.samples.clone();
         samples.sort_by(f64::total_cmp);

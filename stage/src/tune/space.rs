@@ -56,8 +56,9 @@ impl Axis {
         }
     }
 
-    /// How unlike each pair of values is, row by row: 1 between names, and between the extremes of
-    /// a count, whose scale is logarithmic. A size's three counts add up.
+    /// The distance between each pair of values, as a row-major matrix. Two different names are 1
+    /// apart. Counts are compared by their logarithms, scaled so that the least and the greatest
+    /// are 1 apart. For a size, the distances of its three counts are added.
     pub(super) fn distances(&self) -> Vec<f64> {
         let logarithms = |value: &Value| {
             let counts = match *value {

@@ -1,4 +1,5 @@
-//! The search: the default first, then what the strategy proposes, and last a final among the best.
+//! The search: it times the default, then the strategy's proposals, and last the best few again, in
+//! a final.
 
 use alloc::vec::Vec;
 use core::fmt;
@@ -11,10 +12,10 @@ use super::landscape::Landscape;
 use super::measure::{Contender, Deadline};
 use super::{Choice, Clock, Configuration, Outcome, Progress, Report, Strategy, Trial, Tunable};
 
-/// The candidates that meet the default in the final.
+/// How many of the fastest candidates are timed against the default in the final.
 const FINALISTS: usize = 3;
 const ROUNDS: u32 = 9;
-/// With fewer rounds than this, the final says less than the search did.
+/// With fewer rounds than this, the final's timings are less reliable than the search's.
 const FEWEST_ROUNDS: usize = 3;
 /// How many times as fast as the default a winner must be; a smaller lead is likely to be noise.
 const MARGIN: f64 = 1.02;

@@ -1,150 +1,256 @@
-//! Operations that set each element of `y` from itself and the same element of `x`.
+//! Setting each element of an output from the same element of its inputs.
+//!
+//! The routines take contiguous elements of one type. Where the operands are like that already,
+//! a routine runs on their own memory. Otherwise they pass through buffers on the stack, a piece at
+//! a time: gather, widen, apply, narrow, scatter.
 
-use tilewise_core::simd::{Isa, Kernel, Simd};
-use tilewise_core::{Element, Executor, Result, Scalar};
+use core::ptr;
 
-use super::{PIECE, same_length};
+use tilewise_core::{Element, Executor, Map, Result, TensorView, TensorViewMut};
 
-/// `y = value`.
-pub fn fill<T: Element>(y: &mut [T], value: T, executor: &dyn Executor) {
-    executor.for_each(y.chunks_mut(PIECE), |y| y.fill(value));
-}
+use super::BLOCK;
+use super::plane::{Buffer, Plane};
+use super::routines::{Apply, Convert, Routines, Rule, Run};
+use super::walk::{Block, Operand, Walk};
 
-/// `y = x`.
+/// `out = function(inputs)`, element by element. Each input is broadcast to the output's shape.
+///
+/// ```
+/// use tilewise_core::{Map, Serial, TensorView, TensorViewMut};
+/// use tilewise_stage::vector;
+///
+/// let x = TensorView::new(&[1.0f32, 5.0, 3.0, 2.0], [2, 2]).finish()?;
+/// let floor = TensorView::new(&[2.0, 4.0], [2]).finish()?;
+/// let mut y = [0.0; 4];
+/// let out = TensorViewMut::new(&mut y, [2, 2]).finish()?;
+///
+/// vector::map(out, Map::Max, &[x, floor], &Serial)?;
+/// assert_eq!(y, [2.0, 5.0, 3.0, 4.0]);
+/// # Ok::<(), tilewise_core::Error>(())
+/// ```
 ///
 /// # Errors
 ///
-/// If the lengths differ.
-pub fn copy<T: Element>(y: &mut [T], x: &[T], executor: &dyn Executor) -> Result<()> {
-    same_length(y.len(), x.len())?;
-    executor.for_each(y.chunks_mut(PIECE).zip(x.chunks(PIECE)), |(y, x)| {
-        y.copy_from_slice(x);
-    });
+/// If [`Map::check`] refuses the inputs, or one does not broadcast to the output's shape.
+pub fn map<T: Element>(
+    out: TensorViewMut<'_, T>,
+    function: Map,
+    inputs: &[TensorView<'_, T>],
+    executor: &dyn Executor,
+) -> Result<()> {
+    function.check(inputs.len(), T::DTYPE)?;
+    apply(
+        out,
+        Rule::Map(function),
+        &[Element::ZERO; 2],
+        inputs,
+        executor,
+    )
+}
+
+/// `y = function(y, others)`: a [`map`] whose first input is its output.
+///
+/// # Errors
+///
+/// As for [`map`].
+pub fn map_in_place<T: Element>(
+    y: TensorViewMut<'_, T>,
+    function: Map,
+    others: &[TensorView<'_, T>],
+    executor: &dyn Executor,
+) -> Result<()> {
+    function.check(1 + others.len(), T::DTYPE)?;
+    apply(
+        y,
+        Rule::Map(function),
+        &[Element::ZERO; 2],
+        others,
+        executor,
+    )
+}
+
+/// Applies a rule that is defined for `T`. If the rule takes one more input than `inputs` has, the
+/// output is also its first input.
+pub(super) fn apply<T: Element>(
+    out: TensorViewMut<'_, T>,
+    rule: Rule,
+    factors: &[T::Acc; 2],
+    inputs: &[TensorView<'_, T>],
+    executor: &dyn Executor,
+) -> Result<()> {
+    let shape = out.shape();
+    let mut operands = [Operand::of(&out); 4];
+    let operands = &mut operands[..=rule.inputs()];
+    for (operand, input) in operands.iter_mut().rev().zip(inputs.iter().rev()) {
+        *operand = Operand::broadcast(input, shape)?;
+    }
+    // SAFETY: the operands are views of `T` of this shape, and the first is mutable.
+    unsafe { Pipeline::rule::<T>(rule, factors).run(&shape, operands, executor) };
     Ok(())
 }
 
-/// `y = x`, converted by the rules of [`Element::cast`].
-///
-/// # Errors
-///
-/// If the lengths differ.
-pub fn cast<T: Element, U: Element>(y: &mut [U], x: &[T], executor: &dyn Executor) -> Result<()> {
-    zip(y, x, executor, |_, x| x.cast())
+/// What happens to the elements between the inputs and the output.
+pub(super) struct Pipeline {
+    /// Converts each input.
+    before: Option<Convert>,
+    /// The routine, its rule and its two factors.
+    apply: Option<(Apply, Rule, *const u8)>,
+    /// Converts the result.
+    after: Option<Convert>,
+    /// The bytes in an element at its widest.
+    widest: usize,
 }
 
-/// `y = alpha · y`.
-pub fn scale<T: Element>(y: &mut [T], alpha: T::Acc, executor: &dyn Executor) {
-    executor.for_each(y.chunks_mut(PIECE), |y| {
-        let x = core::iter::repeat_n((), y.len());
-        Isa::detect().run(Map {
-            y,
-            x,
-            rule: |y: T, ()| T::narrow(alpha.times(y.widen())),
+// SAFETY: the factors are only read.
+unsafe impl Sync for Pipeline {}
+
+impl Pipeline {
+    /// Copies the bits.
+    pub(super) const COPY: Self = Self {
+        before: None,
+        apply: None,
+        after: None,
+        widest: 1,
+    };
+
+    /// Applies a rule to operands of type `T`. The factors must outlive the pipeline.
+    #[inline]
+    pub(super) fn rule<T: Element>(rule: Rule, factors: &[T::Acc; 2]) -> Self {
+        let routines = Routines::of::<T>();
+        Self {
+            before: routines.widen,
+            apply: Some((routines.apply, rule, factors.as_ptr().cast())),
+            after: routines.narrow,
+            widest: size_of::<T::Acc>(),
+        }
+    }
+
+    /// Converts from `T` to `U`.
+    #[inline]
+    pub(super) fn cast<T: Element, U: Element>() -> Self {
+        if T::DTYPE == U::DTYPE {
+            return Self::COPY;
+        }
+        let ([before, after], between) = Routines::of::<T>().route_to(Routines::of::<U>());
+        Self {
+            before,
+            apply: None,
+            after,
+            widest: between.max(size_of::<U>()),
+        }
+    }
+
+    /// Like [`run`](Self::run), for contiguous vectors. A short vector goes straight to the
+    /// routine, without the cost of building a `Walk`.
+    #[inline]
+    pub(super) unsafe fn run_on_slices(
+        &self,
+        length: usize,
+        operands: &[Operand],
+        executor: &dyn Executor,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let input = |nth: usize| operands[nth.min(operands.len() - 1)].origin.cast_const();
+            match (self.before, self.apply, self.after) {
+                (Some(convert), None, None) | (None, None, Some(convert)) if length <= BLOCK => {
+                    convert(operands[0].origin, input(1), length);
+                }
+                (None, Some((apply, rule, factors)), None) if length <= BLOCK => {
+                    apply(&Run {
+                        rule,
+                        factors,
+                        out: operands[0].origin,
+                        inputs: [input(1), input(2), input(3)],
+                        length,
+                    });
+                }
+                _ => self.run(&[length], operands, executor),
+            }
+        }
+    }
+
+    /// Writes the first operand from the others.
+    ///
+    /// # Safety
+    ///
+    /// The operands must have this shape, and the types and the number that the pipeline is for.
+    /// The first must be writable. Any other must be the same as it, or share no element with it.
+    pub(super) unsafe fn run(
+        &self,
+        shape: &[usize],
+        operands: &[Operand],
+        executor: &dyn Executor,
+    ) {
+        if shape.contains(&0) {
+            return;
+        }
+        let walk = Walk::new(shape, operands, BLOCK);
+        let is_converted = self.before.is_some() || self.after.is_some();
+        if self.apply.is_none() && !is_converted {
+            // SAFETY: the caller's promise; the blocks share no element.
+            return walk.for_each_block(BLOCK, executor, &|block| unsafe { copy(&walk, block) });
+        }
+        let piece = walk.piece(Buffer::BYTES / self.widest, is_converted);
+        let inputs = operands.len() - 1;
+        walk.for_each_block(BLOCK, executor, &|block| {
+            // SAFETY: as above, and a piece that needs a buffer fits one.
+            block.for_each_piece(piece, |piece| unsafe { self.run_piece(piece, inputs) });
         });
-    });
+    }
+
+    unsafe fn run_piece(&self, &Block { shape, ref planes }: &Block, inputs: usize) {
+        let (out, length) = (planes[0], shape[0] * shape[1]);
+        let mut buffers = [const { Buffer::new() }; 3];
+        let (mut spare, mut staged) = (Buffer::new(), Buffer::new());
+        let is_direct = out.is_packed(shape);
+        let target = if is_direct { out.start } else { staged.start() };
+        let mut sources = [ptr::null(); 3];
+        // SAFETY: the promise of `run`.
+        unsafe {
+            if let (None, Some(convert), None) | (None, None, Some(convert)) =
+                (self.apply, self.before, self.after)
+            {
+                convert(target, planes[1].gathered(shape, &mut spare), length);
+            } else {
+                for (nth, buffer) in buffers[..inputs].iter_mut().enumerate() {
+                    let source = planes[1 + nth].converted(shape, self.before, buffer, &mut spare);
+                    sources[nth..].fill(source);
+                }
+                let mut results = sources[0];
+                if let Some((apply, rule, factors)) = self.apply {
+                    let out = self.after.map_or(target, |_| spare.start());
+                    apply(&Run {
+                        rule,
+                        factors,
+                        out,
+                        inputs: sources,
+                        length,
+                    });
+                    results = out;
+                }
+                if let Some(convert) = self.after {
+                    convert(target, results, length);
+                }
+            }
+            if !is_direct {
+                out.copy_from(Plane::packed(target, out.size, shape[1]), shape);
+            }
+        }
+    }
 }
 
-/// `y = alpha · x + y`.
-///
-/// # Errors
-///
-/// If the lengths differ.
-pub fn axpy<T: Element>(
-    y: &mut [T],
-    alpha: T::Acc,
-    x: &[T],
-    executor: &dyn Executor,
-) -> Result<()> {
-    widened(y, x, executor, move |y, x| alpha.times(x).plus(y))
-}
-
-/// `y = alpha · x + beta · y`. If `beta` is zero, the old values of `y` are ignored.
-///
-/// # Errors
-///
-/// If the lengths differ.
-pub fn axpby<T: Element>(
-    y: &mut [T],
-    alpha: T::Acc,
-    x: &[T],
-    beta: T::Acc,
-    executor: &dyn Executor,
-) -> Result<()> {
-    if beta == Element::ZERO {
-        widened(y, x, executor, move |_, x| alpha.times(x))
+/// Copies a block's second plane to its first, by the rules of [`Plane::copy_from`].
+pub(super) unsafe fn copy(walk: &Walk, block: &Block) {
+    /// The side of the squares in which a transposing copy proceeds.
+    const SQUARE: usize = 16;
+    let piece = if walk.is_transposing() {
+        walk.rectangle(SQUARE * SQUARE)
     } else {
-        widened(y, x, executor, move |y, x| {
-            alpha.times(x).plus(beta.times(y))
-        })
-    }
-}
-
-macro_rules! element_wise {
-    ($($(#[$doc:meta])* $name:ident => $rule:path;)*) => {$(
-        $(#[$doc])*
-        ///
-        /// # Errors
-        ///
-        /// If the lengths differ.
-        pub fn $name<T: Element>(y: &mut [T], x: &[T], executor: &dyn Executor) -> Result<()> {
-            widened(y, x, executor, $rule)
-        }
-    )*};
-}
-
-element_wise! {
-    /// `y = y + x`.
-    add => Scalar::plus;
-    /// `y = y − x`.
-    sub => Scalar::minus;
-    /// `y = y · x`, element by element.
-    mul => Scalar::times;
-    /// `y = y / x`, element by element, by the rules of [`Scalar::over`].
-    div => Scalar::over;
-}
-
-fn widened<T: Element>(
-    y: &mut [T],
-    x: &[T],
-    executor: &dyn Executor,
-    rule: impl Fn(T::Acc, T::Acc) -> T::Acc + Copy + Sync,
-) -> Result<()> {
-    zip(y, x, executor, move |y, x| {
-        T::narrow(rule(y.widen(), x.widen()))
-    })
-}
-
-fn zip<Y: Element, X: Element>(
-    y: &mut [Y],
-    x: &[X],
-    executor: &dyn Executor,
-    rule: impl Fn(Y, X) -> Y + Copy + Sync,
-) -> Result<()> {
-    same_length(y.len(), x.len())?;
-    executor.for_each(y.chunks_mut(PIECE).zip(x.chunks(PIECE)), |(y, x)| {
-        Isa::detect().run(Map {
-            y,
-            x: x.iter().copied(),
-            rule,
-        });
+        block.shape
+    };
+    block.for_each_piece(piece, |piece| {
+        // SAFETY: the caller's promise.
+        unsafe { piece.planes[0].copy_from(piece.planes[1], piece.shape) };
     });
-    Ok(())
-}
-
-/// A plain loop, which the compiler vectorises for the instruction set that it is run on.
-struct Map<'a, Y, X, F> {
-    y: &'a mut [Y],
-    x: X,
-    rule: F,
-}
-
-impl<Y: Copy, X: Iterator, F: Fn(Y, X::Item) -> Y> Kernel for Map<'_, Y, X, F> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
-        for (y, x) in self.y.iter_mut().zip(self.x) {
-            *y = (self.rule)(*y, x);
-        }
-    }
 }

@@ -1,151 +1,215 @@
-//! Operations that sum a vector to one number, in an order that only its length decides.
+//! Folding a tensor along one axis.
+//!
+//! The outputs are walked in blocks, and each block's terms are the leaves of a [`Tree`]. A leaf is
+//! vectorised in one of two ways, whichever has the smaller stride: along the axis, computing one
+//! output at a time, or across the outputs, adding one term to each at a time.
 
 use core::ops::Range;
+use core::ptr;
 
-use tilewise_core::simd::{Isa, Kernel, Simd, Vector, VectorOf};
-use tilewise_core::{DType, Element, Executor, Result, Scalar};
+use tilewise_core::{Element, Error, Executor, Map, Reduction, Result, Serial, Shape};
+use tilewise_core::{TensorView, TensorViewMut};
 
-use super::{PIECE, same_length};
+use super::plane::{Buffer, Plane};
+use super::routines::{Routines, Rule, Run, Term};
+use super::tree::{SHARED_BYTES, Tree};
+use super::walk::{Block, Operand, Walk};
+use super::{BLOCK, same_shape, strided};
 
-/// The most parts that a vector is summed in, and so the most threads.
-const PARTS: usize = if cfg!(target_os = "none") { 1 } else { 64 };
+/// The fewest elements in a run that make it worth vectorising in that direction, given that the
+/// other direction is available.
+const FEW: usize = 16;
 
-/// The sums that are in flight at once, to hide the latency of an addition.
-const CHAINS: usize = 4;
+/// The terms that a leaf adds one after another, when its lanes lie across the outputs.
+const CHAIN: usize = 128;
 
-/// The sum of the elements.
-pub fn sum<T: Element>(x: &[T], executor: &dyn Executor) -> T::Acc {
-    sum_terms::<T, ALONE>(x, x, executor)
-}
-
-/// The sum of the elements' [magnitudes](Element::magnitude): the 1-norm.
-pub fn abs_sum<T: Element>(x: &[T], executor: &dyn Executor) -> f64 {
-    by_parts(x.len(), executor, |part| {
-        x[part].iter().map(|x| x.magnitude()).fold(0.0, f64::plus)
-    })
-}
-
-/// `Σ xᵢ · yᵢ`.
+/// Folds `x` along `axis` into `out`, which has the shape of `x` without that axis.
+///
+/// ```
+/// use tilewise_core::{Reduction, Serial, TensorView, TensorViewMut};
+/// use tilewise_stage::vector;
+///
+/// let x = TensorView::new(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3]).finish()?;
+/// let mut sums = [0.0; 3];
+/// let out = TensorViewMut::new(&mut sums, [3]).finish()?;
+///
+/// vector::reduce(out, Reduction::Sum, x, 0, &Serial)?;
+/// assert_eq!(sums, [5.0, 7.0, 9.0]);
+/// # Ok::<(), tilewise_core::Error>(())
+/// ```
 ///
 /// # Errors
 ///
-/// If the lengths differ.
-pub fn dot<T: Element>(x: &[T], y: &[T], executor: &dyn Executor) -> Result<T::Acc> {
-    same_length(x.len(), y.len())?;
-    Ok(sum_terms::<T, PRODUCT>(x, y, executor))
-}
-
-/// `Σ conj(xᵢ) · yᵢ`: the inner product of complex vectors, and [`dot`] for real ones.
-///
-/// # Errors
-///
-/// If the lengths differ.
-pub fn dot_conjugated<T: Element>(x: &[T], y: &[T], executor: &dyn Executor) -> Result<T::Acc> {
-    same_length(x.len(), y.len())?;
-    Ok(sum_terms::<T, CONJUGATED>(x, y, executor))
-}
-
-/// The Euclidean length. It is right even where the elements' squares overflow or vanish.
-pub fn norm<T: Element>(x: &[T], executor: &dyn Executor) -> f64 {
-    let single = matches!(T::Acc::DTYPE, DType::F32 | DType::C32);
-    // From here up, squares that have underflowed are too small to count.
-    let trusted = if single { 1e-20 } else { 1e-280 }..f64::INFINITY;
-    if !T::DTYPE.is_integer() {
-        let squares = sum_terms::<T, CONJUGATED>(x, x, executor).to_f64();
-        if trusted.contains(&squares) {
-            return libm::sqrt(squares);
-        }
-    }
-    let largest = x.iter().map(|x| x.magnitude()).fold(0.0, f64::max);
-    let unit = if largest > 0.0 && largest.is_finite() {
-        largest
-    } else {
-        1.0
-    };
-    let square = |x: &T| (x.magnitude() / unit) * (x.magnitude() / unit);
-    let squares = by_parts(x.len(), executor, |part| {
-        x[part].iter().map(square).fold(0.0, f64::plus)
-    });
-    unit * libm::sqrt(squares)
-}
-
-fn sum_terms<T: Element, const TERM: u8>(x: &[T], y: &[T], executor: &dyn Executor) -> T::Acc {
-    by_parts(x.len(), executor, |part| {
-        Isa::detect().run(Sum::<T, TERM> {
-            x: &x[part.clone()],
-            y: &y[part],
-        })
-    })
-}
-
-fn by_parts<A: Scalar>(
-    length: usize,
+/// If there is no such axis, [`Reduction::check`] refuses it, or `out` has another shape.
+pub fn reduce<T: Element>(
+    out: TensorViewMut<'_, T::Acc>,
+    reduction: Reduction,
+    x: TensorView<'_, T>,
+    axis: usize,
     executor: &dyn Executor,
-    sum: impl Fn(Range<usize>) -> A + Sync,
-) -> A {
-    if length <= PIECE {
-        return sum(0..length);
+) -> Result<()> {
+    let (shape, length) = split_shape(x.shape(), axis)?;
+    reduction.check(length, T::DTYPE)?;
+    same_shape(shape, out.shape())?;
+    if length == 0 || shape.contains(&0) {
+        strided::fill(out, Element::ZERO, executor);
+        return Ok(());
     }
-    let step = length.div_ceil(PARTS).next_multiple_of(PIECE);
-    let mut sums = [A::ZERO; PARTS];
-    executor.for_each(
-        sums.iter_mut().zip((0..length).step_by(step)),
-        |(slot, start)| {
-            *slot = sum(start..length.min(start + step));
-        },
-    );
-    sums.into_iter().fold(A::ZERO, A::plus)
+    let (term, combination) = match reduction {
+        Reduction::Min => (Term::Min, Map::Min),
+        Reduction::Max => (Term::Max, Map::Max),
+        _ => (Term::Sum, Map::Add),
+    };
+    let x = Operand::of(&x);
+    let fold = AxisFold {
+        routines: Routines::of::<T>(),
+        term,
+        combination,
+        length,
+        stride: if length > 1 { x.strides[axis] } else { 0 },
+    };
+    // SAFETY: both are views of these types, and the second is mutable.
+    unsafe { fold.run(&shape, [x.without(axis), Operand::of(&out)], executor) };
+    Ok(())
 }
 
-/// The term is `x`.
-const ALONE: u8 = 0;
-/// The term is `x · y`.
-const PRODUCT: u8 = 1;
-/// The term is `conj(x) · y`.
-const CONJUGATED: u8 = 2;
-
-struct Sum<'a, T, const TERM: u8> {
-    x: &'a [T],
-    y: &'a [T],
+/// The shape without an axis, and the size of that axis.
+fn split_shape(shape: Shape, axis: usize) -> Result<(Shape, usize)> {
+    let rank = shape.rank();
+    let length = *shape.get(axis).ok_or(Error::NoSuchAxis { axis, rank })?;
+    let mut sizes = [0; Shape::MAX_RANK];
+    sizes[..rank].copy_from_slice(&shape);
+    sizes.copy_within(axis + 1.., axis);
+    Ok((Shape::new(&sizes[..rank - 1])?, length))
 }
 
-impl<T: Element, const TERM: u8> Sum<'_, T, TERM> {
-    #[inline(always)]
-    fn add<V: Vector>(sum: V, x: V, y: V) -> V {
-        match TERM {
-            ALONE => sum + x,
-            PRODUCT => x.mul_add(y, sum),
-            _ => x.conj().mul_add(y, sum),
-        }
+struct AxisFold {
+    routines: &'static Routines,
+    term: Term,
+    /// The function that combines two partial results.
+    combination: Map,
+    /// The terms of each output.
+    length: usize,
+    /// The bytes from one term to the next.
+    stride: isize,
+}
+
+impl AxisFold {
+    /// The operands are the first terms and the outputs, of a shape that is not empty.
+    unsafe fn run(&self, shape: &[usize], operands: [Operand; 2], executor: &dyn Executor) {
+        let [term_size, size] = operands.map(|operand| operand.size);
+        let (outputs, capacity) = (shape.iter().product::<usize>(), Buffer::BYTES / size);
+        let mut walk = Walk::new(shape, &operands, capacity);
+        let (width, spacing) = walk.row(0);
+        let is_closer = self.stride.unsigned_abs() < spacing.unsigned_abs();
+        let is_along = self.length >= FEW && (is_closer || width < FEW / 2);
+        let terms = match (is_along, self.stride == term_size as isize) {
+            (true, true) => BLOCK,
+            (true, false) => Buffer::BYTES / size,
+            (false, _) => CHAIN,
+        };
+        // With few outputs, the threads divide up the terms of each; with many, they divide up the
+        // outputs. No output's bits depend on which other outputs are in its block.
+        let batch = (BLOCK / self.length).max(1);
+        let (outer, inner) = if outputs <= SHARED_BYTES / size {
+            (&Serial as &dyn Executor, executor)
+        } else {
+            let share = outputs.div_ceil(executor.threads().max(1));
+            let wanted = if is_along {
+                batch
+            } else {
+                share.next_multiple_of(FEW).max(batch)
+            };
+            walk.resize(wanted.min(capacity));
+            (executor, &Serial as &dyn Executor)
+        };
+        walk.for_each_block(batch, outer, &|&Block { shape, planes }| {
+            let ([first_terms, out, ..], count) = (&planes, shape[0] * shape[1]);
+            let tree = Tree {
+                bytes: count * size,
+                leaf: &|nth, results| {
+                    let terms = nth * terms..self.length.min((nth + 1) * terms);
+                    // SAFETY: the terms belong to the view, and the results fit a buffer.
+                    unsafe {
+                        if is_along {
+                            self.fold_along(*first_terms, shape, terms, results, size);
+                        } else {
+                            self.fold_across(*first_terms, shape, terms, results, size);
+                        }
+                    }
+                },
+                // SAFETY: both are results.
+                combine: &|results, others| unsafe { self.combine(results, others, count) },
+            };
+            let mut results = Buffer::new();
+            let (leaves, work) = (self.length.div_ceil(terms), self.length * count);
+            // SAFETY: the results fit a buffer, and no other block has these outputs.
+            unsafe {
+                tree.fold(leaves, work, results.start(), inner);
+                out.copy_from(Plane::packed(results.start(), size, shape[1]), shape);
+            }
+        });
     }
-}
 
-impl<T: Element, const TERM: u8> Kernel for Sum<'_, T, TERM> {
-    type Output = T::Acc;
-
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) -> T::Acc {
-        let lanes = VectorOf::<T::Acc, S>::LANES;
-        let (x, y) = (
-            self.x.chunks_exact(CHAINS * lanes),
-            self.y.chunks_exact(CHAINS * lanes),
-        );
-        let rest = x.remainder().chunks(lanes).zip(y.remainder().chunks(lanes));
-        let mut sums = [VectorOf::<T::Acc, S>::zero(simd); CHAINS];
-        for (x, y) in x.zip(y) {
-            for (nth, sum) in sums.iter_mut().enumerate() {
-                let (x, y) = (&x[nth * lanes..], &y[nth * lanes..]);
-                *sum = Self::add(*sum, T::load_wide(simd, x), T::load_wide(simd, y));
+    unsafe fn fold_along(
+        &self,
+        first_terms: Plane,
+        [rows, columns]: [usize; 2],
+        terms: Range<usize>,
+        mut result: *mut u8,
+        size: usize,
+    ) {
+        let mut buffer = Buffer::new();
+        let first_terms = first_terms.offset(terms.start as isize * self.stride);
+        for row in 0..rows {
+            for column in 0..columns {
+                let line = Plane {
+                    strides: [0, self.stride],
+                    ..first_terms.at(row, column)
+                };
+                // SAFETY: the caller's promise; a leaf of strided terms fits a buffer.
+                unsafe {
+                    let run = line.gathered([1, terms.len()], &mut buffer);
+                    (self.routines.fold)(self.term, [run; 2], terms.len(), result);
+                    result = result.add(size);
+                }
             }
         }
-        let mut sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-        for (x, y) in rest {
-            sum = Self::add(
-                sum,
-                T::load_wide_partial(simd, x),
-                T::load_wide_partial(simd, y),
-            );
+    }
+
+    unsafe fn fold_across(
+        &self,
+        first_terms: Plane,
+        shape: [usize; 2],
+        terms: Range<usize>,
+        results: *mut u8,
+        size: usize,
+    ) {
+        let (mut buffer, mut spare, count) = (Buffer::new(), Buffer::new(), shape[0] * shape[1]);
+        for term in terms.clone() {
+            let plane = first_terms.offset(term as isize * self.stride);
+            // SAFETY: the caller's promise.
+            unsafe {
+                let values = plane.converted(shape, self.routines.widen, &mut buffer, &mut spare);
+                if term == terms.start {
+                    results.copy_from_nonoverlapping(values, count * size);
+                } else {
+                    self.combine(results, values, count);
+                }
+            }
         }
-        sum.sum()
+    }
+
+    unsafe fn combine(&self, results: *mut u8, others: *const u8, length: usize) {
+        // SAFETY: the caller's promise that both have `length` sums; a map reads no factor.
+        unsafe {
+            (self.routines.apply)(&Run {
+                rule: Rule::Map(self.combination),
+                factors: ptr::null(),
+                out: results,
+                inputs: [results, others, others],
+                length,
+            });
+        }
     }
 }

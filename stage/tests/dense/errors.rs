@@ -76,23 +76,6 @@ fn each_refusal_names_its_cause() {
 }
 
 #[test]
-fn a_packed_operand_keeps_to_its_zero_point() {
-    let (a, mut c) = (
-        Matrix::<i8>::whole([3, 3], Order::Rows, 1),
-        Matrix::<i32>::poisoned([3, 3], Order::Rows),
-    );
-    let b = Packed::quantized_rhs(a.view(), 5).unwrap();
-    let result = gemm(
-        c.view_mut(),
-        a.view(),
-        &b,
-        &Epilogue::new().with_zero_points(0, 4),
-        GemmOptions::new(),
-    );
-    assert!(matches!(result, Err(GemmError::Packed { .. })));
-}
-
-#[test]
 fn every_method_parses_from_its_name() {
     let listed = "".parse::<Method>().unwrap_err().to_string();
     for &method in Method::ALL {

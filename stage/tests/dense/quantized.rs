@@ -55,10 +55,7 @@ fn a_layer_matches_the_integer_reference() {
                 gemm(c.view_mut(), a, b, &epilogue, options()).unwrap();
                 assert_eq!(c.values(), expected);
 
-                let (a, b) = (
-                    Packed::quantized_lhs(a, a_zero).unwrap(),
-                    Packed::quantized_rhs(b, b_zero).unwrap(),
-                );
+                let (a, b) = (Packed::lhs(a).unwrap(), Packed::rhs(b).unwrap());
                 let mut c = Matrix::<i8>::poisoned([m, n], order);
                 gemm(c.view_mut(), &a, &b, &epilogue, options()).unwrap();
                 assert_eq!(c.values(), expected);

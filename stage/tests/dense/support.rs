@@ -165,7 +165,7 @@ pub(crate) fn check<T: Element>(
 macro_rules! for_each_type {
     ($($test:ident),+) => {$(
         mod $test {
-            crate::support::for_each_type!(@ $test: f32, f64, f16, bf16, c32, c64, i8, i32);
+            crate::support::for_each_type!(@ $test: f32, f64, f16, bf16, c32, c64, i8, i32, i64);
         }
     )+};
     (@ $test:ident: $($type:ident),+) => {$(

@@ -5,8 +5,8 @@ use fastrand::Rng;
 use super::Proposer;
 use crate::tune::landscape::{Landscape, Point};
 
-/// At first, a step to a point that is slower by this logarithm is taken one time in e. The
-/// temperature then falls in a line, to zero at the end of the budget.
+/// At the start, a step that raises the logarithm of the time by this much is accepted with
+/// probability 1/e. The temperature then falls linearly, to zero at the end of the budget.
 const FIRST_TEMPERATURE: f64 = 0.1;
 
 #[derive(Default)]

@@ -15,7 +15,7 @@ impl Proposer for Breeder {
         if ranking.len() < POPULATION {
             return landscape.anywhere(rng);
         }
-        // Each parent is the faster of two.
+        // Tournament selection: each parent is the faster of two random members.
         let parents =
             [(); 2].map(|()| &ranking[rng.usize(..POPULATION).min(rng.usize(..POPULATION))].0);
         let axes = landscape.lengths().len();
@@ -24,7 +24,7 @@ impl Proposer for Breeder {
             _ => parents[rng.usize(..2)][axis],
         };
         let child = landscape.lengths().enumerate().map(gene).collect();
-        // The child may break a constraint, or have been tried.
+        // The child may break a constraint or have been tried, so take the nearest untried point.
         landscape.near(&child, rng)
     }
 }

@@ -13,7 +13,8 @@ use fastrand::Rng;
 
 use super::landscape::Landscape;
 
-/// How a search picks its candidates. None picks one twice, so each ends by trying them all.
+/// How a search picks its candidates. No strategy picks a candidate twice, so with enough budget
+/// each tries them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Strategy {
@@ -21,7 +22,8 @@ pub enum Strategy {
     Exhaustive,
     /// In a random order.
     Random,
-    /// A walk between neighbours, which takes a slower one less and less readily.
+    /// A walk between neighbouring candidates, which grows less likely to move to a slower one as
+    /// the budget runs out.
     Annealing,
     /// Crosses and mutations of the fastest so far.
     Genetic,

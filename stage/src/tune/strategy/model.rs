@@ -20,7 +20,8 @@ const FIRST_POINTS: usize = 10;
 const MOST_OBSERVATIONS: usize = 96;
 /// About how many random points are scored, beside the neighbours of the fastest.
 const POOL: usize = 400;
-/// The power of the speed that is modelled. It and `FIRST_POINTS` were chosen on the tests' tables.
+/// The power of the speed that is modelled. It and `FIRST_POINTS` were chosen on the recorded
+/// timings that the tests replay.
 const SHARPNESS: f64 = 4.0;
 /// The weight that an axis is expected to have.
 const USUAL_WEIGHT: f64 = 0.4;
@@ -56,7 +57,8 @@ impl Proposer for Model {
 }
 
 impl Model {
-    /// Halves or doubles one axis's weight, each in turn, if that makes the timings likelier.
+    /// Halves or doubles the weight of one axis, if that makes the observed timings more likely.
+    /// Successive calls take the axes in turn.
     fn refit(&mut self, known: &Observations<'_>) -> Process {
         self.weights
             .resize(known.landscape.lengths().len(), USUAL_WEIGHT);

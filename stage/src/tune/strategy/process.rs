@@ -29,7 +29,7 @@ impl Process {
         process
     }
 
-    /// The logarithm of the observations' probability, but for a constant.
+    /// The log-likelihood of the observations, up to an additive constant.
     pub(super) fn likelihood(&self) -> f64 {
         let diagonal = self.factor.iter().flat_map(|row| row.last());
         let volume: f64 = diagonal.map(|&pivot| libm::log(pivot)).sum();

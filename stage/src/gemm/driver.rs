@@ -1,0 +1,110 @@
+//! Where a product passes from its caller's generic code into code that this crate has compiled.
+
+use core::any::Any;
+
+use tilewise_core::simd::Isa;
+use tilewise_core::{Element, Executor, with_dtype};
+
+use super::problem::Problem;
+use super::schedule::{Resources, Types};
+use super::{PlanOptions, Schedule};
+use crate::error::Result;
+use crate::family::Family;
+use crate::kernel::Kernels;
+use crate::level::EpilogueOf;
+use crate::level::batch::{self, Batch};
+
+type Run<T> = fn(
+    Batch<'_, T>,
+    &Schedule,
+    &EpilogueOf<'_, T>,
+    &Family<<T as Element>::Acc>,
+    &mut [u8],
+    &dyn Executor,
+) -> Result<()>;
+
+/// The entry to the loops of a product of `T`s. A program links only the drivers of the types that
+/// it uses.
+pub(super) struct Driver<T: Element> {
+    /// [`batch::run`].
+    pub(super) run: Run<T>,
+}
+
+impl<T: Element> Driver<T> {
+    #[inline(always)]
+    pub(super) fn get() -> &'static Self {
+        let driver = with_dtype!(T::DTYPE, E => {
+            #[inline(never)]
+            fn driver() -> &'static Driver<E> {
+                &Driver { run: batch::run::<E> }
+            }
+            driver() as &dyn Any
+        });
+        driver.downcast_ref().expect("it is the driver of `T`")
+    }
+}
+
+/// What a schedule needs to know of `T` and of a family.
+#[inline]
+pub(super) fn types<T: Element>(family: &Family<T::Acc>) -> Types {
+    Types {
+        dtype: T::DTYPE,
+        registers: |isa: Isa| Kernels::<T>::on(isa).micro.registers(),
+        arena_bytes: family.arena_bytes,
+    }
+}
+
+/// [`GemmOptions`](super::GemmOptions), less the family.
+pub(super) struct Setting<'a> {
+    pub(super) executor: &'a dyn Executor,
+    pub(super) workspace: Option<&'a mut [u8]>,
+    pub(super) plan: Option<&'a PlanOptions>,
+}
+
+impl Setting<'_> {
+    pub(super) fn reborrow(&mut self) -> Setting<'_> {
+        Setting {
+            executor: self.executor,
+            workspace: self.workspace.as_deref_mut(),
+            plan: self.plan,
+        }
+    }
+}
+
+/// Schedules a batch and runs it.
+#[inline(never)]
+pub(super) fn run_once<T: Element>(
+    batch: Batch<'_, T>,
+    epilogue: &EpilogueOf<'_, T>,
+    family: &Family<T::Acc>,
+    Setting {
+        executor,
+        workspace,
+        plan,
+    }: Setting<'_>,
+) -> Result<()> {
+    let heap = if cfg!(feature = "alloc") {
+        usize::MAX
+    } else {
+        0
+    };
+    let resources = Resources {
+        threads: executor.threads(),
+        bytes: workspace.as_deref().map_or(heap, <[u8]>::len),
+    };
+    let plan = plan.unwrap_or(const { &PlanOptions::new() });
+    let schedule = Schedule::new(Problem::of(&batch), types::<T>(family), plan, resources)?;
+    #[cfg(feature = "alloc")]
+    let mut allocated;
+    let workspace = match workspace {
+        Some(workspace) => workspace,
+        #[cfg(feature = "alloc")]
+        None => {
+            allocated = super::scratch::Scratch::of(schedule.bytes())?;
+            &mut allocated[..]
+        }
+        #[cfg(not(feature = "alloc"))]
+        None => &mut [],
+    };
+    (Driver::get().run)(batch, &schedule, epilogue, family, workspace, executor)
+}
