@@ -1,50 +1,27 @@
 //! Building a CSR result on several threads: count each row, check the total, allocate once, fill.
 
 use alloc::vec::Vec;
-use core::ops::Range;
 
 use tilewise_core::{Element, Executor};
 
 use crate::index::{check_fits, check_shape};
-use crate::memory::zeroed;
-use crate::split::{bands, take, with_parts};
-use crate::{Csr, Result, SparseError, SparseIndex};
+use crate::memory::{check_bytes, check_limit, zeroed};
+use crate::split::{Bands, WorkBefore, share, take, with_entries, with_parts};
+use crate::{Csr, Result, SparseIndex};
 
-/// One thread's share of a result: some rows, and the room for their entries.
-pub(crate) struct Band<'a, T, I> {
-    pub rows: Range<usize>,
-    pub indices: &'a mut [I],
-    pub values: &'a mut [T],
-}
-
-/// Hands each band of consecutive rows the entries that `offsets` gives it.
-pub(crate) fn split_entries<'a, T: Send, I: SparseIndex>(
-    bands: impl Iterator<Item = Range<usize>> + Send,
-    offsets: &'a [I],
-    mut indices: &'a mut [I],
-    mut values: &'a mut [T],
-) -> impl Iterator<Item = Band<'a, T, I>> + Send {
-    bands.map(move |rows| {
-        let len = offsets[rows.end].index() - offsets[rows.start].index();
-        Band {
-            rows,
-            indices: take(&mut indices, len),
-            values: take(&mut values, len),
-        }
-    })
-}
-
-/// Fails unless a result of `nnz` entries fits the index type and `limit` bytes.
+/// Fails unless `nnz` entries fit the index type and `limit` bytes.
 pub(crate) fn check_size<T, I: SparseIndex>(nnz: u64, limit: u64) -> Result<()> {
     check_fits::<I>("entry count", nnz)?;
-    let bytes = nnz.saturating_mul((size_of::<T>() + size_of::<I>()) as u64);
-    if bytes > limit {
-        return Err(SparseError::MemoryLimit { bytes, limit });
-    }
-    Ok(())
+    check_bytes(nnz, size_of::<T>() + size_of::<I>(), limit)
 }
 
-/// Turns row lengths into the rows' ends, in place, and returns their total. They are right if that fits `I`.
+/// Fails unless the offsets of `rows` rows fit `limit` bytes.
+pub(crate) fn check_offsets<I>(rows: usize, limit: u64) -> Result<()> {
+    check_limit::<I>((rows as u64).saturating_add(1), limit)
+}
+
+/// Turns row lengths into the rows' end offsets, in place, and returns the total length. The
+/// offsets are valid only if that total fits `I`.
 pub(crate) fn accumulate<I: SparseIndex>(lengths: &mut [I]) -> u64 {
     lengths.iter_mut().fold(0, |total, slot| {
         let end = total + slot.index() as u64;
@@ -53,37 +30,86 @@ pub(crate) fn accumulate<I: SparseIndex>(lengths: &mut [I]) -> u64 {
     })
 }
 
-/// Builds the matrix whose rows `entries` yields, with columns increasing. It is called twice for each row.
-pub(crate) fn from_rows<T: Element, I: SparseIndex, R: Iterator<Item = (I, T)>>(
-    shape: (usize, usize),
+/// The description of a matrix, a row at a time.
+pub(crate) struct RowSource<'a, T, I> {
+    pub shape: (usize, usize),
+    pub work_before: WorkBefore<'a>,
+    /// The number of entries of a row.
+    pub length: &'a (dyn Fn(usize) -> usize + Sync),
+    /// Writes that many columns, increasing, and their values.
+    pub fill: &'a FillRow<'a, T, I>,
+}
+
+type FillRow<'a, T, I> = dyn Fn(usize, &mut [I], &mut [T]) + Sync + 'a;
+
+impl<T: Element, I: SparseIndex> RowSource<'_, T, I> {
+    pub(crate) fn build(&self, executor: &dyn Executor, limit: u64) -> Result<Csr<T, I>> {
+        check_shape::<I>(self.shape)?;
+        check_offsets::<I>(self.shape.0, limit)?;
+        let bands = Bands::new(self.shape.0, executor, self.work_before);
+        let (offsets, nnz) = count::<I>(self.shape.0, bands.clone(), self.length, executor)?;
+        check_size::<T, I>(nnz, limit)?;
+
+        let (mut indices, mut values) = (zeroed(nnz as usize)?, zeroed(nnz as usize)?);
+        let mut parts = with_entries(bands.clone(), &offsets, &mut indices).zip(with_entries(
+            bands,
+            &offsets,
+            &mut values,
+        ));
+        share(executor, &mut parts, &|(
+            (rows, mut cols),
+            (_, mut values),
+        )| {
+            for row in rows {
+                let len = offsets[row + 1].index() - offsets[row].index();
+                (self.fill)(row, take(&mut cols, len), take(&mut values, len));
+            }
+        });
+        drop(parts);
+        Ok(Csr::trusted(self.shape, offsets, indices, values))
+    }
+}
+
+/// The offsets of `rows` rows, and the number of entries.
+fn count<I: SparseIndex>(
+    rows: usize,
+    bands: Bands<'_>,
+    length: &(dyn Fn(usize) -> usize + Sync),
     executor: &dyn Executor,
-    work_before: impl Fn(usize) -> u64 + Send + Clone,
-    entries: impl Fn(usize) -> R + Sync,
-) -> Result<Csr<T, I>> {
-    check_shape::<I>(shape)?;
-    let bands = bands(shape.0, executor, work_before);
-    let mut offsets: Vec<I> = zeroed(shape.0.saturating_add(1))?;
-    executor.for_each(
-        with_parts(bands.clone(), &mut offsets[1..]),
-        |(rows, lengths)| {
-            for (row, length) in rows.zip(lengths) {
-                *length = I::truncate(entries(row).count());
+) -> Result<(Vec<I>, u64)> {
+    let mut offsets: Vec<I> = zeroed(rows.saturating_add(1))?;
+    share(
+        executor,
+        &mut with_parts(bands, &mut offsets[1..]),
+        &|(rows, lengths)| {
+            for (row, slot) in rows.zip(lengths) {
+                *slot = I::truncate(length(row));
             }
         },
     );
     let nnz = accumulate(&mut offsets);
-    check_size::<T, I>(nnz, u64::MAX)?;
+    Ok((offsets, nnz))
+}
 
-    let (mut indices, mut values) = (zeroed(nnz as usize)?, zeroed(nnz as usize)?);
-    executor.for_each(
-        split_entries(bands, &offsets, &mut indices, &mut values),
-        |band| {
+/// Builds the matrix whose rows `entries` yields, with columns increasing. `entries` is called
+/// twice for each row: once to count, and once to fill.
+pub(crate) fn from_rows<T: Element, I: SparseIndex, R: Iterator<Item = (I, T)>>(
+    shape: (usize, usize),
+    executor: &dyn Executor,
+    work_before: impl Fn(usize) -> u64 + Sync,
+    entries: impl Fn(usize) -> R + Sync,
+) -> Result<Csr<T, I>> {
+    let source = RowSource {
+        shape,
+        work_before: &work_before,
+        length: &|row| entries(row).count(),
+        fill: &|row, cols, values| {
             let mut position = 0;
-            band.rows.flat_map(&entries).for_each(|entry| {
-                (band.indices[position], band.values[position]) = entry;
+            entries(row).for_each(|entry| {
+                (cols[position], values[position]) = entry;
                 position += 1;
             });
         },
-    );
-    Ok(Csr::trusted(shape, offsets, indices, values))
+    };
+    source.build(executor, u64::MAX)
 }

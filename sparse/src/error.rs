@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use tilewise_core::Shape;
+
 use crate::format::Format;
 
 /// The result of a sparse operation.
@@ -115,7 +117,7 @@ pub enum SparseError {
         end: usize,
         rows: usize,
     },
-    /// Two operands' shapes do not fit.
+    /// The operands of an element-wise operation have different shapes.
     #[error("cannot {operation} a {}×{} matrix and a {}×{} matrix", left.0, left.1, right.0, right.1)]
     Shapes {
         operation: &'static str,
@@ -162,7 +164,7 @@ pub enum SparseError {
     /// A plan was given new values with another pattern than it was made for.
     #[error("row {row} has other columns than the matrix that the plan was made for")]
     PatternChanged { row: usize },
-    /// A dense operand or the epilogue is wrong.
+    /// The shapes do not multiply, or a dense operand or the epilogue is wrong.
     #[error(transparent)]
     Core(#[from] tilewise_core::Error),
     /// The dense kernel, which a plan had chosen, refused.
@@ -174,11 +176,11 @@ pub enum SparseError {
 #[inline]
 pub(crate) fn check_inner(left: (usize, usize), right: (usize, usize)) -> Result<()> {
     if left.1 != right.0 {
-        return Err(SparseError::Shapes {
-            operation: "multiply",
-            left,
-            right,
-        });
+        let (a, b) = (
+            Shape::matrix(left.0, left.1),
+            Shape::matrix(right.0, right.1),
+        );
+        return Err(tilewise_core::Error::Product { a, b }.into());
     }
     Ok(())
 }

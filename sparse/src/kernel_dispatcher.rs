@@ -4,13 +4,15 @@ use alloc::boxed::Box;
 
 use tilewise_core::{Element, Error, Scalar, Serial, Shape};
 
-use crate::plan::Kernels;
+use crate::convert::csr_within;
 use crate::sddmm::SddmmKernel;
-use crate::spgemm::{self, SpgemmKernel};
+use crate::selection::KernelSet;
+use crate::spgemm::SpgemmKernel;
 use crate::spmm::SpmmKernel;
 use crate::spmv::SpmvKernel;
 use crate::{
-    Result, SddmmPlan, SparseIndex, SparseOptions, SparseTensor, SpgemmPlan, SpmmPlan, SpmvPlan,
+    Result, SddmmPlan, SparseIndex, SparseOptions, SparseTensor, SparseView, SpgemmPlan, SpmmPlan,
+    SpmvPlan,
 };
 
 /// Chooses the algorithm for a sparse product from measured properties of its operands.
@@ -43,8 +45,8 @@ impl KernelDispatcher {
 
     /// `a · b` for any two formats, on the calling thread, with the default options.
     ///
-    /// The result is CSR, except that two CSC operands give CSC, and that a COO or CSC `a` with far
-    /// more rows than entries gives COO.
+    /// The result is CSR, except that two CSC operands give CSC, and that a
+    /// [hypersparse](crate::is_hypersparse) result is COO.
     ///
     /// # Errors
     /// If the shapes do not fit, or the result does not fit its index type or memory.
@@ -52,11 +54,19 @@ impl KernelDispatcher {
         a: &dyn SparseTensor<T, I>,
         b: &dyn SparseTensor<T, I>,
     ) -> Result<Box<dyn SparseTensor<T, I>>> {
-        Ok(Box::new(spgemm::in_best_format(
-            a.as_sparse(),
-            b.as_sparse(),
-            &Serial,
-        )?))
+        let options = SparseOptions::new();
+        if let (SparseView::Csc(a), SparseView::Csc(b)) = (a.as_sparse(), b.as_sparse()) {
+            crate::error::check_inner(a.shape(), b.shape())?;
+            let (left, right) = (
+                SparseView::Csr(b.transposed()),
+                SparseView::Csr(a.transposed()),
+            );
+            let transpose = SpgemmPlan::new(&left, &right, &options)?.into_product(&Serial)?;
+            return Ok(Box::new(transpose.transposed()));
+        }
+        Ok(Box::new(
+            SpgemmPlan::new(a, b, &options)?.into_matrix(&Serial)?,
+        ))
     }
 
     /// Plans `y = a · x` for dense vectors.
@@ -67,7 +77,7 @@ impl KernelDispatcher {
         a: &'a dyn SparseTensor<T, I>,
         options: SparseOptions<'_>,
     ) -> Result<SpmvPlan<'a, T, I>> {
-        SpmvPlan::new(a.as_csr()?, &options)
+        SpmvPlan::new(csr_within(a, options.memory_limit)?, &options)
     }
 
     /// Plans `C = a · B` for dense matrices of `columns` columns.
@@ -80,11 +90,11 @@ impl KernelDispatcher {
         options: SparseOptions<'_>,
     ) -> Result<SpmmPlan<'a, T, I>> {
         check_dense::<T>(a.shape(), columns)?;
-        SpmmPlan::new(a.as_csr()?, columns, &options)
+        SpmmPlan::new(csr_within(a, options.memory_limit)?, columns, &options)
     }
 
     /// Plans the product of two dense matrices with the inner dimension `depth`, sampled at the
-    /// positions of `pattern`.
+    /// positions of `pattern`. [`SddmmPlan::new`] takes a pattern with no values.
     ///
     /// # Errors
     /// As for [`plan_spmv`](Self::plan_spmv).
@@ -93,8 +103,8 @@ impl KernelDispatcher {
         depth: usize,
         options: SparseOptions<'_>,
     ) -> Result<SddmmPlan<'a, T, I>> {
-        check_dense::<T>(pattern.shape(), depth)?;
-        SddmmPlan::new(pattern.as_csr()?, depth, &options)
+        let (pattern, _) = csr_within(pattern, options.memory_limit)?.into_pattern_and_values();
+        SddmmPlan::new(pattern, depth, options)
     }
 
     /// Plans the sparse product `a · b`.
@@ -106,12 +116,12 @@ impl KernelDispatcher {
         b: &'a dyn SparseTensor<T, I>,
         options: SparseOptions<'_>,
     ) -> Result<SpgemmPlan<'a, T, I>> {
-        SpgemmPlan::new(a.as_sparse(), b.as_sparse(), &options)
+        SpgemmPlan::new(a, b, &options)
     }
 }
 
 /// Refuses a `width` of dense operands that could not exist beside a matrix of this shape.
-fn check_dense<T: Element>((rows, cols): (usize, usize), width: usize) -> Result<()> {
+pub(crate) fn check_dense<T: Element>((rows, cols): (usize, usize), width: usize) -> Result<()> {
     let length = rows.max(cols).max(1);
     let bytes = length
         .saturating_mul(width)

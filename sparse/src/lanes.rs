@@ -11,7 +11,7 @@ use crate::SparseIndex;
 /// The vector in which products of `T` are summed.
 pub(crate) type Sums<T, S> = VectorOf<<T as Element>::Acc, S>;
 
-/// How many sums wait on the stack for an epilogue at once.
+/// How many sums are collected on the stack before the epilogue is applied to them.
 pub(crate) const WINDOW: usize = if cfg!(target_os = "none") { 64 } else { 1024 };
 
 /// Whether the sums themselves are the output, so that kernels can write them in place.
@@ -65,13 +65,31 @@ pub(crate) unsafe fn gather<T: Element, I: SparseIndex, S: Simd>(
     )
 }
 
-/// Whether no value is infinite or NaN: those alone leave something when multiplied by zero.
+/// Whether no value is infinite or NaN. The test multiplies by zero, which gives zero for every
+/// finite value and NaN for the others.
+#[cfg(feature = "alloc")]
+pub(crate) fn all_finite<T: Element>(isa: Isa, values: &[T]) -> bool {
+    struct Check<'a, T>(&'a [T]);
+
+    impl<T: Element> Kernel for Check<'_, T> {
+        type Output = bool;
+
+        #[inline(always)]
+        fn run<S: Simd>(self, simd: S) -> bool {
+            leave_nothing(simd, self.0)
+        }
+    }
+
+    if const { T::DTYPE.is_integer() } {
+        true
+    } else {
+        isa.run_narrow(Check(values))
+    }
+}
+
 #[cfg(feature = "alloc")]
 #[inline(always)]
-pub(crate) fn all_finite<T: Element, S: Simd>(simd: S, values: &[T]) -> bool {
-    if T::DTYPE.is_integer() {
-        return true;
-    }
+fn leave_nothing<T: Element, S: Simd>(simd: S, values: &[T]) -> bool {
     let (zero, lanes) = (Sums::<T, S>::zero(simd), Sums::<T, S>::LANES);
     let mut residues = [zero; 4];
     let mut groups = values.chunks_exact(4 * lanes);
@@ -87,27 +105,16 @@ pub(crate) fn all_finite<T: Element, S: Simd>(simd: S, values: &[T]) -> bool {
 /// [`all_finite`] for a matrix of any strides.
 #[cfg(feature = "alloc")]
 pub(crate) fn is_all_finite<T: Element>(isa: Isa, matrix: MatrixView<'_, T>) -> bool {
-    struct Check<'a, T>(&'a [T]);
-
-    impl<T: Element> Kernel for Check<'_, T> {
-        type Output = bool;
-
-        #[inline(always)]
-        fn run<S: Simd>(self, simd: S) -> bool {
-            all_finite(simd, self.0)
-        }
-    }
-
     let matrix = if matrix.has_contiguous_rows() {
         matrix
     } else {
         matrix.transposed()
     };
     if let Some(values) = matrix.as_slice() {
-        return isa.run(Check(values));
+        return all_finite(isa, values);
     }
     (0..matrix.rows()).all(|row| match matrix.row(row) {
-        Some(values) => isa.run(Check(values)),
+        Some(values) => all_finite(isa, values),
         None => {
             (0..matrix.columns()).all(|column| matrix.get(row, column).is_some_and(T::is_finite))
         }

@@ -20,15 +20,18 @@
 //! | To | Use |
 //! |---|---|
 //! | Hold a matrix | `Coo`, `Csr`, `Csc`, `Bsr`, `Dia`, `Ell`, or a view such as [`CsrView`] |
+//! | Share positions between matrices | `Pattern` |
 //! | Convert it, or take any format | [`SparseTensor`] |
 //! | Multiply once | [`spmv`], [`spmm`], `dense_times_sparse`, `sddmm` |
 //! | Multiply two sparse matrices, or plan any product | `KernelDispatcher` |
 //! | Add, transpose, slice, prune or build | `ops` |
+//! | Do so under a memory limit, or with far more rows than entries | `Compact` |
 //! | Register operators and backends | `dispatch` |
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `alloc` (default) | Owned formats, conversions, plans and the dispatchers |
+//! | `all-types` | `CpuBackend::with_all_types`, which compiles the dispatcher's kernels for every type |
 //! | `std` | Waiting for a registration, and the executor `base::ScopedThreads` |
 //! | `rayon` | `base::ThreadPool`, an executor that keeps its threads |
 #![no_std]
@@ -45,23 +48,34 @@ mod convert;
 #[cfg(feature = "alloc")]
 pub mod dispatch;
 mod error;
+#[cfg(feature = "alloc")]
+mod exact;
 mod format;
 #[cfg(feature = "alloc")]
 pub mod generate;
+#[cfg(feature = "alloc")]
+mod hypersparse;
 mod index;
 #[cfg(feature = "alloc")]
 mod kernel_dispatcher;
 mod lanes;
+mod long_sum;
 #[cfg(feature = "alloc")]
 mod memory;
+mod microcontroller;
 #[cfg(feature = "alloc")]
 mod number;
 #[cfg(feature = "alloc")]
 pub mod ops;
 #[cfg(feature = "alloc")]
-mod plan;
+mod options;
+#[cfg(feature = "alloc")]
+mod pack;
 #[cfg(feature = "alloc")]
 mod sddmm;
+pub mod selection;
+#[cfg(feature = "alloc")]
+mod sorter;
 #[cfg(feature = "alloc")]
 mod spgemm;
 mod split;
@@ -74,31 +88,41 @@ mod tensor;
 
 pub use error::{Axis, Result, SparseError};
 #[cfg(feature = "alloc")]
-pub use format::{Bsr, Coo, Csc, Csr, CsrCow, Dia, Ell, SparseMatrix};
+pub use format::{Bsr, Coo, Csc, Csr, CsrCow, Dia, Ell, Pattern, PatternCow, SparseMatrix};
 pub use format::{
     BsrBase, BsrView, CooBase, CooView, CscBase, CscView, CsrBase, CsrView, CsrViewMut, DiaBase,
-    DiaView, EllBase, EllView, Entries, Format, ParseFormatError, SparseView,
+    DiaView, EllBase, EllView, Entries, Format, ParseFormatError, PatternBase, PatternView,
+    SparseView,
 };
+#[cfg(feature = "alloc")]
+#[doc(hidden)]
+pub use hypersparse::CompactPattern;
+#[cfg(feature = "alloc")]
+pub use hypersparse::{Compact, is_hypersparse};
 pub use index::SparseIndex;
 #[cfg(feature = "alloc")]
 pub use kernel_dispatcher::KernelDispatcher;
 #[cfg(feature = "alloc")]
-pub use plan::SparseOptions;
+pub use options::SparseOptions;
 #[cfg(feature = "alloc")]
 pub use sddmm::{SddmmPlan, sddmm};
 #[cfg(feature = "alloc")]
-pub use spgemm::SpgemmPlan;
+pub use spgemm::{SpgemmPlan, SymbolicSpgemm};
 pub use spmm::spmm;
 #[cfg(feature = "alloc")]
-pub use spmm::{SpmmPlan, dense_times_sparse};
+pub use spmm::{SpmmPlan, dense_times_sparse, dense_times_sparse_within, spmm_within};
 #[cfg(feature = "alloc")]
 pub use spmv::SpmvPlan;
-pub use spmv::spmv;
+pub use spmv::{spmv, spmv_within};
 pub use storage::Storage;
+#[cfg(feature = "alloc")]
+#[doc(hidden)]
+pub use storage::{Lent, Shared};
 #[cfg(feature = "alloc")]
 pub use structure::Structure;
 pub use tensor::SparseTensor;
-/// The crate of element types, views and executors, so that this one is dependency enough.
+/// The crate of element types, views and executors, re-exported so that you need not depend on it
+/// too.
 pub use tilewise_core as base;
 /// The crate of dense products and vector operations.
 pub use tilewise_stage as stage;

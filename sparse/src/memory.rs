@@ -13,6 +13,20 @@ fn refused<T>(len: usize) -> SparseError {
     }
 }
 
+/// Fails unless `count` items of `size` bytes fit the caller's `limit`.
+pub(crate) fn check_bytes(count: u64, size: usize, limit: u64) -> Result<()> {
+    let bytes = count.saturating_mul(size as u64);
+    if bytes > limit {
+        return Err(SparseError::MemoryLimit { bytes, limit });
+    }
+    Ok(())
+}
+
+/// Fails unless an array of `len` elements fits the caller's `limit`.
+pub(crate) fn check_limit<T>(len: u64, limit: u64) -> Result<()> {
+    check_bytes(len, size_of::<T>(), limit)
+}
+
 pub(crate) fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut array = Vec::new();
     reserve_exact(&mut array, len)?;
@@ -44,10 +58,16 @@ pub(crate) fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<
     Ok(array)
 }
 
+pub(crate) fn copy<T: Copy>(items: &[T]) -> Result<Vec<T>> {
+    let mut array = with_capacity(items.len())?;
+    array.extend_from_slice(items);
+    Ok(array)
+}
+
 pub(crate) fn owned<T: Copy>(array: Cow<'_, [T]>) -> Result<Vec<T>> {
     match array {
         Cow::Owned(array) => Ok(array),
-        Cow::Borrowed(array) => collect(array.iter().copied()),
+        Cow::Borrowed(array) => copy(array),
     }
 }
 

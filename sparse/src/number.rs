@@ -1,11 +1,17 @@
 //! Small facts about values that the element traits leave to their users.
 
-use tilewise_core::{Element, Scalar, c64};
+use tilewise_core::{Element, c64};
+
+use crate::long_sum;
 
 /// The sum in the accumulator type, rounded once, or `None` if an integer type cannot hold it.
 pub(crate) fn checked_sum<T: Element>(values: impl Iterator<Item = T> + Clone) -> Option<T> {
-    let sum = T::narrow(values.clone().map(T::widen).reduce(Scalar::plus)?);
-    let overflowed = T::DTYPE.is_integer() && sum.to_f64() != values.map(T::to_f64).sum::<f64>();
+    let (mut terms, mut lost) = (values.clone().map(T::widen), T::Acc::ZERO);
+    let mut total = terms.next()?;
+    terms.for_each(|term| long_sum::add(&mut total, &mut lost, term));
+    let sum = T::narrow(total);
+    let exact = |value: T| i128::from(value.to_i64());
+    let overflowed = T::DTYPE.is_integer() && exact(sum) != values.map(exact).sum();
     (!overflowed).then_some(sum)
 }
 

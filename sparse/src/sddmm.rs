@@ -2,7 +2,6 @@
 
 use alloc::vec::Vec;
 use core::fmt;
-use core::ops::Range;
 
 use tilewise_core::simd::{Isa, Kernel, Simd, Vector, VectorOf, prefetch};
 use tilewise_core::{AlignedVec, Epilogue, Executor, MatrixView, MatrixViewMut, Scalar};
@@ -10,13 +9,18 @@ use tilewise_stage::{GemmOptions, PlanOptions, gemm};
 
 use crate::error::check_operand;
 use crate::format::validate;
+use crate::kernel_dispatcher::check_dense;
+use crate::lanes::{centred, centred_lanes, is_plain};
+use crate::long_sum::{longest_chain, sum_in_blocks};
 use crate::memory::zeroed;
-use crate::plan::{Choice, Kernels, area, kernels, pack};
-use crate::split::{bands, take};
+use crate::options::area;
+use crate::pack::pack;
+use crate::selection::{KernelSet, Selected, kernel_set};
+use crate::split::{Bands, share, take, with_entries};
 use crate::structure::Outline;
-use crate::{Csr, CsrCow, CsrView, CsrViewMut, Result, SparseIndex, SparseOptions, SparseTensor};
+use crate::{CsrViewMut, PatternCow, PatternView, Result, SparseIndex, SparseOptions};
 
-kernels! {
+kernel_set! {
     SddmmKernel of "SDDMM" {
         Dots = "dots",
         Dense = "dense",
@@ -25,6 +29,10 @@ kernels! {
 
 /// The `dense` kernel computes this many rows of the whole product at a time.
 const DENSE_BAND: usize = 256;
+/// How many sums are collected on the stack at once, before the epilogue or their next block.
+const BATCH: usize = crate::lanes::WINDOW / 4;
+/// A dot product is summed in at least this many chains, one for each lane.
+const FEWEST_CHAINS: usize = 2;
 
 /// `C = alpha · A·B + beta · C` at the stored positions of the sparse `c`, which keeps its pattern.
 ///
@@ -51,15 +59,17 @@ pub fn sddmm<T: Scalar, I: SparseIndex>(
     executor: &dyn Executor,
 ) -> Result<()> {
     crate::error::check_inner(a.size().into(), b.size().into())?;
-    let mut state = State::new(Outline::of(c.view()), a.columns(), &SparseOptions::new())?;
-    state.run(c, [a, b], epilogue, executor)
+    let (pattern, values) = c.into_pattern_and_values();
+    let mut state = State::new(Outline::of(pattern), a.columns(), &SparseOptions::new())?;
+    state.run(pattern, values, [a, b], epilogue, executor)
 }
 
 /// A pattern made ready for sampled products, by
-/// [`KernelDispatcher::plan_sddmm`](crate::KernelDispatcher::plan_sddmm). Printing it explains it.
+/// [`KernelDispatcher::plan_sddmm`](crate::KernelDispatcher::plan_sddmm). Printing the plan shows
+/// its kernel and the reason for it.
 #[derive(Clone, Debug)]
 pub struct SddmmPlan<'a, T: Scalar, I: SparseIndex = u32> {
-    pattern: CsrCow<'a, T, I>,
+    pattern: PatternCow<'a, I>,
     state: State<T>,
 }
 
@@ -67,38 +77,44 @@ pub struct SddmmPlan<'a, T: Scalar, I: SparseIndex = u32> {
 struct State<T: Scalar> {
     outline: Outline,
     depth: usize,
-    choice: Choice<SddmmKernel>,
+    selected: Selected<SddmmKernel>,
     isa: Isa,
+    memory_limit: u64,
     /// Copies of A and of Bᵀ, where their own rows are not contiguous.
     packed: [AlignedVec<T>; 2],
     band: Vec<T>,
 }
 
 impl<'a, T: Scalar, I: SparseIndex> SddmmPlan<'a, T, I> {
-    pub(crate) fn new(
-        pattern: CsrCow<'a, T, I>,
+    /// Plans for a [`Pattern`](crate::Pattern) or a view of one, and dense factors with the inner
+    /// dimension `depth`.
+    ///
+    /// # Errors
+    /// If the forced kernel is unknown or unfit for the pattern, or the plan does not fit in memory.
+    pub fn new(
+        pattern: impl Into<PatternCow<'a, I>>,
         depth: usize,
-        options: &SparseOptions<'_>,
+        options: SparseOptions<'_>,
     ) -> Result<Self> {
-        Ok(Self {
-            state: State::new(Outline::of(pattern.view()), depth, options)?,
-            pattern,
-        })
+        let pattern = pattern.into();
+        check_dense::<T>(pattern.shape(), depth)?;
+        let state = State::new(Outline::of(pattern.view()), depth, &options)?;
+        Ok(Self { pattern, state })
     }
 
-    /// The matrix that was planned for, in CSR, whose order the output's values follow.
-    pub fn pattern(&self) -> CsrView<'_, T, I> {
-        self.pattern.view()
+    /// The positions that were planned for, whose order the output's values follow.
+    pub fn pattern(&self) -> &PatternCow<'a, I> {
+        &self.pattern
     }
 
     /// The name of the kernel.
     pub fn kernel(&self) -> &'static str {
-        self.state.choice.kernel.name()
+        self.state.selected.name()
     }
 
     /// Why that kernel was chosen.
     pub fn reason(&self) -> &'static str {
-        self.state.choice.reason
+        self.state.selected.reason
     }
 
     /// [`sddmm`] into `values`, which has one for each entry of the [`pattern`](Self::pattern).
@@ -113,15 +129,9 @@ impl<'a, T: Scalar, I: SparseIndex> SddmmPlan<'a, T, I> {
         epilogue: &Epilogue<'_, T>,
         executor: &dyn Executor,
     ) -> Result<()> {
-        let pattern = &self.pattern;
-        validate::length("values", values.len(), pattern.nnz())?;
-        let c = CsrViewMut::trusted(
-            pattern.shape(),
-            pattern.offsets(),
-            pattern.indices(),
-            values,
-        );
-        self.state.run(c, [a, b], epilogue, executor)
+        validate::length("values", values.len(), self.pattern.nnz())?;
+        self.state
+            .run(self.pattern.view(), values, [a, b], epilogue, executor)
     }
 
     /// The same plan, with a copy of whatever it borrowed.
@@ -129,9 +139,8 @@ impl<'a, T: Scalar, I: SparseIndex> SddmmPlan<'a, T, I> {
     /// # Errors
     /// If the copy does not fit in memory.
     pub fn into_owned(self) -> Result<SddmmPlan<'static, T, I>> {
-        let pattern: Csr<T, I> = self.pattern.into_owned()?;
         Ok(SddmmPlan {
-            pattern: pattern.into(),
+            pattern: self.pattern.into_owned()?.into(),
             state: self.state,
         })
     }
@@ -140,41 +149,46 @@ impl<'a, T: Scalar, I: SparseIndex> SddmmPlan<'a, T, I> {
 impl<T: Scalar, I: SparseIndex> fmt::Display for SddmmPlan<'_, T, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let State {
-            choice,
+            selected,
             outline,
             depth,
             ..
         } = &self.state;
-        write!(f, "{choice}\n  C: {outline}\n  depth {depth}")
+        write!(f, "{selected}\n  C: {outline}\n  depth {depth}")
     }
 }
 
 impl<T: Scalar> State<T> {
     fn new(outline: Outline, depth: usize, options: &SparseOptions<'_>) -> Result<Self> {
-        let choice = Choice::new(options, || {
-            if outline.density() >= 0.35 && outline.shape.0 >= 8 {
-                (
-                    SddmmKernel::Dense,
-                    "so many positions are wanted that computing all of them is faster",
-                )
+        let (rows, cols) = outline.shape;
+        let band_len = area((rows.min(DENSE_BAND), cols));
+        let selected = options.select(|| {
+            if outline.density() >= 0.35 && rows >= 8 && band_len <= options.room(size_of::<T>()) {
+                SddmmKernel::Dense
+                    .because("so many positions are wanted that computing all of them is faster")
             } else {
-                (
-                    SddmmKernel::Dots,
-                    "few positions are wanted, so each gets its own dot product",
-                )
+                SddmmKernel::Dots
+                    .because("few positions are wanted, so each gets its own dot product")
             }
         })?;
         let mut band = Vec::new();
-        if choice.kernel == SddmmKernel::Dense {
-            let (rows, cols) = outline.shape;
-            choice.check_storage::<T>(area(outline.shape), (outline.nnz + rows) as u64)?;
-            band = zeroed(rows.min(DENSE_BAND) * cols)?;
+        if selected.kernel == SddmmKernel::Dense {
+            // The whole product is computed, but only a band of it is held.
+            let whole = (area(outline.shape), size_of::<T>());
+            SparseOptions::new().check_storage(
+                selected.name(),
+                whole,
+                (outline.nnz + rows) as u64,
+            )?;
+            crate::memory::check_limit::<T>(band_len, options.memory_limit)?;
+            band = zeroed(band_len as usize)?;
         }
         Ok(Self {
             outline,
             depth,
-            choice,
+            selected,
             isa: options.isa,
+            memory_limit: options.memory_limit,
             packed: Default::default(),
             band,
         })
@@ -182,19 +196,18 @@ impl<T: Scalar> State<T> {
 
     fn run<I: SparseIndex>(
         &mut self,
-        c: CsrViewMut<'_, T, I>,
+        pattern: PatternView<'_, I>,
+        values: &mut [T],
         [a, b]: [MatrixView<'_, T>; 2],
         epilogue: &Epilogue<'_, T>,
         executor: &dyn Executor,
     ) -> Result<()> {
-        let (rows, cols) = c.shape();
+        let (rows, cols) = pattern.shape();
         check_operand("A", a.size().into(), (rows, self.depth))?;
         check_operand("B", b.size().into(), (self.depth, cols))?;
         epilogue.check(rows, cols)?;
-        let (offsets, indices, mut values) = c.into_parts();
-        let span = |rows: &Range<usize>| offsets[rows.start].index()..offsets[rows.end].index();
 
-        if self.choice.kernel == SddmmKernel::Dense && epilogue.zero_points() == [T::ZERO; 2] {
+        if self.selected.kernel == SddmmKernel::Dense && epilogue.zero_points() == [T::ZERO; 2] {
             let options = PlanOptions::new().with_isa(self.isa);
             for top in (0..rows).step_by(DENSE_BAND) {
                 let a = a.block(top..top + DENSE_BAND, 0..usize::MAX);
@@ -210,8 +223,8 @@ impl<T: Scalar> State<T> {
                     options,
                 )?;
                 for (row, sums) in (top..).zip(sums.chunks_exact(cols.max(1))) {
-                    let span = span(&(row..row + 1));
-                    for (value, col) in values[span.clone()].iter_mut().zip(&indices[span]) {
+                    let (span, cols) = (pattern.span(row..row + 1), pattern.lane(row));
+                    for (value, col) in values[span].iter_mut().zip(cols) {
                         epilogue.write(value, sums[col.index()], row, col.index());
                     }
                 }
@@ -223,83 +236,145 @@ impl<T: Scalar> State<T> {
         let a = if a.has_contiguous_rows() {
             a
         } else {
-            pack(a, packed_a, executor)?
+            pack(a, packed_a, executor, self.memory_limit)?
         };
         let b = b.transposed();
         let b_transposed = if b.has_contiguous_rows() {
             b
         } else {
-            pack(b, packed_b, executor)?
+            pack(b, packed_b, executor, self.memory_limit)?
         };
         let entry_work = 2 + (self.depth * size_of::<T>() / 32) as u64;
-        let bands = bands(rows, executor, |row| {
-            offsets[row].index() as u64 * entry_work + row as u64
-        });
-        let parts = bands.map(|rows| (take(&mut values, span(&rows).len()), rows));
-        executor.for_each(parts, |(values, rows)| {
-            self.isa.run(Dots {
-                offsets,
-                indices,
-                values,
-                rows,
-                a,
-                b_transposed,
-                epilogue,
-            });
-        });
+        let work_before =
+            |row: usize| pattern.offsets()[row].index() as u64 * entry_work + row as u64;
+        let bands = Bands::new(rows, executor, &work_before);
+        let factors = Factors {
+            pattern,
+            a,
+            b_transposed,
+            zero_points: epilogue.zero_points(),
+            isa: self.isa,
+        };
+        share(
+            executor,
+            &mut with_entries(bands, pattern.offsets(), values),
+            &|(rows, values)| {
+                factors.write(pattern.span(rows).start, values, epilogue);
+            },
+        );
         Ok(())
     }
 }
 
-/// Writes the `values` of `rows`, four entries at a time so that they share their loads of A.
-struct Dots<'a, T: Scalar, I> {
-    offsets: &'a [I],
-    indices: &'a [I],
-    values: &'a mut [T],
-    rows: Range<usize>,
+/// The mask, and dense factors with contiguous rows.
+#[derive(Clone, Copy)]
+struct Factors<'a, T: Scalar, I> {
+    pattern: PatternView<'a, I>,
     a: MatrixView<'a, T>,
     b_transposed: MatrixView<'a, T>,
-    epilogue: &'a Epilogue<'a, T>,
+    zero_points: [T; 2],
+    isa: Isa,
+}
+
+impl<T: Scalar, I: SparseIndex> Factors<'_, T, I> {
+    /// Writes the `values` of the entries from the position `first` on.
+    fn write(self, mut first: usize, values: &mut [T], epilogue: &Epilogue<'_, T>) {
+        let (depth, longest) = (
+            self.a.columns(),
+            longest_chain::<T>().saturating_mul(FEWEST_CHAINS),
+        );
+        if depth <= longest && is_plain::<T>(epilogue) {
+            return self.sum(first, values);
+        }
+        let mut buffer = [T::ZERO; BATCH];
+        for values in values.chunks_mut(BATCH) {
+            let sums = &mut buffer[..values.len()];
+            if depth <= longest {
+                self.sum(first, sums);
+            } else {
+                sum_in_blocks::<T, BATCH>(sums, (0..depth, longest), &mut |block, sums| {
+                    let a = self.a.block(0..usize::MAX, block.clone());
+                    let b_transposed = self.b_transposed.block(0..usize::MAX, block);
+                    Self {
+                        a,
+                        b_transposed,
+                        ..self
+                    }
+                    .sum(first, sums);
+                });
+            }
+            let mut row = self.pattern.row_of(first);
+            for (value, &sum) in values.iter_mut().zip(&*sums) {
+                while self.pattern.offsets()[row + 1].index() <= first {
+                    row += 1;
+                }
+                epilogue.write(value, sum, row, self.pattern.indices()[first].index());
+                first += 1;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn sum(self, first: usize, sums: &mut [T]) {
+        self.isa.run(Dots {
+            factors: self,
+            first,
+            sums,
+        });
+    }
+}
+
+/// Overwrites the `sums` of the entries from the position `first` on. It takes four entries of a
+/// row at a time, so that they share their loads of A.
+struct Dots<'a, T: Scalar, I> {
+    factors: Factors<'a, T, I>,
+    first: usize,
+    sums: &'a mut [T],
 }
 
 impl<T: Scalar, I: SparseIndex> Kernel for Dots<'_, T, I> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(mut self, simd: S) {
+    fn run<S: Simd>(self, simd: S) {
         const GROUP: usize = 4;
         const PREFETCH_DISTANCE: usize = 8;
 
-        let is_plain = crate::lanes::is_plain::<T>(self.epilogue);
-        for row in self.rows {
-            let span = self.offsets[row].index()..self.offsets[row + 1].index();
-            let a = self.a.row(row).unwrap_or_default();
-            let column = |position: usize| {
-                self.b_transposed
-                    .row(self.indices[position].index())
-                    .unwrap_or_default()
-            };
-            for (start, values) in span
-                .clone()
-                .step_by(GROUP)
-                .zip(take(&mut self.values, span.len()).chunks_mut(GROUP))
-            {
+        let Self {
+            factors,
+            first: mut start,
+            mut sums,
+        } = self;
+        let (offsets, indices) = (factors.pattern.offsets(), factors.pattern.indices());
+        let column = |position: usize| {
+            factors
+                .b_transposed
+                .row(indices[position].index())
+                .unwrap_or_default()
+        };
+        let mut row = factors.pattern.row_of(start);
+        while !sums.is_empty() {
+            let end = offsets[row + 1].index().min(start + sums.len());
+            let a = factors.a.row(row).unwrap_or_default();
+            for group in take(&mut sums, end - start).chunks_mut(GROUP) {
                 let mut columns = [a; GROUP];
                 for (position, slot) in (start..).zip(&mut columns) {
-                    *slot = column(position.min(span.end - 1));
+                    *slot = column(position.min(end - 1));
                     prefetch(
-                        column((position + PREFETCH_DISTANCE).min(self.indices.len() - 1)).as_ptr(),
+                        column((position + PREFETCH_DISTANCE).min(indices.len() - 1)).as_ptr(),
                     );
                 }
-                let sums = dots(simd, a, columns, self.epilogue.zero_points());
-                for ((value, sum), col) in values.iter_mut().zip(sums).zip(&self.indices[start..]) {
-                    if is_plain {
-                        *value = sum;
-                    } else {
-                        self.epilogue.write(value, sum, row, col.index());
+                for (lane, sum) in dots(simd, a, columns, factors.zero_points)
+                    .into_iter()
+                    .enumerate()
+                {
+                    if let Some(slot) = group.get_mut(lane) {
+                        *slot = sum;
                     }
                 }
+                start += group.len();
             }
+            row += 1;
         }
     }
 }
@@ -311,8 +386,6 @@ fn dots<T: Scalar, S: Simd, const N: usize>(
     mut columns: [&[T]; N],
     [a_zero, b_zero]: [T; 2],
 ) -> [T; N] {
-    use crate::lanes::{centred, centred_lanes};
-
     let lanes = VectorOf::<T, S>::LANES;
     for column in &mut columns {
         *column = &column[..a.len()];

@@ -4,17 +4,19 @@ use core::ops::Range;
 
 use tilewise_core::{Element, Executor, MatrixViewMut};
 
-use crate::{CsrView, SparseIndex};
-
 /// A thread is worth waking for this many multiply-adds on sparse entries, some 5 µs on Zen 3.
 const MIN_WORK: u64 = 9_000;
 /// With plenty of work each thread gets up to this many bands, so that a slow one holds no one up.
 const BANDS_PER_THREAD: u64 = 8;
-/// Smaller shares stay whole: a thread then finds the same rows in its cache on the next run.
+/// The least work in a band, when a thread gets several. With less, each thread gets one band, and
+/// so finds the same rows in its cache on the next run.
 const MIN_WORK_TO_REBALANCE: u64 = 1 << 20;
 
+/// A function that gives the total work of all the rows above a given row.
+pub(crate) type WorkBefore<'a> = &'a (dyn Fn(usize) -> u64 + Sync);
+
 /// The number of bands into which `threads` threads should cut `work`.
-pub(crate) fn band_count(work: u64, threads: usize) -> usize {
+fn band_count(work: u64, threads: usize) -> usize {
     let threads = (threads as u64).min(work / MIN_WORK);
     if threads <= 1 {
         return 1;
@@ -22,77 +24,139 @@ pub(crate) fn band_count(work: u64, threads: usize) -> usize {
     (threads * (work / threads / MIN_WORK_TO_REBALANCE).clamp(1, BANDS_PER_THREAD)) as usize
 }
 
-/// Cuts `0..rows` into `count` bands, some perhaps empty. `work_before(row)` totals the work of the rows above `row`.
-pub(crate) fn cut(
-    rows: usize,
+/// Consecutive ranges of rows with about the same work. Some may be empty.
+#[derive(Clone)]
+pub(crate) struct Bands<'a> {
+    work_before: WorkBefore<'a>,
+    /// The rows that are not in a band yet.
+    rest: Range<usize>,
+    done: usize,
     count: usize,
-    work_before: impl Fn(usize) -> u64 + Send + Clone,
-) -> impl ExactSizeIterator<Item = Range<usize>> + Send + Clone {
-    let mut start = 0;
-    (1..count + 1).map(move |band| {
-        let (mut low, mut high) = (if band == count { rows } else { start }, rows);
-        while low < high {
-            let middle = low + (high - low) / 2;
-            if work_before(middle) < work_before(rows) / count as u64 * band as u64 {
-                low = middle + 1;
-            } else {
-                high = middle;
+}
+
+impl<'a> Bands<'a> {
+    /// Cuts `0..rows` into `count` bands.
+    pub(crate) fn exactly(count: usize, rows: usize, work_before: WorkBefore<'a>) -> Self {
+        Self {
+            work_before,
+            rest: 0..rows,
+            done: 0,
+            count,
+        }
+    }
+
+    /// Cuts `0..rows` into as many bands as suit the executor.
+    pub(crate) fn new(rows: usize, executor: &dyn Executor, work_before: WorkBefore<'a>) -> Self {
+        let count = band_count(work_before(rows), executor.threads());
+        Self::exactly(count, rows, work_before)
+    }
+
+    /// Cuts the columns of a matrix into bands. Each thread must search every row for the entries
+    /// of its band, so a matrix with short rows gets only one band.
+    #[cfg(feature = "alloc")]
+    pub(crate) fn of_columns(
+        (rows, cols): (usize, usize),
+        nnz: usize,
+        executor: &dyn Executor,
+        work_before: WorkBefore<'a>,
+    ) -> Self {
+        const MIN_ENTRIES_PER_SEARCH: usize = 16;
+
+        let most = nnz / rows.max(1) / MIN_ENTRIES_PER_SEARCH;
+        let threads = executor.threads().min(most).max(1);
+        let count = band_count(nnz as u64, threads).min(threads);
+        Self::exactly(count, cols, work_before)
+    }
+}
+
+impl Iterator for Bands<'_> {
+    type Item = Range<usize>;
+
+    fn next(&mut self) -> Option<Range<usize>> {
+        if self.done == self.count {
+            return None;
+        }
+        self.done += 1;
+        let (mut low, mut high) = (self.rest.start, self.rest.end);
+        if self.done < self.count {
+            let goal = (self.work_before)(high) / self.count as u64 * self.done as u64;
+            while low < high {
+                let middle = low.midpoint(high);
+                if (self.work_before)(middle) < goal {
+                    low = middle + 1;
+                } else {
+                    high = middle;
+                }
             }
         }
-        core::mem::replace(&mut start, low)..low
-    })
+        Some(core::mem::replace(&mut self.rest.start, high)..high)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.count - self.done, Some(self.count - self.done))
+    }
 }
 
-/// Cuts `0..rows` into as many bands as suit the executor.
-pub(crate) fn bands<W: Fn(usize) -> u64 + Send + Clone>(
-    rows: usize,
+impl ExactSizeIterator for Bands<'_> {}
+
+/// Runs `work` on each part, on the executor's threads. Both are trait objects, so the executor's
+/// loop is compiled once for each type of part and not once for each caller.
+pub(crate) fn share<P>(
     executor: &dyn Executor,
-    work_before: W,
-) -> impl ExactSizeIterator<Item = Range<usize>> + Send + Clone + use<W> {
-    cut(
-        rows,
-        band_count(work_before(rows), executor.threads()),
-        work_before,
-    )
+    parts: &mut (dyn Iterator<Item = P> + Send),
+    work: &(dyn Fn(P) + Sync),
+) {
+    executor.for_each(parts, work);
 }
 
-/// Cuts the columns of `matrix` into bands. Each thread searches every row for its band, so short rows get one band.
+/// Holds the first error that any thread meets.
 #[cfg(feature = "alloc")]
-pub(crate) fn column_bands<T: Element, I: SparseIndex, W: Fn(usize) -> u64 + Send + Clone>(
-    matrix: CsrView<'_, T, I>,
-    executor: &dyn Executor,
-    work_before: W,
-) -> impl ExactSizeIterator<Item = Range<usize>> + Send + Clone + use<T, I, W> {
-    const MIN_ENTRIES_PER_SEARCH: usize = 16;
+#[derive(Default)]
+pub(crate) struct Outcome(spin::Once<crate::SparseError>);
 
-    let ((rows, cols), nnz) = (matrix.shape(), matrix.values().len());
-    let threads = executor
-        .threads()
-        .min(nnz / rows.max(1) / MIN_ENTRIES_PER_SEARCH)
-        .max(1);
-    cut(
-        cols,
-        band_count(nnz as u64, threads).min(threads),
-        work_before,
-    )
+#[cfg(feature = "alloc")]
+impl Outcome {
+    pub(crate) fn record(&self, result: crate::Result<()>) {
+        if let Err(error) = result {
+            self.0.call_once(|| error);
+        }
+    }
+
+    pub(crate) fn result(&self) -> crate::Result<()> {
+        self.0.get().map_or(Ok(()), |&error| Err(error))
+    }
 }
 
-/// Pairs each band of consecutive rows with its part of `output`.
-pub(crate) fn with_parts<T: Send>(
-    bands: impl Iterator<Item = Range<usize>> + Send,
-    mut output: &mut [T],
-) -> impl Iterator<Item = (Range<usize>, &mut [T])> + Send {
+/// Pairs each band with its part of `output`, which has an element for each row.
+#[cfg(feature = "alloc")]
+pub(crate) fn with_parts<'a, T: Send>(
+    bands: Bands<'_>,
+    mut output: &'a mut [T],
+) -> impl Iterator<Item = (Range<usize>, &'a mut [T])> + Send {
     bands.map(move |rows| {
         let part = take(&mut output, rows.len());
         (rows, part)
     })
 }
 
-/// Pairs each band of consecutive rows with its rows of `output`.
-pub(crate) fn with_rows<T: Element>(
-    bands: impl Iterator<Item = Range<usize>> + Send,
-    output: MatrixViewMut<'_, T>,
-) -> impl Iterator<Item = (Range<usize>, MatrixViewMut<'_, T>)> + Send {
+/// Pairs each band with its part of `output`, which has an element for each entry.
+#[cfg(feature = "alloc")]
+pub(crate) fn with_entries<'a, T: Send, I: crate::SparseIndex>(
+    bands: Bands<'_>,
+    offsets: &[I],
+    mut output: &'a mut [T],
+) -> impl Iterator<Item = (Range<usize>, &'a mut [T])> + Send {
+    bands.map(move |rows| {
+        let len = offsets[rows.end].index() - offsets[rows.start].index();
+        (rows, take(&mut output, len))
+    })
+}
+
+/// Pairs each band with its rows of `output`.
+pub(crate) fn with_rows<'a, T: Element>(
+    bands: Bands<'_>,
+    output: MatrixViewMut<'a, T>,
+) -> impl Iterator<Item = (Range<usize>, MatrixViewMut<'a, T>)> + Send {
     let mut rest = Some(output);
     bands.map_while(move |rows| {
         let (part, below) = rest.take()?.split_rows(rows.len());
@@ -107,12 +171,4 @@ pub(crate) fn take<'a, T>(rest: &mut &'a mut [T], len: usize) -> &'a mut [T] {
     let (head, tail) = core::mem::take(rest).split_at_mut(len);
     *rest = tail;
     head
-}
-
-impl<T: Element, I: SparseIndex> CsrView<'_, T, I> {
-    /// The work of visiting the rows above `row`: their entries, and two for each row itself.
-    #[inline]
-    pub(crate) fn work_before(&self, row: usize) -> u64 {
-        self.offsets()[row].index() as u64 + 2 * row as u64
-    }
 }

@@ -6,7 +6,8 @@ use core::fmt;
 use tilewise_core::Element;
 
 use crate::convert::{block_columns, diagonal_offsets};
-use crate::{CsrView, Format, Result, SparseIndex, SparseTensor};
+use crate::hypersparse::Renumbering;
+use crate::{Format, PatternView, Result, SparseIndex, SparseTensor};
 
 /// Diagonals are counted up to this many; no diagonal kernel pays beyond it.
 pub(crate) const MAX_DIAGONALS: usize = 512;
@@ -42,28 +43,47 @@ pub struct Structure {
 }
 
 impl Structure {
-    /// Measures a matrix, in time linear in its entries and rows.
+    /// Measures a matrix, in time that grows with its entries and not with its shape.
     ///
     /// # Errors
     /// If the matrix is not CSR and cannot be converted to it.
     pub fn of<T: Element, I: SparseIndex>(matrix: &dyn SparseTensor<T, I>) -> Result<Self> {
-        let csr = matrix.as_csr()?;
-        let (csr, shape) = (csr.view(), csr.shape());
-        let (block, block_fill) = best_block(csr)?;
+        let matrix = matrix.as_sparse();
+        let rows = Renumbering::of(&[matrix], u64::MAX)?;
+        let squeezed = rows.squeeze_view(matrix, u64::MAX)?;
+        Self::of_rows(squeezed.pattern().view(), &rows, size_of::<T>())
+    }
+
+    /// Measures a pattern that has only the rows that `rows` keeps, for values of `value_bytes`
+    /// each.
+    pub(crate) fn of_rows<I: SparseIndex>(
+        pattern: PatternView<'_, I>,
+        rows: &Renumbering<I>,
+        value_bytes: usize,
+    ) -> Result<Self> {
+        let (shape, left_out) = ((rows.len(), pattern.shape().1), rows.len() - rows.count());
+        // The offsets of a hypersparse matrix's block rows would outweigh anything that blocks save.
+        let (block, block_fill) = if rows.keeps_all() {
+            best_block(pattern, value_bytes)?
+        } else {
+            ((1, 1), 1.0)
+        };
         let mut structure = Self {
             shape,
-            nnz: csr.values().len(),
-            empty_rows: 0,
-            shortest_row: csr.values().len(),
+            nnz: pattern.nnz(),
+            empty_rows: left_out,
+            shortest_row: if left_out > 0 { 0 } else { pattern.nnz() },
             longest_row: 0,
             row_deviation: 0.0,
             bandwidth: (0, 0),
-            diagonals: diagonal_offsets(csr, MAX_DIAGONALS)?.map(|offsets| offsets.len()),
+            diagonals: diagonal_offsets(pattern, rows, MAX_DIAGONALS)?.map(|offsets| offsets.len()),
             block,
             block_fill,
         };
-        let (mean, mut squares) = (structure.mean_row(), 0.0);
-        for (row, (cols, _)) in csr.lanes(0..shape.0).enumerate() {
+        let mean = structure.mean_row();
+        let mut squares = left_out as f64 * mean * mean;
+        for place in 0..rows.count() {
+            let (row, cols) = (rows.row(place), pattern.lane(place));
             structure.shortest_row = structure.shortest_row.min(cols.len());
             structure.longest_row = structure.longest_row.max(cols.len());
             squares += (cols.len() as f64 - mean) * (cols.len() as f64 - mean);
@@ -146,13 +166,14 @@ pub(crate) fn sample(count: usize, samples: usize) -> impl Iterator<Item = usize
         .map(move |start| (start + jitter(start)).min(count - 1))
 }
 
-/// The block size with which BSR takes the fewest bytes, and its estimated fill.
-pub(crate) fn best_block<T: Element, I: SparseIndex>(
-    matrix: CsrView<'_, T, I>,
+/// The block size with which BSR takes the fewest bytes for values of `value_bytes`, and its estimated fill.
+pub(crate) fn best_block<I: SparseIndex>(
+    pattern: PatternView<'_, I>,
+    value_bytes: usize,
 ) -> Result<((usize, usize), f64)> {
-    let (rows, cols) = matrix.shape();
+    let (rows, cols) = pattern.shape();
     let bytes_per_entry = |area: usize, fill: f64| {
-        (area * size_of::<T>() + size_of::<I>()) as f64 / (area as f64 * fill)
+        (area * value_bytes + size_of::<I>()) as f64 / (area as f64 * fill)
     };
     let (mut best, mut best_fill) = (1, 1.0);
     let mut found = Vec::new();
@@ -162,8 +183,8 @@ pub(crate) fn best_block<T: Element, I: SparseIndex>(
     {
         let (mut entries, mut blocks) = (0, 0);
         for block_row in sample(rows / side, (rows / side / 32).clamp(4, SAMPLED_BLOCK_ROWS)) {
-            block_columns(matrix, (side, side), block_row, &mut found)?;
-            entries += matrix.span(block_row * side..(block_row + 1) * side).len();
+            block_columns(pattern, (side, side), block_row, &mut found)?;
+            entries += pattern.span(block_row * side..(block_row + 1) * side).len();
             blocks += found.len();
         }
         let fill = entries as f64 / (blocks.max(1) * side * side) as f64;
@@ -184,16 +205,16 @@ pub(crate) struct Outline {
 }
 
 impl Outline {
-    pub(crate) fn of<T: Element, I: SparseIndex>(matrix: CsrView<'_, T, I>) -> Self {
-        let (samples, repeated) = sample_rows(matrix).fold((0, 0), |(samples, repeated), row| {
+    pub(crate) fn of<I: SparseIndex>(pattern: PatternView<'_, I>) -> Self {
+        let (samples, repeated) = sample_rows(pattern).fold((0, 0), |(samples, repeated), row| {
             (
                 samples + 1,
-                repeated + u32::from(is_shifted(matrix, row, 0)),
+                repeated + u32::from(is_shifted(pattern, row, 0)),
             )
         });
         Self {
-            shape: matrix.shape(),
-            nnz: matrix.nnz(),
+            shape: pattern.shape(),
+            nnz: pattern.nnz(),
             repeated_rows: f64::from(repeated) / f64::from(samples.max(1)),
         }
     }
@@ -224,28 +245,24 @@ impl fmt::Display for Outline {
 }
 
 /// The rows of a sample of the entries: at most 64, and few enough to cost little beside any product.
-pub(crate) fn sample_rows<T: Element, I: SparseIndex>(
-    matrix: CsrView<'_, T, I>,
+pub(crate) fn sample_rows<I: SparseIndex>(
+    pattern: PatternView<'_, I>,
 ) -> impl Iterator<Item = usize> {
-    sample(matrix.nnz(), (matrix.nnz() / 256).clamp(8, 64)).map(move |position| {
-        matrix
-            .offsets()
-            .partition_point(|offset| offset.index() <= position)
-            - 1
-    })
+    sample(pattern.nnz(), (pattern.nnz() / 256).clamp(8, 64))
+        .map(move |position| pattern.row_of(position))
 }
 
 /// Whether `row` has the columns of the one above, each moved right by `shift`.
 #[inline(always)]
-pub(crate) fn is_shifted<T: Element, I: SparseIndex>(
-    matrix: CsrView<'_, T, I>,
+pub(crate) fn is_shifted<I: SparseIndex>(
+    pattern: PatternView<'_, I>,
     row: usize,
     shift: usize,
 ) -> bool {
     if row == 0 {
         return false;
     }
-    let (above, cols) = (matrix.lane(row - 1).0, matrix.lane(row).0);
+    let (above, cols) = (pattern.lane(row - 1), pattern.lane(row));
     above.len() == cols.len()
         && above
             .iter()
@@ -254,9 +271,9 @@ pub(crate) fn is_shifted<T: Element, I: SparseIndex>(
 }
 
 /// [`is_shifted`] for every row.
-pub(crate) fn repeated_rows<T: Element, I: SparseIndex>(
-    matrix: CsrView<'_, T, I>,
+pub(crate) fn repeated_rows<I: SparseIndex>(
+    pattern: PatternView<'_, I>,
     shift: usize,
 ) -> Result<Vec<bool>> {
-    crate::memory::collect((0..matrix.shape().0).map(|row| is_shifted(matrix, row, shift)))
+    crate::memory::collect((0..pattern.shape().0).map(|row| is_shifted(pattern, row, shift)))
 }

@@ -12,7 +12,7 @@ use crate::{Bsr, Coo, Csc, Csr, CsrCow, Dia, Ell, Result, SparseMatrix, convert}
 /// A sparse matrix in any format. The trait is object-safe, and every product and operation takes it.
 ///
 /// To pass a type of your own, implement [`as_sparse`](Self::as_sparse) with a view of its arrays. Conversions take
-/// time linear in the entries and the shape. They fail if the result does not fit `I` or memory, or if integer
+/// time linear in the arrays that they read and write. They fail if the result does not fit `I` or memory, or if integer
 /// duplicates overflow when they are summed.
 #[allow(
     clippy::missing_errors_doc,
@@ -46,17 +46,7 @@ pub trait SparseTensor<T: Element = f64, I: SparseIndex = u32>: Send + Sync {
 
     /// The number of stored entries. Stored zeros and COO duplicates count; padding does not.
     fn nnz(&self) -> usize {
-        match self.as_sparse() {
-            SparseView::Dia(dia) => {
-                let (rows, cols) = dia.shape();
-                dia.offsets()
-                    .iter()
-                    .map(|&offset| rows_on_diagonal(offset, 0..rows, cols).len())
-                    .sum()
-            }
-            SparseView::Ell(ell) => ell.lengths().iter().map(|length| length.index()).sum(),
-            unpadded => unpadded.values().len(),
-        }
+        count_entries(self.as_sparse())
     }
 
     /// The share of positions with no stored entry, from 0 to 1. It is 1 for a matrix with no positions.
@@ -79,13 +69,13 @@ pub trait SparseTensor<T: Element = f64, I: SparseIndex = u32>: Send + Sync {
     /// The matrix in CSR, borrowed if that is its format.
     #[cfg(feature = "alloc")]
     fn as_csr(&self) -> Result<CsrCow<'_, T, I>> {
-        convert::as_csr(self.as_sparse())
+        convert::as_csr(self.as_sparse(), u64::MAX)
     }
 
     /// The matrix in COO, sorted by row and column, with duplicates summed.
     #[cfg(feature = "alloc")]
     fn to_coo(&self) -> Result<Coo<T, I>> {
-        convert::to_coo(self.as_csr()?)
+        convert::to_coo(self.as_sparse(), u64::MAX)
     }
 
     /// The matrix in CSR.
@@ -97,46 +87,46 @@ pub trait SparseTensor<T: Element = f64, I: SparseIndex = u32>: Send + Sync {
     /// The matrix in CSC.
     #[cfg(feature = "alloc")]
     fn to_csc(&self) -> Result<Csc<T, I>> {
-        Ok(crate::ops::transpose(&self.as_sparse(), &tilewise_core::Serial)?.transposed())
+        convert::to_csc(self.as_sparse(), u64::MAX)
     }
 
     /// The matrix in BSR with blocks of the given rows and columns, which must divide the shape. The gaps in a block
     /// become stored zeros; [`BlowUp`](crate::SparseError::BlowUp) refuses a matrix that would be nearly all gaps.
     #[cfg(feature = "alloc")]
     fn to_bsr(&self, block: (usize, usize)) -> Result<Bsr<T, I>> {
-        convert::to_bsr(self.as_csr()?.view(), block)
+        convert::to_bsr(self.as_csr()?.view(), block, u64::MAX)
     }
 
     /// The matrix in DIA. The gaps in a diagonal become stored zeros; [`BlowUp`](crate::SparseError::BlowUp)
     /// refuses a matrix that would be nearly all gaps.
     #[cfg(feature = "alloc")]
     fn to_dia(&self) -> Result<Dia<T, I>> {
-        convert::to_dia(self.as_csr()?.view())
+        convert::to_dia(self.as_csr()?.view(), u64::MAX)
     }
 
     /// The matrix in ELL with slices of `height` rows. [`BlowUp`](crate::SparseError::BlowUp) refuses a matrix that
     /// would be nearly all padding.
     #[cfg(feature = "alloc")]
     fn to_ell(&self, height: usize) -> Result<Ell<T, I>> {
-        convert::to_ell(self.as_csr()?.view(), height)
+        convert::to_ell(self.as_csr()?.view(), height, u64::MAX)
     }
 
     /// The matrix in `format`. BSR gets the block size that takes the fewest bytes, and ELL slices of 8 rows.
     #[cfg(feature = "alloc")]
     fn to_format(&self, format: Format) -> Result<SparseMatrix<T, I>> {
-        Ok(match (format, self.as_sparse()) {
-            (Format::Coo, _) => self.to_coo()?.into(),
-            (Format::Csr, _) => self.to_csr()?.into(),
-            (Format::Csc, _) => self.to_csc()?.into(),
-            (Format::Bsr, SparseView::Bsr(bsr)) => self.to_bsr(bsr.block())?.into(),
-            (Format::Bsr, _) => {
-                let csr = self.as_csr()?;
-                csr.to_bsr(crate::structure::best_block(csr.view())?.0)?
-                    .into()
-            }
-            (Format::Dia, _) => self.to_dia()?.into(),
-            (Format::Ell, _) => self.to_ell(8)?.into(),
-        })
+        convert::to_format(self.as_sparse(), format, u64::MAX)
+    }
+}
+
+fn count_entries<T: Element, I: SparseIndex>(matrix: SparseView<'_, T, I>) -> usize {
+    match matrix {
+        SparseView::Dia(dia) => {
+            let (rows, cols) = dia.shape();
+            let length = |&offset: &i64| rows_on_diagonal(offset, 0..rows, cols).len();
+            dia.offsets().iter().map(length).sum()
+        }
+        SparseView::Ell(ell) => ell.lengths().iter().map(|length| length.index()).sum(),
+        unpadded => unpadded.values().len(),
     }
 }
 
@@ -152,5 +142,9 @@ impl<T: Element, I: SparseIndex> SparseTensor<T, I>
 {
     fn as_sparse(&self) -> SparseView<'_, T, I> {
         (**self).as_sparse()
+    }
+
+    fn as_csr(&self) -> Result<CsrCow<'_, T, I>> {
+        (**self).as_csr()
     }
 }

@@ -86,3 +86,24 @@ fn every_borrowed_format_multiplies() -> Result<()> {
         &[1.0, 3.0, 2.0, NAN],
     )?)
 }
+
+#[test]
+fn repeated_triplets_share_one_zero_point() -> Result<()> {
+    // `[[1, 2], [_, 3]]` after the zero point, with its last entry in two parts.
+    let a = CooView::<i8, u16>::from_slices((2, 2), &[1, 0, 0, 1], &[1, 1, 0, 1], &[6, 7, 6, 2])?;
+    let epilogue = Epilogue::new().with_zero_points(5, 0);
+    let mut y = [0i32; 2];
+    spmv(&mut y, &a, &[1, 10], &epilogue, &Serial)?;
+    assert_eq!(y, [21, 30]);
+
+    let (b, mut c) = (MatrixView::row_major(&[1, 2, 10, 20], 2, 2)?, [0i32; 4]);
+    spmm(
+        MatrixViewMut::row_major(&mut c, 2, 2)?,
+        &a,
+        b,
+        &epilogue,
+        &Serial,
+    )?;
+    assert_eq!(c, [21, 42, 30, 60]);
+    Ok(())
+}

@@ -3,28 +3,130 @@
 mod dense;
 mod padded;
 mod sort;
+mod transpose;
 
 use alloc::vec::Vec;
 
 pub(crate) use dense::to_dense;
+use padded::from_padded;
 pub(crate) use padded::{block_columns, diagonal_offsets, to_bsr, to_dia, to_ell};
+pub(crate) use sort::sum_triplets;
 use tilewise_core::{Element, Serial};
+use transpose::transpose_rows;
+pub(crate) use transpose::transposed;
 
+use crate::assemble::{check_offsets, check_size};
+use crate::format::offsets_of_sorted;
+use crate::hypersparse::Renumbering;
 use crate::index::{check_fits, check_shape};
-use crate::memory::{collect, with_capacity, zeroed};
+use crate::memory::{collect, copy, with_capacity, zeroed};
+use crate::storage::{Lent, Shared};
+use crate::structure::best_block;
 use crate::{
-    Coo, CooView, Csr, CsrBase, CsrCow, Result, SparseIndex, SparseTensor, SparseView, Storage, ops,
+    Coo, Csc, Csr, CsrBase, CsrCow, Format, PatternView, Result, SparseIndex, SparseMatrix,
+    SparseTensor, SparseView, Storage,
 };
 
+/// The matrix in CSR, with whatever must be allocated for it within `limit` bytes.
 pub(crate) fn as_csr<T: Element, I: SparseIndex>(
     matrix: SparseView<'_, T, I>,
+    limit: u64,
 ) -> Result<CsrCow<'_, T, I>> {
-    Ok(match matrix {
-        SparseView::Csr(csr) => csr.into(),
-        SparseView::Csc(csc) => ops::transpose(&csc.transposed(), &Serial)?.into(),
-        SparseView::Coo(coo) => sort::sort_and_sum(group_by_row(coo)?)?.into(),
-        _ => from_ordered(matrix.shape(), matrix.nnz(), matrix.entries())?.into(),
+    let shape = matrix.shape();
+    if let SparseView::Csr(csr) = matrix {
+        return Ok(csr.into());
+    }
+    check_offsets::<I>(shape.0, limit)?;
+    if let SparseView::Coo(coo) = matrix
+        && coo.is_canonical()
+    {
+        let (cols, values) = coo.columns_and_values();
+        check_fits::<I>("entry count", cols.len() as u64)?;
+        let mut offsets = zeroed(shape.0.saturating_add(1))?;
+        offsets_of_sorted(coo.row_indices(), 0, &mut offsets);
+        let offsets = Lent::Shared(Shared::from_array(offsets));
+        return Ok(CsrCow::trusted(
+            shape,
+            offsets,
+            Lent::Borrowed(cols),
+            values.into(),
+        ));
+    }
+    check_size::<T, I>(matrix.nnz() as u64, limit)?;
+    let csr = match matrix {
+        SparseView::Csc(csc) => {
+            transpose_rows(csc.transposed(), &Renumbering::all(shape.1), &Serial, limit)
+        }
+        SparseView::Coo(coo) => sum_triplets(
+            shape,
+            [coo.row_indices(), coo.column_indices()],
+            coo.values(),
+        ),
+        _ => from_padded(matrix),
+    };
+    Ok(csr?.into())
+}
+
+/// [`as_csr`], which also shares the pattern of a matrix that owns one.
+pub(crate) fn csr_within<T: Element, I: SparseIndex>(
+    matrix: &dyn SparseTensor<T, I>,
+    limit: u64,
+) -> Result<CsrCow<'_, T, I>> {
+    match matrix.as_sparse() {
+        SparseView::Csr(_) => matrix.as_csr(),
+        other => as_csr(other, limit),
+    }
+}
+
+pub(crate) fn to_coo<T: Element, I: SparseIndex>(
+    matrix: SparseView<'_, T, I>,
+    limit: u64,
+) -> Result<Coo<T, I>> {
+    check_size::<T, I>(matrix.nnz() as u64, limit)?;
+    let rows = Renumbering::of(&[matrix], limit)?;
+    rows.expand_to_coo(rows.squeeze_view(matrix, limit)?)
+}
+
+pub(crate) fn to_csc<T: Element, I: SparseIndex>(
+    matrix: SparseView<'_, T, I>,
+    limit: u64,
+) -> Result<Csc<T, I>> {
+    let transpose = transposed(matrix, &Serial, limit)?;
+    Ok(transpose.into_owned_within(limit)?.transposed())
+}
+
+pub(crate) fn to_format<T: Element, I: SparseIndex>(
+    matrix: SparseView<'_, T, I>,
+    format: Format,
+    limit: u64,
+) -> Result<SparseMatrix<T, I>> {
+    let csr = match format {
+        Format::Coo => return Ok(to_coo(matrix, limit)?.into()),
+        Format::Csc => return Ok(to_csc(matrix, limit)?.into()),
+        _ => as_csr(matrix, limit)?,
+    };
+    Ok(match (format, matrix) {
+        (Format::Bsr, SparseView::Bsr(bsr)) => to_bsr(csr.view(), bsr.block(), limit)?.into(),
+        (Format::Bsr, _) => {
+            let (block, _) = best_block(csr.pattern().view(), size_of::<T>())?;
+            to_bsr(csr.view(), block, limit)?.into()
+        }
+        (Format::Dia, _) => to_dia(csr.view(), limit)?.into(),
+        (Format::Ell, _) => to_ell(csr.view(), 8, limit)?.into(),
+        _ => csr.into_owned_within(limit)?.into(),
     })
+}
+
+/// Each entry's row, as `number` gives it.
+pub(crate) fn row_indices<I: SparseIndex>(
+    pattern: PatternView<'_, I>,
+    number: &dyn Fn(usize) -> usize,
+) -> Result<Vec<I>> {
+    let mut rows = with_capacity(pattern.nnz())?;
+    for (row, end) in pattern.offsets()[1..].iter().enumerate() {
+        rows.resize(end.index(), I::truncate(number(row)));
+    }
+    Ok(rows)
 }
 
 /// Collects `nnz` entries that come row by row, with columns increasing.
@@ -46,66 +148,15 @@ pub(crate) fn from_ordered<T: Element, I: SparseIndex>(
     Ok(Csr::trusted(shape, offsets, indices, values))
 }
 
-/// Entries grouped by row, in their order of arrival within each.
-struct Unsorted<T, I> {
-    shape: (usize, usize),
-    offsets: Vec<I>,
-    indices: Vec<I>,
-    values: Vec<T>,
-}
-
-/// A stable counting sort of triplets by row.
-fn group_by_row<T: Element, I: SparseIndex>(coo: CooView<'_, T, I>) -> Result<Unsorted<T, I>> {
-    let (shape, rows) = (coo.shape(), coo.row_indices());
-    check_fits::<I>("entry count", rows.len() as u64)?;
-    // `offsets[row + 1]` is first the row's length, then its start, and once the row is filled its end.
-    let mut offsets: Vec<I> = zeroed(shape.0.saturating_add(1))?;
-    for row in rows {
-        let count = &mut offsets[row.index() + 1];
-        *count = I::truncate(count.index() + 1);
-    }
-    offsets.iter_mut().fold(0, |start, offset| {
-        start + core::mem::replace(offset, I::truncate(start)).index()
-    });
-    let (mut indices, mut values) = (zeroed(rows.len())?, zeroed(rows.len())?);
-    for ((row, &col), &value) in rows.iter().zip(coo.column_indices()).zip(coo.values()) {
-        let next = &mut offsets[row.index() + 1];
-        let position = next.index();
-        (indices[position], values[position]) = (col, value);
-        *next = I::truncate(position + 1);
-    }
-    Ok(Unsorted {
-        shape,
-        offsets,
-        indices,
-        values,
-    })
-}
-
-pub(crate) fn to_coo<T: Element, I: SparseIndex>(matrix: CsrCow<'_, T, I>) -> Result<Coo<T, I>> {
-    let shape = matrix.shape();
-    let (offsets, cols, values) = matrix.into_owned()?.into_parts();
-    let mut rows = with_capacity(cols.len())?;
-    for (row, end) in offsets[1..].iter().enumerate() {
-        rows.resize(end.index(), I::truncate(row));
-    }
-    Coo::new(shape, rows, cols, values)
-}
-
 impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> CsrBase<V, X> {
-    /// A copy with every stored value replaced by `f` of it, which may have another type.
+    /// A copy with every stored value replaced by `f` of it, which may have another type. An owned
+    /// matrix shares its pattern with the copy.
     ///
     /// # Errors
     /// If the copy does not fit in memory.
     pub fn map<U: Element>(&self, f: impl FnMut(T) -> U) -> Result<Csr<U, I>> {
-        let copy = |array: &[I]| collect(array.iter().copied());
         let values = collect(self.values().iter().copied().map(f))?;
-        Ok(Csr::trusted(
-            self.shape(),
-            copy(self.offsets())?,
-            copy(self.indices())?,
-            values,
-        ))
+        Ok(Csr::on(self.pattern().lend().into_owned()?, values))
     }
 
     /// A copy with another index type.
@@ -116,7 +167,7 @@ impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> Csr
         check_shape::<J>(self.shape())?;
         check_fits::<J>("entry count", self.indices().len() as u64)?;
         let cast = |array: &[I]| collect(array.iter().map(|index| J::truncate(index.index())));
-        let values = collect(self.values().iter().copied())?;
+        let values = copy(self.values())?;
         Ok(Csr::trusted(
             self.shape(),
             cast(self.offsets())?,

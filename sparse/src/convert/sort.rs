@@ -4,55 +4,56 @@ use alloc::vec::Vec;
 
 use tilewise_core::Element;
 
-use super::Unsorted;
+use super::transpose::offsets_of;
 use crate::format::validate;
-use crate::index::check_shape;
-use crate::memory::{collect, reserve};
+use crate::index::{check_fits, check_shape};
+use crate::memory::{collect, reserve, zeroed};
 use crate::number::checked_sum;
+use crate::sorter::Sorter;
 use crate::{Axis, Csc, Csr, Dia, Result, SparseError, SparseIndex};
 
-/// Longer rows are sorted by radix, which keeps the whole conversion linear.
-const COMPARISON_SORT_MAX: usize = 256;
-
-/// Sorts `entries` by index, keeping the order of equal ones so that their sum is reproducible.
-fn sort_stably<T: Copy, I: SparseIndex>(
-    entries: &mut Vec<(I, T)>,
-    spare: &mut Vec<(I, T)>,
-    bound: usize,
-) -> Result<()> {
-    if entries.len() <= COMPARISON_SORT_MAX {
-        entries.sort_by_key(|entry| entry.0);
-        return Ok(());
-    }
-    spare.clear();
-    reserve(spare, entries.len())?;
-    spare.extend_from_slice(entries);
-    for shift in (0..usize::BITS - bound.leading_zeros()).step_by(8) {
-        let digit = |entry: &(I, T)| (entry.0.index() >> shift) & 0xff;
-        let mut next = [0; 256];
-        entries.iter().for_each(|entry| next[digit(entry)] += 1);
-        next.iter_mut()
-            .fold(0, |start, slot| start + core::mem::replace(slot, start));
-        for entry in entries.iter() {
-            spare[next[digit(entry)]] = *entry;
-            next[digit(entry)] += 1;
-        }
-        core::mem::swap(entries, spare);
-    }
-    Ok(())
+/// Entries grouped by row, in their order of arrival within each.
+struct Unsorted<T, I> {
+    shape: (usize, usize),
+    offsets: Vec<I>,
+    indices: Vec<I>,
+    values: Vec<T>,
 }
 
-/// Sorts each row and sums its duplicates, in place.
-pub(super) fn sort_and_sum<T: Element, I: SparseIndex>(
-    matrix: Unsorted<T, I>,
+/// The matrix of triplets that lie within `shape`, in any order.
+pub(crate) fn sum_triplets<T: Element, I: SparseIndex>(
+    shape: (usize, usize),
+    [rows, cols]: [&[I]; 2],
+    triplet_values: &[T],
 ) -> Result<Csr<T, I>> {
+    check_fits::<I>("entry count", rows.len() as u64)?;
+    // A stable counting sort by row. `offsets[row + 1]` moves from the row's start to its end.
+    let mut offsets = offsets_of(rows, shape.0)?;
+    offsets.copy_within(..shape.0, 1);
+    let (mut indices, mut values) = (zeroed(rows.len())?, zeroed(rows.len())?);
+    for ((row, &col), &value) in rows.iter().zip(cols).zip(triplet_values) {
+        let next = &mut offsets[row.index() + 1];
+        let position = next.index();
+        (indices[position], values[position]) = (col, value);
+        *next = I::truncate(position + 1);
+    }
+    sort_and_sum(Unsorted {
+        shape,
+        offsets,
+        indices,
+        values,
+    })
+}
+
+/// Sorts each row and sums its duplicates in their order of arrival, in place.
+fn sort_and_sum<T: Element, I: SparseIndex>(matrix: Unsorted<T, I>) -> Result<Csr<T, I>> {
     let Unsorted {
         shape,
         mut offsets,
         mut indices,
         mut values,
     } = matrix;
-    let (mut entries, mut spare) = (Vec::new(), Vec::new());
+    let (mut sorter, mut arrived) = (Sorter::default(), Vec::new());
     let (mut start, mut kept) = (0, 0);
     for (row, offset) in offsets[1..].iter_mut().enumerate() {
         let span = start..offset.index();
@@ -61,26 +62,20 @@ pub(super) fn sort_and_sum<T: Element, I: SparseIndex>(
             kept = span.end;
             continue;
         }
-        entries.clear();
-        reserve(&mut entries, span.len())?;
-        entries.extend(
-            indices[span.clone()]
-                .iter()
-                .copied()
-                .zip(values[span].iter().copied()),
-        );
-        sort_stably(&mut entries, &mut spare, shape.1)?;
-        for run in entries.chunk_by(|left, right| left.0 == right.0) {
-            let (col, first) = run[0];
-            indices[kept] = col;
+        arrived.clear();
+        reserve(&mut arrived, span.len())?;
+        arrived.extend_from_slice(&values[span.clone()]);
+        let value = |pair: &(I, I)| arrived[pair.1.index()];
+        for run in sorter
+            .sort(&indices[span], shape.1)?
+            .chunk_by(|left, right| left.0 == right.0)
+        {
+            let column = run[0].0.index();
+            indices[kept] = run[0].0;
             values[kept] = match run {
-                [_] => first,
-                _ => checked_sum(run.iter().map(|entry| entry.1)).ok_or(
-                    SparseError::SumOverflow {
-                        row,
-                        column: col.index(),
-                    },
-                )?,
+                [only] => value(only),
+                _ => checked_sum(run.iter().map(value))
+                    .ok_or(SparseError::SumOverflow { row, column })?,
             };
             kept += 1;
         }

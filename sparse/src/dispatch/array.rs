@@ -6,8 +6,8 @@ use core::{any::Any, fmt};
 
 use tilewise_core::{DType, Element, Shape, Tensor, with_dtype};
 
-use super::{DispatchError, DispatchKeySet, HostView, HostViewMut, Operand};
-use crate::{Csr, SparseTensor};
+use super::{DeviceView, DispatchError, DispatchKeySet, HostView, HostViewMut, Operand};
+use crate::{Csr, SparseMatrix, SparseTensor};
 
 /// An owned [`Operand`]: dense or sparse, of any element type, on any backend. Operators return it.
 pub struct Array(Box<dyn Owned>);
@@ -20,6 +20,15 @@ impl Array {
     /// Takes over an operand, copying none of its data.
     pub fn new(operand: impl Operand + 'static) -> Self {
         Self(Box::new(operand))
+    }
+
+    /// Takes over a sparse result. A CSR matrix is stored as a plain [`Csr`], so that `into_csr`
+    /// need not copy it.
+    pub(super) fn of_sparse<T: Element>(matrix: SparseMatrix<T>) -> Self {
+        match matrix {
+            SparseMatrix::Csr(csr) => Self::new(csr),
+            other => Self::new(other),
+        }
     }
 
     /// The type of the elements.
@@ -45,21 +54,25 @@ impl Array {
             .expect("the type was just checked"))
     }
 
-    /// A dense host array as a tensor; an operator's result is not copied.
+    /// A dense array as a tensor. One on a GPU is downloaded; a result on the host is not copied.
     ///
     /// # Errors
-    /// If the array is sparse, on a device, or of another type.
+    /// If the array is sparse or of another type.
     pub fn into_tensor<T: Element>(self) -> Result<Tensor<T>, DispatchError> {
-        self.downcast()
+        let on_host = self.fetch().unwrap_or(Ok(self))?;
+        on_host
+            .downcast()
             .or_else(|other| Ok(Tensor::from_view(other.dense::<T>()?)?))
     }
 
-    /// A sparse host array in CSR; one that has that format is not copied.
+    /// A sparse array in CSR. One on a GPU is downloaded; CSR on the host is not copied.
     ///
     /// # Errors
-    /// If the array is dense, on a device, or of another type.
+    /// If the array is dense or of another type.
     pub fn into_csr<T: Element>(self) -> Result<Csr<T>, DispatchError> {
-        self.downcast()
+        let on_host = self.fetch().unwrap_or(Ok(self))?;
+        on_host
+            .downcast()
             .or_else(|other| Ok(other.sparse::<T>()?.to_csr()?))
     }
 }
@@ -99,6 +112,15 @@ impl Operand for Array {
     fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
         self.0.host_mut()
     }
+    fn device(&self) -> Option<DeviceView<'_>> {
+        self.0.device()
+    }
+    fn device_mut(&mut self) -> Option<DeviceView<'_>> {
+        self.0.device_mut()
+    }
+    fn fetch(&self) -> Option<Result<Array, DispatchError>> {
+        self.0.fetch()
+    }
     fn as_any(&self) -> Option<&dyn Any> {
         self.0.as_any()
     }
@@ -113,9 +135,12 @@ impl fmt::Debug for Array {
     }
 }
 
-/// Prints the elements of a host array, and the layout, type and shape of one on a device.
+/// Prints the elements, or the layout, type and shape if they cannot be read.
 impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Ok(copy)) = self.fetch() {
+            return fmt::Display::fmt(&copy, f);
+        }
         with_dtype!(self.dtype(), T => match (self.dense::<T>(), self.sparse::<T>()) {
             (Ok(view), _) => fmt::Display::fmt(&view, f),
             (_, Ok(matrix)) => fmt::Display::fmt(&matrix, f),

@@ -3,9 +3,11 @@
 use alloc::{borrow::Cow, boxed::Box, string::String, vec, vec::Vec};
 use core::mem;
 
-use super::{Array, DispatchKeySet, Number, Operand, Stack, Type, Value};
+use tilewise_core::{Map, Reduction};
 
-mod sealed {
+use super::{Array, DispatchError, DispatchKeySet, Number, Operand, Side, Stack, Type, Value};
+
+pub(super) mod sealed {
     pub trait Sealed {}
 }
 use sealed::Sealed;
@@ -16,6 +18,7 @@ use sealed::Sealed;
 /// |---|---|
 /// | `Tensor`, `Tensor(a!)` | `&dyn Operand`, `&mut dyn Operand` |
 /// | `int`, `float`, `bool`, `str`, `Scalar` | `i64`, `f64`, `bool`, `&str`, [`Number`] |
+/// | `str`, by name | `Map`, `Reduction`, [`Side`](super::Side) |
 /// | `T?`, `T[]`, `T[n]` | `Option<T>`, `Vec<T>`, `[T; n]` |
 ///
 /// To pass on a `&mut dyn Operand` that came from elsewhere, write `x as _`, which shortens its
@@ -51,7 +54,8 @@ pub trait Return: Sealed + Sized + 'static {
     fn take(value: Value<'_>) -> Option<Self>;
 }
 
-/// A tuple of up to twelve [`Argument`]s.
+/// A tuple of up to twelve [`Argument`]s, a [`Product`](super::Product), or a pair of one
+/// argument and a product.
 pub trait Arguments: Sealed + 'static {
     /// The tuple with its references living for `'a`.
     type Borrowed<'a>;
@@ -66,6 +70,12 @@ pub trait Arguments: Sealed + 'static {
     /// Whether a stack that unboxes to these types has memory to free.
     #[doc(hidden)]
     fn any_is_owned(stack: &[Value<'_>]) -> bool;
+    /// An error that says why values of the right schema types still failed to unbox, for arguments
+    /// that have checks of their own.
+    #[doc(hidden)]
+    fn objection(_stack: &[Value<'_>]) -> Option<DispatchError> {
+        None
+    }
 }
 
 /// One [`Return`], or a tuple of up to four.
@@ -123,12 +133,13 @@ plain_values! {
         Value::Float(float) => float,
         Value::Int(int) => int as f64
     };
-    Number: Scalar, |number| match number.is_real() {
-        true => Value::Float(number.re()),
-        false => Value::Complex(number.re(), number.im()),
+    Number: Scalar, |number| match number.long_integer() {
+        Some(int) => Value::Int(int),
+        None if number.is_real() => Value::Float(number.re()),
+        None => Value::Complex(number.re(), number.im()),
     }, {
         Value::Float(float) => float.into(),
-        Value::Int(int) => (int as f64).into(),
+        Value::Int(int) => int.into(),
         Value::Complex(re, im) => Number::complex(re, im)
     };
 }
@@ -218,6 +229,31 @@ impl Argument for &'static str {
         matches!(value, Value::Str(Cow::Owned(_)))
     }
 }
+
+/// Enums that typed calls pass as they are, and boxed calls by name.
+macro_rules! named_values {
+    ($($enum:ty),*) => {$(
+        impl Sealed for $enum {}
+        impl Argument for $enum {
+            type Borrowed<'a> = Self;
+            fn ty() -> Type {
+                Type::Str
+            }
+            fn to_value(argument: Self::Borrowed<'_>) -> Value<'_> {
+                Value::Str(argument.name().into())
+            }
+            fn from_value(value: &mut Value<'_>) -> Option<Self> {
+                let name = value.as_str()?;
+                Self::ALL.iter().copied().find(|known| known.name() == name)
+            }
+            fn is_owned(value: &Value<'_>) -> bool {
+                <&str>::is_owned(value)
+            }
+        }
+    )*};
+}
+
+named_values!(Map, Reduction, Side);
 
 impl Sealed for String {}
 impl Return for String {
@@ -350,7 +386,7 @@ impl<T: Argument, const N: usize> Argument for [T; N] {
 /// `stack.extend(values)`, in a form that builds each value in its place and copies none.
 #[inline(always)]
 fn extend<'a, const N: usize>(stack: &mut Stack<'a>, values: [Value<'a>; N]) {
-    // All that is left in the array is `None`.
+    // Each value is replaced by `None` as it is taken, so the array need not be dropped.
     let mut values = mem::ManuallyDrop::new(values);
     stack.extend((0..N).map(|nth| mem::take(&mut values[nth])));
 }

@@ -20,7 +20,8 @@ impl State {
         Some(self.operators.get(name)?.resolve(key, &self.fallbacks)?.0)
     }
 
-    /// Depends on what is registered, and on its order only among the kernels of one key.
+    /// An operator's registrations as text. The order of registration shows only among the kernels
+    /// of one key.
     pub(super) fn dump(&self, name: &str) -> String {
         let Some(entry) = self.operators.get(name) else {
             return String::new();
@@ -89,7 +90,7 @@ impl State {
     }
 }
 
-/// Whether the names differ by a slip of two letters, or only in namespace and overload.
+/// Whether the names are at most two edits apart, or differ only in namespace and overload.
 fn is_near(a: &str, b: &str) -> bool {
     fn stem(name: &str) -> Option<&str> {
         name.rsplit("::").next()?.split('.').next()

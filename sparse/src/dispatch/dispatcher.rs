@@ -109,6 +109,23 @@ impl Dispatcher {
         Ok(self.commit(undo))
     }
 
+    /// [Registers](Self::register_impl) one kernel on each of `keys`, with no way to undo it, as a
+    /// backend does.
+    ///
+    /// # Errors
+    /// As for `register_impl`.
+    pub fn register_for_good(
+        &self,
+        name: &str,
+        keys: DispatchKeySet,
+        kernel: &Kernel,
+        debug: &str,
+    ) -> Result<(), DispatchError> {
+        let register = |key| self.register_impl(name, key, kernel.clone(), debug);
+        keys.iter()
+            .try_for_each(|key| register(key).map(Registration::keep))
+    }
+
     /// Keeps an entry for `name`, even while it has neither schema nor kernel.
     ///
     /// # Errors
@@ -178,7 +195,8 @@ impl Dispatcher {
         self.state().names(|entry| entry.definition.is_none())
     }
 
-    /// The sorted names of the operators with a kernel on exactly `key`; with no key, of all.
+    /// The sorted names of the operators with a kernel on exactly `key`, or of all operators if
+    /// `key` is `None`.
     pub fn registrations_for_dispatch_key(&self, key: Option<DispatchKey>) -> Vec<String> {
         self.state()
             .names(|entry| key.is_none() || entry.newest(key).is_some())
@@ -206,8 +224,8 @@ impl Dispatcher {
         }
     }
 
-    /// The current table. An unknown name gets one that is superseded already, so that a handle
-    /// looks again on its next call.
+    /// The operator's current table. An unknown name gets an empty table that is already marked as
+    /// superseded, so that a handle looks the name up again on its next call.
     pub(super) fn table(&self, name: &str) -> Arc<Table> {
         self.state()
             .operators
@@ -259,7 +277,7 @@ impl fmt::Debug for Dispatcher {
 /// Undoes one registration when dropped.
 ///
 /// No call that starts after the drop reaches a dropped kernel. The kernel's closure lives on until
-/// the calls in it have returned and the handles that saw it are dropped.
+/// the calls that are running it have returned, and the handles that have used it are dropped.
 #[derive(Debug)]
 #[must_use = "dropping the guard undoes the registration; `keep` makes it permanent"]
 pub struct Registration {

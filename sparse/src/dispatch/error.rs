@@ -3,7 +3,7 @@
 use alloc::{boxed::Box, format, string::String, string::ToString, vec::Vec};
 use core::{error::Error, fmt::Display, time::Duration};
 
-use tilewise_core::{DType, Shape};
+use tilewise_core::{DType, Map};
 
 use super::SchemaError;
 
@@ -78,13 +78,25 @@ pub enum DispatchError {
     /// A kernel was given an argument that it cannot take.
     #[error("expected {expected}, found {found}")]
     WrongOperand { expected: String, found: String },
-    /// Two operands cannot be multiplied.
-    #[error("cannot multiply shape {a} by shape {b}")]
-    ProductShape { a: Shape, b: Shape },
     /// Operands have different element types.
     #[error("the operands are {a} and {b}; give them one type with `cast`")]
     MixedTypes { a: DType, b: DType },
-    /// Operands are on different devices.
+    /// An integer result does not fit its type.
+    #[error("the result, {value}, overflows {dtype}; {}", remedy(*dtype))]
+    Overflow { value: String, dtype: DType },
+    /// A value is beyond the integer type that it is to be converted to.
+    #[error("{value} is beyond the range of {dtype}; convert to a wider type")]
+    OutOfRange { value: String, dtype: DType },
+    /// An integer was to be divided by zero.
+    #[error("cannot divide the integer {dividend} by zero")]
+    DivisionByZero { dividend: i64 },
+    /// An element-wise function was given a sparse operand and a dense one.
+    #[error(
+        "{function} takes two dense operands or two sparse ones, not one of each; convert one with \
+         `to_dense` or `to_sparse`, or scale by a vector with `scale_rows` or `scale_columns`"
+    )]
+    SparseAndDense { function: Map },
+    /// Operands are on two devices, neither of which is the CPU.
     #[error(
         "the operands are on {first} and on {second}; bring them together with `upload` or `download`"
     )]
@@ -115,9 +127,27 @@ impl DispatchError {
         }
     }
 
+    /// Turns `OutOfRange` into `Overflow`, for a value that is a computed result and not an
+    /// operand's element.
+    pub(super) fn of_result(self) -> Self {
+        match self {
+            Self::OutOfRange { value, dtype } => Self::Overflow { value, dtype },
+            other => other,
+        }
+    }
+
     /// Wraps a kernel's own error, or a message.
     pub fn kernel(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::Kernel(error.into())
+    }
+}
+
+/// What to do about a result that overflows `dtype`.
+fn remedy(dtype: DType) -> &'static str {
+    match dtype {
+        DType::I8 => "use i32 (`cast`, or `--dtype i32`)",
+        DType::I32 => "cast the operands to i64 (`--dtype i64`)",
+        _ => "for a rounded result, cast the operands to f64 (`--dtype f64`)",
     }
 }
 

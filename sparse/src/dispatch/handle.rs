@@ -5,7 +5,7 @@ use core::{any::Any, fmt};
 
 use spin::mutex::SpinMutex;
 
-use super::kernel::{Function, Typed};
+use super::kernel::Typed;
 use super::signature::Signature;
 use super::table::Table;
 use super::{
@@ -16,9 +16,9 @@ use super::{
 /// An operator of a [`Dispatcher`], by name. It stays valid whatever is registered or dropped, and
 /// each call sees the registrations of that moment.
 ///
-/// While the operator's table is the one the handle was made with, a call writes no memory outside
-/// its own stack, so threads can share the handle. After a change a call writes to the handle only:
-/// give each thread a clone.
+/// As long as the operator's registrations have not changed since the handle was made, a call
+/// writes no memory outside its own stack, so threads can share the handle at no cost. After a
+/// change, each call also writes to the handle, so give each thread its own clone.
 pub struct OperatorHandle {
     dispatcher: Dispatcher,
     name: Arc<str>,
@@ -26,7 +26,8 @@ pub struct OperatorHandle {
     latest: SpinMutex<Option<Lease>>,
 }
 
-/// The outer `Arc` is one handle's own, so counting its references touches no shared line.
+/// A table on loan to a call. The outer `Arc` belongs to one handle, so counting its references
+/// writes to no cache line that other handles share.
 type Lease = Arc<Arc<Table>>;
 
 impl OperatorHandle {
@@ -141,7 +142,8 @@ impl OperatorHandle {
         }
     }
 
-    /// Out of line, so that the usual call has no lease to give back.
+    /// Dispatches on a table that is newer than the handle. It is out of line, so that the usual
+    /// call has no `Lease` to drop.
     #[inline(never)]
     fn dispatch_boxed_late(
         &self,
@@ -202,7 +204,7 @@ impl OperatorHandle {
         };
         match (function as &dyn Any).downcast_ref::<Typed<A, R>>() {
             Some(typed) => (typed.0)(&call, arguments),
-            None => call_by_boxing::<A, R>(function, &call, arguments),
+            None => call.by_boxing::<A, R>(arguments, &|stack| function.call_boxed(&call, stack)),
         }
     }
 
@@ -232,7 +234,8 @@ impl OperatorHandle {
         self.dispatcher.state().missing_schema(&self.name)
     }
 
-    /// A stack that does not fit may be why its keys have no kernel, so that is said first.
+    /// The error for a call that found no kernel. Wrong arguments can be the cause of wrong keys,
+    /// so a mismatch with the schema is reported first.
     #[cold]
     fn unserved(
         &self,
@@ -252,21 +255,6 @@ impl OperatorHandle {
             .state()
             .missing_kernel(&self.name, keys.highest())
     }
-}
-
-#[inline(never)]
-pub(super) fn call_by_boxing<A: Arguments, R: Returns>(
-    function: &dyn Function,
-    call: &Call<'_>,
-    arguments: A::Borrowed<'_>,
-) -> Result<R, DispatchError> {
-    let mut stack = Stack::new();
-    A::push(arguments, &mut stack);
-    function.call_boxed(call, &mut stack)?;
-    R::from_stack(stack).ok_or_else(|| {
-        call.schema
-            .misfit("a typed call cannot take the kernel's results".into())
-    })
 }
 
 impl Clone for OperatorHandle {

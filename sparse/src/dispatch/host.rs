@@ -1,140 +1,255 @@
-//! Borrowed views of host memory whose element type is known only at run time.
+//! Borrowed views of host memory whose element and index types are known only at run time.
 //!
-//! `Any` cannot hide a type that borrows, so the views go into an enum with one variant for each
-//! element type.
+//! `Any` cannot hide a type that borrows. So a view keeps its typed parts as plain bytes, beside
+//! tags that say which types may read them back.
+#![allow(unsafe_code)]
 
-use core::{any::Any, fmt};
+use core::fmt;
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
 
-use tilewise_core::{DType, Element, Layout, TensorView, TensorViewMut, bf16, c32, c64, f16};
+use tilewise_core::{
+    Buffer, ClampMode, DType, Element, Layout, Result, TensorView, TensorViewBase, TensorViewMut,
+};
 
-use crate::SparseView;
+use super::view::Change;
+use crate::{SparseIndex, SparseView};
 
-/// A type that borrows elements of any one type.
-trait Family: 'static {
-    type View<'a, T: Element>;
-}
+/// The bytes of a value whose type its holder remembers.
+#[derive(Clone, Copy)]
+struct Slot<const WORDS: usize>([MaybeUninit<u64>; WORDS]);
 
-struct Dense;
-struct DenseMut;
-struct Sparse;
-
-impl Family for Dense {
-    type View<'a, T: Element> = TensorView<'a, T>;
-}
-
-impl Family for DenseMut {
-    type View<'a, T: Element> = TensorViewMut<'a, T>;
-}
-
-impl Family for Sparse {
-    type View<'a, T: Element> = SparseView<'a, T>;
-}
-
-struct Of<'a, F: Family, T: Element>(F::View<'a, T>);
-
-impl<'a, F: Family, T: Element> Of<'a, F, T> {
-    /// `Some` if `T` is `U`. A function that is generic over the lifetime has a `'static` type, so
-    /// `Any` can compare what it cannot compare for the views.
+impl<const WORDS: usize> Slot<WORDS> {
     #[inline]
-    fn retyped<U: Element>(self) -> Option<Of<'a, F, U>> {
-        type Cast<F, T, U> = for<'b> fn(Of<'b, F, T>) -> Of<'b, F, U>;
-        let identity: Cast<F, T, T> = |view| view;
-        (&identity as &dyn Any)
-            .downcast_ref::<Cast<F, T, U>>()
-            .map(|cast| cast(self))
+    fn new<V: Copy>(value: V) -> Self {
+        const { assert!(size_of::<V>() <= size_of::<Self>() && align_of::<V>() <= align_of::<Self>()) };
+        let mut words = [MaybeUninit::uninit(); WORDS];
+        // SAFETY: the assertion above.
+        unsafe { words.as_mut_ptr().cast::<V>().write(value) };
+        Self(words)
+    }
+
+    /// # Safety
+    /// `V` must be the type that the slot was made from, and what that borrows must be alive.
+    #[inline]
+    unsafe fn get<V: Copy>(&self) -> V {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.as_ptr().cast::<V>().read() }
     }
 }
 
-macro_rules! erased {
-    ($($dtype:ident $T:ty),*) => {
-        enum Erased<'a, F: Family> {
-            $($dtype(Of<'a, F, $T>),)*
-        }
-
-        impl<'a, F: Family> Erased<'a, F> {
-            #[inline]
-            fn new<T: Element>(view: F::View<'a, T>) -> Self {
-                let erased = match T::DTYPE {
-                    $(DType::$dtype => Of::<F, T>(view).retyped().map(Self::$dtype),)*
-                    _ => None,
-                };
-                erased.expect("every element type has a variant")
-            }
-
-            #[inline]
-            fn get<T: Element>(self) -> Option<F::View<'a, T>> {
-                match self {
-                    $(Self::$dtype(view) if T::DTYPE == DType::$dtype => Some(view.retyped::<T>()?.0),)*
-                    _ => None,
-                }
-            }
-        }
-    };
+/// A `TensorViewBase` without its element type and its borrow.
+#[derive(Clone, Copy)]
+struct Strided {
+    dtype: DType,
+    base: NonNull<u8>,
+    layout: Layout,
+    clamp_mode: Slot<3>,
 }
 
-erased!(F16 f16, BF16 bf16, F32 f32, F64 f64, C32 c32, C64 c64, I8 i8, I32 i32);
+// SAFETY: elements are `Send` and `Sync`, and the holder's lifetime stands for the borrow.
+unsafe impl Send for Strided {}
+// SAFETY: as above.
+unsafe impl Sync for Strided {}
+
+impl Strided {
+    #[inline]
+    fn of<B: Buffer>(view: TensorViewBase<B>) -> Self {
+        let layout = *view.layout();
+        let base = view.as_ptr().wrapping_sub(layout.offset()).cast_mut();
+        Self {
+            dtype: B::Element::DTYPE,
+            // SAFETY: that is the view's own base, from which its offset led to `as_ptr`.
+            base: unsafe { NonNull::new_unchecked(base) }.cast(),
+            layout,
+            clamp_mode: Slot::new(view.clamp_mode()),
+        }
+    }
+
+    /// # Safety
+    /// `B` must grant no more access, and for no longer, than the view that this was made from.
+    #[inline]
+    unsafe fn typed<B: Buffer>(self) -> Option<TensorViewBase<B>> {
+        // SAFETY: `Element` is sealed, so the tag names the one type that the view had. The layout
+        // is the view's own or was derived from it by `Change`, which never adds an element or
+        // repeats one.
+        (self.dtype == B::Element::DTYPE).then(|| unsafe {
+            TensorViewBase::from_raw_parts(self.base.cast(), self.layout)
+                .with_clamp_mode(self.clamp_mode.get::<ClampMode<B::Element>>())
+        })
+    }
+
+    fn changed(self, change: Change<'_>) -> Result<Self> {
+        let layout = change.applied_to(&self.layout)?;
+        Ok(Self { layout, ..self })
+    }
+}
+
+/// A `SparseView` without its element and index types.
+#[derive(Clone, Copy)]
+struct Entries {
+    dtype: DType,
+    index_bits: u32,
+    view: Slot<14>,
+    is_transposed: bool,
+    /// Whether the format can be transposed without a copy.
+    can_transpose: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Data {
+    Dense(Strided),
+    Sparse(Entries),
+}
 
 /// What an [`Operand`](super::Operand) in host memory lends to the CPU kernels.
 /// Make one with `into` from a [`TensorView`] or a [`SparseView`].
-pub struct HostView<'a>(Stored<'a>);
-
-enum Stored<'a> {
-    Dense(Erased<'a, Dense>),
-    Sparse(Erased<'a, Sparse>),
+#[derive(Clone, Copy)]
+pub struct HostView<'a> {
+    data: Data,
+    pub(super) is_conjugated: bool,
+    borrow: PhantomData<&'a [u8]>,
 }
 
-/// A [`HostView`] for writing. Make one with `into` from a [`TensorViewMut`].
-pub struct HostViewMut<'a>(Erased<'a, DenseMut>);
+/// A dense [`HostView`] for writing. Make one with `into` from a [`TensorViewMut`].
+pub struct HostViewMut<'a> {
+    data: Strided,
+    borrow: PhantomData<&'a mut [u8]>,
+}
 
 impl<'a> HostView<'a> {
     #[inline]
-    pub(super) fn dense<T: Element>(self) -> Option<TensorView<'a, T>> {
-        if let Stored::Dense(erased) = self.0 {
-            erased.get()
-        } else {
-            None
+    fn new(data: Data) -> Self {
+        Self {
+            data,
+            is_conjugated: false,
+            borrow: PhantomData,
         }
     }
 
+    /// The layout of a dense view.
     #[inline]
-    pub(super) fn sparse<T: Element>(self) -> Option<SparseView<'a, T>> {
-        if let Stored::Sparse(erased) = self.0 {
-            erased.get()
-        } else {
-            None
+    pub fn layout(&self) -> Option<&Layout> {
+        match &self.data {
+            Data::Dense(strided) => Some(&strided.layout),
+            Data::Sparse(_) => None,
         }
+    }
+
+    /// Whether the operand's `dense` or `sparse` method can borrow it without a copy. They cannot
+    /// represent a conjugate, indices other than `u32`, or the transpose of a padded format.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        !self.is_conjugated
+            && self.index_bits().is_none_or(|bits| bits == u32::BITS)
+            && !self.needs_transposing()
+    }
+
+    /// The width of a sparse view's indices.
+    #[inline]
+    pub(super) fn index_bits(&self) -> Option<u32> {
+        match &self.data {
+            Data::Dense(_) => None,
+            Data::Sparse(entries) => Some(entries.index_bits),
+        }
+    }
+
+    /// Whether [`sparse`](Self::sparse) gives the transpose of what this view stands for.
+    #[inline]
+    pub(super) fn needs_transposing(&self) -> bool {
+        matches!(&self.data, Data::Sparse(entries) if entries.is_transposed && !entries.can_transpose)
+    }
+
+    /// The elements as they are stored, so not conjugated.
+    #[inline]
+    pub(super) fn dense<T: Element>(self) -> Option<TensorView<'a, T>> {
+        match self.data {
+            // SAFETY: `self` borrows the elements for reading.
+            Data::Dense(strided) => unsafe { strided.typed() },
+            Data::Sparse(_) => None,
+        }
+    }
+
+    /// The entries as they are stored, so not conjugated, and transposed only if that is free.
+    #[inline]
+    pub(super) fn sparse<T: Element, I: SparseIndex>(self) -> Option<SparseView<'a, T, I>> {
+        let Data::Sparse(entries) = self.data else {
+            return None;
+        };
+        if (entries.dtype, entries.index_bits) != (T::DTYPE, I::BITS) {
+            return None;
+        }
+        // SAFETY: both traits are sealed, so the tags name the view's types; `self` has its borrow.
+        let view: SparseView<'a, T, I> = unsafe { entries.view.get() };
+        let transposed = entries.is_transposed.then(|| view.transposed()).flatten();
+        Some(transposed.unwrap_or(view))
+    }
+
+    /// The view after `change`, or `None` if the view is sparse and the change is not a
+    /// transposition.
+    pub(super) fn changed(mut self, change: Change<'_>) -> Result<Option<Self>> {
+        match (&mut self.data, change) {
+            (Data::Dense(strided), change) => *strided = strided.changed(change)?,
+            (Data::Sparse(entries), Change::Transpose) => entries.is_transposed ^= true,
+            (Data::Sparse(_), _) => return Ok(None),
+        }
+        Ok(Some(self))
     }
 }
 
 impl<'a> HostViewMut<'a> {
-    pub(super) fn of_values<T: Element>(values: &'a mut [T]) -> Option<Self> {
-        let layout = Layout::packed([values.len()]).ok()?;
-        TensorViewMut::from_layout(values, layout)
-            .ok()
-            .map(Self::from)
+    #[inline]
+    fn new(data: Strided) -> Self {
+        Self {
+            data,
+            borrow: PhantomData,
+        }
     }
 
     #[inline]
     pub(super) fn dense<T: Element>(self) -> Option<TensorViewMut<'a, T>> {
-        self.0.get()
+        // SAFETY: `self` borrows the elements for writing, and is consumed.
+        unsafe { self.data.typed() }
+    }
+
+    pub(super) fn view(&self) -> HostView<'_> {
+        HostView::new(Data::Dense(self.data))
+    }
+
+    pub(super) fn view_mut(&mut self) -> HostViewMut<'_> {
+        HostViewMut::new(self.data)
+    }
+
+    pub(super) fn changed(self, change: Change<'_>) -> Result<Self> {
+        self.data.changed(change).map(Self::new)
     }
 }
 
 impl<'a, T: Element> From<TensorView<'a, T>> for HostView<'a> {
+    #[inline]
     fn from(view: TensorView<'a, T>) -> Self {
-        Self(Stored::Dense(Erased::new::<T>(view)))
+        Self::new(Data::Dense(Strided::of(view)))
     }
 }
 
-impl<'a, T: Element> From<SparseView<'a, T>> for HostView<'a> {
-    fn from(view: SparseView<'a, T>) -> Self {
-        Self(Stored::Sparse(Erased::new::<T>(view)))
+impl<'a, T: Element, I: SparseIndex> From<SparseView<'a, T, I>> for HostView<'a> {
+    #[inline]
+    fn from(view: SparseView<'a, T, I>) -> Self {
+        Self::new(Data::Sparse(Entries {
+            dtype: T::DTYPE,
+            index_bits: I::BITS,
+            view: Slot::new(view),
+            is_transposed: false,
+            can_transpose: view.transposed().is_some(),
+        }))
     }
 }
 
 impl<'a, T: Element> From<TensorViewMut<'a, T>> for HostViewMut<'a> {
+    #[inline]
     fn from(view: TensorViewMut<'a, T>) -> Self {
-        Self(Erased::new::<T>(view))
+        Self::new(Strided::of(view))
     }
 }
 

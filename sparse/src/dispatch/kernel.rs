@@ -4,7 +4,7 @@ use alloc::{boxed::Box, sync::Arc};
 use core::{any::Any, fmt};
 
 use super::signature::Signature;
-use super::{Arguments, Call, DispatchError, Returns, Stack};
+use super::{Arguments, Call, DispatchError, Returns, Stack, Value};
 
 /// What runs when a call reaches a key. Clones share one function.
 #[derive(Clone)]
@@ -33,7 +33,7 @@ impl Kernel {
         Self(Some(Arc::new(Typed::<A, R>(Box::new(function)))))
     }
 
-    /// The marker that removes its key from calls, at no cost to them.
+    /// The marker that makes calls skip its key, at no cost to them.
     pub const fn fallthrough() -> Self {
         Self(None)
     }
@@ -62,7 +62,8 @@ impl fmt::Debug for Kernel {
     }
 }
 
-/// Every kernel can be called boxed, and then checks its arguments. A typed call first tries to downcast it to [`Typed`].
+/// The function of a kernel. Any kernel can be called boxed, and then checks its arguments. A typed
+/// call first tries to downcast the function to [`Typed`].
 pub(super) trait Function: Any + Send + Sync {
     fn call_boxed(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError>;
     fn signature(&self) -> Option<Signature>;
@@ -93,7 +94,7 @@ pub(super) struct Typed<A: Arguments, R>(pub(super) Box<TypedFn<A, R>>);
 impl<A: Arguments, R: Returns> Function for Typed<A, R> {
     fn call_boxed(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
         let Some(arguments) = A::from_stack(stack) else {
-            return Err(refusal(call, stack));
+            return Err(refusal(call, stack, A::objection));
         };
         let results = (self.0)(call, arguments)?;
         clear::<A>(stack);
@@ -106,13 +107,18 @@ impl<A: Arguments, R: Returns> Function for Typed<A, R> {
     }
 }
 
-/// A typed kernel's signature is the schema's, so unboxing is the check. This only words the error.
+/// The error for a stack that failed to unbox. A typed kernel's signature matches the schema, so
+/// unboxing has already done the check, and this only finds out what to say.
 #[cold]
-fn refusal(call: &Call<'_>, stack: &Stack<'_>) -> DispatchError {
+fn refusal(
+    call: &Call<'_>,
+    stack: &Stack<'_>,
+    objection: fn(&[Value<'_>]) -> Option<DispatchError>,
+) -> DispatchError {
     let misfit = call.schema.check_arguments(stack).err();
-    misfit.unwrap_or_else(|| {
+    misfit.or_else(|| objection(stack)).unwrap_or_else(|| {
         call.schema
-            .misfit("the typed kernel takes other arguments".into())
+            .misfit("an argument has a value that the kernel does not know".into())
     })
 }
 

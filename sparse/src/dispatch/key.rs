@@ -37,7 +37,8 @@ impl DispatchKey {
     /// How many backends can be claimed from one dispatcher.
     pub const MAX_USER_BACKENDS: usize = 16;
     /// How many modes can be claimed from one dispatcher.
-    // Fewer than fit, so that a later backend or mode of the library's own takes none of them.
+    // This is fewer than would fit, so that the library can add a backend or mode of its own
+    // without lowering the limit.
     pub const MAX_USER_MODES: usize = 16;
 
     pub(super) const COUNT: usize = u64::BITS as usize;
@@ -100,6 +101,12 @@ impl DispatchKeySet {
     pub(super) const ALL: Self = Self(u64::MAX);
     const SPARSE: Self = Self(0xAAAA_AAAA_AAAA_AAAA & !Self::MODES.0);
 
+    /// The set of one key.
+    #[inline]
+    pub const fn of(key: DispatchKey) -> Self {
+        Self(1 << key.0)
+    }
+
     /// Whether `key` is in the set.
     pub const fn contains(self, key: DispatchKey) -> bool {
         self.0 >> key.0 & 1 == 1
@@ -151,7 +158,7 @@ impl DispatchKeySet {
 impl From<DispatchKey> for DispatchKeySet {
     #[inline]
     fn from(key: DispatchKey) -> Self {
-        Self(1 << key.0)
+        Self::of(key)
     }
 }
 

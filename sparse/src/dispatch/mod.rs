@@ -28,10 +28,12 @@ mod array;
 mod boxing;
 mod cpu;
 mod describe;
+mod device;
 mod dispatcher;
 mod error;
 mod handle;
 mod host;
+mod host_operands;
 mod kernel;
 mod key;
 mod listener;
@@ -39,6 +41,7 @@ mod number;
 mod operand;
 mod operator;
 pub mod ops;
+mod product;
 mod schema;
 mod scope;
 mod signature;
@@ -46,12 +49,14 @@ mod state;
 mod table;
 mod typed_handle;
 mod value;
+mod view;
 #[cfg(feature = "std")]
 mod wait;
 
 pub use array::Array;
 pub use boxing::{Argument, Arguments, Return, Returns};
 pub use cpu::CpuBackend;
+pub use device::DeviceView;
 pub use dispatcher::{Dispatcher, Registration};
 pub use error::DispatchError;
 pub use handle::OperatorHandle;
@@ -62,8 +67,12 @@ pub use listener::Event;
 pub use number::Number;
 pub use operand::Operand;
 pub use operator::Operator;
+pub use product::{
+    Algorithm, Bias, MatmulOptions, Outline, Precision, Prepared, Product, ProductEpilogue, Side,
+};
 pub use schema::{FunctionSchema, Parameter, SchemaError, Type};
 pub use scope::{Call, Choice, Scope, Subject};
 pub use table::Provider;
 pub use typed_handle::TypedHandle;
 pub use value::{Stack, Value};
+pub use view::{ArrayView, ArrayViewBase, ArrayViewMut};

@@ -1,10 +1,15 @@
 //! A number of any element type.
 
-use tilewise_core::{Element, c64};
+use tilewise_core::{DType, Element, c64};
 
 /// What a schema calls `Scalar`: a real or complex number, made from any element type by `into`.
+/// It holds every element exactly, an `i64` too.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Number(c64);
+pub struct Number {
+    nearest: c64,
+    /// What an integer beyond 2⁵³ lost on its way into `nearest`.
+    remainder: f64,
+}
 
 impl Number {
     /// Zero.
@@ -14,22 +19,50 @@ impl Number {
 
     /// `re + i·im`.
     pub const fn complex(re: f64, im: f64) -> Self {
-        Self(c64::new(re, im))
+        Self {
+            nearest: c64::new(re, im),
+            remainder: 0.0,
+        }
     }
 
-    /// The real part.
+    fn from_integer(integer: i128) -> Self {
+        let nearest = integer as f64;
+        Self {
+            nearest: nearest.into(),
+            remainder: (integer - nearest as i128) as f64,
+        }
+    }
+
+    /// The number, if an `i64` holds it.
+    fn integer(self) -> Option<i64> {
+        match self.remainder {
+            0.0 => self.nearest.checked_cast(),
+            _ => self.long_integer(),
+        }
+    }
+
+    /// The number, if an `i64` holds it and an `f64` does not.
+    #[inline]
+    pub(super) fn long_integer(self) -> Option<i64> {
+        if self.remainder == 0.0 {
+            return None;
+        }
+        i64::try_from(self.re() as i128 + self.remainder as i128).ok()
+    }
+
+    /// The nearest `f64` to the real part.
     pub const fn re(self) -> f64 {
-        self.0.re
+        self.nearest.re
     }
 
     /// The imaginary part.
     pub const fn im(self) -> f64 {
-        self.0.im
+        self.nearest.im
     }
 
     /// Whether the imaginary part is zero.
     pub const fn is_real(self) -> bool {
-        self.0.im == 0.0
+        self.nearest.im == 0.0
     }
 
     /// The nearest `T`.
@@ -37,21 +70,31 @@ impl Number {
     /// # Errors
     /// If `T` would drop an imaginary part, or is an integer type that does not hold the number.
     pub fn to<T: Element>(self) -> Result<T, super::DispatchError> {
-        let nearest = T::from_c64(self.0);
-        let fits = match T::DTYPE.is_integer() {
-            true => nearest.to_c64() == self.0,
-            false => T::DTYPE.is_complex() || self.is_real(),
+        let nearest = match T::DTYPE.is_integer() {
+            true => self.integer().and_then(i64::checked_cast),
+            false => (T::DTYPE.is_complex() || self.is_real()).then(|| T::from_c64(self.nearest)),
         };
-        if !fits {
-            return Err(super::DispatchError::wrong_operand(T::DTYPE, self));
-        }
-        Ok(nearest)
+        nearest.ok_or_else(|| super::DispatchError::wrong_operand(T::DTYPE, self))
     }
 }
 
 impl<T: Element> From<T> for Number {
     fn from(value: T) -> Self {
-        Self(value.to_c64())
+        match T::DTYPE {
+            DType::I64 => Self::from_integer(value.to_i64().into()),
+            _ => Self::complex(value.to_c64().re, value.to_c64().im),
+        }
+    }
+}
+
+impl core::ops::Neg for Number {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self {
+            nearest: -self.nearest,
+            remainder: -self.remainder,
+        }
     }
 }
 
@@ -59,22 +102,34 @@ impl core::ops::Mul for Number {
     type Output = Self;
 
     fn mul(self, other: Self) -> Self {
-        // A complex product would give a real infinity an imaginary NaN.
-        match self.is_real() && other.is_real() {
-            true => Self::complex(self.re() * other.re(), 0.0),
-            false => Self(self.0 * other.0),
+        if !(self.is_real() && other.is_real()) {
+            return (self.nearest * other.nearest).into();
+        }
+        // Reals are multiplied as reals, since a complex product would give an infinity a NaN
+        // imaginary part.
+        let product = self.re() * other.re();
+        let may_round = product.abs() >= (1u64 << f64::MANTISSA_DIGITS) as f64;
+        match may_round.then(|| self.integer().zip(other.integer())) {
+            Some(Some((a, b))) => Self::from_integer(i128::from(a) * i128::from(b)),
+            _ => product.into(),
         }
     }
 }
 
 impl core::fmt::Display for Number {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        if let Some(integer) = self.long_integer() {
+            return integer.fmt(f);
+        }
         let is_long = |part: f64| part != 0.0 && !(1e-9..1e16).contains(&part.abs());
-        match (self.is_real(), is_long(self.0.re) || is_long(self.0.im)) {
-            (true, false) => self.0.re.fmt(f),
-            (false, false) => self.0.fmt(f),
-            (true, true) => core::fmt::LowerExp::fmt(&self.0.re, f),
-            (false, true) => core::fmt::LowerExp::fmt(&self.0, f),
+        match (
+            self.is_real(),
+            is_long(self.nearest.re) || is_long(self.nearest.im),
+        ) {
+            (true, false) => self.nearest.re.fmt(f),
+            (false, false) => self.nearest.fmt(f),
+            (true, true) => core::fmt::LowerExp::fmt(&self.nearest.re, f),
+            (false, true) => core::fmt::LowerExp::fmt(&self.nearest, f),
         }
     }
 }

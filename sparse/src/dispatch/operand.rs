@@ -1,20 +1,20 @@
 //! What a schema calls `Tensor`: dense or sparse data on any backend.
 
-use alloc::{boxed::Box, format};
+use alloc::format;
 use core::{any::Any, fmt};
 
-use tilewise_core::{DType, Element, Shape, Tensor, TensorView, TensorViewMut, with_dtype};
+use tilewise_core::{DType, Element, Shape, TensorView, TensorViewMut, with_dtype};
 
-use super::{DispatchError, DispatchKey, DispatchKeySet, HostView, HostViewMut, Number};
-use crate::{
-    BsrBase, CooBase, CscBase, Csr, CsrCow, CsrView, CsrViewMut, DiaBase, EllBase, SparseMatrix,
-    SparseTensor, SparseView, Storage,
+use super::{
+    Array, ArrayView, ArrayViewMut, BackendKeys, DeviceView, DispatchError, DispatchKeySet,
+    HostView, HostViewMut, Number,
 };
+use crate::SparseView;
 
 /// A dense tensor or sparse matrix that operators can take.
 ///
-/// Owned tensors, views, and every sparse format with `u32` indices are operands, so passing one
-/// copies nothing. A backend implements the trait for its own storage.
+/// Tensors, views, slices, `Vec`s and every sparse format are operands, so passing one copies
+/// nothing. A backend implements the trait for its own storage.
 pub trait Operand: Send + Sync {
     /// The key of the backend and layout that holds the data.
     fn keys(&self) -> DispatchKeySet;
@@ -40,6 +40,21 @@ pub trait Operand: Send + Sync {
         None
     }
 
+    /// The storage and its layout, if the data is on a device whose kernels take views.
+    fn device(&self) -> Option<DeviceView<'_>> {
+        None
+    }
+
+    /// Like [`device`](Self::device), if the operand is dense and may be written.
+    fn device_mut(&mut self) -> Option<DeviceView<'_>> {
+        None
+    }
+
+    /// A copy in host memory, if the operand is on a device and can fetch one by itself.
+    fn fetch(&self) -> Option<Result<Array, DispatchError>> {
+        None
+    }
+
     /// `Some(self)`, for a type that its backend's kernels [downcast](#method.downcast_ref) to.
     fn as_any(&self) -> Option<&dyn Any> {
         None
@@ -58,6 +73,16 @@ impl dyn Operand + '_ {
         self.keys().has_sparse()
     }
 
+    /// The whole operand, to slice, reshape, permute, transpose or conjugate without a copy.
+    pub fn view(&self) -> ArrayView<'_> {
+        ArrayView::new(self)
+    }
+
+    /// Like [`view`](#method.view), for writing to a dense operand.
+    pub fn view_mut(&mut self) -> ArrayViewMut<'_> {
+        ArrayViewMut::new(self)
+    }
+
     /// About how many bytes its data takes: the stored elements, each with an index if it is sparse.
     pub fn stored_bytes(&self) -> u64 {
         let index = if self.is_sparse() {
@@ -71,11 +96,14 @@ impl dyn Operand + '_ {
     /// The elements of a dense tensor in host memory.
     ///
     /// # Errors
-    /// If the operand is sparse, on a device, or of another type.
+    /// If the operand is sparse, on a device, conjugated, or of another type.
     #[inline]
     pub fn dense<T: Element>(&self) -> Result<TensorView<'_, T>, DispatchError> {
-        let view = self.host().and_then(HostView::dense);
-        view.ok_or_else(|| self.summary().is_not("a dense", T::DTYPE))
+        let view = self
+            .host()
+            .filter(HostView::is_plain)
+            .and_then(HostView::dense);
+        view.ok_or_else(|| self.is_not("a dense", T::DTYPE))
     }
 
     /// Like [`dense`](#method.dense), for writing.
@@ -85,7 +113,7 @@ impl dyn Operand + '_ {
     #[inline]
     pub fn dense_mut<T: Element>(&mut self) -> Result<TensorViewMut<'_, T>, DispatchError> {
         match self.is_sparse() {
-            true => Err(self.summary().is_not("a dense", T::DTYPE)),
+            true => Err(self.is_not("a dense", T::DTYPE)),
             false => self.stored_mut(),
         }
     }
@@ -98,28 +126,39 @@ impl dyn Operand + '_ {
     pub fn stored_mut<T: Element>(&mut self) -> Result<TensorViewMut<'_, T>, DispatchError> {
         let summary = self.summary();
         let view = self.host_mut().and_then(HostViewMut::dense);
-        view.ok_or_else(|| summary.is_not("a writable dense or CSR", T::DTYPE))
+        view.ok_or_else(|| summary.is_not("a writable dense or CSR", T::DTYPE, ""))
     }
 
     /// The arrays of a sparse matrix in host memory.
     ///
     /// # Errors
-    /// If the operand is dense, on a device, or of another type.
+    /// If the operand is dense, on a device, of another type, or not [plain](HostView::is_plain).
     #[inline]
     pub fn sparse<T: Element>(&self) -> Result<SparseView<'_, T>, DispatchError> {
-        let view = self.host().and_then(HostView::sparse);
-        view.ok_or_else(|| self.summary().is_not("a sparse", T::DTYPE))
+        let view = self
+            .host()
+            .filter(HostView::is_plain)
+            .and_then(HostView::sparse);
+        view.ok_or_else(|| self.is_not("a sparse", T::DTYPE))
     }
 
-    /// The only element of a dense tensor in host memory.
+    /// The only element of a dense tensor.
     ///
     /// # Errors
-    /// If the operand is sparse, on a device, or has more or fewer elements.
+    /// If the operand is sparse, has more or fewer elements, or is a view of device memory.
     pub fn item(&self) -> Result<Number, DispatchError> {
-        let first =
-            with_dtype!(self.dtype(), T => self.dense::<T>()?.iter().next().map(Number::from));
-        let only = first.filter(|_| self.stored() == 1);
-        only.ok_or_else(|| DispatchError::wrong_operand("one element", self.summary()))
+        let not_one = || DispatchError::wrong_operand("one element", self.summary());
+        if self.stored() != 1 {
+            return Err(not_one());
+        }
+        if let Some(copy) = self.fetch() {
+            return copy?.item();
+        }
+        let only = with_dtype!(self.dtype(), T => {
+            let view = self.dense::<T>()?;
+            view.as_slice().and_then(<[T]>::first).map(|&only| Number::from(only))
+        });
+        only.ok_or_else(not_one)
     }
 
     /// The backend's own type, if the operand is a `T`.
@@ -130,6 +169,18 @@ impl dyn Operand + '_ {
     /// Like [`downcast_ref`](#method.downcast_ref), for writing.
     pub fn downcast_mut<T: Any>(&mut self) -> Option<&mut T> {
         self.as_any_mut()?.downcast_mut()
+    }
+
+    /// The error that says why the operand is not a `kind` operand of this type in host memory.
+    #[cold]
+    pub(super) fn is_not(&self, kind: &str, dtype: DType) -> DispatchError {
+        let summary = self.summary();
+        let remark = match self.host() {
+            None if summary.is_on_host() => ", a view of an operand that lends none",
+            Some(view) if !view.is_plain() => ", a view that `download` must copy first",
+            _ => "",
+        };
+        summary.is_not(kind, dtype, remark)
     }
 
     fn summary(&self) -> Summary {
@@ -148,12 +199,19 @@ struct Summary {
 }
 
 impl Summary {
+    fn is_on_host(&self) -> bool {
+        self.keys.backend() == Some(BackendKeys::CPU)
+    }
+
     #[cold]
-    fn is_not(&self, kind: &str, dtype: DType) -> DispatchError {
-        let on_host = self.keys.backend() == Some(super::BackendKeys::CPU);
-        let place = if on_host { "" } else { " on a device" };
+    fn is_not(&self, kind: &str, dtype: DType, remark: &str) -> DispatchError {
+        let place = if self.is_on_host() {
+            ""
+        } else {
+            " on a device"
+        };
         let expected = format!("{kind} {dtype} operand in host memory");
-        DispatchError::wrong_operand(expected, format_args!("{self}{place}"))
+        DispatchError::wrong_operand(expected, format_args!("{self}{place}{remark}"))
     }
 }
 
@@ -173,83 +231,4 @@ impl fmt::Debug for dyn Operand + '_ {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.summary())
     }
-}
-
-macro_rules! dense_operands {
-    ($($type:ty: $($writable:ident)?;)*) => {$(
-        impl<T: Element> Operand for $type {
-            fn keys(&self) -> DispatchKeySet {
-                DispatchKey::CPU.into()
-            }
-            fn dtype(&self) -> DType {
-                T::DTYPE
-            }
-            fn shape(&self) -> Shape {
-                <$type>::shape(self)
-            }
-            fn host(&self) -> Option<HostView<'_>> {
-                Some(self.view().into())
-            }
-            $(fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
-                Some(self.$writable().into())
-            })?
-        }
-    )*};
-}
-
-dense_operands! {
-    Tensor<T>: view_mut;
-    TensorView<'_, T>:;
-    TensorViewMut<'_, T>: view_mut;
-}
-
-macro_rules! sparse_operands {
-    ($([$($generics:tt)*] $type:ty { $($more:item)* })*) => {$(
-        impl<T: Element, $($generics)*> Operand for $type {
-            fn keys(&self) -> DispatchKeySet {
-                DispatchKey::SPARSE_CPU.into()
-            }
-            fn dtype(&self) -> DType {
-                T::DTYPE
-            }
-            fn shape(&self) -> Shape {
-                let (rows, columns) = self.as_sparse().shape();
-                Shape::matrix(rows, columns)
-            }
-            fn stored(&self) -> usize {
-                self.as_sparse().nnz()
-            }
-            fn host(&self) -> Option<HostView<'_>> {
-                Some(self.as_sparse().into())
-            }
-            $($more)*
-        }
-    )*};
-}
-
-sparse_operands! {
-    [] Csr<T> {
-        fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
-            HostViewMut::of_values(self.values_mut())
-        }
-    }
-    [] CsrViewMut<'_, T> {
-        fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
-            HostViewMut::of_values(self.values_mut())
-        }
-    }
-    [] CsrView<'_, T> {}
-    [] CsrCow<'_, T> {}
-    [V: Storage<Item = T>, X: Storage<Item = u32>] CooBase<V, X> {}
-    [V: Storage<Item = T>, X: Storage<Item = u32>] CscBase<V, X> {}
-    [V: Storage<Item = T>, X: Storage<Item = u32>] BsrBase<V, X> {}
-    [V: Storage<Item = T>, X: Storage<Item = u32>] EllBase<V, X> {}
-    [V: Storage<Item = T>, X: Storage<Item = i64>] DiaBase<V, X, u32> {}
-    [] SparseView<'_, T> {}
-    [] SparseMatrix<T> {
-        fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
-            if let Self::Csr(csr) = self { csr.host_mut() } else { None }
-        }
-    }
-    [] Box<dyn SparseTensor<T> + '_> {}
 }

@@ -3,10 +3,9 @@
 use alloc::string::{String, ToString};
 use core::{any::Any, fmt};
 
-use super::handle::call_by_boxing;
 use super::{
-    Arguments, DispatchError, DispatchKey, DispatchKeySet, Dispatcher, FunctionSchema, Operand,
-    OperatorHandle, Returns, Stack, Value,
+    Arguments, BackendKeys, DispatchError, DispatchKey, DispatchKeySet, Dispatcher, FunctionSchema,
+    Operand, OperatorHandle, Product, Returns, Stack, Value,
 };
 
 /// The keys to add to and remove from a call, the modes' settings, and who hears what the kernels
@@ -78,6 +77,12 @@ impl<'a> Scope<'a> {
     #[inline]
     pub fn keys_for(&self, carried: DispatchKeySet) -> DispatchKeySet {
         (carried | self.included) - self.excluded
+    }
+
+    /// Whether the scope has an observer.
+    #[inline]
+    pub fn is_observed(&self) -> bool {
+        self.observer.is_some()
     }
 
     /// Tells the observer of a choice. Without an observer, `choice` is not evaluated.
@@ -185,6 +190,19 @@ impl<'a> Call<'a> {
         stack.get(self.schema.position(name)?)?.as_tensor()
     }
 
+    /// The product among the arguments, if the operator takes one.
+    ///
+    /// # Errors
+    /// If it takes none, or the operands and options do not fit one another.
+    pub fn product<'s>(&self, stack: &'s [Value<'_>]) -> Result<Product<'s>, DispatchError> {
+        let values = self
+            .schema
+            .position("a")
+            .and_then(|first| stack.get(first..));
+        let product = values.and_then(Product::unboxed);
+        product.unwrap_or_else(|| Err(self.schema.misfit("it holds no product".into())))
+    }
+
     /// The `str` argument called `name`, if the operator has one and it is present.
     pub fn text<'s>(&self, stack: &'s [Value<'_>], name: &str) -> Option<&'s str> {
         stack.get(self.schema.position(name)?)?.as_str()
@@ -193,6 +211,11 @@ impl<'a> Call<'a> {
     /// The key that led to this kernel; `None` if the call had no key.
     pub fn key(&self) -> Option<DispatchKey> {
         self.keys.highest()
+    }
+
+    /// The backend of the call's highest backend key; the CPU if it has none.
+    pub fn backend(&self) -> BackendKeys {
+        self.keys.backend().unwrap_or(BackendKeys::CPU)
     }
 
     /// The call's keys of lower priority than [`key`](Self::key).
@@ -210,7 +233,8 @@ impl<'a> Call<'a> {
             .redispatch_boxed(self.scope, self.keys_below(), stack)
     }
 
-    /// Hands the call to the fallback of its key, as a kernel does with a case that it lacks.
+    /// Hands the call to the fallback of its key. A kernel does this for a case that it cannot
+    /// handle.
     ///
     /// # Errors
     /// If the key has no fallback, or that fails.
@@ -225,7 +249,28 @@ impl<'a> Call<'a> {
         let fallback =
             fallback.ok_or_else(|| state.missing_kernel(self.operator.name(), self.key()));
         drop(state);
-        call_by_boxing::<A, R>(&*fallback?, self, arguments)
+        let fallback = fallback?;
+        self.by_boxing::<A, R>(arguments, &|stack| fallback.call_boxed(self, stack))
+    }
+
+    /// Lets `boxed` serve a typed call: it finds the arguments on a stack, and leaves the results
+    /// in their place.
+    ///
+    /// # Errors
+    /// If it fails, or leaves results of other types.
+    #[inline(never)]
+    pub fn by_boxing<A: Arguments, R: Returns>(
+        &self,
+        arguments: A::Borrowed<'_>,
+        boxed: &dyn Fn(&mut Stack<'_>) -> Result<(), DispatchError>,
+    ) -> Result<R, DispatchError> {
+        let mut stack = Stack::new();
+        A::push(arguments, &mut stack);
+        boxed(&mut stack)?;
+        R::from_stack(stack).ok_or_else(|| {
+            self.schema
+                .misfit("a typed call cannot take the kernel's results".into())
+        })
     }
 
     /// Passes the call on to the next key down, without boxing if that kernel is typed.

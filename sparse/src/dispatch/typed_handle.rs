@@ -64,6 +64,12 @@ impl<A: Arguments, R: Returns> TypedHandle<A, R> {
         operator.dispatch_typed::<A, R>(scope, keys, arguments)
     }
 
+    /// Whether the operator's registrations are as they were when this handle was made.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        self.operator.first.is_current()
+    }
+
     /// The untyped handle.
     pub fn operator(&self) -> &OperatorHandle {
         &self.operator

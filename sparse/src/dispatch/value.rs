@@ -1,9 +1,12 @@
 //! Boxed arguments and results, and the check of a stack against a schema.
 
-use alloc::{borrow::Cow, format, string::String, string::ToString, vec::Vec};
+use alloc::{borrow::Cow, boxed::Box, format, string::String, string::ToString, vec::Vec};
 
 use super::schema::{Commas, Literal};
-use super::{Array, DispatchError, DispatchKeySet, FunctionSchema, Operand, Parameter, Type};
+use super::{
+    Array, DispatchError, DispatchKeySet, FunctionSchema, MatmulOptions, Operand, Parameter,
+    Prepared, Type,
+};
 
 /// A boxed call's arguments on the way in, and its results on the way out.
 pub type Stack<'a> = Vec<Value<'a>>;
@@ -34,6 +37,10 @@ pub enum Value<'a> {
     Str(Cow<'a, str>),
     /// A list.
     List(Vec<Value<'a>>),
+    /// A product's `Options`. Its bias is an argument of its own, and is not read from here.
+    Options(Box<MatmulOptions<'a>>),
+    /// A `Plan`.
+    Plan(Box<dyn Prepared>),
 }
 
 /// One bit for each variant of [`Value`].
@@ -48,6 +55,8 @@ mod kind {
     pub(super) const ARRAY: u16 = 1 << 7;
     pub(super) const STR: u16 = 1 << 8;
     pub(super) const LIST: u16 = 1 << 9;
+    pub(super) const OPTIONS: u16 = 1 << 10;
+    pub(super) const PLAN: u16 = 1 << 11;
 }
 
 impl Value<'_> {
@@ -103,10 +112,13 @@ impl Value<'_> {
             Self::Array(array) => Value::TensorMut(&mut **array),
             Self::Str(text) => Value::Str(Cow::Borrowed(text)),
             Self::List(items) => Value::List(items.iter_mut().map(Self::reborrow).collect()),
+            Self::Options(options) => Value::Options(options.clone()),
+            // A plan is only ever a result.
+            Self::Plan(_) => Value::None,
         }
     }
 
-    /// The same value with any lifetime, or `None` if it borrows a tensor.
+    /// The same value with any lifetime, or `None` if it may borrow a tensor.
     pub fn into_owned<'b>(self) -> Option<Value<'b>> {
         Some(match self {
             Self::None => Value::None,
@@ -114,7 +126,8 @@ impl Value<'_> {
             Self::Int(int) => Value::Int(int),
             Self::Float(float) => Value::Float(float),
             Self::Complex(re, im) => Value::Complex(re, im),
-            Self::Tensor(_) | Self::TensorMut(_) => return None,
+            Self::Tensor(_) | Self::TensorMut(_) | Self::Options(_) => return None,
+            Self::Plan(plan) => Value::Plan(plan),
             Self::Array(array) => Value::Array(array),
             Self::Str(text) => Value::Str(text.into_owned().into()),
             Self::List(items) => Value::List(
@@ -161,6 +174,8 @@ impl Value<'_> {
             Self::Array(_) => kind::ARRAY,
             Self::Str(_) => kind::STR,
             Self::List(_) => kind::LIST,
+            Self::Options(_) => kind::OPTIONS,
+            Self::Plan(_) => kind::PLAN,
         }
     }
 
@@ -174,6 +189,8 @@ impl Value<'_> {
             Self::Tensor(_) => "a read-only Tensor".into(),
             Self::TensorMut(_) | Self::Array(_) => "a Tensor".into(),
             Self::Str(_) => "a str".into(),
+            Self::Options(_) => "Options".into(),
+            Self::Plan(_) => "a Plan".into(),
             Self::List(items) => {
                 format!(
                     "[{}]",
@@ -192,7 +209,8 @@ fn owned_keys(value: &Value<'_>) -> DispatchKeySet {
 }
 
 impl Type {
-    /// The kinds of value that fit without a look inside, which leaves out lists.
+    /// The kinds of value that are known to fit this type from their variant alone. Lists are left
+    /// out, since their items must be checked too.
     pub(super) fn kinds(&self) -> u16 {
         match self {
             Self::Tensor => kind::TENSOR | kind::TENSOR_MUT | kind::ARRAY,
@@ -202,6 +220,8 @@ impl Type {
             Self::Bool => kind::BOOL,
             Self::Str => kind::STR,
             Self::Scalar => kind::INT | kind::FLOAT | kind::COMPLEX,
+            Self::Options => kind::OPTIONS,
+            Self::Plan => kind::PLAN,
             Self::Optional(inner) => kind::NONE | inner.kinds(),
             Self::List(..) => 0,
         }
@@ -220,8 +240,8 @@ impl Type {
 }
 
 impl FunctionSchema {
-    /// Completes `stack` with defaults, and returns the keys that it carries. The kernel checks the
-    /// types, but a stack that is refused is left as it was.
+    /// Completes `stack` with defaults, and returns the keys that it carries. The types are left
+    /// for the kernel to check. A stack that is refused here is left as it was.
     #[inline(always)]
     pub(super) fn bind(&self, stack: &mut Stack<'_>) -> Result<DispatchKeySet, DispatchError> {
         if stack.len() != self.arguments().len() {

@@ -12,7 +12,7 @@ use super::{DispatchError, DispatchKey, Dispatcher, OperatorHandle};
 /// Wakes waiting threads after each change.
 #[derive(Default)]
 pub(super) struct Changed {
-    /// Held from a waiter's look at the registry until it sleeps, so that it misses no change.
+    /// A waiter holds this from checking the registry until it sleeps, so that it misses no change.
     looking: Mutex<()>,
     wake: Condvar,
 }

@@ -3,9 +3,11 @@
 use tilewise_core::Element;
 
 #[cfg(feature = "alloc")]
-use super::{Bsr, Coo, Csc, Csr, Dia, Ell};
+use super::{Bsr, Coo, Csc, Csr, CsrCow, Dia, Ell};
 use super::{BsrBase, BsrView, CooBase, CooView, CscBase, CscView, CsrBase, CsrView};
 use super::{DiaBase, DiaView, EllBase, EllView};
+#[cfg(feature = "alloc")]
+use crate::Result;
 use crate::index::SparseIndex;
 use crate::storage::Storage;
 use crate::tensor::SparseTensor;
@@ -38,7 +40,7 @@ pub enum SparseMatrix<T, I = u32> {
 }
 
 macro_rules! formats {
-    ($($name:ident: $base:ty, indexed by $index:ty;)*) => {
+    ($($name:ident: $base:ty, indexed by $index:ty $({ $more:item })?;)*) => {
         $(
             impl<T, I, V, X> SparseTensor<T, I> for $base
             where
@@ -51,6 +53,8 @@ macro_rules! formats {
                 fn as_sparse(&self) -> SparseView<'_, T, I> {
                     SparseView::$name(self.view())
                 }
+
+                $($more)?
             }
 
             #[cfg(feature = "alloc")]
@@ -66,6 +70,13 @@ macro_rules! formats {
             fn as_sparse(&self) -> SparseView<'_, T, I> {
                 match self {
                     $(Self::$name(matrix) => matrix.as_sparse(),)*
+                }
+            }
+
+            fn as_csr(&self) -> Result<CsrCow<'_, T, I>> {
+                match self {
+                    Self::Csr(csr) => csr.as_csr(),
+                    _ => crate::convert::as_csr(self.as_sparse(), u64::MAX),
                 }
             }
         }
@@ -91,11 +102,29 @@ macro_rules! formats {
 
 formats! {
     Coo: CooBase<V, X>, indexed by I;
-    Csr: CsrBase<V, X>, indexed by I;
+    Csr: CsrBase<V, X>, indexed by I {
+        #[cfg(feature = "alloc")]
+        fn as_csr(&self) -> Result<CsrCow<'_, T, I>> {
+            Ok(CsrBase::on(self.pattern().lend(), self.values().into()))
+        }
+    };
     Csc: CscBase<V, X>, indexed by I;
     Bsr: BsrBase<V, X>, indexed by I;
     Dia: DiaBase<V, X, I>, indexed by i64;
     Ell: EllBase<V, X>, indexed by I;
+}
+
+impl<T: Element, I: SparseIndex> SparseView<'_, T, I> {
+    /// The transpose over the same arrays, which COO, CSR and CSC have.
+    #[inline]
+    pub fn transposed(self) -> Option<Self> {
+        match self {
+            Self::Coo(coo) => Some(Self::Coo(coo.transposed())),
+            Self::Csr(csr) => Some(Self::Csc(csr.transposed())),
+            Self::Csc(csc) => Some(Self::Csr(csc.transposed())),
+            Self::Bsr(_) | Self::Dia(_) | Self::Ell(_) => None,
+        }
+    }
 }
 
 impl<T: Element, I: SparseIndex> SparseTensor<T, I> for SparseView<'_, T, I> {

@@ -48,6 +48,22 @@ const fn increasing<I: SparseIndex>(major: &[I], minor: &[I]) -> bool {
     true
 }
 
+/// Writes the CSR offsets of the rows from `first` on, given the sorted row of each of their entries.
+/// `offsets` starts as zeros, and `I` must be able to count the entries.
+pub(crate) fn offsets_of_sorted<I: SparseIndex>(rows: &[I], first: usize, offsets: &mut [I]) {
+    // Every entry writes its row's end, so the last one wins and no branch is needed. Empty rows
+    // then take the end of the row before them.
+    let ends = &mut offsets[1..];
+    for (position, row) in rows.iter().enumerate() {
+        ends[row.index() - first] = I::truncate(position + 1);
+    }
+    let mut last = I::default();
+    for end in ends {
+        last = last.max(*end);
+        *end = last;
+    }
+}
+
 impl<V, X> CooBase<V, X> {
     /// The number of rows and of columns.
     pub const fn shape(&self) -> (usize, usize) {
@@ -157,6 +173,12 @@ impl<'a, T: Element, I: SparseIndex> CooView<'a, T, I> {
             values,
             order,
         })
+    }
+
+    /// The columns and values, for as long as they are borrowed.
+    #[cfg(feature = "alloc")]
+    pub(crate) fn columns_and_values(&self) -> (&'a [I], &'a [T]) {
+        (self.cols, self.values)
     }
 
     /// A run of positions that holds every triplet of `rows`, and no other if the matrix is canonical.

@@ -7,9 +7,11 @@ use core::ops::DerefMut;
 use tilewise_core::Element;
 
 use super::validate::{self, ensure};
-use super::{CsrBase, CsrView};
+use super::{CsrBase, PatternView};
 use crate::error::{Axis, Result};
 use crate::index::{SparseIndex, check_shape};
+#[cfg(feature = "alloc")]
+use crate::storage::Shared;
 use crate::storage::Storage;
 
 /// A matrix in compressed sparse columns: the arrays of its transpose in CSR.
@@ -23,7 +25,7 @@ pub struct CscBase<V, X> {
 
 /// An owned CSC matrix.
 #[cfg(feature = "alloc")]
-pub type Csc<T, I = u32> = CscBase<Vec<T>, Vec<I>>;
+pub type Csc<T, I = u32> = CscBase<Vec<T>, Shared<I>>;
 /// A CSC matrix over borrowed or static arrays.
 pub type CscView<'a, T, I = u32> = CscBase<&'a [T], &'a [I]>;
 
@@ -42,11 +44,6 @@ impl<V, X> CscBase<V, X> {
     pub fn transposed(self) -> CsrBase<V, X> {
         self.transpose
     }
-
-    /// The offsets, indices and values.
-    pub fn into_parts(self) -> (X, X, V) {
-        self.transpose.into_parts()
-    }
 }
 
 impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> CscBase<V, X> {
@@ -55,9 +52,20 @@ impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> Csc
     /// # Errors
     /// Names the first position at which a length, an offset or an index is wrong. Rows that are out of order or
     /// repeated are refused; `from_unsorted` accepts them.
-    pub fn new(shape: (usize, usize), offsets: X, indices: X, values: V) -> Result<Self> {
-        CscView::from_slices(shape, &offsets, &indices, &values)?;
-        Ok(CsrBase::trusted((shape.1, shape.0), offsets, indices, values).transposed())
+    pub fn new(
+        shape: (usize, usize),
+        offsets: X::Array,
+        indices: X::Array,
+        values: V,
+    ) -> Result<Self> {
+        let matrix = CsrBase::trusted((shape.1, shape.0), offsets, indices, values).transposed();
+        CscView::from_slices(shape, matrix.offsets(), matrix.indices(), matrix.values())?;
+        Ok(matrix)
+    }
+
+    /// The offsets, indices and values. A pattern that another matrix shares is copied.
+    pub fn into_parts(self) -> (X::Array, X::Array, V) {
+        self.transpose.into_parts()
     }
 
     /// Where each column starts, and last the number of entries.
@@ -118,6 +126,6 @@ impl<'a, T: Element, I: SparseIndex> CscView<'a, T, I> {
             offsets,
             indices
         ));
-        Ok(CsrView::trusted((cols, rows), offsets, indices, values).transposed())
+        Ok(CsrBase::on(PatternView::trusted((cols, rows), offsets, indices), values).transposed())
     }
 }

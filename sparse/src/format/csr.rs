@@ -6,49 +6,49 @@ use core::ops::{DerefMut, Range};
 
 use tilewise_core::Element;
 
-use super::CscBase;
 use super::validate::{self, ensure};
-use crate::error::{Axis, Result};
+use super::{CscBase, PatternBase, PatternView};
+use crate::error::Result;
 use crate::index::{SparseIndex, check_shape};
 use crate::storage::Storage;
+#[cfg(feature = "alloc")]
+use crate::storage::{Lent, Shared};
 
-/// A matrix in compressed sparse rows, generic over who owns its arrays.
+/// A matrix in compressed sparse rows: a [pattern](PatternBase) and a value for each of its entries.
 ///
 /// Row `i` has the columns `indices[offsets[i]..offsets[i + 1]]`, strictly increasing, and the values at the same
 /// positions. Name it through [`Csr`], [`CsrView`] or [`CsrViewMut`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CsrBase<V, X> {
-    shape: (usize, usize),
-    offsets: X,
-    indices: X,
+    pattern: PatternBase<X>,
     values: V,
 }
 
-/// An owned CSR matrix.
+/// An owned CSR matrix. Its clones share its pattern.
 #[cfg(feature = "alloc")]
-pub type Csr<T, I = u32> = CsrBase<Vec<T>, Vec<I>>;
+pub type Csr<T, I = u32> = CsrBase<Vec<T>, Shared<I>>;
 /// A CSR matrix over borrowed or static arrays.
 pub type CsrView<'a, T, I = u32> = CsrBase<&'a [T], &'a [I]>;
 /// A borrowed CSR matrix whose values, but not its pattern, can change.
 pub type CsrViewMut<'a, T, I = u32> = CsrBase<&'a mut [T], &'a [I]>;
-/// A CSR matrix that borrows its arrays where it can.
+/// A CSR matrix that borrows or shares its arrays where it can.
 #[cfg(feature = "alloc")]
-pub type CsrCow<'a, T, I = u32> = CsrBase<Cow<'a, [T]>, Cow<'a, [I]>>;
+pub type CsrCow<'a, T, I = u32> = CsrBase<Cow<'a, [T]>, Lent<'a, I>>;
 
 impl<V, X> CsrBase<V, X> {
-    /// Wraps arrays that the caller has built to be valid. Kernels index without checks on the strength of it.
-    pub(crate) const fn trusted(shape: (usize, usize), offsets: X, indices: X, values: V) -> Self {
-        Self {
-            shape,
-            offsets,
-            indices,
-            values,
-        }
+    /// Puts values on a pattern. The caller has made one for each entry.
+    pub(crate) const fn on(pattern: PatternBase<X>, values: V) -> Self {
+        Self { pattern, values }
     }
 
     /// The number of rows and of columns.
     pub const fn shape(&self) -> (usize, usize) {
-        self.shape
+        self.pattern.shape()
+    }
+
+    /// The positions of the entries.
+    pub const fn pattern(&self) -> &PatternBase<X> {
+        &self.pattern
     }
 
     /// The transpose, as a CSC matrix over the same arrays.
@@ -56,31 +56,55 @@ impl<V, X> CsrBase<V, X> {
         CscBase::from_transpose(self)
     }
 
-    /// The offsets, indices and values.
-    pub fn into_parts(self) -> (X, X, V) {
-        (self.offsets, self.indices, self.values)
+    /// The pattern and the values.
+    pub fn into_pattern_and_values(self) -> (PatternBase<X>, V) {
+        (self.pattern, self.values)
     }
 }
 
 impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> CsrBase<V, X> {
+    /// Wraps arrays without validating them. The caller must have built them to be valid, since
+    /// kernels index them without bounds checks.
+    pub(crate) fn trusted(
+        shape: (usize, usize),
+        offsets: X::Array,
+        indices: X::Array,
+        values: V,
+    ) -> Self {
+        let (offsets, indices) = (X::from_array(offsets), X::from_array(indices));
+        Self::on(PatternBase::trusted(shape, offsets, indices), values)
+    }
+
     /// Validates and wraps the three arrays, copying nothing.
     ///
     /// # Errors
     /// Names the first position at which a length, an offset or an index is wrong. Columns that are out of order
     /// or repeated are refused; `from_unsorted` accepts them.
-    pub fn new(shape: (usize, usize), offsets: X, indices: X, values: V) -> Result<Self> {
-        CsrView::from_slices(shape, &offsets, &indices, &values)?;
-        Ok(Self::trusted(shape, offsets, indices, values))
+    pub fn new(
+        shape: (usize, usize),
+        offsets: X::Array,
+        indices: X::Array,
+        values: V,
+    ) -> Result<Self> {
+        let matrix = Self::trusted(shape, offsets, indices, values);
+        CsrView::from_slices(shape, matrix.offsets(), matrix.indices(), matrix.values())?;
+        Ok(matrix)
+    }
+
+    /// The offsets, indices and values. A pattern that another matrix shares is copied.
+    pub fn into_parts(self) -> (X::Array, X::Array, V) {
+        let (offsets, indices) = self.pattern.into_storage();
+        (offsets.into_array(), indices.into_array(), self.values)
     }
 
     /// Where each row starts, and last the number of entries.
     pub fn offsets(&self) -> &[I] {
-        &self.offsets
+        self.pattern.offsets()
     }
 
     /// Each entry's column.
     pub fn indices(&self) -> &[I] {
-        &self.indices
+        self.pattern.indices()
     }
 
     /// Each entry's value.
@@ -98,7 +122,7 @@ impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> Csr
 
     /// Borrows the matrix.
     pub fn view(&self) -> CsrView<'_, T, I> {
-        CsrBase::trusted(self.shape, &self.offsets, &self.indices, &self.values)
+        CsrBase::on(self.pattern.view(), &self.values)
     }
 
     /// Borrows the matrix with its values writable.
@@ -106,7 +130,7 @@ impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> Csr
     where
         V: DerefMut,
     {
-        CsrBase::trusted(self.shape, &self.offsets, &self.indices, &mut self.values)
+        CsrBase::on(self.pattern.view(), &mut self.values)
     }
 
     /// The same pattern with other values, without validating it again.
@@ -114,18 +138,12 @@ impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> Csr
     /// # Errors
     /// If there is not one value for each entry.
     pub fn with_values<W: Storage<Item: Element>>(self, values: W) -> Result<CsrBase<W, X>> {
-        validate::length("values", values.len(), self.indices.len())?;
-        Ok(CsrBase::trusted(
-            self.shape,
-            self.offsets,
-            self.indices,
-            values,
-        ))
+        self.pattern.with_values(values)
     }
 
     /// The columns and values of a row, or `None` past the last row.
     pub fn row(&self, row: usize) -> Option<(&[I], &[T])> {
-        (row < self.shape.0).then(|| self.view().lane(row))
+        (row < self.shape().0).then(|| self.view().lane(row))
     }
 
     /// The value stored at a position, if there is one.
@@ -159,34 +177,38 @@ impl<'a, T: Element, I: SparseIndex> CsrView<'a, T, I> {
     ) -> Result<Self> {
         ensure!(check_shape::<I>(shape));
         ensure!(validate::length("values", values.len(), indices.len()));
-        ensure!(validate::compressed(shape, Axis::Column, offsets, indices));
-        Ok(Self::trusted(shape, offsets, indices, values))
+        match PatternView::from_slices(shape, offsets, indices) {
+            Ok(pattern) => Ok(Self::on(pattern, values)),
+            Err(error) => Err(error),
+        }
     }
 
     /// The positions of the entries of `rows`.
     #[inline(always)]
     pub(crate) fn span(&self, rows: Range<usize>) -> Range<usize> {
-        self.offsets[rows.start].index()..self.offsets[rows.end].index()
+        self.pattern.span(rows)
     }
 
-    /// The positions of the entries of `row` that lie in `cols`.
-    #[inline(always)]
-    pub(crate) fn span_within(&self, row: usize, cols: Range<usize>) -> Range<usize> {
-        let span = self.span(row..row + 1);
-        if cols.start == 0 && cols.end >= self.shape.1 {
-            return span;
-        }
-        let first_from = |bound| {
-            span.start + self.indices[span.clone()].partition_point(|col| col.index() < bound)
-        };
-        first_from(cols.start)..first_from(cols.end)
+    /// Calls `visit` with the entries at `span`, which lie in one row, as a matrix of that row alone.
+    #[inline]
+    pub(crate) fn with_piece(&self, span: Range<usize>, visit: impl FnOnce(CsrView<'_, T, I>)) {
+        let offsets = [I::default(), I::truncate(span.len())];
+        let (cols, values) = (&self.indices()[span.clone()], &self.values[span]);
+        visit(CsrView::trusted(
+            (1, self.shape().1),
+            &offsets,
+            cols,
+            values,
+        ));
     }
 
     /// The columns and values of `row`, which must exist.
     #[inline(always)]
     pub(crate) fn lane(&self, row: usize) -> (&'a [I], &'a [T]) {
-        let span = self.span(row..row + 1);
-        (&self.indices[span.clone()], &self.values[span])
+        (
+            self.pattern.lane(row),
+            &self.values[self.span(row..row + 1)],
+        )
     }
 
     /// The (column, value) pairs of `row`, which must exist.
@@ -218,41 +240,43 @@ impl<'a, T: Element, I: SparseIndex> CsrCow<'a, T, I> {
     /// # Errors
     /// If the copy does not fit in memory.
     pub fn into_owned(self) -> Result<Csr<T, I>> {
-        use crate::memory::owned;
-        Ok(Csr::trusted(
-            self.shape,
-            owned(self.offsets)?,
-            owned(self.indices)?,
-            owned(self.values)?,
+        Ok(Csr::on(
+            self.pattern.into_owned()?,
+            crate::memory::owned(self.values)?,
         ))
     }
 
-    /// The value array itself. Its length must not change.
-    pub(crate) fn value_storage(&mut self) -> &mut Cow<'a, [T]> {
-        &mut self.values
+    /// [`into_owned`](Self::into_owned), for a matrix whose entries fit `limit` bytes.
+    pub(crate) fn into_owned_within(self, limit: u64) -> Result<Csr<T, I>> {
+        crate::assemble::check_size::<T, I>(self.values.len() as u64, limit)?;
+        self.into_owned()
+    }
+
+    /// Takes the values of a matrix with the same pattern. If that matrix shares its pattern, the
+    /// pattern is taken too, so that the next matrix that shares it is recognised by its address.
+    pub(crate) fn adopt(&mut self, other: CsrCow<'_, T, I>) -> Result<()> {
+        let shape = self.shape();
+        match (&mut self.values, other.values) {
+            (Cow::Owned(old), Cow::Borrowed(new)) => old.copy_from_slice(new),
+            (old, new) => *old = Cow::Owned(crate::memory::owned(new)?),
+        }
+        if let (Lent::Shared(offsets), Lent::Shared(indices)) = other.pattern.into_storage() {
+            self.pattern = PatternBase::trusted(shape, offsets, indices).into();
+        }
+        Ok(())
     }
 }
 
 #[cfg(feature = "alloc")]
 impl<'a, T: Clone, I: Clone> From<CsrView<'a, T, I>> for CsrCow<'a, T, I> {
     fn from(matrix: CsrView<'a, T, I>) -> Self {
-        Self::trusted(
-            matrix.shape,
-            matrix.offsets.into(),
-            matrix.indices.into(),
-            matrix.values.into(),
-        )
+        Self::on(matrix.pattern.into(), matrix.values.into())
     }
 }
 
 #[cfg(feature = "alloc")]
 impl<T: Clone, I: Clone> From<Csr<T, I>> for CsrCow<'_, T, I> {
     fn from(matrix: Csr<T, I>) -> Self {
-        Self::trusted(
-            matrix.shape,
-            matrix.offsets.into(),
-            matrix.indices.into(),
-            matrix.values.into(),
-        )
+        Self::on(matrix.pattern.into(), matrix.values.into())
     }
 }

@@ -139,6 +139,13 @@ impl<'a, T: Element, I: SparseIndex> DiaView<'a, T, I> {
         Ok(Self::trusted(shape, offsets, values))
     }
 
+    /// The first row below the empty `row` that a diagonal could cross.
+    pub(crate) fn next_row(&self, row: usize) -> usize {
+        let lower = self.offsets[..self.span(row).start].last();
+        let start = lower.and_then(|offset| usize::try_from(offset.unsigned_abs()).ok());
+        start.unwrap_or(usize::MAX)
+    }
+
     /// The diagonals that cross `row` inside the matrix.
     pub(crate) fn span(&self, row: usize) -> Range<usize> {
         let left_of = |col: usize| {

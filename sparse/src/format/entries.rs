@@ -6,6 +6,7 @@ use tilewise_core::Element;
 
 use super::{SparseView, column_on_diagonal};
 use crate::index::SparseIndex;
+use crate::lanes::centred;
 
 /// The stored entries of a matrix, as (row, column, value).
 ///
@@ -38,11 +39,47 @@ impl<'a, T: Element, I: SparseIndex> Entries<'a, T, I> {
         }
     }
 
+    /// The entries with their values less `zero_point`. Repeated triplets make one entry, so only the
+    /// first of them loses it.
+    pub(crate) fn centred(
+        self,
+        zero_point: T::Acc,
+    ) -> impl Iterator<Item = (usize, usize, T::Acc)> {
+        let may_repeat = T::DTYPE.is_integer()
+            && zero_point != T::Acc::ZERO
+            && matches!(self.matrix, SparseView::Coo(coo)
+                if !coo.is_canonical() && !coo.transposed().is_canonical());
+        let all = self.clone();
+        self.enumerate().map(move |(position, (row, col, value))| {
+            let is_here = |other: (usize, usize, T)| (other.0, other.1) == (row, col);
+            match may_repeat && all.clone().take(position).any(is_here) {
+                true => (row, col, value.widen()),
+                false => (row, col, centred(value, zero_point)),
+            }
+        })
+    }
+
+    fn begin_lane(&mut self) -> Option<()> {
+        self.lane = self.lanes.next()?;
+        self.steps = self.steps_of(self.lane);
+        // Only DIA can have far more rows than its arrays have elements, so its empty rows are
+        // skipped in one step.
+        if let SparseView::Dia(dia) = self.matrix
+            && self.steps.is_empty()
+        {
+            self.lanes.start = dia.next_row(self.lane);
+        }
+        Some(())
+    }
+
     fn steps_of(&self, lane: usize) -> Range<usize> {
         match self.matrix {
             SparseView::Coo(coo) => coo.span(self.rows.clone()),
             SparseView::Csr(csr) => csr.span(lane..lane + 1),
-            SparseView::Csc(csc) => csc.transposed().span_within(lane, self.rows.clone()),
+            SparseView::Csc(csc) => csc
+                .transposed()
+                .pattern()
+                .span_within(lane, self.rows.clone()),
             SparseView::Bsr(bsr) => {
                 let (blocks, width) = (bsr.span(lane / bsr.block().0), bsr.block().1);
                 blocks.start * width..blocks.end * width
@@ -97,8 +134,7 @@ impl<T: Element, I: SparseIndex> Iterator for Entries<'_, T, I> {
                     return Some(entry);
                 }
             }
-            self.lane = self.lanes.next()?;
-            self.steps = self.steps_of(self.lane);
+            self.begin_lane()?;
         }
     }
 }

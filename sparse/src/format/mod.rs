@@ -9,6 +9,7 @@ mod dia;
 mod display;
 mod ell;
 mod entries;
+mod pattern;
 pub(crate) mod validate;
 
 use core::fmt;
@@ -18,6 +19,7 @@ pub use any::SparseView;
 #[cfg(feature = "alloc")]
 pub(crate) use bsr::block_grid;
 pub use bsr::{BsrBase, BsrView};
+pub(crate) use coo::offsets_of_sorted;
 pub use coo::{CooBase, CooView};
 pub use csc::{CscBase, CscView};
 pub use csr::{CsrBase, CsrView, CsrViewMut};
@@ -25,9 +27,11 @@ pub use dia::{DiaBase, DiaView};
 pub(crate) use dia::{column_on_diagonal, rows_on_diagonal};
 pub use ell::{EllBase, EllView};
 pub use entries::Entries;
+pub use pattern::{PatternBase, PatternView};
 #[cfg(feature = "alloc")]
 pub use {
     any::SparseMatrix, bsr::Bsr, coo::Coo, csc::Csc, csr::Csr, csr::CsrCow, dia::Dia, ell::Ell,
+    pattern::Pattern, pattern::PatternCow,
 };
 
 /// The name of a sparse format.

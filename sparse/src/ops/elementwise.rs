@@ -1,126 +1,307 @@
-//! Arithmetic position by position.
+//! Arithmetic position by position. It is done in the accumulator type, and rounded once.
 
-use core::cmp::Ordering;
+use tilewise_core::{Element, Executor, Scalar};
 
-use tilewise_core::{Executor, Scalar};
+use crate::assemble::{RowSource, check_size};
+use crate::format::validate;
+use crate::hypersparse::Renumbering;
+use crate::memory::zeroed;
+use crate::split::{Bands, share, take, with_entries, with_parts};
+use crate::{Csr, CsrCow, Result, SparseError, SparseIndex, SparseTensor};
 
-use crate::assemble::from_rows;
-use crate::split::{bands, with_parts};
-use crate::{Csr, Result, SparseError, SparseIndex, SparseTensor};
+/// How the entries of two matrices make those of a third.
+#[derive(Clone, Copy)]
+pub(crate) enum Combination<A> {
+    /// The sum of the operands, each times its factor.
+    Sum([A; 2]),
+    Difference,
+    Product,
+}
 
-/// Walks the union of two patterns, and stores what `combine` makes of the values at each position.
-fn zip<T: Scalar, I: SparseIndex>(
-    operation: &'static str,
-    (a, b): (&dyn SparseTensor<T, I>, &dyn SparseTensor<T, I>),
-    executor: &dyn Executor,
-    combine: impl Fn(Option<T>, Option<T>) -> Option<T> + Sync,
-) -> Result<Csr<T, I>> {
-    // The result is trusted, so its shape comes from the arrays and not from the caller's methods.
-    let (a, b) = (a.as_sparse(), b.as_sparse());
-    if a.shape() != b.shape() {
-        return Err(SparseError::Shapes {
-            operation,
-            left: a.shape(),
-            right: b.shape(),
-        });
+impl<A: Scalar> Combination<A> {
+    pub(crate) const SUM: Self = Self::Sum([A::ONE; 2]);
+
+    /// The operation's name in errors.
+    pub(crate) fn verb(self) -> &'static str {
+        match self {
+            Self::Sum(_) => "add",
+            Self::Difference => "subtract",
+            Self::Product => "multiply element by element",
+        }
     }
-    let (a, b) = (a.as_csr()?, b.as_csr()?);
-    let (a, b, combine) = (a.view(), b.view(), &combine);
-    from_rows(
-        a.shape(),
-        executor,
-        |row| a.work_before(row) + b.work_before(row),
-        |row| {
-            let (mut left, mut right) = (a.pairs(row).peekable(), b.pairs(row).peekable());
-            let union = core::iter::from_fn(move || {
-                let order = match (left.peek(), right.peek()) {
-                    (Some(left), Some(right)) => left.0.cmp(&right.0),
-                    (Some(_), None) => Ordering::Less,
-                    (None, _) => Ordering::Greater,
-                };
-                let (left, right) = (
-                    left.next_if(|_| order.is_le()),
-                    right.next_if(|_| order.is_ge()),
-                );
-                Some((
-                    left.or(right)?.0,
-                    combine(left.map(|entry| entry.1), right.map(|entry| entry.1)),
-                ))
-            });
-            union.filter_map(|(col, value)| Some((col, value?)))
-        },
-    )
+
+    /// The value where both operands have an entry.
+    #[inline]
+    fn both<T: Element<Acc = A>>(self, left: T, right: T) -> T {
+        let (left, right) = (left.widen(), right.widen());
+        T::narrow(match self {
+            Self::Sum([alpha, beta]) => scaled(alpha, left).plus(scaled(beta, right)),
+            Self::Difference => left.minus(right),
+            Self::Product => left.times(right),
+        })
+    }
+
+    /// The value where only the first operand (0) or the second (1) has an entry.
+    #[inline]
+    fn alone<T: Element<Acc = A>>(self, operand: usize, value: T) -> T {
+        match (self, operand) {
+            (Self::Sum(factors), _) => T::narrow(scaled(factors[operand], value.widen())),
+            (Self::Difference, 1) => T::narrow(A::ZERO.minus(value.widen())),
+            _ => value,
+        }
+    }
 }
 
 /// `factor · value`. A factor of one is skipped: it would turn an infinite complex part into NaN.
 #[inline]
-fn scaled<T: Scalar>(factor: T, value: T) -> T {
-    if factor == T::ONE {
+fn scaled<A: Scalar>(factor: A, value: A) -> A {
+    if A::DTYPE.is_complex() && factor == A::ONE {
         value
     } else {
         factor.times(value)
     }
 }
 
+pub(crate) fn check_same_shape(
+    operation: &'static str,
+    left: (usize, usize),
+    right: (usize, usize),
+) -> Result<()> {
+    if left != right {
+        return Err(SparseError::Shapes {
+            operation,
+            left,
+            right,
+        });
+    }
+    Ok(())
+}
+
+/// The number of columns that two sorted rows both have.
+fn count_shared<I: SparseIndex>(left: &[I], right: &[I]) -> usize {
+    let (mut from_left, mut from_right, mut shared) = (0, 0, 0);
+    while let (Some(first), Some(second)) = (left.get(from_left), right.get(from_right)) {
+        shared += usize::from(first == second);
+        from_left += usize::from(first <= second);
+        from_right += usize::from(first >= second);
+    }
+    shared
+}
+
+/// A product has the intersection of the patterns, and the other combinations their union.
+pub(crate) fn combine<T: Element, I: SparseIndex>(
+    combination: Combination<T::Acc>,
+    [a, b]: [CsrCow<'_, T, I>; 2],
+    executor: &dyn Executor,
+    limit: u64,
+) -> Result<Csr<T, I>> {
+    check_same_shape(combination.verb(), a.shape(), b.shape())?;
+    if core::ptr::eq(a.indices(), b.indices()) && core::ptr::eq(a.offsets(), b.offsets()) {
+        let (pattern, left) = a.into_pattern_and_values();
+        check_size::<T, I>(left.len() as u64, limit)?;
+        let mut values = zeroed(left.len())?;
+        let bands = Bands::new(left.len(), executor, &|position| position as u64 / 4);
+        share(executor, &mut with_parts(bands, &mut values), &|(
+            span,
+            part,
+        )| {
+            for ((value, &left), &right) in part
+                .iter_mut()
+                .zip(&left[span.clone()])
+                .zip(&b.values()[span])
+            {
+                *value = combination.both(left, right);
+            }
+        });
+        return Ok(Csr::on(pattern.into_owned()?, values));
+    }
+
+    let (a, b, is_union) = (
+        a.view(),
+        b.view(),
+        !matches!(combination, Combination::Product),
+    );
+    let source = RowSource {
+        shape: a.shape(),
+        work_before: &|row| a.pattern().work_before(row) + b.pattern().work_before(row),
+        length: &|row| {
+            let (left, right) = (a.pattern().lane(row), b.pattern().lane(row));
+            let shared = count_shared(left, right);
+            if is_union {
+                left.len() + right.len() - shared
+            } else {
+                shared
+            }
+        },
+        fill: &|row, cols, values| {
+            let (rows, mut next, mut done) = ([a.lane(row), b.lane(row)], [0, 0], 0);
+            while done < cols.len() {
+                // `usize::MAX` is never a column, so it marks a row that has run out of entries.
+                let head = |operand: usize| {
+                    rows[operand]
+                        .0
+                        .get(next[operand])
+                        .map_or(usize::MAX, |col| col.index())
+                };
+                let (left, right) = (head(0), head(1));
+                let value = |operand: usize| rows[operand].1[next[operand]];
+                if left == right || is_union {
+                    let operand = usize::from(right < left);
+                    cols[done] = I::truncate(left.min(right));
+                    values[done] = if left == right {
+                        combination.both(value(0), value(1))
+                    } else {
+                        combination.alone(operand, value(operand))
+                    };
+                    done += 1;
+                }
+                next = [
+                    next[0] + usize::from(left <= right),
+                    next[1] + usize::from(right <= left),
+                ];
+            }
+        },
+    };
+    source.build(executor, limit)
+}
+
+fn combine_any<T: Element, I: SparseIndex>(
+    combination: Combination<T::Acc>,
+    [a, b]: [&dyn SparseTensor<T, I>; 2],
+    executor: &dyn Executor,
+) -> Result<Csr<T, I>> {
+    check_same_shape(combination.verb(), a.shape(), b.shape())?;
+    combine(combination, [a.as_csr()?, b.as_csr()?], executor, u64::MAX)
+}
+
 /// `a + b`, on the union of the patterns. Entries that cancel stay, as stored zeros.
-pub fn add<T: Scalar, I: SparseIndex>(
+pub fn add<T: Element, I: SparseIndex>(
     a: &dyn SparseTensor<T, I>,
     b: &dyn SparseTensor<T, I>,
     executor: &dyn Executor,
 ) -> Result<Csr<T, I>> {
-    add_scaled(T::ONE, a, T::ONE, b, executor)
+    combine_any(Combination::SUM, [a, b], executor)
+}
+
+/// `a − b`, on the union of the patterns.
+pub fn sub<T: Element, I: SparseIndex>(
+    a: &dyn SparseTensor<T, I>,
+    b: &dyn SparseTensor<T, I>,
+    executor: &dyn Executor,
+) -> Result<Csr<T, I>> {
+    combine_any(Combination::Difference, [a, b], executor)
 }
 
 /// `alpha · a + beta · b`, on the union of the patterns.
-pub fn add_scaled<T: Scalar, I: SparseIndex>(
+pub fn add_scaled<T: Element, I: SparseIndex>(
     alpha: T,
     a: &dyn SparseTensor<T, I>,
     beta: T,
     b: &dyn SparseTensor<T, I>,
     executor: &dyn Executor,
 ) -> Result<Csr<T, I>> {
-    zip("add", (a, b), executor, |left, right| {
-        match (
-            left.map(|value| scaled(alpha, value)),
-            right.map(|value| scaled(beta, value)),
-        ) {
-            (Some(left), Some(right)) => Some(left.plus(right)),
-            (left, right) => left.or(right),
-        }
-    })
+    combine_any(
+        Combination::Sum([alpha.widen(), beta.widen()]),
+        [a, b],
+        executor,
+    )
 }
 
 /// The element-wise product, on the intersection of the patterns.
-pub fn mul<T: Scalar, I: SparseIndex>(
+pub fn mul<T: Element, I: SparseIndex>(
     a: &dyn SparseTensor<T, I>,
     b: &dyn SparseTensor<T, I>,
     executor: &dyn Executor,
 ) -> Result<Csr<T, I>> {
-    zip(
-        "multiply element by element",
-        (a, b),
+    combine_any(Combination::Product, [a, b], executor)
+}
+
+/// What the entries of a matrix are multiplied by.
+#[derive(Clone, Copy)]
+pub(crate) enum Scaling<'a, T> {
+    All(T),
+    Rows(&'a [T]),
+    Columns(&'a [T]),
+}
+
+/// Scales `a` in place. `a` has only the rows that `rows` keeps.
+pub(crate) fn scale_by<T: Element, I: SparseIndex>(
+    scaling: Scaling<'_, T>,
+    a: Csr<T, I>,
+    rows: &Renumbering<I>,
+    executor: &dyn Executor,
+) -> Result<Csr<T, I>> {
+    match scaling {
+        Scaling::All(_) => {}
+        Scaling::Rows(factors) => {
+            validate::length("factors, one for each row", factors.len(), rows.len())?;
+        }
+        Scaling::Columns(factors) => {
+            validate::length("factors, one for each column", factors.len(), a.shape().1)?;
+        }
+    }
+    let (owned, mut values) = a.into_pattern_and_values();
+    let pattern = owned.view();
+    let work_before = |row| pattern.work_before(row) / 2;
+    let bands = Bands::new(pattern.shape().0, executor, &work_before);
+    let apply =
+        |factor: T, value: &mut T| *value = T::narrow(scaled(factor.widen(), value.widen()));
+    share(
         executor,
-        |left, right| Some(left?.times(right?)),
-    )
+        &mut with_entries(bands, pattern.offsets(), &mut values),
+        &|(band, mut part)| match scaling {
+            Scaling::All(factor) => part.iter_mut().for_each(|value| apply(factor, value)),
+            Scaling::Rows(factors) => {
+                for place in band {
+                    let factor = factors[rows.row(place)];
+                    for value in take(&mut part, pattern.lane(place).len()) {
+                        apply(factor, value);
+                    }
+                }
+            }
+            Scaling::Columns(factors) => {
+                for (value, col) in part.iter_mut().zip(&pattern.indices()[pattern.span(band)]) {
+                    apply(factors[col.index()], value);
+                }
+            }
+        },
+    );
+    Ok(Csr::on(owned, values))
+}
+
+fn scale_any<T: Element, I: SparseIndex>(
+    scaling: Scaling<'_, T>,
+    a: &dyn SparseTensor<T, I>,
+    executor: &dyn Executor,
+) -> Result<Csr<T, I>> {
+    let copy = a.to_csr()?;
+    let rows = Renumbering::all(copy.shape().0);
+    scale_by(scaling, copy, &rows, executor)
 }
 
 /// `alpha · a`, on the same pattern. To scale in place, use the format's `values_mut`.
-pub fn scale<T: Scalar, I: SparseIndex>(
+pub fn scale<T: Element, I: SparseIndex>(
     alpha: T,
     a: &dyn SparseTensor<T, I>,
     executor: &dyn Executor,
 ) -> Result<Csr<T, I>> {
-    let mut result = a.to_csr()?;
-    let values = result.values_mut();
-    executor.for_each(
-        with_parts(
-            bands(values.len(), executor, |position| position as u64 / 4),
-            values,
-        ),
-        |(_, part)| {
-            part.iter_mut()
-                .for_each(|value| *value = scaled(alpha, *value));
-        },
-    );
-    Ok(result)
+    scale_any(Scaling::All(alpha), a, executor)
+}
+
+/// `a` with each row times its own factor, on the same pattern.
+pub fn scale_rows<T: Element, I: SparseIndex>(
+    a: &dyn SparseTensor<T, I>,
+    factors: &[T],
+    executor: &dyn Executor,
+) -> Result<Csr<T, I>> {
+    scale_any(Scaling::Rows(factors), a, executor)
+}
+
+/// `a` with each column times its own factor, on the same pattern.
+pub fn scale_columns<T: Element, I: SparseIndex>(
+    a: &dyn SparseTensor<T, I>,
+    factors: &[T],
+    executor: &dyn Executor,
+) -> Result<Csr<T, I>> {
+    scale_any(Scaling::Columns(factors), a, executor)
 }

@@ -1,7 +1,8 @@
 //! Operations other than products. Each takes any format and gives CSR or a dense vector.
 //!
 //! They fail if the shapes differ, or if the result does not fit its index type or memory, which is found before it
-//! is allocated.
+//! is allocated. [`Compact`](crate::Compact) has the same operations under a memory limit, and for matrices too tall
+//! for CSR.
 //!
 //! ```
 //! use tilewise_core::Serial;
@@ -25,6 +26,8 @@ mod reduce;
 mod select;
 
 pub use build::{diags, identity, kron};
-pub use elementwise::{add, add_scaled, mul, scale};
+pub(crate) use elementwise::{Combination, Scaling, check_same_shape, combine, scale_by};
+pub use elementwise::{add, add_scaled, mul, scale, scale_columns, scale_rows, sub};
 pub use reduce::{column_sums, diagonal, row_sums};
+pub(crate) use reduce::{main_diagonal, sums};
 pub use select::{filter, prune, slice_rows, transpose};

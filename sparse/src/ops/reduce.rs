@@ -1,45 +1,165 @@
 //! Dense vectors from a sparse matrix.
 
 use alloc::vec::Vec;
-use core::ops::Range;
 
 use tilewise_core::{Element, Executor, Scalar};
 
-use crate::memory::zeroed;
-use crate::split::{bands, column_bands, with_parts};
-use crate::{CsrView, Result, SparseIndex, SparseTensor, SparseView};
+use crate::hypersparse::Renumbering;
+use crate::long_sum::{self, Scatter, longest_chain};
+use crate::memory::{check_limit, zeroed};
+use crate::split::{Bands, Outcome, share, with_parts};
+use crate::{Axis, CsrCow, CsrView, PatternView, Result, SparseIndex, SparseTensor, SparseView};
 
-/// The vector of `of_row` for the first `len` rows.
-fn each_row<T: Element, I: SparseIndex, U: Element>(
-    a: CsrView<'_, T, I>,
+/// The rows of `a` that are kept, or its columns if it is in CSC, which then needs no converting.
+fn lanes<T: Element, I: SparseIndex>(
+    a: SparseView<'_, T, I>,
+    limit: u64,
+) -> Result<(Axis, Renumbering<I>, CsrCow<'_, T, I>)> {
+    Ok(match a {
+        SparseView::Csc(csc) => (
+            Axis::Column,
+            Renumbering::all(a.shape().1),
+            csc.transposed().into(),
+        ),
+        _ => {
+            let rows = Renumbering::of(&[a], limit)?;
+            let squeezed = rows.squeeze_view(a, limit)?;
+            (Axis::Row, rows, squeezed)
+        }
+    })
+}
+
+/// A vector with an element for each of the first `len` rows: `of_place` for those that are kept,
+/// and zero for the others.
+fn each_row<U: Element, I: SparseIndex>(
+    (rows, pattern): (&Renumbering<I>, PatternView<'_, I>),
     len: usize,
     executor: &dyn Executor,
-    of_row: impl Fn(usize) -> U + Sync,
+    of_place: impl Fn(usize) -> U + Sync,
 ) -> Result<Vec<U>> {
     let mut result = zeroed(len)?;
-    executor.for_each(
-        with_parts(bands(len, executor, |row| a.work_before(row)), &mut result),
-        |(rows, part)| {
-            rows.zip(part).for_each(|(row, slot)| *slot = of_row(row));
-        },
-    );
+    if rows.keeps_all() {
+        let work_before = |row| pattern.work_before(row);
+        let bands = Bands::new(len, executor, &work_before);
+        share(executor, &mut with_parts(bands, &mut result), &|(
+            rows,
+            part,
+        )| {
+            for (row, slot) in rows.zip(part) {
+                *slot = of_place(row);
+            }
+        });
+    } else {
+        for place in 0..rows.count() {
+            if let Some(slot) = result.get_mut(rows.row(place)) {
+                *slot = of_place(place);
+            }
+        }
+    }
     Ok(result)
 }
 
-/// Sums in several chains, which the compiler turns into vector lanes.
+/// The sums that run side by side, which the compiler turns into vector lanes.
+const CHAINS: usize = 8;
+
+#[inline]
 fn sum<T: Element>(values: &[T]) -> T::Acc {
-    let (groups, rest) = values.as_chunks::<8>();
-    let mut chains = [T::Acc::ZERO; 8];
-    for group in groups {
-        chains = core::array::from_fn(|lane| chains[lane].plus(group[lane].widen()));
+    let block = longest_chain::<T::Acc>().saturating_mul(CHAINS);
+    if values.len() <= block {
+        return sum_block(values);
     }
-    let total = if groups.is_empty() {
-        T::Acc::ZERO
-    } else {
-        chains.into_iter().fold(T::Acc::ZERO, Scalar::plus)
-    };
+    let (mut total, mut lost) = (T::Acc::ZERO, T::Acc::ZERO);
+    for values in values.chunks(block) {
+        long_sum::add(&mut total, &mut lost, sum_block(values));
+    }
+    total
+}
+
+#[inline(always)]
+fn sum_block<T: Element>(values: &[T]) -> T::Acc {
+    let (groups, rest) = values.as_chunks::<CHAINS>();
+    let mut total = T::Acc::ZERO;
+    if !groups.is_empty() {
+        let mut chains = [T::Acc::ZERO; CHAINS];
+        for group in groups {
+            for (chain, value) in chains.iter_mut().zip(group) {
+                *chain = chain.plus(value.widen());
+            }
+        }
+        total = chains.into_iter().fold(total, Scalar::plus);
+    }
     rest.iter()
         .fold(total, |total, value| total.plus(value.widen()))
+}
+
+fn sum_columns<T: Element, I: SparseIndex>(
+    a: CsrView<'_, T, I>,
+    executor: &dyn Executor,
+) -> Result<Vec<T::Acc>> {
+    let (mut result, outcome) = (zeroed::<T::Acc>(a.shape().1)?, Outcome::default());
+    let bands = Bands::of_columns(a.shape(), a.values().len(), executor, &|col| col as u64);
+    share(executor, &mut with_parts(bands, &mut result), &|(
+        cols,
+        sums,
+    )| {
+        outcome.record(Scatter::<_, 1>::run(
+            sums.as_chunks_mut().0,
+            a.shape().0,
+            |sums| {
+                // One thread has all the entries, and need not look at the rows.
+                let is_whole = cols.len() == a.shape().1;
+                for row in 0..if is_whole { 1 } else { a.shape().0 } {
+                    let span = if is_whole {
+                        0..a.values().len()
+                    } else {
+                        a.pattern().span_within(row, cols.clone())
+                    };
+                    for (col, value) in a.indices()[span.clone()].iter().zip(&a.values()[span]) {
+                        sums.add(col.index() - cols.start, |_| value.widen());
+                    }
+                }
+            },
+        ));
+    });
+    outcome.result().map(|()| result)
+}
+
+/// The sum of each row or of each column.
+pub(crate) fn sums<T: Element, I: SparseIndex>(
+    a: SparseView<'_, T, I>,
+    of_each: Axis,
+    executor: &dyn Executor,
+    limit: u64,
+) -> Result<Vec<T::Acc>> {
+    let len = if of_each == Axis::Row {
+        a.shape().0
+    } else {
+        a.shape().1
+    };
+    check_limit::<T::Acc>(len as u64, limit)?;
+    let (axis, rows, a) = lanes(a, limit)?;
+    let a = a.view();
+    if axis == of_each {
+        each_row((&rows, *a.pattern()), len, executor, |place| {
+            sum(a.lane(place).1)
+        })
+    } else {
+        sum_columns(a, executor)
+    }
+}
+
+pub(crate) fn main_diagonal<T: Element, I: SparseIndex>(
+    a: SparseView<'_, T, I>,
+    executor: &dyn Executor,
+    limit: u64,
+) -> Result<Vec<T>> {
+    let len = a.shape().0.min(a.shape().1);
+    check_limit::<T>(len as u64, limit)?;
+    let (_, rows, a) = lanes(a, limit)?;
+    let a = a.view();
+    each_row((&rows, *a.pattern()), len, executor, |place| {
+        a.get(place, rows.row(place)).unwrap_or(T::ZERO)
+    })
 }
 
 /// The main diagonal, with zeros where nothing is stored.
@@ -47,13 +167,7 @@ pub fn diagonal<T: Element, I: SparseIndex>(
     a: &dyn SparseTensor<T, I>,
     executor: &dyn Executor,
 ) -> Result<Vec<T>> {
-    let a = match a.as_sparse() {
-        SparseView::Csc(csc) => csc.transposed().into(),
-        _ => a.as_csr()?,
-    };
-    each_row(a.view(), a.shape().0.min(a.shape().1), executor, |row| {
-        a.get(row, row).unwrap_or(T::ZERO)
-    })
+    main_diagonal(a.as_sparse(), executor, u64::MAX)
 }
 
 /// The sum of each row, in the accumulator type.
@@ -61,13 +175,7 @@ pub fn row_sums<T: Element, I: SparseIndex>(
     a: &dyn SparseTensor<T, I>,
     executor: &dyn Executor,
 ) -> Result<Vec<T::Acc>> {
-    if let SparseView::Csc(csc) = a.as_sparse() {
-        return column_sums(&csc.transposed(), executor);
-    }
-    let a = a.as_csr()?;
-    each_row(a.view(), a.shape().0, executor, |row| {
-        sum(a.view().lane(row).1)
-    })
+    sums(a.as_sparse(), Axis::Row, executor, u64::MAX)
 }
 
 /// The sum of each column, in the accumulator type.
@@ -75,21 +183,5 @@ pub fn column_sums<T: Element, I: SparseIndex>(
     a: &dyn SparseTensor<T, I>,
     executor: &dyn Executor,
 ) -> Result<Vec<T::Acc>> {
-    if let SparseView::Csc(csc) = a.as_sparse() {
-        return row_sums(&csc.transposed(), executor);
-    }
-    let a = a.as_csr()?;
-    let a = a.view();
-    let mut result = zeroed(a.shape().1)?;
-    let bands = column_bands(a, executor, |col| col as u64);
-    executor.for_each(
-        with_parts(bands, &mut result),
-        |(cols, sums): (Range<usize>, &mut [T::Acc])| {
-            for position in (0..a.shape().0).flat_map(|row| a.span_within(row, cols.clone())) {
-                let sum = &mut sums[a.indices()[position].index() - cols.start];
-                *sum = sum.plus(a.values()[position].widen());
-            }
-        },
-    );
-    Ok(result)
+    sums(a.as_sparse(), Axis::Column, executor, u64::MAX)
 }

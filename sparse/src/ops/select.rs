@@ -5,48 +5,17 @@ use core::ops::Range;
 
 use tilewise_core::{Element, Executor};
 
-use crate::assemble::{accumulate, from_rows, split_entries};
-use crate::memory::{collect, zeroed};
-use crate::split::{bands, column_bands, take, with_parts};
-use crate::{Csr, Result, SparseError, SparseIndex, SparseTensor, SparseView};
+use crate::assemble::from_rows;
+use crate::memory::{collect, copy, zeroed};
+use crate::split::{Bands, share, with_entries};
+use crate::{Csr, Result, SparseError, SparseIndex, SparseTensor};
 
 /// The transpose, as a new matrix. For one that copies nothing, see `transposed` on CSR, CSC and COO.
 pub fn transpose<T: Element, I: SparseIndex>(
     a: &dyn SparseTensor<T, I>,
     executor: &dyn Executor,
 ) -> Result<Csr<T, I>> {
-    match a.as_sparse() {
-        SparseView::Csc(csc) => return csc.transposed().to_csr(),
-        SparseView::Coo(coo) => return coo.transposed().to_csr(),
-        _ => {}
-    }
-    let a = a.as_csr()?;
-    let (a, (rows, cols)) = (a.view(), a.shape());
-    let mut offsets: Vec<I> = zeroed(cols.saturating_add(1))?;
-    for col in a.indices() {
-        let length = &mut offsets[col.index() + 1];
-        *length = I::truncate(length.index() + 1);
-    }
-    accumulate(&mut offsets);
-
-    let (mut indices, mut values) = (zeroed(a.nnz())?, zeroed(a.nnz())?);
-    let mut cursors = collect(offsets[..cols].iter().copied())?;
-    let bands = column_bands(a, executor, |col| offsets[col].index() as u64);
-    let parts = split_entries(bands.clone(), &offsets, &mut indices, &mut values)
-        .zip(with_parts(bands, &mut cursors));
-    executor.for_each(parts, |(band, (cols, cursors))| {
-        let first = offsets[cols.start].index();
-        for row in 0..rows {
-            let span = a.span_within(row, cols.clone());
-            for (col, &value) in a.indices()[span.clone()].iter().zip(&a.values()[span]) {
-                let cursor = &mut cursors[col.index() - cols.start];
-                let position = cursor.index() - first;
-                (band.indices[position], band.values[position]) = (I::truncate(row), value);
-                *cursor = I::truncate(cursor.index() + 1);
-            }
-        }
-    });
-    Ok(Csr::trusted((cols, rows), offsets, indices, values))
+    crate::convert::transposed(a.as_sparse(), executor, u64::MAX)?.into_owned()
 }
 
 /// A range of rows, as a matrix of its own.
@@ -70,12 +39,12 @@ pub fn slice_rows<T: Element, I: SparseIndex>(
             .iter()
             .map(|end| I::truncate(end.index() - span.start)),
     )?;
-    let indices = collect(a.indices()[span.clone()].iter().copied())?;
+    let indices = copy(&a.indices()[span.clone()])?;
     Ok(Csr::trusted(
         (rows.len(), width),
         offsets,
         indices,
-        collect(a.values()[span].iter().copied())?,
+        copy(&a.values()[span])?,
     ))
 }
 
@@ -89,30 +58,28 @@ pub fn filter<T: Element, I: SparseIndex>(
     let a = a.view();
     // Recording the answers makes counting and filling agree, whatever `keep` does.
     let mut kept: Vec<u8> = zeroed(a.nnz())?;
-    let mut rest = &mut kept[..];
-    let parts = bands(a.shape().0, executor, |row| a.work_before(row))
-        .map(|rows| (rows.clone(), take(&mut rest, a.span(rows).len())));
-    executor.for_each(parts, |(rows, flags)| {
-        let answers = rows.flat_map(|row| {
-            a.pairs(row)
-                .map(move |(col, value)| (row, col.index(), value))
-        });
-        flags
-            .iter_mut()
-            .zip(answers)
-            .for_each(|(flag, (row, col, value))| *flag = keep(row, col, value).into());
-    });
-    from_rows(
-        a.shape(),
+    let work_before = |row| a.pattern().work_before(row);
+    let bands = Bands::new(a.shape().0, executor, &work_before);
+    share(
         executor,
-        |row| a.work_before(row),
-        |row| {
-            a.pairs(row)
-                .zip(&kept[a.span(row..row + 1)])
-                .filter(|(_, flag)| **flag != 0)
-                .map(|(entry, _)| entry)
+        &mut with_entries(bands, a.offsets(), &mut kept),
+        &|(rows, flags)| {
+            let answers = rows.flat_map(|row| {
+                a.pairs(row)
+                    .map(move |(col, value)| (row, col.index(), value))
+            });
+            flags
+                .iter_mut()
+                .zip(answers)
+                .for_each(|(flag, (row, col, value))| *flag = keep(row, col, value).into());
         },
-    )
+    );
+    from_rows(a.shape(), executor, work_before, |row| {
+        a.pairs(row)
+            .zip(&kept[a.span(row..row + 1)])
+            .filter(|(_, flag)| **flag != 0)
+            .map(|(entry, _)| entry)
+    })
 }
 
 /// Drops the entries whose magnitude is at most `threshold`; with 0, the stored zeros. NaN stays.

@@ -3,51 +3,39 @@
 use alloc::vec::Vec;
 
 use tilewise_core::Scalar;
-use tilewise_core::simd::Simd;
 
-use super::expansion::{CHUNK, Products};
-use super::rank::{Keys, MAX_KEYS, rank};
-use super::{Output, Row};
+use super::expansion::CHUNK;
+use super::rank::{MAX_KEYS, Ranker};
+use super::{Row, Terms};
 use crate::memory::zeroed;
 use crate::{Result, SparseIndex};
 
+/// Tells which columns a row has had so far, and needs no clearing between rows.
 #[derive(Clone, Debug)]
-pub(super) struct Accumulator<T> {
-    /// All zero between rows.
-    sums: Vec<T>,
-    /// For each column, the stamp of the last row that had it. Later rows have higher ones.
+pub(super) struct Stamps {
+    /// For each column, the stamp of the last row that had an entry in it. Each row's stamp is
+    /// higher than those before it.
     stamps: Vec<u16>,
     stamp: u16,
-    /// A short row's columns, and their places in order.
-    keys: Keys,
-    ranks: Keys,
 }
 
-/// Whether a row of `len` entries, in a result this wide, can be put in order by rank.
-#[inline(always)]
-pub(super) fn is_short(len: usize, width: usize) -> bool {
-    len < MAX_KEYS && i32::try_from(width).is_ok()
-}
-
-impl<T: Scalar> Accumulator<T> {
+impl Stamps {
     pub(super) fn new(width: usize) -> Result<Self> {
         Ok(Self {
-            sums: zeroed(width)?,
             stamps: zeroed(width)?,
             stamp: 0,
-            keys: [0; _],
-            ranks: [0; _],
         })
     }
 
+    /// Starts a row, and returns its stamp and each column's.
     #[inline(always)]
-    fn next_stamp(&mut self) -> u16 {
+    fn next_row(&mut self) -> (u16, &mut [u16]) {
         if self.stamp == u16::MAX {
             self.stamps.fill(0);
             self.stamp = 0;
         }
         self.stamp += 1;
-        self.stamp
+        (self.stamp, &mut self.stamps)
     }
 
     /// The number of distinct columns in `runs`.
@@ -56,7 +44,7 @@ impl<T: Scalar> Accumulator<T> {
         &mut self,
         runs: impl Iterator<Item = &'a [I]>,
     ) -> usize {
-        let (stamp, stamps, mut len) = (self.next_stamp(), &mut self.stamps[..], 0);
+        let ((stamp, stamps), mut len) = (self.next_row(), 0);
         for cols in runs {
             for col in cols {
                 len += usize::from(core::mem::replace(&mut stamps[col.index()], stamp) < stamp);
@@ -64,17 +52,39 @@ impl<T: Scalar> Accumulator<T> {
         }
         len
     }
+}
 
-    /// Sums a row and returns its length. `terms` are runs of its products, each with a factor that
-    /// is yet to be applied, or none. It must then be taken or discarded.
+/// Whether a row of `len` entries, in a result this wide, can be put in order by rank.
+#[inline(always)]
+pub(super) fn is_short(len: usize, width: usize) -> bool {
+    len < MAX_KEYS && i32::try_from(width).is_ok()
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Accumulator<T> {
+    /// All zero between rows.
+    pub sums: Vec<T>,
+}
+
+impl<T: Scalar> Accumulator<T> {
+    pub(super) fn new(width: usize) -> Result<Self> {
+        Ok(Self {
+            sums: zeroed(width)?,
+        })
+    }
+
+    /// Sums a row and returns its length. If the row [`is_short`], its columns are also listed as
+    /// the ranker's keys. `terms` are runs of the row's products, each with an optional factor that
+    /// is still to be applied. The row must then be taken or discarded.
     #[inline(always)]
     pub(super) fn sum<'a, I: SparseIndex>(
         &mut self,
+        (stamps, ranker): (&mut Stamps, &mut Ranker),
         terms: impl Iterator<Item = (Option<T>, &'a [I], &'a [T])>,
     ) -> usize {
-        let stamp = self.next_stamp();
-        let (keys, sums, mut len) = (&mut self.keys, &mut self.sums[..], 0);
-        let stamps = &mut self.stamps[..sums.len()];
+        let (stamp, stamps) = stamps.next_row();
+        let (keys, sums, mut len) = (&mut ranker.keys, &mut self.sums[..], 0);
+        let stamps = &mut stamps[..sums.len()];
         for (factor, cols, values) in terms {
             for (col, &value) in cols.iter().zip(values) {
                 let (col, product) = (col.index(), factor.map_or(value, |by| by.times(value)));
@@ -88,22 +98,33 @@ impl<T: Scalar> Accumulator<T> {
 
     /// [`sum`](Self::sum), straight from B.
     #[inline(always)]
-    pub(super) fn sum_row<I: SparseIndex>(&mut self, row: Row<'_, T, I>) -> usize {
-        self.sum(row.terms().map(
-            #[inline(always)]
-            |(factor, cols, values)| (Some(factor), cols, values),
-        ))
+    pub(super) fn sum_row<I: SparseIndex>(
+        &mut self,
+        scratch: (&mut Stamps, &mut Ranker),
+        terms: Terms<'_, T, I>,
+    ) -> usize {
+        self.sum(
+            scratch,
+            terms.iter().map(
+                #[inline(always)]
+                |(factor, cols, values)| (Some(factor), cols, values),
+            ),
+        )
     }
 
     /// Writes the columns and values of the summed row, which [`is_short`].
     #[inline(always)]
-    pub(super) fn take_short<I: SparseIndex, S: Simd>(&mut self, simd: S, out: Output<'_, T, I>) {
-        let (keys, ranks, len) = (&mut self.keys, &mut self.ranks, out.cols.len());
-        let sums = &mut self.sums[..];
-        keys[len..len + CHUNK].fill(i32::MAX);
-        rank(simd, keys, len, ranks);
-        let (cols, values) = (&mut out.cols[..len], &mut out.values[..len]);
-        for (&col, &rank) in keys[..len].iter().zip(&*ranks) {
+    pub(super) fn take_short<I: SparseIndex>(
+        &mut self,
+        ranker: &mut Ranker,
+        cols: &mut [I],
+        values: &mut [T],
+    ) {
+        let (len, sums) = (cols.len(), &mut self.sums[..]);
+        ranker.keys[len..len + CHUNK].fill(i32::MAX);
+        ranker.rank(len);
+        let values = &mut values[..len];
+        for (&col, &rank) in ranker.keys[..len].iter().zip(&ranker.ranks) {
             cols[rank as usize] = I::truncate(col as usize);
             values[rank as usize] = core::mem::take(&mut sums[col as usize]);
         }
@@ -111,42 +132,39 @@ impl<T: Scalar> Accumulator<T> {
 
     /// Forgets the summed `row`.
     #[cold]
-    pub(super) fn discard<I: SparseIndex>(&mut self, row: Row<'_, T, I>) {
-        for col in row.terms().flat_map(|(_, cols, _)| cols) {
-            self.sums[col.index()] = T::ZERO;
+    pub(super) fn discard<I: SparseIndex>(&mut self, row: Row<'_, I>) {
+        for cols in row.runs() {
+            for col in cols {
+                self.sums[col.index()] = T::ZERO;
+            }
         }
     }
 
-    /// Writes the values of the summed row, whose columns are in place.
-    #[inline(always)]
-    pub(super) fn take<I: SparseIndex>(&mut self, out: Output<'_, T, I>) {
-        gather(&mut self.sums, out);
-    }
-
-    /// Writes the values of a row whose columns are in place.
-    #[inline(always)]
-    pub(super) fn values_of_products<I: SparseIndex>(
-        &mut self,
-        products: Products<'_, T, I>,
-        out: Output<'_, T, I>,
-    ) {
-        scatter(
-            &mut self.sums,
-            &products.cols[..products.len],
-            products.values,
-            |product| product,
-        );
-        gather(&mut self.sums, out);
-    }
-
-    /// Writes the values of a row whose columns are in place.
-    #[inline(always)]
-    pub(super) fn values<I: SparseIndex>(&mut self, row: Row<'_, T, I>, out: Output<'_, T, I>) {
+    /// Writes the values of the summed row, which has these columns.
+    #[inline]
+    pub(super) fn take<I: SparseIndex>(&mut self, cols: &[I], values: &mut [T]) {
         let sums = &mut self.sums[..];
-        for (factor, cols, values) in row.terms() {
+        if values.len() == sums.len() {
+            return values.swap_with_slice(sums);
+        }
+        for (col, value) in cols.iter().zip(values) {
+            *value = core::mem::take(&mut sums[col.index()]);
+        }
+    }
+
+    /// Adds products to the sums of their columns.
+    #[inline]
+    pub(super) fn add_products<I: SparseIndex>(&mut self, cols: &[I], products: &[T]) {
+        scatter(&mut self.sums, cols, products, |product| product);
+    }
+
+    /// [`add_products`](Self::add_products), straight from B.
+    #[inline(never)]
+    pub(super) fn add_terms<I: SparseIndex>(&mut self, terms: Terms<'_, T, I>) {
+        let sums = &mut self.sums[..];
+        for (factor, cols, values) in terms.iter() {
             scatter(sums, cols, values, |value| factor.times(value));
         }
-        gather(sums, out);
     }
 }
 
@@ -159,23 +177,13 @@ fn scatter<T: Scalar, I: SparseIndex>(
 ) {
     let ((cols, last_cols), (values, last_values)) =
         (cols.as_chunks::<4>(), values[..cols.len()].as_chunks::<4>());
-    let mut add = |col: I, product: T| sums[col.index()] = sums[col.index()].plus(product);
+    let mut add = |col: I, value: T| sums[col.index()] = sums[col.index()].plus(product(value));
     for (cols, values) in cols.iter().zip(values) {
-        let products = values.map(&product);
-        (0..4).for_each(|lane| add(cols[lane], products[lane]));
+        for lane in 0..4 {
+            add(cols[lane], values[lane]);
+        }
     }
-    last_cols
-        .iter()
-        .zip(last_values)
-        .for_each(|(&col, &value)| add(col, product(value)));
-}
-
-#[inline(always)]
-fn gather<T: Scalar, I: SparseIndex>(sums: &mut [T], out: Output<'_, T, I>) {
-    if out.values.len() == sums.len() {
-        return out.values.swap_with_slice(sums);
-    }
-    for (col, value) in out.cols.iter().zip(out.values) {
-        *value = core::mem::take(&mut sums[col.index()]);
+    for (&col, &value) in last_cols.iter().zip(last_values) {
+        add(col, value);
     }
 }

@@ -3,14 +3,16 @@
 
 use alloc::vec::Vec;
 
-use tilewise_core::Scalar;
+use tilewise_core::simd::Isa;
 
-use super::Row;
+use super::{Row, vectorized};
 use crate::memory::{with_capacity, zeroed};
-use crate::{CsrView, Result, SparseIndex};
+use crate::sorter::sort;
+use crate::{PatternView, Result, SparseIndex};
 
 const WORD: usize = u64::BITS as usize;
-/// Set bits are read up to this many at a time, past the last, which spares most branches on their number.
+/// Set bits are read in bursts of up to this many. A burst may run past the last set bit, which
+/// avoids most branches on the number of bits.
 const MAX_BURST: usize = 8;
 
 /// B's pattern, with each row as the words of a bitmap that are not zero.
@@ -32,15 +34,16 @@ pub(super) fn word_count<I: SparseIndex>(cols: &[I]) -> usize {
 }
 
 impl<I: SparseIndex> Masks<I> {
-    pub(super) fn new<T: Scalar>(b: CsrView<'_, T, I>) -> Result<Self> {
-        // Words break where the whole array's do, and perhaps at each row's start as well.
+    pub(super) fn new(b: PatternView<'_, I>) -> Result<Self> {
+        // A new word starts wherever it would in the whole index array, and may also start at the
+        // beginning of each row.
         let capacity = (word_count(b.indices()) + b.shape().0).min(b.indices().len());
         let (mut words, mut bits) = (zeroed(capacity)?, zeroed(capacity)?);
         let (mut offsets, mut len) = (with_capacity(b.shape().0 + 1)?, 0);
         offsets.push(I::truncate(0));
-        for (cols, _) in b.lanes(0..b.shape().0) {
+        for row in 0..b.shape().0 {
             let (mut word, mut mask) = (usize::MAX, 0);
-            for col in cols {
+            for col in b.lane(row) {
                 let is_new = core::mem::replace(&mut word, col.index() / WORD) != word;
                 len += usize::from(is_new);
                 mask =
@@ -59,14 +62,14 @@ impl<I: SparseIndex> Masks<I> {
 
 /// Where a row's columns come from, repeats and all.
 #[derive(Clone, Copy)]
-pub(super) enum Source<'a, T, I> {
+pub(super) enum Source<'a, I> {
     List(&'a [I]),
-    Rows(Row<'a, T, I>),
+    Rows(Row<'a, I>),
     /// The rows of B with these numbers.
     Masks(&'a [I], &'a Masks<I>),
 }
 
-impl<T: Scalar, I: SparseIndex> Source<'_, T, I> {
+impl<I: SparseIndex> Source<'_, I> {
     /// Calls `visit` with a word and some of its bits until it has seen all the columns.
     #[inline(always)]
     fn for_each(self, mut visit: impl FnMut(usize, u64)) {
@@ -77,7 +80,7 @@ impl<T: Scalar, I: SparseIndex> Source<'_, T, I> {
                 }
             }
             Self::Rows(row) => {
-                for (_, cols, _) in row.terms() {
+                for cols in row.runs() {
                     for col in cols {
                         visit(col.index() / WORD, 1 << (col.index() % WORD));
                     }
@@ -101,15 +104,17 @@ impl<T: Scalar, I: SparseIndex> Source<'_, T, I> {
 }
 
 /// One thread's bitmap. `bits` and `summary` are all zero between rows.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(super) struct Bitmap<I> {
+    /// The instruction set for the loops that count and find bits, which are slow in portable code.
+    isa: Isa,
     width: usize,
     bits: Vec<u64>,
     /// A bit for each word of `bits`.
     summary: Vec<u64>,
     /// The words of `bits` that are not zero.
     words: Vec<I>,
-    /// Columns on their way out.
+    /// A buffer for columns, before they are copied to the result.
     cols: Vec<I>,
 }
 
@@ -140,9 +145,10 @@ fn drain<I: SparseIndex, const BURST: usize>(
 }
 
 impl<I: SparseIndex> Bitmap<I> {
-    pub(super) fn new(width: usize) -> Result<Self> {
+    pub(super) fn new(width: usize, isa: Isa) -> Result<Self> {
         let words = width.div_ceil(WORD);
         Ok(Self {
+            isa,
             width,
             bits: zeroed(words)?,
             summary: zeroed(words.div_ceil(WORD))?,
@@ -158,8 +164,8 @@ impl<I: SparseIndex> Bitmap<I> {
     }
 
     #[inline(always)]
-    fn mark_heavy<T: Scalar>(&mut self, source: Source<'_, T, I>) {
-        /// How many rows of B pass between looks at whether every column has been seen.
+    fn mark_heavy(&mut self, source: Source<'_, I>) {
+        /// After every this many rows of B, the loop checks whether all columns are set already.
         const ROWS_PER_LOOK: usize = 32;
 
         let bitmap = &mut self.bits[..];
@@ -170,7 +176,7 @@ impl<I: SparseIndex> Bitmap<I> {
             );
         };
         for rows in rows.chunks(ROWS_PER_LOOK) {
-            Source::<T, I>::Masks(rows, masks).for_each(
+            Source::Masks(rows, masks).for_each(
                 #[inline(always)]
                 |word, bits| bitmap[word] |= bits,
             );
@@ -187,7 +193,7 @@ impl<I: SparseIndex> Bitmap<I> {
 
     /// Sets the bits, lists the words that they fall in, and returns how many those are.
     #[inline(always)]
-    fn mark_light<T: Scalar>(&mut self, source: Source<'_, T, I>) -> usize {
+    fn mark_light(&mut self, source: Source<'_, I>) -> usize {
         let (bitmap, words, mut len) = (&mut self.bits[..], &mut self.words[..], 0);
         source.for_each(
             #[inline(always)]
@@ -202,8 +208,17 @@ impl<I: SparseIndex> Bitmap<I> {
     }
 
     /// The number of distinct columns.
+    #[inline(never)]
+    pub(super) fn count(&mut self, source: Source<'_, I>, products: usize) -> usize {
+        vectorized(
+            self.isa,
+            #[inline(always)]
+            || self.mark_and_count(source, products),
+        )
+    }
+
     #[inline(always)]
-    pub(super) fn count<T: Scalar>(&mut self, source: Source<'_, T, I>, products: usize) -> usize {
+    fn mark_and_count(&mut self, source: Source<'_, I>, products: usize) -> usize {
         let mut count = 0;
         if self.is_heavy(products) {
             self.mark_heavy(source);
@@ -221,7 +236,7 @@ impl<I: SparseIndex> Bitmap<I> {
 
     /// Sets the bits, lists the words that they fall in, in order, and returns how many those are.
     #[inline(always)]
-    fn mark_in_order<T: Scalar>(&mut self, source: Source<'_, T, I>, products: usize) -> usize {
+    fn mark_in_order(&mut self, source: Source<'_, I>, products: usize) -> usize {
         if self.is_heavy(products) {
             self.mark_heavy(source);
             let (words, mut len) = (&mut self.words[..], 0);
@@ -234,7 +249,7 @@ impl<I: SparseIndex> Bitmap<I> {
         let len = self.mark_light(source);
         let (words, summary) = (&mut self.words[..], &mut self.summary[..]);
         if summary.len() > 2 * len {
-            words[..len].sort_unstable();
+            sort(&mut words[..len]);
             return len;
         }
         for word in &words[..len] {
@@ -245,10 +260,24 @@ impl<I: SparseIndex> Bitmap<I> {
     }
 
     /// Writes the distinct columns, in order. `cols` has room for exactly those.
-    #[inline(always)]
-    pub(super) fn list<T: Scalar>(
+    #[inline(never)]
+    pub(super) fn list(
         &mut self,
-        source: Source<'_, T, I>,
+        source: Source<'_, I>,
+        products: usize,
+        cols: &mut [I],
+    ) -> Result<()> {
+        vectorized(
+            self.isa,
+            #[inline(always)]
+            || self.mark_and_list(source, products, cols),
+        )
+    }
+
+    #[inline(always)]
+    fn mark_and_list(
+        &mut self,
+        source: Source<'_, I>,
         products: usize,
         cols: &mut [I],
     ) -> Result<()> {

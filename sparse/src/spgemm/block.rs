@@ -5,13 +5,12 @@ use core::ops::Range;
 
 use tilewise_core::Scalar;
 
-use super::Output;
 use crate::{CsrView, SparseIndex};
 
 /// The most rows of A in a block. Each column of the accumulator has a lane for each.
 pub(super) const HEIGHT: usize = 4;
 
-/// Writes `rows`, which have the same columns. Those of the first are in place.
+/// Writes the `values` of `rows`, which all have the columns `cols`.
 ///
 /// `repeats` says which rows of B have the columns of the one above. `sums` has [`HEIGHT`] elements
 /// for each column, and is all zero between calls.
@@ -21,12 +20,15 @@ pub(super) fn fill<T: Scalar, I: SparseIndex>(
     rows: Range<usize>,
     repeats: &[bool],
     sums: &mut [T],
-    out: Output<'_, T, I>,
+    (cols, values): (&[I], &mut [T]),
 ) {
     let sums = sums.as_chunks_mut::<HEIGHT>().0;
     let (top, height, inner) = (rows.start, rows.len(), a.lane(rows.start).0);
     // Spare lanes repeat the last row, and are dropped.
-    let factors: [&[T]; HEIGHT] = core::array::from_fn(|row| a.lane(top + row.min(height - 1)).1);
+    let mut factors = [&[][..]; HEIGHT];
+    for (row, factors) in factors.iter_mut().enumerate() {
+        *factors = a.lane(top + row.min(height - 1)).1;
+    }
     let mut entry = 0;
     while let Some(first) = inner.get(entry).map(|col| col.index()) {
         let follows = |step: usize| {
@@ -40,12 +42,10 @@ pub(super) fn fill<T: Scalar, I: SparseIndex>(
             (false, _) => add_block::<T, I, 1>(sums, &factors, entry, b, first),
         };
     }
-    let len = out.cols.len() / height;
-    (1..height).for_each(|row| out.cols.copy_within(..len, row * len));
-    for (position, col) in out.cols[..len].iter().enumerate() {
+    for (position, col) in cols.iter().enumerate() {
         let lanes = core::mem::take(&mut sums[col.index()]);
         for (row, &sum) in lanes[..height].iter().enumerate() {
-            out.values[row * len + position] = sum;
+            values[row * cols.len() + position] = sum;
         }
     }
 }

@@ -1,5 +1,6 @@
-//! Diagonal products. Where the diagonals of A and of B run on from one row to the next, so do the
-//! result's, and each pair of diagonals feeds the same one of them all along the stretch.
+//! Diagonal products. A stretch is a run of rows in which each has the columns of the row above,
+//! moved one to the right. Where A and B have such stretches, so does the result, and each pair of
+//! their diagonals adds to the same diagonal of the result all along the stretch.
 //!
 //! Such rows need no counting, accumulator or sorting. Gaps only end a stretch, so nothing is padded.
 
@@ -7,22 +8,23 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use tilewise_core::Scalar;
+use tilewise_core::simd::Isa;
 
-use super::{Operands, Output};
+use super::{Columns, Operands, Output, Patterns, vectorized};
 use crate::memory::reserve;
 use crate::split::take;
 use crate::structure::is_shifted;
-use crate::{CsrView, Result, SparseIndex};
+use crate::{PatternView, Result, SparseIndex};
 
-/// Whether `row` of the product is the one above, moved a column to the right. `b_runs_on` says
-/// that of B's rows.
+/// Whether `row` of the product has the columns of the row above, moved one to the right.
+/// `b_runs_on` answers the same question for a row of B.
 #[inline(always)]
-pub(super) fn runs_on<T: Scalar, I: SparseIndex>(
-    a: CsrView<'_, T, I>,
+pub(super) fn runs_on<I: SparseIndex>(
+    a: PatternView<'_, I>,
     row: usize,
     b_runs_on: impl Fn(usize) -> bool,
 ) -> bool {
-    is_shifted(a, row, 1) && a.lane(row).0.iter().all(|col| b_runs_on(col.index()))
+    is_shifted(a, row, 1) && a.lane(row).iter().all(|col| b_runs_on(col.index()))
 }
 
 /// One product of a row of a stretch: an entry of A times one of B.
@@ -44,32 +46,36 @@ pub(super) struct Stretch {
 }
 
 impl Stretch {
-    /// Writes all but the first of `rows`, which is in place.
-    #[inline(always)]
-    pub(super) fn fill<T: Scalar, I: SparseIndex>(
+    /// Lists the pairs of the first of `rows`, whose columns are in place, and writes the columns of
+    /// the others if they are wanted.
+    #[inline(never)]
+    fn prepare<I: SparseIndex>(
         &mut self,
-        operands: &Operands<'_, T, I>,
+        patterns: &Patterns<'_, I>,
         rows: Range<usize>,
-        out: Output<'_, T, I>,
+        mut cols: Columns<'_, I>,
+        isa: Isa,
     ) -> Result<()> {
-        /// This many rows go together, and share the reading of each pair.
-        const GROUP: usize = 4;
-
-        let ([a, b], first, len) = (
-            operands.views(),
-            operands.row(rows.start),
-            out.cols.len() / rows.len(),
-        );
-        let (top, below) = out.cols.split_at_mut(len);
-        for (step, cols) in (1..).zip(below.chunks_exact_mut(len)) {
-            cols.iter_mut()
-                .zip(&*top)
-                .for_each(|(col, top)| *col = I::truncate(top.index() + step));
+        let (first, len) = (patterns.row(rows.start), cols.get().len() / rows.len());
+        if let Some(cols) = cols.wanted() {
+            let (top, below) = cols.split_at_mut(len);
+            vectorized(
+                isa,
+                #[inline(always)]
+                || {
+                    for (step, cols) in (1..).zip(below.chunks_exact_mut(len)) {
+                        for (col, top) in cols.iter_mut().zip(&*top) {
+                            *col = I::truncate(top.index() + step);
+                        }
+                    }
+                },
+            );
         }
 
+        let (top, b) = (&cols.get()[..len], patterns.b());
         self.pairs.clear();
         reserve(&mut self.pairs, first.products())?;
-        for (place, (_, span)) in first.spans().enumerate() {
+        for (place, span) in first.spans().enumerate() {
             let mut target = 0;
             for position in span.clone() {
                 target += top[target..].partition_point(|&col| col < b.indices()[position]);
@@ -81,7 +87,23 @@ impl Stretch {
                 });
             }
         }
+        Ok(())
+    }
 
+    /// Writes all but the first of `rows`, which is in place.
+    #[inline(never)]
+    pub(super) fn fill<T: Scalar, I: SparseIndex>(
+        &mut self,
+        operands: &Operands<'_, T, I>,
+        rows: Range<usize>,
+        out: Output<'_, T, I>,
+        isa: Isa,
+    ) -> Result<()> {
+        /// This many rows are summed together, so that each pair is read once for all of them.
+        const GROUP: usize = 4;
+
+        self.prepare(operands.patterns(), rows.clone(), out.cols, isa)?;
+        let ([a, b], len) = (operands.views(), out.values.len() / rows.len());
         let (a, height) = (&a.values()[a.span(rows.clone())], rows.len());
         let mut step = 1;
         while step + GROUP <= height {

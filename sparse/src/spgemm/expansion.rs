@@ -1,16 +1,17 @@
 //! The products of a batch of short rows, laid end to end.
 //!
-//! A loop over a short row of B mispredicts its end, and each miss in the cache then stalls alone.
-//! This loop runs across the rows of A, and copies B's rows a whole chunk at a time, past their
-//! ends. So it seldom branches, and many misses overlap. The kernels are left one loop for each row.
+//! A loop over a short row of B mispredicts its end, so the CPU cannot overlap one row's cache miss
+//! with the next one's. The loop here runs across the rows of A, and copies B's rows in whole
+//! chunks, even past their ends. It seldom branches, so many misses overlap. The kernels then need
+//! only one loop for each row of the result.
 
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use tilewise_core::Scalar;
-use tilewise_core::simd::prefetch;
+use tilewise_core::simd::{Isa, prefetch};
 
-use super::Row;
+use super::{Operands, Patterns, vectorized};
 use crate::memory::zeroed;
 use crate::{Result, SparseIndex};
 
@@ -21,32 +22,22 @@ pub(super) const MAX_ENTRIES: usize = 512;
 pub(super) const CHUNK: usize = 8;
 /// A B of more entries than this does not stay in the second-level cache, and is prefetched.
 const PREFETCH_ABOVE: usize = 1 << 16;
-/// How many entries of A ahead it is prefetched.
+/// How many entries of A ahead the rows of B are prefetched.
 const PREFETCH_DISTANCE: usize = 24;
 
+/// The columns of a batch's products. Their values are in an array of the same length beside it.
 #[derive(Clone, Debug)]
-pub(super) struct Expansion<T, I> {
+pub(super) struct Expansion<I> {
     cols: Vec<I>,
-    values: Vec<T>,
     /// The batch's entries of A, and where each one's products start.
     entries: Range<usize>,
     starts: Vec<u16>,
 }
 
-/// One row's products. Both slices go on for at least a [`CHUNK`] after the last of them.
-#[derive(Clone, Copy)]
-pub(super) struct Products<'a, T, I> {
-    pub cols: &'a [I],
-    pub values: &'a [T],
-    pub len: usize,
-}
-
-impl<T: Scalar, I: SparseIndex> Expansion<T, I> {
+impl<I: SparseIndex> Expansion<I> {
     pub(super) fn new() -> Result<Self> {
-        let len = CAPACITY + CHUNK;
         Ok(Self {
-            cols: zeroed(len)?,
-            values: zeroed(len)?,
+            cols: zeroed(CAPACITY + CHUNK)?,
             entries: 0..0,
             starts: zeroed(MAX_ENTRIES + 1)?,
         })
@@ -56,48 +47,104 @@ impl<T: Scalar, I: SparseIndex> Expansion<T, I> {
         self.entries = 0..0;
     }
 
-    /// The products of the entries of A at `span`, if the batch has them.
+    /// The places of the products of A's entries at `span`, if the batch has them.
     #[inline(always)]
-    pub(super) fn get(&self, span: Range<usize>) -> Option<Products<'_, T, I>> {
+    pub(super) fn get(&self, span: Range<usize>) -> Option<Range<usize>> {
         if span.start < self.entries.start || span.end > self.entries.end {
             return None;
         }
-        let [start, end] = [span.start, span.end]
-            .map(|entry| usize::from(self.starts[entry - self.entries.start]));
-        Some(Products {
-            cols: &self.cols[start..],
-            values: &self.values[start..],
-            len: end - start,
-        })
+        let start_of = |entry: usize| usize::from(self.starts[entry - self.entries.start]);
+        Some(start_of(span.start)..start_of(span.end))
     }
 
-    /// Starts a batch with as many of `entries` as fit. They start at the position `first` in A.
+    /// The columns from the place `start` on. The slice extends a [`CHUNK`] past the batch's last
+    /// column.
     #[inline(always)]
-    pub(super) fn refill<const VALUES: bool>(&mut self, first: usize, entries: Row<'_, T, I>) {
-        let b = entries.b();
-        let (from_cols, from_values) = (b.indices(), &b.values()[..b.indices().len()]);
-        let (cols, values) = (
-            &mut self.cols[..CAPACITY + CHUNK],
-            &mut self.values[..CAPACITY + CHUNK],
+    pub(super) fn cols(&self, start: usize) -> &[I] {
+        &self.cols[start..]
+    }
+
+    /// Starts a batch with as many of A's `entries` as fit, and leaves the values out.
+    #[inline(never)]
+    pub(super) fn refill_columns(
+        &mut self,
+        patterns: &Patterns<'_, I>,
+        entries: Range<usize>,
+        isa: Isa,
+    ) {
+        vectorized(
+            isa,
+            #[inline(always)]
+            || self.expand(patterns, entries, |_| {}, |_, _, _| {}),
         );
+    }
+
+    /// Starts a batch with as many of A's `entries` as fit, and writes its values to `products`.
+    #[inline(never)]
+    pub(super) fn refill<T: Scalar>(
+        &mut self,
+        operands: &Operands<'_, T, I>,
+        entries: Range<usize>,
+        products: &mut [T],
+        isa: Isa,
+    ) {
+        vectorized(
+            isa,
+            #[inline(always)]
+            || {
+                let [a, b] = operands.views();
+                let (factors, products) = (
+                    &a.values()[entries.clone()],
+                    &mut products[..CAPACITY + CHUNK],
+                );
+                let values = &b.values()[..operands.patterns().b().nnz()];
+                self.expand(
+                    operands.patterns(),
+                    entries,
+                    #[inline(always)]
+                    |position| prefetch(values.as_ptr().wrapping_add(position)),
+                    #[inline(always)]
+                    |entry, from, to| {
+                        let (factor, len, mut chunk) =
+                            (factors[entry], from.end - from.start, [T::ZERO; CHUNK]);
+                        chunk[..len].copy_from_slice(&values[from]);
+                        for value in &mut chunk {
+                            *value = factor.times(*value);
+                        }
+                        products[to..to + len].copy_from_slice(&chunk[..len]);
+                    },
+                );
+            },
+        );
+    }
+
+    /// Copies the columns. For each chunk, `multiply` is given the entry's place in `entries`, the
+    /// chunk's positions in B, and the place of their products in the batch.
+    #[inline(always)]
+    fn expand(
+        &mut self,
+        patterns: &Patterns<'_, I>,
+        entries: Range<usize>,
+        prefetch_value: impl Fn(usize),
+        mut multiply: impl FnMut(usize, Range<usize>, usize),
+    ) {
+        let row = patterns.entries(entries.clone());
+        let (from_cols, cols) = (row.b().indices(), &mut self.cols[..CAPACITY + CHUNK]);
         let (mut len, mut taken) = (0, 0);
-        let mut ahead = entries
-            .after(if from_cols.len() > PREFETCH_ABOVE {
-                PREFETCH_DISTANCE
-            } else {
-                usize::MAX
-            })
-            .spans();
-        for ((factor, span), start) in entries.spans().zip(&mut self.starts[1..]) {
-            if let Some((_, span)) = ahead.next() {
+        let distance = if from_cols.len() > PREFETCH_ABOVE {
+            PREFETCH_DISTANCE
+        } else {
+            usize::MAX
+        };
+        let mut ahead = row.after(distance).spans();
+        for (span, start) in row.spans().zip(&mut self.starts[1..]) {
+            if let Some(span) = ahead.next() {
                 for position in [span.start, span.end.max(span.start + CHUNK) - 1] {
                     prefetch(from_cols.as_ptr().wrapping_add(position));
-                    if VALUES {
-                        prefetch(from_values.as_ptr().wrapping_add(position));
-                    }
+                    prefetch_value(position);
                 }
             }
-            let (mut from, mut to) = (span.start, len);
+            let (entry, mut from, mut to) = (taken, span.start, len);
             len += span.end - span.start;
             if len > CAPACITY {
                 break;
@@ -105,24 +152,20 @@ impl<T: Scalar, I: SparseIndex> Expansion<T, I> {
             (*start, taken) = (len as u16, taken + 1);
             if span.end + CHUNK > from_cols.len() {
                 for (from, to) in span.zip(to..) {
-                    (cols[to], values[to]) = (from_cols[from], factor.times(from_values[from]));
+                    cols[to] = from_cols[from];
+                    multiply(entry, from..from + 1, to);
                 }
                 continue;
             }
             loop {
                 cols[to..to + CHUNK].copy_from_slice(&from_cols[from..from + CHUNK]);
-                if VALUES {
-                    let chunk = &from_values[from..from + CHUNK];
-                    let products: [T; CHUNK] =
-                        core::array::from_fn(|lane| factor.times(chunk[lane]));
-                    values[to..to + CHUNK].copy_from_slice(&products);
-                }
+                multiply(entry, from..from + CHUNK, to);
                 (from, to) = (from + CHUNK, to + CHUNK);
                 if to >= len {
                     break;
                 }
             }
         }
-        self.entries = first..first + taken;
+        self.entries = entries.start..entries.start + taken;
     }
 }

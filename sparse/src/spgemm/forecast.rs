@@ -1,12 +1,11 @@
-//! What a product will be like: its exact work, and the rest from a sample of its rows.
+//! A forecast of a product: its exact number of multiplications, and other estimates from a sample
+//! of its rows.
 
 use alloc::vec::Vec;
 
-use tilewise_core::Scalar;
-
 use super::bitmap::word_count;
 use super::hash::Table;
-use super::{Operands, diagonal};
+use super::{Patterns, diagonal};
 use crate::memory::with_capacity;
 use crate::structure::{Outline, is_shifted, sample_rows};
 use crate::{Result, SparseIndex};
@@ -34,8 +33,8 @@ pub(super) struct Forecast {
 }
 
 impl Forecast {
-    pub(super) fn new<T: Scalar, I: SparseIndex>(operands: Operands<'_, T, I>) -> Result<Self> {
-        let [a, b] = operands.views();
+    pub(super) fn new<I: SparseIndex>(patterns: Patterns<'_, I>) -> Result<Self> {
+        let (a, b) = (patterns.a(), patterns.b());
         let stride = a
             .indices()
             .len()
@@ -46,10 +45,10 @@ impl Forecast {
             (with_capacity(a.indices().len().div_ceil(stride) + 1)?, 0u64);
         checkpoints.push(0);
         for start in (0..a.indices().len()).step_by(stride) {
-            let entries = operands.entries(start..a.indices().len().min(start + stride));
-            products = entries.spans().fold(products, |products, (_, span)| {
-                products + (span.end - span.start) as u64
-            });
+            let entries = patterns.entries(start..a.indices().len().min(start + stride));
+            products = entries
+                .spans()
+                .fold(products, |products, span| products + span.len() as u64);
             checkpoints.push(products);
         }
 
@@ -57,14 +56,14 @@ impl Forecast {
         let (mut samples, mut running_on, mut entries, mut words) = (0, 0, 0, 0);
         let (mut sampled_products, mut sampled_nnz) = (0.0, 0.0);
         for index in sample_rows(a) {
-            let row = operands.row(index);
+            let row = patterns.row(index);
             samples += 1;
             running_on += usize::from(diagonal::runs_on(a, index, |inner| is_shifted(b, inner, 1)));
-            let cols = b.lane(row.cols()[row.cols().len() / 2].index()).0;
+            let cols = b.lane(row.cols()[row.cols().len() / 2].index());
             let cols = &cols[..cols.len().min(256)];
             (entries, words) = (entries + cols.len(), words + word_count(cols));
 
-            // Rows are drawn in proportion to their entries, which the weight undoes.
+            // Rows are sampled in proportion to their length, and this weight undoes that bias.
             let weight = 1.0 / row.cols().len() as f64;
             if row.cols().len() as u64 <= budget
                 && let own = row.products()
@@ -75,7 +74,8 @@ impl Forecast {
                 sampled_nnz += weight * table.count(row, own)? as f64;
             }
         }
-        // No more than if the products fell at random, which is all that is known of large rows.
+        // The estimate is capped by the entries that products at random positions would make. That
+        // is the only estimate if the sampled rows were too large to count.
         let positions = (a.shape().0 as f64 * b.shape().1 as f64).max(1.0);
         let at_random = -positions * libm::expm1(-(products as f64) / positions);
         let share = if sampled_products > 0.0 {
@@ -101,19 +101,19 @@ impl Forecast {
     }
 
     /// Exactly how many products the rows above `row` make.
-    pub(super) fn products_above<T: Scalar, I: SparseIndex>(
+    pub(super) fn products_above<I: SparseIndex>(
         &self,
-        operands: Operands<'_, T, I>,
+        patterns: Patterns<'_, I>,
         row: usize,
     ) -> u64 {
-        let position = operands.views()[0].offsets()[row].index();
+        let position = patterns.a().offsets()[row].index();
         let checkpoint = position >> self.shift;
-        let since = operands.entries(checkpoint << self.shift..position);
+        let since = patterns.entries(checkpoint << self.shift..position);
         self.checkpoints[checkpoint] + since.products() as u64
     }
 
-    /// Whether rows are too short to repay choosing a way to count each, and B so small that it
-    /// needs no prefetching.
+    /// Whether the rows are too short to be worth choosing a counting method for each, and B is so
+    /// small that it needs no prefetching.
     pub(super) fn is_light(&self) -> bool {
         self.products <= 64 * self.a.shape.0 as u64 && self.b.nnz <= 1 << 19
     }

@@ -4,21 +4,21 @@ use alloc::vec::Vec;
 
 use tilewise_core::Scalar;
 
-use super::{Output, Row};
+use super::{Output, Row, Terms};
 use crate::memory::reserve;
+use crate::sorter::sort;
 use crate::{Result, SparseIndex};
 
 /// Open addressing with linear probing, at most a quarter full while that fits the first-level cache.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Table<T, I> {
+pub(super) struct Table<I> {
     cols: Vec<I>,
-    /// All zero between rows.
-    sums: Vec<T>,
     shift: u32,
 }
 
-impl<T: Scalar, I: SparseIndex> Table<T, I> {
-    /// No column has this index, since the width itself fits the type.
+impl<I: SparseIndex> Table<I> {
+    /// The marker of an empty slot. No column has the largest index, since the width itself must
+    /// fit the type.
     fn empty() -> I {
         I::truncate(I::MAX)
     }
@@ -33,7 +33,7 @@ impl<T: Scalar, I: SparseIndex> Table<T, I> {
         Ok(())
     }
 
-    /// The slot that holds `col`, or else the empty one that is to.
+    /// The slot that holds `col`, or else the empty slot where it belongs.
     #[inline(always)]
     fn slot(&self, col: I) -> usize {
         let mut slot =
@@ -45,10 +45,10 @@ impl<T: Scalar, I: SparseIndex> Table<T, I> {
     }
 
     #[inline(never)]
-    pub(super) fn count(&mut self, row: Row<'_, T, I>, products: usize) -> Result<usize> {
+    pub(super) fn count(&mut self, row: Row<'_, I>, products: usize) -> Result<usize> {
         self.reset(products.min(row.b().shape().1))?;
         let mut count = 0;
-        for (_, cols, _) in row.terms() {
+        for cols in row.runs() {
             for &col in cols {
                 let slot = self.slot(col);
                 count += usize::from(core::mem::replace(&mut self.cols[slot], col) != col);
@@ -57,36 +57,44 @@ impl<T: Scalar, I: SparseIndex> Table<T, I> {
         Ok(count)
     }
 
-    /// Writes the values, and unless `is_known`, the columns.
+    /// Writes the columns of a row, in order. `cols` has room for exactly those.
+    pub(super) fn list(&mut self, row: Row<'_, I>, cols: &mut [I]) -> Result<()> {
+        self.count(row, cols.len())?;
+        let found = self.cols.iter().filter(|&&col| col != Self::empty());
+        cols.iter_mut()
+            .zip(found)
+            .for_each(|(slot, &col)| *slot = col);
+        sort(cols);
+        Ok(())
+    }
+
+    /// Writes a row. `sums` grows to have one for each slot, and is all zero between rows.
     #[inline(never)]
-    pub(super) fn fill(
+    pub(super) fn fill<T: Scalar>(
         &mut self,
-        row: Row<'_, T, I>,
-        is_known: bool,
-        out: Output<'_, T, I>,
+        terms: Terms<'_, T, I>,
+        sums: &mut Vec<T>,
+        mut out: Output<'_, T, I>,
     ) -> Result<()> {
-        self.reset(out.cols.len())?;
-        if let Some(more) = self.cols.len().checked_sub(self.sums.len()) {
-            reserve(&mut self.sums, more)?;
-            self.sums.resize(self.cols.len(), T::ZERO);
+        self.reset(out.values.len())?;
+        if let Some(more) = self.cols.len().checked_sub(sums.len()) {
+            reserve(sums, more)?;
+            sums.resize(self.cols.len(), T::ZERO);
         }
-        let mut found = if is_known { out.cols.len() } else { 0 };
-        for (factor, cols, values) in row.terms() {
+        let (wanted, mut found) = (out.cols.wanted().unwrap_or_default(), 0);
+        for (factor, cols, values) in terms.iter() {
             for (&col, &value) in cols.iter().zip(values) {
                 let slot = self.slot(col);
-                if let Some(next) = out.cols.get_mut(found) {
+                if let Some(next) = wanted.get_mut(found) {
                     *next = col;
                 }
                 found += usize::from(core::mem::replace(&mut self.cols[slot], col) != col);
-                self.sums[slot] = self.sums[slot].plus(factor.times(value));
+                sums[slot] = sums[slot].plus(factor.times(value));
             }
         }
-        if !is_known {
-            out.cols.sort_unstable();
-        }
-        for (&col, value) in out.cols.iter().zip(out.values) {
-            let slot = self.slot(col);
-            *value = core::mem::take(&mut self.sums[slot]);
+        sort(wanted);
+        for (&col, value) in out.cols.get().iter().zip(out.values) {
+            *value = core::mem::take(&mut sums[self.slot(col)]);
         }
         Ok(())
     }

@@ -2,41 +2,92 @@
 //! the total, allocate once, fill. Only a light product on few threads skips the count.
 //!
 //! All kernels but `dense` add a position's products to zero in the order of A's row, without
-//! fusing. So they give the same bits, and can be mixed freely within a product and between runs.
+//! fusing, and leave a very long row of A to `long_row`. So they give the same bits, and can be
+//! mixed freely within a product and between runs.
+//!
+//! Whatever reads only patterns is generic over the index type alone, and is compiled once for all
+//! element types.
 
 mod accumulator;
+mod analysis;
 mod bitmap;
 mod block;
+mod count;
 mod dense;
 mod diagonal;
 mod expansion;
+mod fill;
 mod forecast;
 mod hash;
+mod long_row;
 mod merge;
 mod one_pass;
 mod operands;
+mod passes;
 mod plan;
 mod rank;
 mod row;
-mod worker;
 
-pub(crate) use operands::in_best_format;
-pub(crate) use plan::SpgemmKernel;
-pub use plan::SpgemmPlan;
-use tilewise_core::simd::{Kernel, Simd};
+use core::ops::Range;
 
-use self::row::{Operands, Row};
+pub(crate) use analysis::SpgemmKernel;
+pub use plan::{SpgemmPlan, SymbolicSpgemm};
+use tilewise_core::simd::{Isa, Kernel, Simd};
+
+use self::row::{Operands, Patterns, Row, Terms};
 
 /// The room for one row of the result, or for several. The values start at zero.
 struct Output<'a, T, I> {
-    cols: &'a mut [I],
+    cols: Columns<'a, I>,
     values: &'a mut [T],
 }
 
-/// Runs `body` in a function of its own, with the instructions of `simd`. Inlined into one pass, the
-/// kernels' loops would compete for registers.
-#[inline(never)]
-fn outlined<S: Simd, R>(simd: S, body: impl FnOnce() -> R) -> R {
+/// The columns of some entries of the result.
+enum Columns<'a, I> {
+    /// An earlier run has found them.
+    Known(&'a [I]),
+    /// They are yet to be written.
+    Wanted(&'a mut [I]),
+}
+
+impl<'a, I> Columns<'a, I> {
+    #[inline(always)]
+    fn get(&self) -> &[I] {
+        match self {
+            Self::Known(cols) => cols,
+            Self::Wanted(cols) => cols,
+        }
+    }
+
+    #[inline(always)]
+    fn wanted(&mut self) -> Option<&mut [I]> {
+        match self {
+            Self::Known(_) => None,
+            Self::Wanted(cols) => Some(cols),
+        }
+    }
+
+    #[inline(always)]
+    fn part(&mut self, span: Range<usize>) -> Columns<'_, I> {
+        match self {
+            Self::Known(cols) => Columns::Known(&cols[span]),
+            Self::Wanted(cols) => Columns::Wanted(&mut cols[span]),
+        }
+    }
+
+    /// Splits the first `len` off.
+    fn take(&mut self, len: usize) -> Self {
+        match self {
+            Self::Known(cols) => Self::Known(cols.split_off(..len).unwrap_or_default()),
+            Self::Wanted(cols) => Self::Wanted(crate::split::take(cols, len)),
+        }
+    }
+}
+
+/// Runs `body` with the instructions of `isa`. Only the few loops that gain from them go through
+/// here, since each is compiled once more for it. `body` must be marked `#[inline(always)]`.
+#[inline(always)]
+fn vectorized<R>(isa: Isa, body: impl FnOnce() -> R) -> R {
     struct Call<F>(F);
 
     impl<F: FnOnce() -> R, R> Kernel for Call<F> {
@@ -48,5 +99,5 @@ fn outlined<S: Simd, R>(simd: S, body: impl FnOnce() -> R) -> R {
         }
     }
 
-    simd.vectorize(Call(body))
+    isa.run_narrow(Call(body))
 }

@@ -1,95 +1,86 @@
 //! Bringing any two formats to CSR, without paying for dimensions that are nearly all empty.
 
-use alloc::vec::Vec;
+use tilewise_core::Scalar;
 
-use tilewise_core::{Executor, Scalar};
+use crate::convert::csr_within;
+use crate::error::{check_inner, check_operand};
+use crate::hypersparse::{Renumbering, is_hypersparse};
+use crate::memory::{check_limit, copy};
+use crate::storage::{Lent, Shared, Storage};
+use crate::{CsrCow, Format, PatternCow, PatternView, Result, SparseIndex, SparseTensor};
 
-use super::SpgemmPlan;
-use crate::convert::{as_csr, to_coo};
-use crate::error::check_inner;
-use crate::memory::collect;
-use crate::{
-    Coo, Csr, CsrCow, Result, SparseIndex, SparseMatrix, SparseOptions, SparseTensor, SparseView,
-};
+/// A and B, in CSR.
+pub(super) type Factors<'a, T, I> = [CsrCow<'a, T, I>; 2];
 
-/// Whether `matrix` has no row offsets yet, and they would dwarf `entries` entries.
-fn has_idle_rows<T: Scalar, I: SparseIndex>(matrix: SparseView<'_, T, I>, entries: usize) -> bool {
-    matches!(matrix, SparseView::Coo(_) | SparseView::Csc(_))
-        && matrix.shape().0 / 16 > entries + 64
+/// The parts of the factors' shapes that are lost when their empty rows and columns are left out.
+#[derive(Clone, Debug)]
+pub(super) struct Frame<I> {
+    /// The rows of A, and so of the result, that are kept.
+    pub rows: Renumbering<I>,
+    /// The shape of the caller's B.
+    b_shape: (usize, usize),
 }
 
-/// Some rows or columns, in order. Each is renumbered to its place among them.
-struct Kept<I>(Vec<I>);
-
-impl<I: SparseIndex> Kept<I> {
-    fn new(indices: &[I]) -> Result<Self> {
-        let mut kept = collect(indices.iter().copied())?;
-        kept.sort_unstable();
-        kept.dedup();
-        Ok(Self(kept))
+impl<I: SparseIndex> Frame<I> {
+    /// The shape of the caller's result.
+    pub(super) fn shape(&self) -> (usize, usize) {
+        (self.rows.len(), self.b_shape.1)
     }
 
-    fn place(&self, index: usize) -> Option<usize> {
-        self.0.binary_search(&I::truncate(index)).ok()
-    }
-
-    /// These rows of `matrix`.
-    fn rows_of<T: Scalar>(&self, matrix: SparseView<'_, T, I>) -> Result<Csr<T, I>> {
-        let triplets = matrix
-            .entries()
-            .filter_map(|(row, col, value)| Some((self.place(row)?, col, value)));
-        Coo::from_triplets((self.0.len(), matrix.shape().1), triplets)?.to_csr()
+    /// [`in_csr`] for factors that must have the same positions as those that gave this frame and
+    /// these `patterns`.
+    pub(super) fn refit<'a, T: Scalar>(
+        &self,
+        patterns: [PatternView<'_, I>; 2],
+        [a, b]: [&'a dyn SparseTensor<T, I>; 2],
+        limit: u64,
+    ) -> Result<Factors<'a, T, I>> {
+        check_operand("the new A", a.shape(), (self.rows.len(), self.b_shape.0))?;
+        check_operand("the new B", b.shape(), self.b_shape)?;
+        let (frame, [a, b]) = in_csr([a, b], limit)?;
+        self.rows
+            .check_same(patterns[0], (&frame.rows, a.pattern().view()))?;
+        patterns[1].check_same(b.pattern().view())?;
+        Ok([a, b])
     }
 }
 
-/// CSR matrices with the product `a · b`. Their inner dimension may be smaller.
+/// CSR matrices whose product has the rows of `a · b` that the frame keeps. Their inner dimension
+/// may be smaller.
 pub(super) fn in_csr<'a, T: Scalar, I: SparseIndex>(
-    a: SparseView<'a, T, I>,
-    b: SparseView<'a, T, I>,
-) -> Result<[CsrCow<'a, T, I>; 2]> {
-    check_inner(a.shape(), b.shape())?;
-    let a = as_csr(a)?;
-    if !has_idle_rows(b, a.nnz() + b.nnz()) {
-        return Ok([a, as_csr(b)?]);
-    }
-    let inner = Kept::new(a.indices())?;
-    let shape = (a.shape().0, inner.0.len());
-    let (offsets, mut cols, values) = a.into_owned()?.into_parts();
-    cols.iter_mut()
-        .for_each(|col| *col = I::truncate(inner.0.partition_point(|kept| kept < col)));
-    Ok([
-        Csr::trusted(shape, offsets, cols, values).into(),
-        inner.rows_of(b)?.into(),
-    ])
+    [a, b]: [&'a dyn SparseTensor<T, I>; 2],
+    limit: u64,
+) -> Result<(Frame<I>, Factors<'a, T, I>)> {
+    let b_shape = b.shape();
+    check_inner(a.shape(), b_shape)?;
+    let rows = Renumbering::of(&[a.as_sparse()], limit)?;
+    let a = rows.squeeze(a, limit)?;
+    let factors =
+        if b.format() != Format::Csr && is_hypersparse(b_shape.0, a.values().len() + b.nnz()) {
+            let (pattern, values) = a.into_pattern_and_values();
+            let (inner, pattern) = without_empty_columns(pattern, limit)?;
+            [CsrCow::on(pattern, values), inner.squeeze(b, limit)?]
+        } else {
+            [a, csr_within(b, limit)?]
+        };
+    Ok((Frame { rows, b_shape }, factors))
 }
 
-/// `a · b`, in the format that takes least converting.
-pub(crate) fn in_best_format<T: Scalar, I: SparseIndex>(
-    a: SparseView<'_, T, I>,
-    b: SparseView<'_, T, I>,
-    executor: &dyn Executor,
-) -> Result<SparseMatrix<T, I>> {
-    check_inner(a.shape(), b.shape())?;
-    let multiply = |a: SparseView<'_, T, I>, b: SparseView<'_, T, I>| {
-        SpgemmPlan::new(a, b, &SparseOptions::new())?.into_product(executor)
-    };
-    let rows = match (a, b) {
-        (SparseView::Csc(a), SparseView::Csc(b)) => {
-            return Ok(multiply(
-                SparseView::Csr(b.transposed()),
-                SparseView::Csr(a.transposed()),
-            )?
-            .transposed()
-            .into());
-        }
-        (SparseView::Coo(coo), _) if has_idle_rows(a, a.nnz()) => Kept::new(coo.row_indices())?,
-        (SparseView::Csc(csc), _) if has_idle_rows(a, a.nnz()) => Kept::new(csc.indices())?,
-        _ => return Ok(multiply(a, b)?.into()),
-    };
-    let (mut places, cols, values) =
-        to_coo(multiply(rows.rows_of(a)?.as_sparse(), b)?.into())?.into_parts();
-    places
-        .iter_mut()
-        .for_each(|place| *place = rows.0[place.index()]);
-    Ok(Coo::new((a.shape().0, b.shape().1), places, cols, values)?.into())
+/// The columns that hold an entry, and the pattern that has only those.
+fn without_empty_columns<I: SparseIndex>(
+    pattern: PatternCow<'_, I>,
+    limit: u64,
+) -> Result<(Renumbering<I>, PatternCow<'_, I>)> {
+    let (rows, cols) = pattern.shape();
+    check_limit::<I>(pattern.nnz() as u64, limit)?;
+    let kept = Renumbering::only(cols, copy(pattern.indices())?);
+    let mut places = copy(pattern.indices())?;
+    for col in &mut places {
+        *col = I::truncate(kept.place(col.index()).unwrap_or_default());
+    }
+    let (shape, offsets) = ((rows, kept.count()), pattern.into_storage().0);
+    Ok((
+        kept,
+        PatternCow::trusted(shape, offsets, Lent::Shared(Shared::from_array(places))),
+    ))
 }

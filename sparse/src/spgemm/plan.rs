@@ -1,37 +1,22 @@
-//! Choosing a kernel for a sparse product, and running its passes on threads.
+//! The plans of a sparse product: one that holds its factors, and one that holds only patterns.
 
-use alloc::vec::Vec;
 use core::fmt;
 
-use tilewise_core::simd::Isa;
 use tilewise_core::{Executor, Scalar};
 
-use super::bitmap::Masks;
-use super::forecast::Forecast;
-use super::worker::{Count, Fill, Shared, Worker};
-use super::{Operands, block, dense, one_pass, operands};
-use crate::assemble::{accumulate, check_size, split_entries};
-use crate::error::check_operand;
-use crate::memory::zeroed;
-use crate::plan::{Choice, Kernels, area, kernels};
-use crate::split::{bands, cut, with_parts};
-use crate::structure::repeated_rows;
-use crate::{Csr, CsrCow, CsrView, Result, SparseIndex, SparseOptions, SparseTensor, SparseView};
+use super::Operands;
+use super::analysis::Analysis;
+use super::operands::{Frame, in_csr};
+use super::passes::Passes;
+use crate::format::validate;
+use crate::long_sum::longest_chain;
+use crate::{
+    Csr, CsrCow, CsrView, Pattern, Result, SparseIndex, SparseMatrix, SparseOptions, SparseTensor,
+};
 
-kernels! {
-    SpgemmKernel of "SpGEMM" {
-        Adaptive = "adaptive",
-        Accumulator = "accumulator",
-        Hash = "hash",
-        Merge = "merge",
-        Block = "block",
-        Diagonal = "diagonal",
-        Dense = "dense",
-    }
-}
-
-/// A sparse product, planned by [`KernelDispatcher::plan_spgemm`](crate::KernelDispatcher::plan_spgemm).
-/// Printing it explains it.
+/// A sparse product, planned by
+/// [`KernelDispatcher::plan_spgemm`](crate::KernelDispatcher::plan_spgemm). Printing the plan shows
+/// its kernel and the reason for it.
 ///
 /// The first run finds the result's pattern. The plan keeps it, and later runs compute only values.
 ///
@@ -49,135 +34,58 @@ kernels! {
 /// ```
 #[derive(Clone, Debug)]
 pub struct SpgemmPlan<'a, T: Scalar, I: SparseIndex = u32> {
-    operands: [CsrCow<'a, T, I>; 2],
-    state: State<T, I>,
+    frame: Frame<I>,
+    factors: [CsrCow<'a, T, I>; 2],
+    passes: Passes<T, I>,
+    /// The result's pattern without the rows that the frame leaves out, and the whole result.
+    product: Option<(Pattern<I>, Csr<T, I>)>,
 }
 
-#[derive(Clone, Debug)]
-struct State<T: Scalar, I> {
-    /// The inner dimension of the caller's operands.
-    depth: usize,
-    forecast: Forecast,
-    choice: Choice<SpgemmKernel>,
-    memory_limit: u64,
-    isa: Isa,
-    /// See [`Shared::follows`].
-    follows: Vec<bool>,
-    /// Each thread's scratch, and how its last pass ended.
-    workers: Vec<(Worker<T, I>, Result<()>)>,
-    has_accumulator: bool,
-    product: Option<Csr<T, I>>,
-}
-
-/// Whether `copies` dense accumulators are small, in themselves or beside the matrices.
-fn affords_accumulators(forecast: &Forecast, copies: usize) -> bool {
-    const ALWAYS_AFFORDABLE: usize = 1 << 14;
-    /// An accumulator's stamps are cleared every 65,535 rows, which a wider one would make dear.
-    const WIDEST: usize = 1 << 24;
-
-    let width = forecast.b.shape.1;
-    width <= ALWAYS_AFFORDABLE
-        || (width <= WIDEST && (width as u64).saturating_mul(copies as u64) <= forecast.size())
-}
-
-fn choose(forecast: &Forecast) -> (SpgemmKernel, &'static str) {
-    let Forecast { a, b, products, .. } = forecast;
-    let is_full = forecast.nnz as f64 >= 0.7 * area((a.shape.0, b.shape.1)) as f64;
-    if is_full
-        && b.density() >= 0.13
-        && a.nnz / 8 >= a.shape.1
-        && b.shape.1 >= 8
-        && *products >= 1 << 12
-    {
-        (
-            SpgemmKernel::Dense,
-            "so few of B's positions are empty that skipping them costs more than it saves",
-        )
-    } else if forecast.runs_on >= 0.6 && *products <= 1024 * a.shape.0 as u64 {
-        (
-            SpgemmKernel::Diagonal,
-            "the diagonals run on from row to row, so most rows need no search for their columns",
-        )
-    } else if a.repeated_rows >= 0.3
-        && *products >= 8 * a.nnz as u64
-        && affords_accumulators(forecast, 4 * block::HEIGHT)
-    {
-        (
-            SpgemmKernel::Block,
-            "neighbouring rows have the same columns, and multiply as dense blocks",
-        )
-    } else if affords_accumulators(forecast, 1) {
-        (
-            SpgemmKernel::Adaptive,
-            "short rows are merged, and the others summed in a dense accumulator",
-        )
-    } else {
-        (
-            SpgemmKernel::Adaptive,
-            "short rows are merged, and the others hashed, since the result is very wide",
-        )
-    }
+fn views<'a, T: Scalar, I: SparseIndex>(
+    [a, b]: &'a [CsrCow<'_, T, I>; 2],
+) -> [CsrView<'a, T, I>; 2] {
+    [a.view(), b.view()]
 }
 
 impl<'a, T: Scalar, I: SparseIndex> SpgemmPlan<'a, T, I> {
     pub(crate) fn new(
-        a: SparseView<'a, T, I>,
-        b: SparseView<'a, T, I>,
+        a: &'a dyn SparseTensor<T, I>,
+        b: &'a dyn SparseTensor<T, I>,
         options: &SparseOptions<'_>,
     ) -> Result<Self> {
-        let depth = a.shape().1;
-        let operands = operands::in_csr(a, b)?;
-        let [a, b] = operands.each_ref().map(|operand| operand.view());
-        let forecast = Forecast::new(Operands::new(a, b))?;
-        let choice = Choice::new(options, || choose(&forecast))?;
-        let (rows, width) = (a.shape().0, b.shape().1);
-        let storage = match choice.kernel {
-            SpgemmKernel::Accumulator => width as u64,
-            SpgemmKernel::Block => area((block::HEIGHT, width)),
-            SpgemmKernel::Dense => [(rows, width), b.shape()]
-                .into_iter()
-                .map(area)
-                .fold(0, u64::saturating_add),
-            _ => 0,
-        };
-        choice.check_storage::<T>(storage, forecast.size())?;
-        let follows = match choice.kernel {
-            SpgemmKernel::Block => repeated_rows(b, 0)?,
-            SpgemmKernel::Diagonal => repeated_rows(b, 1)?,
-            _ => Vec::new(),
-        };
-        let state = State {
-            depth,
-            forecast,
-            choice,
-            memory_limit: options.memory_limit,
-            isa: options.isa,
-            follows,
-            workers: Vec::new(),
-            has_accumulator: false,
+        let (frame, factors) = in_csr([a, b], options.memory_limit)?;
+        let patterns = *Operands::new(views(&factors)).patterns();
+        let analysis = Analysis::new(patterns, (size_of::<T>(), longest_chain::<T>()), options)?;
+        Ok(Self {
+            frame,
+            factors,
+            passes: Passes::new(analysis),
             product: None,
-        };
-        Ok(Self { operands, state })
+        })
+    }
+
+    fn limit(&self) -> u64 {
+        self.passes.analysis.options.memory_limit
     }
 
     /// The result's numbers of rows and of columns.
     pub fn shape(&self) -> (usize, usize) {
-        (self.operands[0].shape().0, self.operands[1].shape().1)
+        self.frame.shape()
     }
 
     /// The number of multiplications that the product takes.
     pub fn products(&self) -> u64 {
-        self.state.forecast.products
+        self.passes.analysis.forecast.products
     }
 
     /// The name of the kernel.
     pub fn kernel(&self) -> &'static str {
-        self.state.choice.kernel.name()
+        self.passes.analysis.selected.name()
     }
 
     /// Why that kernel was chosen.
     pub fn reason(&self) -> &'static str {
-        self.state.choice.reason
+        self.passes.analysis.selected.reason
     }
 
     /// Computes the product, which the plan keeps until its next run.
@@ -186,42 +94,101 @@ impl<'a, T: Scalar, I: SparseIndex> SpgemmPlan<'a, T, I> {
     /// If the result does not fit its index type, the memory limit or memory. That is found before
     /// it is allocated.
     pub fn run(&mut self, executor: &dyn Executor) -> Result<CsrView<'_, T, I>> {
-        let product = self.compute(executor)?;
-        Ok(self.state.product.insert(product).view())
+        let product = self.compute_whole(executor)?;
+        Ok(self.product.insert(product).1.view())
     }
 
-    /// Computes the product and gives it up.
+    /// Computes the product and returns it as an owned matrix, consuming the plan.
     ///
     /// # Errors
     /// As for [`run`](Self::run).
     pub fn into_product(mut self, executor: &dyn Executor) -> Result<Csr<T, I>> {
-        self.compute(executor)
+        Ok(self.compute_whole(executor)?.1)
     }
 
+    /// [`into_product`](Self::into_product), but in sorted COO if the result is
+    /// [hypersparse](crate::is_hypersparse). Its time and memory then grow with the entries, not
+    /// with the rows.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn into_matrix(mut self, executor: &dyn Executor) -> Result<SparseMatrix<T, I>> {
+        let squeezed = self.compute(executor)?;
+        self.frame.rows.expand(squeezed, self.limit())
+    }
+
+    /// [`into_matrix`](Self::into_matrix), with a plan for later products on the same patterns.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn into_symbolic(
+        mut self,
+        executor: &dyn Executor,
+    ) -> Result<(SparseMatrix<T, I>, SymbolicSpgemm<T, I>)> {
+        let (squeezed, limit) = (self.compute(executor)?, self.limit());
+        let Self {
+            frame,
+            factors: [a, b],
+            passes,
+            ..
+        } = self;
+        let pattern_of = |factor: CsrCow<'_, T, I>| factor.into_pattern_and_values().0.into_owned();
+        let (factors, product) = ([pattern_of(a)?, pattern_of(b)?], squeezed.pattern().clone());
+        let result = frame.rows.expand(squeezed, limit)?;
+        Ok((
+            result,
+            SymbolicSpgemm {
+                frame,
+                factors,
+                product,
+                passes,
+            },
+        ))
+    }
+
+    fn compute_whole(&mut self, executor: &dyn Executor) -> Result<(Pattern<I>, Csr<T, I>)> {
+        let whole = self
+            .product
+            .as_ref()
+            .map(|(_, whole)| whole.pattern().clone());
+        let (squeezed, values) = self.compute(executor)?.into_pattern_and_values();
+        let whole = match whole {
+            Some(whole) => whole,
+            None => self
+                .frame
+                .rows
+                .expand_pattern(squeezed.clone(), self.limit())?,
+        };
+        Ok((squeezed, Csr::on(whole, values)))
+    }
+
+    /// The rows of the product that the frame keeps.
     fn compute(&mut self, executor: &dyn Executor) -> Result<Csr<T, I>> {
-        let operands = self.operands.each_ref().map(|operand| operand.view());
-        // A pass that fails may leave scratch half used.
-        self.state
-            .compute(operands, executor)
-            .inspect_err(|_| self.state.workers.clear())
+        let Some((pattern, old)) = self.product.take() else {
+            return self.passes.multiply(views(&self.factors), executor);
+        };
+        let (_, mut values) = old.into_pattern_and_values();
+        self.passes.refill(
+            (pattern.view(), &mut values),
+            views(&self.factors),
+            executor,
+        )?;
+        Ok(Csr::on(pattern, values))
     }
 
-    /// Takes the values of operands with the same patterns, in any formats.
+    /// Takes the values of operands with the same patterns, in any formats. Where an operand shares
+    /// the plan's [`Pattern`], no indices are compared.
     ///
     /// # Errors
     /// If a pattern differs, which leaves the plan as it was, or if memory runs out.
     pub fn update(&mut self, a: &dyn SparseTensor<T, I>, b: &dyn SparseTensor<T, I>) -> Result<()> {
-        check_operand("the new A", a.shape(), (self.shape().0, self.state.depth))?;
-        check_operand("the new B", b.shape(), (self.state.depth, self.shape().1))?;
-        let new = operands::in_csr(a.as_sparse(), b.as_sparse())?;
-        self.operands
-            .iter()
-            .zip(&new)
-            .try_for_each(|(old, new)| old.check_pattern(new.view()))?;
-        self.operands
-            .iter_mut()
-            .zip(new)
-            .try_for_each(|(old, new)| old.adopt_values(new))
+        let patterns = [
+            self.factors[0].pattern().view(),
+            self.factors[1].pattern().view(),
+        ];
+        let [a, b] = self.frame.refit(patterns, [a, b], self.limit())?;
+        self.factors[0].adopt(a)?;
+        self.factors[1].adopt(b)
     }
 
     /// The same plan, with a copy of whatever it borrowed.
@@ -229,151 +196,65 @@ impl<'a, T: Scalar, I: SparseIndex> SpgemmPlan<'a, T, I> {
     /// # Errors
     /// If the copy does not fit in memory.
     pub fn into_owned(self) -> Result<SpgemmPlan<'static, T, I>> {
-        let [a, b] = self.operands;
+        let (limit, [a, b]) = (self.limit(), self.factors);
         Ok(SpgemmPlan {
-            operands: [a.into_owned()?.into(), b.into_owned()?.into()],
-            state: self.state,
+            frame: self.frame,
+            factors: [
+                a.into_owned_within(limit)?.into(),
+                b.into_owned_within(limit)?.into(),
+            ],
+            passes: self.passes,
+            product: self.product,
         })
-    }
-}
-
-impl<T: Scalar, I: SparseIndex> State<T, I> {
-    fn compute(
-        &mut self,
-        [a, b]: [CsrView<'_, T, I>; 2],
-        executor: &dyn Executor,
-    ) -> Result<Csr<T, I>> {
-        let (forecast, kernel, isa) = (&self.forecast, self.choice.kernel, self.isa);
-        let shape = (a.shape().0, b.shape().1);
-        let work_before = |row: usize| {
-            forecast
-                .products_before(a.offsets()[row].index())
-                .saturating_add(a.work_before(row))
-                .saturating_mul(4)
-        };
-        let bands = bands(shape.0, executor, work_before);
-        let threads = bands.len().min(executor.threads()).max(1);
-        let has_accumulator = match kernel {
-            SpgemmKernel::Hash | SpgemmKernel::Merge => false,
-            SpgemmKernel::Adaptive | SpgemmKernel::Diagonal => {
-                affords_accumulators(forecast, threads)
-            }
-            SpgemmKernel::Accumulator | SpgemmKernel::Block | SpgemmKernel::Dense => true,
-        };
-        let known = self.product.take();
-        let is_known = known.is_some();
-        let repays_masks =
-            forecast.entries_per_word >= 1.5 && forecast.products >= 8 * forecast.b.nnz as u64;
-        let is_plain = has_accumulator
-            && matches!(kernel, SpgemmKernel::Adaptive | SpgemmKernel::Accumulator)
-            && forecast.is_light();
-        let surely_fits = check_size::<T, I>(forecast.products, self.memory_limit).is_ok();
-        if is_plain && !is_known && surely_fits && one_pass::suits(forecast, threads) {
-            let bands = cut(shape.0, threads, work_before);
-            return one_pass::product(Operands::new(a, b), forecast, bands, isa, executor);
-        }
-        let masks = (has_accumulator && repays_masks && !is_known && !is_plain)
-            .then(|| Masks::new(b))
-            .transpose()?;
-        let mut shared = Shared {
-            operands: Operands::new(a, b),
-            kernel,
-            has_accumulator,
-            is_plain,
-            masks: masks.as_ref(),
-            follows: &self.follows,
-            dense: None,
-        };
-
-        let workers = &mut self.workers;
-        if core::mem::replace(&mut self.has_accumulator, has_accumulator) != has_accumulator {
-            workers.clear();
-        }
-        while workers.len() < threads {
-            workers.push((Worker::new(&shared)?, Ok(())));
-        }
-
-        let (offsets, mut indices, mut values) = match known {
-            Some(product) => product.into_parts(),
-            None => {
-                // Counting a result that is far too large could take minutes.
-                if !surely_fits {
-                    check_size::<T, I>(shared.operands.fewest_entries(), self.memory_limit)?;
-                }
-                let mut offsets: Vec<I> = zeroed(shape.0 + 1)?;
-                let parts = with_parts(bands.clone(), &mut offsets[1..]);
-                executor.for_each_with(
-                    workers.iter_mut(),
-                    parts,
-                    |(worker, outcome), (rows, lengths)| {
-                        *outcome = outcome.and_then(|()| {
-                            isa.run(Count {
-                                shared: &shared,
-                                worker,
-                                rows,
-                                lengths,
-                            })
-                        });
-                    },
-                );
-                workers.iter().try_for_each(|worker| worker.1)?;
-                let nnz = accumulate(&mut offsets);
-                check_size::<T, I>(nnz, self.memory_limit)?;
-                (offsets, zeroed(nnz as usize)?, zeroed(nnz as usize)?)
-            }
-        };
-
-        let dense = (kernel == SpgemmKernel::Dense)
-            .then(|| dense::product([a, b], isa, executor))
-            .transpose()?
-            .flatten();
-        shared.dense = dense.as_deref().map(|product| (product, dense::stride(b)));
-        let parts = split_entries(bands, &offsets, &mut indices, &mut values);
-        executor.for_each_with(workers.iter_mut(), parts, |(worker, outcome), band| {
-            if is_known {
-                band.values.fill(T::ZERO);
-            }
-            *outcome = outcome.and_then(|()| {
-                isa.run(Fill {
-                    shared: &shared,
-                    worker,
-                    offsets: &offsets,
-                    band,
-                    is_known,
-                })
-            });
-        });
-        workers.iter().try_for_each(|worker| worker.1)?;
-        Ok(Csr::trusted(shape, offsets, indices, values))
     }
 }
 
 impl<T: Scalar, I: SparseIndex> fmt::Display for SpgemmPlan<'_, T, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let State {
-            choice,
-            forecast:
-                Forecast {
-                    a,
-                    b,
-                    products,
-                    nnz,
-                    runs_on,
-                    ..
-                },
-            ..
-        } = &self.state;
-        write!(
-            f,
-            "{choice}\n  A: {a}\n  B: {b}\n  {products} products for about {nnz} entries"
-        )?;
-        if *runs_on > 0.0 {
-            write!(
-                f,
-                ", with diagonals that run on in {:.0}% of the rows",
-                100.0 * runs_on
-            )?;
-        }
-        Ok(())
+        self.passes.analysis.fmt(f)
+    }
+}
+
+/// The patterns of two factors and of their product, with no values. It multiplies any matrices on
+/// those patterns, and copies neither them nor the result. [`SpgemmPlan::into_symbolic`] makes one.
+#[derive(Clone, Debug)]
+pub struct SymbolicSpgemm<T: Scalar, I: SparseIndex = u32> {
+    frame: Frame<I>,
+    factors: [Pattern<I>; 2],
+    product: Pattern<I>,
+    passes: Passes<T, I>,
+}
+
+impl<T: Scalar, I: SparseIndex> SymbolicSpgemm<T, I> {
+    /// The name of the kernel.
+    pub fn kernel(&self) -> &'static str {
+        self.passes.analysis.selected.name()
+    }
+
+    /// Overwrites `values`, which are in the order of the first result's, with those of `a · b`.
+    /// Where a factor shares the plan's [`Pattern`], no indices are compared.
+    ///
+    /// # Errors
+    /// If a pattern or the number of values differs, or if memory runs out.
+    pub fn run(
+        &mut self,
+        values: &mut [T],
+        a: &dyn SparseTensor<T, I>,
+        b: &dyn SparseTensor<T, I>,
+        executor: &dyn Executor,
+    ) -> Result<()> {
+        validate::length("values", values.len(), self.product.nnz())?;
+        let patterns = [self.factors[0].view(), self.factors[1].view()];
+        let factors =
+            self.frame
+                .refit(patterns, [a, b], self.passes.analysis.options.memory_limit)?;
+        self.passes
+            .refill((self.product.view(), values), views(&factors), executor)
+    }
+}
+
+impl<T: Scalar, I: SparseIndex> fmt::Display for SymbolicSpgemm<T, I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.passes.analysis.fmt(f)
     }
 }

@@ -1,7 +1,7 @@
-//! Ordering a few numbers with no branch on their order: each one's place is the number of smaller
-//! ones, which are counted a vector at a time.
+//! Sorting a few numbers without branching on their order. A number's rank is the count of smaller
+//! numbers, and the counting is done a vector at a time.
 
-use tilewise_core::simd::{MAX_LANES, Simd, Vector};
+use tilewise_core::simd::{Isa, Kernel, MAX_LANES, Simd, Vector};
 
 use super::expansion::CHUNK;
 
@@ -9,7 +9,43 @@ use super::expansion::CHUNK;
 pub(super) const MAX_KEYS: usize = 64;
 
 /// Room for the keys, and for a vector's overhang.
-pub(super) type Keys = [i32; MAX_KEYS + MAX_LANES];
+type Keys = [i32; MAX_KEYS + MAX_LANES];
+
+/// Some keys, and their places in order.
+#[derive(Clone, Debug)]
+pub(super) struct Ranker {
+    pub keys: Keys,
+    pub ranks: Keys,
+    pub isa: Isa,
+}
+
+impl Ranker {
+    pub(super) fn new(isa: Isa) -> Self {
+        Self {
+            keys: [0; _],
+            ranks: [0; _],
+            isa,
+        }
+    }
+
+    /// Ranks the first `len` keys, which must be distinct and be followed by `i32::MAX` to the end
+    /// of their [`CHUNK`].
+    #[inline]
+    pub(super) fn rank(&mut self, len: usize) {
+        self.isa.run_narrow(Rank(self, len));
+    }
+}
+
+struct Rank<'a>(&'a mut Ranker, usize);
+
+impl Kernel for Rank<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        rank(simd, &self.0.keys, self.1, &mut self.0.ranks);
+    }
+}
 
 /// Calls `visit` with each of the first `len` keys in every lane, and perhaps with some padding.
 #[inline(always)]
@@ -21,8 +57,7 @@ fn for_each_key<S: Simd>(simd: S, keys: &Keys, len: usize, mut visit: impl FnMut
     }
 }
 
-/// Writes the place of each of the first `len` keys, which must be distinct and be followed by
-/// `i32::MAX` to the end of their [`CHUNK`].
+/// The loops of [`Ranker::rank`].
 #[inline(always)]
 pub(super) fn rank<S: Simd>(simd: S, keys: &Keys, len: usize, ranks: &mut Keys) {
     let mut first = 0;

@@ -9,14 +9,18 @@ use tilewise_core::{
 };
 use tilewise_stage::{GemmPlan, PlanOptions};
 
-use super::Product;
+use super::call::SpmmCall;
+use super::rows::Repeats;
+use crate::convert::csr_within;
 use crate::error::check_operand;
 use crate::lanes::is_all_finite;
-use crate::plan::{Choice, Kernels, area, kernels, pack};
-use crate::structure::{Outline, repeated_rows};
-use crate::{CsrCow, Result, SparseIndex, SparseOptions, SparseTensor};
+use crate::options::area;
+use crate::pack::pack;
+use crate::selection::{KernelSet, Selected, kernel_set};
+use crate::structure::{Outline, is_shifted, repeated_rows};
+use crate::{CsrCow, CsrView, Result, SparseIndex, SparseOptions, SparseTensor};
 
-kernels! {
+kernel_set! {
     SpmmKernel of "SpMM" {
         Rows = "rows",
         Panels = "panels",
@@ -25,24 +29,29 @@ kernels! {
     }
 }
 
-/// The share of the second-level cache of the last decade's cores that a panel of B may take.
+/// The most bytes in a panel of B. It is sized for the second-level caches of the last decade's
+/// cores.
 const PANEL_BYTES: usize = 384 << 10;
 
 /// A matrix made ready for products with dense matrices, by
-/// [`KernelDispatcher::plan_spmm`](crate::KernelDispatcher::plan_spmm). Printing it explains it.
+/// [`KernelDispatcher::plan_spmm`](crate::KernelDispatcher::plan_spmm). Printing the plan shows its
+/// kernel and the reason for it.
 #[derive(Clone, Debug)]
 pub struct SpmmPlan<'a, T: Element, I: SparseIndex = u32> {
     a: CsrCow<'a, T, I>,
     state: State<T>,
 }
 
+/// All of a plan but its matrix.
 #[derive(Clone, Debug)]
-struct State<T: Element> {
+pub(super) struct State<T: Element> {
     columns: usize,
     outline: Outline,
-    choice: Choice<SpmmKernel>,
+    pub selected: Selected<SpmmKernel>,
     isa: Isa,
-    /// For the `block` kernel: whether each row has the columns of the one above.
+    memory_limit: u64,
+    /// For the `block` kernel: whether each row has the columns of the one above. A plan for one
+    /// run leaves it empty, and compares the rows as it goes.
     repeats: Vec<bool>,
     /// Some columns of B, with contiguous rows.
     panel: AlignedVec<T>,
@@ -59,34 +68,136 @@ fn panel_width<T: Element>(depth: usize) -> usize {
     }
 }
 
-fn choose<T: Element>(a: &Outline, columns: usize, runs: u64) -> (SpmmKernel, &'static str) {
-    let depth = a.shape.1;
+fn choose<T: Element>(
+    a: &Outline,
+    columns: usize,
+    options: &SparseOptions<'_>,
+) -> Selected<SpmmKernel> {
+    let (depth, runs, room) = (
+        a.shape.1,
+        options.expected_runs,
+        options.room(size_of::<T>()),
+    );
     let width = panel_width::<T>(depth);
-    // The dense kernel packs B, which only many rows repay.
-    let is_dense = a.density() >= 0.4 + 8.0 / a.shape.0.max(1) as f64;
+    // The dense kernel packs B, which pays only if A has many rows.
+    let is_dense = a.density() >= 0.4 + 8.0 / a.shape.0.max(1) as f64 && area(a.shape) <= room;
     if is_dense && columns >= 8 && (columns as u64).saturating_mul(runs) >= 64 {
-        (
-            SpmmKernel::Dense,
-            "so few positions are empty that skipping them costs more than it saves",
-        )
+        SpmmKernel::Dense
+            .because("so few positions are empty that skipping them costs more than it saves")
     } else if a.repeated_rows >= 0.3 && columns * size_of::<T::Acc>() >= 128 {
-        (
-            SpmmKernel::Block,
-            "neighbouring rows have the same columns, and share their loads of B",
-        )
+        SpmmKernel::Block
+            .because("neighbouring rows have the same columns, and share their loads of B")
     } else if columns > width
         && a.nnz / 16 >= depth
         && depth <= 4 * PANEL_BYTES / (width * size_of::<T>())
+        && area((depth, width)) <= room
     {
-        (
-            SpmmKernel::Panels,
-            "each row of B is used often, and a panel of it stays in the cache",
-        )
+        SpmmKernel::Panels
+            .because("each row of B is used often, and a panel of it stays in the cache")
     } else {
-        (
-            SpmmKernel::Rows,
-            "packing B would not pay, so it is read where it lies",
-        )
+        SpmmKernel::Rows.because("packing B would not pay, so it is read where it lies")
+    }
+}
+
+impl<T: Element> State<T> {
+    pub(super) fn new<I: SparseIndex>(
+        a: CsrView<'_, T, I>,
+        columns: usize,
+        options: &SparseOptions<'_>,
+    ) -> Result<Self> {
+        let mut state = Self::for_outline(Outline::of(*a.pattern()), columns, options)?;
+        if state.selected.kernel == SpmmKernel::Block && options.expected_runs > 1 {
+            state.repeats = repeated_rows(*a.pattern(), 0)?;
+        }
+        state.take_values(a);
+        Ok(state)
+    }
+
+    fn for_outline(outline: Outline, columns: usize, options: &SparseOptions<'_>) -> Result<Self> {
+        let selected = options.select(|| choose::<T>(&outline, columns, options))?;
+        let ((rows, depth), mut dense) = (outline.shape, None);
+        if selected.kernel == SpmmKernel::Dense {
+            options.check_storage(
+                selected.name(),
+                (area(outline.shape), size_of::<T>()),
+                (outline.nnz + rows) as u64,
+            )?;
+            let plan = GemmPlan::new(
+                Mnk::new(rows, columns, depth),
+                &PlanOptions::new().with_isa(options.isa),
+            )?;
+            dense = Some((Tensor::zeros([rows, depth])?, plan));
+        }
+        Ok(Self {
+            columns,
+            outline,
+            selected,
+            isa: options.isa,
+            memory_limit: options.memory_limit,
+            repeats: Vec::new(),
+            panel: AlignedVec::default(),
+            dense,
+        })
+    }
+
+    /// Brings the dense copy, if there is one, up to date.
+    fn take_values<I: SparseIndex>(&mut self, a: CsrView<'_, T, I>) {
+        let Some((dense, _)) = &mut self.dense else {
+            return;
+        };
+        let (dense, (rows, depth)) = (dense.as_mut_slice(), a.shape());
+        for row in 0..rows {
+            let (cols, values) = a.lane(row);
+            for (col, &value) in cols.iter().zip(values) {
+                dense[row * depth + col.index()] = value;
+            }
+        }
+    }
+
+    pub(super) fn run<I: SparseIndex>(
+        &mut self,
+        mut call: SpmmCall<'_, T::Acc>,
+        a: CsrView<'_, T, I>,
+        b: MatrixView<'_, T>,
+    ) -> Result<()> {
+        if call.c.size().contains(&0) || self.run_dense(&mut call, b)? {
+            return Ok(());
+        }
+        let known = &self.repeats;
+        let repeats = |row: usize| {
+            known
+                .get(row)
+                .copied()
+                .unwrap_or_else(|| is_shifted(*a.pattern(), row, 0))
+        };
+        let repeats =
+            (self.selected.kernel == SpmmKernel::Block).then_some::<Repeats<'_>>(&repeats);
+        if b.has_contiguous_rows() && self.selected.kernel != SpmmKernel::Panels {
+            call.by_rows(a, repeats, b, 0);
+            return Ok(());
+        }
+        let affordable =
+            self.memory_limit / (b.rows().max(1) as u64).saturating_mul(size_of::<T>() as u64);
+        let width = affordable.clamp(1, panel_width::<T>(b.rows()) as u64) as usize;
+        for left in (0..b.columns()).step_by(width) {
+            let columns = b.block(0..usize::MAX, left..left + width);
+            let panel = pack(columns, &mut self.panel, call.executor, self.memory_limit)?;
+            call.by_rows(a, repeats, panel, left);
+        }
+        Ok(())
+    }
+
+    /// Runs the `dense` kernel if it was selected and suits the call, and says whether it did.
+    fn run_dense(&mut self, call: &mut SpmmCall<'_, T::Acc>, b: MatrixView<'_, T>) -> Result<bool> {
+        if let Some((a, plan)) = &mut self.dense
+            && call.epilogue.zero_points() == [T::Acc::ZERO; 2]
+            && let Some(c) = call.c.as_sums()
+            && is_all_finite(self.isa, b)
+        {
+            plan.run(c, a.matrix()?, b, call.epilogue, call.executor)?;
+            return Ok(true);
+        }
+        Ok(false)
     }
 }
 
@@ -96,37 +207,8 @@ impl<'a, T: Element, I: SparseIndex> SpmmPlan<'a, T, I> {
         columns: usize,
         options: &SparseOptions<'_>,
     ) -> Result<Self> {
-        let outline = Outline::of(a.view());
-        let choice = Choice::new(options, || {
-            choose::<T>(&outline, columns, options.expected_runs)
-        })?;
-        let (mut repeats, mut dense) = (Vec::new(), None);
-        match choice.kernel {
-            SpmmKernel::Rows | SpmmKernel::Panels => {}
-            SpmmKernel::Block => repeats = repeated_rows(a.view(), 0)?,
-            SpmmKernel::Dense => {
-                let (rows, depth) = a.shape();
-                choice.check_storage::<T>(area(a.shape()), (a.nnz() + rows) as u64)?;
-                let plan = GemmPlan::new(
-                    Mnk::new(rows, columns, depth),
-                    &PlanOptions::new().with_isa(options.isa),
-                )?;
-                dense = Some((a.to_dense()?, plan));
-            }
-        }
-        let panel = AlignedVec::default();
-        Ok(Self {
-            a,
-            state: State {
-                columns,
-                outline,
-                choice,
-                isa: options.isa,
-                repeats,
-                panel,
-                dense,
-            },
-        })
+        let state = State::new(a.view(), columns, options)?;
+        Ok(Self { a, state })
     }
 
     /// The sparse matrix's numbers of rows and of columns.
@@ -139,81 +221,59 @@ impl<'a, T: Element, I: SparseIndex> SpmmPlan<'a, T, I> {
         self.state.columns
     }
 
+    /// The matrix, in CSR.
+    pub fn matrix(&self) -> CsrView<'_, T, I> {
+        self.a.view()
+    }
+
     /// The name of the kernel.
     pub fn kernel(&self) -> &'static str {
-        self.state.choice.kernel.name()
+        self.state.selected.name()
     }
 
     /// Why that kernel was chosen.
     pub fn reason(&self) -> &'static str {
-        self.state.choice.reason
+        self.state.selected.reason
     }
 
     /// `C = alpha · A·B + beta · C`, or whatever else the epilogue says, for any strides. Only the
     /// first run with given strides and threads allocates.
     ///
-    /// The `dense` kernel gives way to `rows` where its padding would show (zero points, or a B that
-    /// is not finite), and for an output narrower than the sums.
+    /// The `rows` kernel runs in place of `dense` where the zeros that fill A's absent entries
+    /// would change the result (with zero points, or a B that is not finite), and for an output
+    /// narrower than the sums.
     ///
     /// # Errors
     /// If a shape is not the plan's, the epilogue does not suit C, or memory runs out.
     pub fn run<O: Element<Acc = T::Acc>>(
         &mut self,
-        c: MatrixViewMut<'_, O>,
+        mut c: MatrixViewMut<'_, O>,
         b: MatrixView<'_, T>,
         epilogue: &Epilogue<'_, T::Acc>,
         executor: &dyn Executor,
     ) -> Result<()> {
-        let product = Product::new(c, self.shape(), b, epilogue, self.state.isa, executor)?;
+        let call = SpmmCall::new(
+            &mut c,
+            self.shape(),
+            b.size(),
+            epilogue,
+            self.state.isa,
+            executor,
+        )?;
         check_operand("B", b.size().into(), (b.rows(), self.state.columns))?;
-        self.finish(product, b)
+        self.state.run(call, self.a.view(), b)
     }
 
-    pub(super) fn finish<O: Element<Acc = T::Acc>>(
-        &mut self,
-        mut product: Product<'_, O>,
-        b: MatrixView<'_, T>,
-    ) -> Result<()> {
-        let (a, state) = (self.a.view(), &mut self.state);
-        if product.c.is_empty() {
-            return Ok(());
-        }
-        if let Some((a, plan)) = &mut state.dense
-            && product.epilogue.zero_points() == [T::Acc::ZERO; 2]
-            && let Ok(c) = product.c.view_mut().downcast()
-            && is_all_finite(state.isa, b)
-        {
-            return Ok(plan.run(c, a.matrix()?, b, product.epilogue, product.executor)?);
-        }
-        if b.has_contiguous_rows() && state.choice.kernel != SpmmKernel::Panels {
-            product.by_rows(a, &state.repeats, b, 0);
-            return Ok(());
-        }
-        let width = panel_width::<T>(b.rows());
-        for left in (0..b.columns()).step_by(width) {
-            let panel = pack(
-                b.block(0..usize::MAX, left..left + width),
-                &mut state.panel,
-                product.executor,
-            )?;
-            product.by_rows(a, &state.repeats, panel, left);
-        }
-        Ok(())
-    }
-
-    /// Takes the values of a matrix with the same pattern, in any format.
+    /// Takes the values of a matrix with the same pattern, in any format. If it shares the plan's
+    /// [`Pattern`](crate::Pattern), no indices are compared.
     ///
     /// # Errors
     /// If the pattern differs or memory runs out. The plan then keeps its old values.
     pub fn update(&mut self, a: &dyn SparseTensor<T, I>) -> Result<()> {
-        let a = a.as_csr()?;
-        self.a.check_pattern(a.view())?;
-        self.a.adopt_values(a)?;
-        if let Some((dense, _)) = &mut self.state.dense {
-            for (row, col, value) in self.a.entries() {
-                dense.as_mut_slice()[row * self.a.shape().1 + col] = value;
-            }
-        }
+        let a = csr_within(a, self.state.memory_limit)?;
+        self.a.pattern().view().check_same(a.pattern().view())?;
+        self.a.adopt(a)?;
+        self.state.take_values(self.a.view());
         Ok(())
     }
 
@@ -223,7 +283,7 @@ impl<'a, T: Element, I: SparseIndex> SpmmPlan<'a, T, I> {
     /// If the copy does not fit in memory.
     pub fn into_owned(self) -> Result<SpmmPlan<'static, T, I>> {
         Ok(SpmmPlan {
-            a: self.a.into_owned()?.into(),
+            a: self.a.into_owned_within(self.state.memory_limit)?.into(),
             state: self.state,
         })
     }
@@ -232,14 +292,14 @@ impl<'a, T: Element, I: SparseIndex> SpmmPlan<'a, T, I> {
 impl<T: Element, I: SparseIndex> fmt::Display for SpmmPlan<'_, T, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let State {
-            choice,
+            selected,
             outline,
             columns,
             ..
         } = &self.state;
         write!(
             f,
-            "{choice}\n  A: {outline}\n  B: {}×{columns}",
+            "{selected}\n  A: {outline}\n  B: {}×{columns}",
             outline.shape.1
         )
     }

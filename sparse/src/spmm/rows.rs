@@ -12,27 +12,29 @@ use tilewise_core::{Element, MatrixView, MatrixViewMut};
 use crate::lanes::{Sums, centred, centred_lanes};
 use crate::{CsrView, SparseIndex};
 
-/// A `b` of more bytes than this is far enough from the core to repay prefetching.
+/// A `b` of more bytes than this does not stay in the nearer caches, so prefetching it pays.
 const PREFETCH_ABOVE: usize = 4 << 20;
-/// How many entries ahead it is prefetched.
+/// How many entries of A ahead the rows of `b` are prefetched.
 const PREFETCH_DISTANCE: usize = 16;
-/// An output of more bytes than this would push B out of the caches, and is streamed past them.
-const STREAM_ABOVE: usize = 12 << 20;
-/// So many rows take each strip in turn, which spreads the cost of choosing it.
+/// Each strip is computed for this many rows before the next, so that they share the cost of
+/// choosing its width.
 const RUN: usize = 32;
 const CACHE_LINE: usize = 64;
+
+/// Whether a row has the columns of the one above.
+pub(super) type Repeats<'a> = &'a (dyn Fn(usize) -> bool + Sync);
 
 /// Overwrites `sums` with the rows of `a · b` from `first` on. Both must have contiguous rows.
 pub(super) struct Rows<'a, T: Element, I> {
     pub a: CsrView<'a, T, I>,
-    /// Whether each row has the columns of the one above. May be empty.
-    pub repeats: &'a [bool],
+    /// `None` if rows with the same columns are not to be computed together.
+    pub repeats: Option<Repeats<'a>>,
     pub first: usize,
     pub b: MatrixView<'a, T>,
     pub zero_points: [T::Acc; 2],
     pub sums: MatrixViewMut<'a, T::Acc>,
-    /// Whether `sums` is part of the output, and not a buffer that will be read again.
-    pub is_output: bool,
+    /// Whether `sums` is part of a large output, and not a buffer that will be read again.
+    pub may_stream: bool,
 }
 
 impl<T: Element, I: SparseIndex> Kernel for Rows<'_, T, I> {
@@ -41,19 +43,22 @@ impl<T: Element, I: SparseIndex> Kernel for Rows<'_, T, I> {
     #[inline(always)]
     fn run<S: Simd>(mut self, simd: S) {
         let (lanes, [height, width]) = (Sums::<T, S>::LANES, self.sums.size());
-        // `strips` reads and writes on the strength of this.
+        // The unchecked reads and writes in `strips` rely on these assertions.
         assert!(self.b.has_contiguous_rows() && self.sums.has_contiguous_rows());
         assert!(self.b.size() == [self.a.shape().1, width]);
         // A microcontroller has neither the registers nor the flash for the larger strips.
         let roomy = S::REGISTERS >= 16 && !cfg!(target_os = "none");
-        // From memory, whole rows of B are best read in one go.
+        // If B comes from main memory, it is fastest to finish each row before starting the next,
+        // which reads B's rows whole.
         let longest_run = if self.is_far() && width > 8 * lanes {
             1
         } else {
             RUN
         };
         let (repeats, first) = (self.repeats, self.first);
-        let repeats = |row: usize| roomy && row < height && repeats.get(first + row) == Some(&true);
+        let repeats = |row: usize| {
+            roomy && row < height && repeats.is_some_and(|repeats| repeats(first + row))
+        };
 
         let mut rows = 0..0;
         while rows.end < height {
@@ -68,7 +73,7 @@ impl<T: Element, I: SparseIndex> Kernel for Rows<'_, T, I> {
                 }
             } else {
                 rows = top..height.min(top + longest_run);
-                if !self.repeats.is_empty() {
+                if self.repeats.is_some() {
                     rows.end = rows
                         .clone()
                         .find(|&row| repeats(row + 1))
@@ -108,13 +113,12 @@ impl<T: Element, I: SparseIndex> Rows<'_, T, I> {
         let [row, stride] = [self.sums.columns(), self.sums.strides()[0].unsigned_abs()]
             .map(|len| len.wrapping_mul(size_of::<T::Acc>()));
         !cfg!(target_os = "none")
-            && self.is_output
-            && self.a.shape().0.saturating_mul(row) > STREAM_ABOVE
+            && self.may_stream
             && (self.sums.as_ptr().addr() | row | stride).is_multiple_of(CACHE_LINE)
     }
 
-    /// Writes `ROWS` rows from each of `tops`, `VECTORS` vectors wide or to the last column, and
-    /// returns that width. `left` is a multiple of the vector's.
+    /// Writes a strip of `ROWS` rows from each of `tops`, and returns its width: `VECTORS` vectors,
+    /// or if `PARTIAL`, up to the last column. `left` is a multiple of the vector's lanes.
     #[inline(always)]
     fn strips<S: Simd, const ROWS: usize, const VECTORS: usize, const PARTIAL: bool>(
         &mut self,
@@ -135,7 +139,7 @@ impl<T: Element, I: SparseIndex> Rows<'_, T, I> {
             self.sums.strides()[0],
         );
         let row_of_b = |col: I| b.wrapping_offset(col.index() as isize * b_stride);
-        let (a, is_far, streams) = (self.a, self.is_far() && ROWS == 1, self.streams());
+        let (a, is_far, streams) = (self.a, self.is_far(), self.streams());
 
         let offsets = &a.offsets()[self.first + tops.start..=self.first + tops.end];
         for (top, ends) in tops.zip(offsets.windows(2)) {
@@ -154,7 +158,8 @@ impl<T: Element, I: SparseIndex> Rows<'_, T, I> {
                 .indices()
                 .get(start + PREFETCH_DISTANCE..)
                 .and_then(|rest| rest.get(..cols.len()));
-            if is_far
+            if const { ROWS == 1 && !cfg!(target_os = "none") }
+                && is_far
                 && let Some(ahead) = ahead
                 && !runs_on(a.indices(), start, cols)
             {
@@ -187,7 +192,7 @@ impl<T: Element, I: SparseIndex> Rows<'_, T, I> {
                 // SAFETY: the row exists and has `left + width` contiguous elements. If it streams,
                 // it starts on a cache line, so its vectors are aligned, and `run` ends with a fence.
                 unsafe {
-                    if PARTIAL {
+                    if const { PARTIAL } {
                         totals[0].write_partial(sums, width.min(lanes));
                     } else if streams {
                         for (vector, total) in totals.iter().enumerate() {

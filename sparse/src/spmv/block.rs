@@ -1,16 +1,38 @@
 //! BSR: one index for a whole block, and one load of `x` for each of its columns.
 
+use core::ops::Range;
+
 use tilewise_core::simd::{Simd, Vector};
 use tilewise_core::{Element, Scalar};
 
-use super::{Input, RowSums};
+use super::{Input, RowSums, VectorLoops, longest_run, sum_by_steps};
 use crate::lanes::Sums;
+use crate::long_sum::longest_chain;
 use crate::{BsrView, SparseIndex};
 
-impl<T: Element, I: SparseIndex> BsrView<'_, T, I> {
-    /// Whether the blocks are squares small enough to sum in scalar registers.
-    fn has_small_blocks(&self) -> bool {
-        matches!(self.block(), (2, 2) | (3, 3))
+/// The most terms that one row of a block adds to a chain, as a vector has at least two lanes.
+fn chain_per_block((_, width): (usize, usize)) -> usize {
+    width.div_ceil(2)
+}
+
+/// Whether one block is narrow enough to be summed at once.
+pub(super) fn suits<T: Element>(block: (usize, usize)) -> bool {
+    chain_per_block(block) <= longest_chain::<T::Acc>()
+}
+
+/// Some of the blocks of each row, by their places in it, or all of them.
+struct Blocks<'a, T, I>(BsrView<'a, T, I>, Option<Range<usize>>);
+
+impl<'a, T: Element, I: SparseIndex> Blocks<'a, T, I> {
+    #[inline(always)]
+    fn lane(&self, block_row: usize) -> (&'a [I], &'a [T]) {
+        let (cols, values) = self.0.lane(block_row);
+        let Some(steps) = &self.1 else {
+            return (cols, values);
+        };
+        let (start, end) = (steps.start.min(cols.len()), steps.end.min(cols.len()));
+        let area = self.0.block().0 * self.0.block().1;
+        (&cols[start..end], &values[start * area..end * area])
     }
 
     #[inline(always)]
@@ -43,16 +65,28 @@ impl<T: Element, I: SparseIndex> RowSums<T> for BsrView<'_, T, I> {
     }
 
     fn cut_at(&self, row: usize) -> usize {
-        if self.has_small_blocks() {
+        // Squares this small are summed whole, in scalar registers.
+        if matches!(self.block(), (2, 2) | (3, 3)) {
             row - row % self.block().0
         } else {
             row
         }
     }
 
+    fn sum_rows(&self, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+        let (height, end) = (self.block().0, first + sums.len());
+        let longest = || longest_run(&self.offsets()[first / height..=end.div_ceil(height)]);
+        let most = longest_chain::<T::Acc>() / chain_per_block(self.block());
+        sum_by_steps(sums, (&longest, most), &mut |steps, sums| {
+            Blocks(*self, steps).sum_vectorized(first, input, sums);
+        });
+    }
+}
+
+impl<T: Element, I: SparseIndex> VectorLoops<T> for Blocks<'_, T, I> {
     #[inline(always)]
-    fn sum_rows<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
-        let (height, width) = match self.block() {
+    fn sum_with<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+        let (height, width) = match self.0.block() {
             (2, 2) => return self.sum_small_blocks::<2>(first, input.x, sums),
             (3, 3) => return self.sum_small_blocks::<3>(first, input.x, sums),
             block => block,

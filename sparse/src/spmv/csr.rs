@@ -4,20 +4,62 @@
 use tilewise_core::simd::{Simd, Vector};
 use tilewise_core::{Element, Scalar};
 
-use super::{Input, RowSums};
-use crate::lanes::{Sums, centred, centred_lanes, gather};
-use crate::{CsrView, SparseIndex};
+use super::{Input, RowSums, VectorLoops};
+use crate::format::offsets_of_sorted;
+use crate::lanes::{Sums, WINDOW, centred, centred_lanes, gather};
+use crate::long_sum::{first_long_row, longest_chain, needs_blocks, sum_in_blocks};
+use crate::split::take;
+use crate::{CooView, CsrView, SparseIndex};
+
+/// A row is summed in at least this many chains: two vectors of two lanes.
+const FEWEST_CHAINS: usize = 4;
 
 impl<T: Element, I: SparseIndex> RowSums<T> for CsrView<'_, T, I> {
     fn work_before(&self, row: usize) -> u64 {
-        CsrView::work_before(self, row)
+        self.pattern().work_before(row)
     }
 
+    fn sum_rows(&self, mut first: usize, input: Input<'_, T>, mut sums: &mut [T::Acc]) {
+        if const { needs_blocks::<T::Acc>() } {
+            let longest = FEWEST_CHAINS.saturating_mul(longest_chain::<T::Acc>());
+            while let Some(row) = first_long_row(self.offsets(), first..first + sums.len(), longest)
+            {
+                self.sum_vectorized(first, input, take(&mut sums, row - first));
+                let steps = (self.span(row..row + 1), longest);
+                sum_in_blocks::<_, 1>(take(&mut sums, 1), steps, &mut |block, sum| {
+                    self.with_piece(block, |piece| piece.sum_vectorized(0, input, sum));
+                });
+                first = row + 1;
+            }
+        }
+        self.sum_vectorized(first, input, sums);
+    }
+}
+
+/// COO runs as CSR, with the offsets computed a window of rows at a time. It must be canonical, and
+/// its number of entries must fit `I`.
+impl<T: Element, I: SparseIndex> RowSums<T> for CooView<'_, T, I> {
+    fn work_before(&self, row: usize) -> u64 {
+        self.span(0..row).end as u64 + 2 * row as u64
+    }
+
+    fn sum_rows(&self, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+        let span = self.span(first..first + sums.len());
+        let offsets = &mut [I::default(); WINDOW + 1][..=sums.len()];
+        offsets_of_sorted(&self.row_indices()[span.clone()], first, offsets);
+        let (cols, values) = (&self.column_indices()[span.clone()], &self.values()[span]);
+        CsrView::trusted((sums.len(), self.shape().1), &*offsets, cols, values)
+            .sum_rows(0, input, sums);
+    }
+}
+
+impl<T: Element, I: SparseIndex> VectorLoops<T> for CsrView<'_, T, I> {
     #[inline(always)]
-    fn sum_rows<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+    fn sum_with<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
         let Input {
             x,
             zero_points: [a_zero, x_zero],
+            ..
         } = input;
         assert_eq!(x.len(), self.shape().1);
         let lanes = Sums::<T, S>::LANES;

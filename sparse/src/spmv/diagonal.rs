@@ -3,9 +3,10 @@
 use tilewise_core::simd::{Simd, Vector};
 use tilewise_core::{Element, Scalar};
 
-use super::{Input, RowSums};
+use super::{Input, RowSums, VectorLoops, sum_by_steps};
 use crate::format::{column_on_diagonal, rows_on_diagonal};
 use crate::lanes::Sums;
+use crate::long_sum::longest_chain;
 use crate::{DiaView, SparseIndex};
 
 /// The height of a strip, in vectors.
@@ -26,8 +27,30 @@ impl<T: Element, I: SparseIndex> RowSums<T> for DiaView<'_, T, I> {
         }
     }
 
+    fn sum_rows(&self, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+        let (count, cols) = (self.offsets().len(), self.shape().1);
+        sum_by_steps(
+            sums,
+            (&|| count, longest_chain::<T::Acc>()),
+            &mut |steps, sums| {
+                let some = steps.unwrap_or(0..count);
+                let values = &self.values()[some.start * cols..some.end * cols];
+                DiaView::<T>::trusted(self.shape(), &self.offsets()[some], values)
+                    .sum_vectorized(first, input, sums);
+            },
+        );
+    }
+}
+
+impl<T: Element> VectorLoops<T> for DiaView<'_, T> {
+    /// This kernel has no gathers, so it gains from the widest vectors.
+    #[inline(never)]
+    fn sum_vectorized(&self, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+        input.isa.run(super::SumRows(self, first, input, sums));
+    }
+
     #[inline(always)]
-    fn sum_rows<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+    fn sum_with<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
         let (x, lanes) = (input.x, Sums::<T, S>::LANES);
         let (height, cols) = (VECTORS * lanes, x.len());
         let diagonals = || {

@@ -1,11 +1,14 @@
-//! Sparse times vector. A kernel only sums rows; this module cuts the work and applies the epilogue.
+//! Sparse times vector. A kernel only sums rows; `call` cuts the work and applies the epilogue.
 
 mod block;
+mod call;
 mod csr;
 mod diagonal;
 mod ell;
+mod entries;
 #[cfg(feature = "alloc")]
 mod plan;
+#[cfg(feature = "alloc")]
 mod scatter;
 #[cfg(feature = "alloc")]
 mod sliced;
@@ -14,22 +17,36 @@ mod sweep;
 
 use core::ops::Range;
 
+pub(crate) use call::SpmvCall;
 #[cfg(feature = "alloc")]
 pub(crate) use plan::SpmvKernel;
 #[cfg(feature = "alloc")]
 pub use plan::SpmvPlan;
-use tilewise_core::simd::{Isa, Kernel, Simd};
-use tilewise_core::{Element, Epilogue, Executor};
+#[cfg(feature = "alloc")]
+pub(crate) use scatter::by_columns;
+use tilewise_core::simd::{IS_MICROCONTROLLER, Isa, Kernel, Simd};
+use tilewise_core::{Element, Epilogue, Executor, MatrixView, MatrixViewMut, Scalar};
 
-use crate::error::{check_inner, check_operand};
-use crate::lanes::{WINDOW, is_plain};
-use crate::split::{bands, with_parts};
-use crate::{Result, SparseIndex, SparseTensor, SparseView};
+use crate::lanes::WINDOW;
+use crate::long_sum::{needs_blocks, sum_in_blocks};
+use crate::selection::{KernelSet, Selected, kernel_set};
+use crate::{DiaView, Result, SparseIndex, SparseTensor, SparseView, microcontroller};
+
+kernel_set! {
+    /// The kernels that take a matrix as it is stored.
+    StoredKernel of "SpMV" {
+        Csr = "csr",
+        Ell = "ell",
+        Diagonal = "diagonal",
+        Block = "block",
+        Scatter = "scatter",
+    }
+}
 
 /// `y = alpha · a · x + beta · y`, or whatever else the epilogue says, with `a` as it is stored.
 ///
-/// It needs no heap. Where there is one, it is used only for a COO matrix that is not canonical,
-/// and for CSC with an epilogue. For many products with one matrix, a plan is faster.
+/// It needs no heap. Where there is one, it is used only for CSC, and for COO that is not
+/// canonical. For many products with one matrix, a plan is faster.
 ///
 /// ```
 /// use tilewise_core::{Epilogue, Serial};
@@ -43,8 +60,9 @@ use crate::{Result, SparseIndex, SparseTensor, SparseView};
 /// ```
 ///
 /// # Errors
-/// If a vector has the wrong length, or the epilogue does not suit `y`.
-#[inline]
+/// If a vector has the wrong length, the epilogue does not suit `y`, or memory runs out.
+#[cfg_attr(target_os = "none", inline(always))]
+#[cfg_attr(not(target_os = "none"), inline)]
 pub fn spmv<T: Element, I: SparseIndex, O: Element<Acc = T::Acc>>(
     y: &mut [O],
     a: &(impl SparseTensor<T, I> + ?Sized),
@@ -52,29 +70,91 @@ pub fn spmv<T: Element, I: SparseIndex, O: Element<Acc = T::Acc>>(
     epilogue: &Epilogue<'_, T::Acc>,
     executor: &dyn Executor,
 ) -> Result<()> {
-    let a = a.as_sparse();
-    let product = Product::new(y, a.shape(), x, epilogue, Isa::detect(), executor)?;
-    match a {
-        SparseView::Csr(csr) => product.run(&csr),
-        #[cfg(feature = "alloc")]
-        SparseView::Coo(coo) if !coo.is_canonical() => product.run(&coo.as_csr()?.view()),
-        #[cfg(feature = "alloc")]
-        SparseView::Csc(csc) => scatter::by_columns(product, csc)?,
-        _ if product.has_zero_points() => product.run(&a),
-        SparseView::Bsr(bsr) => product.run(&bsr),
-        SparseView::Dia(dia) => product.run(&dia),
-        SparseView::Ell(ell) => product.run(&ell),
-        _ => product.run(&a),
-    }
-    Ok(())
+    spmv_within(y, a, x, epilogue, executor, u64::MAX).map(drop)
 }
 
-/// The dense operand of a kernel.
+/// [`spmv`], which allocates no array of more than `memory_limit` bytes and says which kernel ran.
+///
+/// # Errors
+/// As for [`spmv`], and if the limit is too low.
+#[cfg_attr(target_os = "none", inline(always))]
+#[cfg_attr(not(target_os = "none"), inline)]
+pub fn spmv_within<T: Element, I: SparseIndex, O: Element<Acc = T::Acc>>(
+    y: &mut [O],
+    a: &(impl SparseTensor<T, I> + ?Sized),
+    x: &[T],
+    epilogue: &Epilogue<'_, T::Acc>,
+    executor: &dyn Executor,
+    memory_limit: u64,
+) -> Result<Selected> {
+    let a = a.as_sparse();
+    if const { IS_MICROCONTROLLER } {
+        let (y, x) = (
+            MatrixViewMut::column_vector(y),
+            MatrixView::column_vector(x),
+        );
+        if let Some(outcome) =
+            microcontroller::multiply::<_, _, _, true>(y, &a, x, epilogue, executor)
+        {
+            return outcome.map(|()| microcontroller::selected("SpMV"));
+        }
+    }
+    let call = SpmvCall::new(y, a.shape(), x, epilogue, Isa::detect(), executor)?;
+    // When this is inlined into a caller with a known format, the kernels of the other formats are
+    // not linked.
+    let kernel = match a {
+        SparseView::Csr(csr) => {
+            call.run(&csr);
+            StoredKernel::Csr
+        }
+        _ => call.run_stored(a, memory_limit)?,
+    };
+    Ok(kernel
+        .because("with no plan, the matrix is read as it is stored")
+        .erased())
+}
+
+impl<T: Element> SpmvCall<'_, T> {
+    #[cfg_attr(not(feature = "alloc"), expect(unused_variables))]
+    pub(crate) fn run_stored<I: SparseIndex>(
+        self,
+        a: SparseView<'_, T, I>,
+        limit: u64,
+    ) -> Result<StoredKernel> {
+        let diagonals;
+        let (layout, kernel): (&dyn RowSums<T>, _) = match &a {
+            SparseView::Csr(csr) => (csr, StoredKernel::Csr),
+            SparseView::Coo(coo) if coo.is_canonical() && coo.values().len() <= I::MAX => {
+                (coo, StoredKernel::Csr)
+            }
+            #[cfg(feature = "alloc")]
+            SparseView::Coo(coo) if !coo.is_canonical() => {
+                return self.scatter_triplets(*coo, limit);
+            }
+            #[cfg(feature = "alloc")]
+            SparseView::Csc(csc) => return self.scatter_columns(*csc, limit),
+            _ if self.has_zero_points() => (&a, StoredKernel::Scatter),
+            SparseView::Bsr(bsr) if block::suits::<T>(bsr.block()) => (bsr, StoredKernel::Block),
+            SparseView::Ell(ell) => (ell, StoredKernel::Ell),
+            SparseView::Dia(dia) => {
+                // DIA has no indices, so one kernel serves every index type.
+                diagonals = DiaView::<T>::trusted(dia.shape(), dia.offsets(), dia.values());
+                (&diagonals, StoredKernel::Diagonal)
+            }
+            _ => (&a, StoredKernel::Scatter),
+        };
+        self.run(layout);
+        Ok(kernel)
+    }
+}
+
+/// The dense operand of a kernel, and the instructions to read it with.
 #[derive(Clone, Copy)]
 struct Input<'a, T: Element> {
     x: &'a [T],
-    /// What to subtract from the matrix's values and from `x`. Only some kernels can.
+    /// What to subtract from the matrix's values and from `x`. Only some kernels support them.
     zero_points: [T::Acc; 2],
+    isa: Isa,
 }
 
 /// A layout that can sum the products of its rows with a vector.
@@ -82,123 +162,76 @@ trait RowSums<T: Element>: Sync {
     /// The work of the rows above `row`, in multiply-adds on CSR entries.
     fn work_before(&self, row: usize) -> u64;
 
-    /// The last row, up to `row`, at which a call may start or end. They are at most a window apart.
+    /// Whether a window has [`TALL_WINDOW`](call::TALL_WINDOW) rows, and not [`WINDOW`].
+    #[cfg(feature = "alloc")]
+    fn has_tall_windows(&self) -> bool {
+        false
+    }
+
+    /// The last row, up to `row`, at which a call may start or end. Such rows are at most a window
+    /// apart.
     fn cut_at(&self, row: usize) -> usize {
         row
     }
 
-    /// Overwrites `sums` with those of the rows from `first` on.
-    fn sum_rows<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]);
+    /// Overwrites `sums` with the sums of the rows from `first` on. There is at most one window of
+    /// them.
+    fn sum_rows(&self, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]);
 }
 
-struct SumRows<'a, K, T: Element>(&'a K, usize, Input<'a, T>, &'a mut [T::Acc]);
+/// The loops of [`RowSums::sum_rows`], which are compiled for each instruction set.
+trait VectorLoops<T: Element>: Sized {
+    /// Overwrites `sums` with the sums of the rows from `first` on, without cutting long rows into
+    /// blocks.
+    fn sum_with<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]);
 
-impl<K: RowSums<T>, T: Element> Kernel for SumRows<'_, K, T> {
+    /// Runs [`sum_with`](Self::sum_with) with vectors of at most 256 bits. These loops are limited
+    /// by their loads from `x`, so wider vectors would only leave more of each row to the scalar
+    /// tail.
+    #[inline(never)]
+    fn sum_vectorized(&self, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+        input.isa.run_narrow(SumRows(self, first, input, sums));
+    }
+}
+
+struct SumRows<'a, L, T: Element>(&'a L, usize, Input<'a, T>, &'a mut [T::Acc]);
+
+impl<L: VectorLoops<T>, T: Element> Kernel for SumRows<'_, L, T> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self(layout, first, input, sums) = self;
-        layout.sum_rows(simd, first, input, sums);
+        layout.sum_with(simd, first, input, sums);
     }
 }
 
-/// Everything about one checked call but the matrix.
-struct Product<'a, T: Element, O> {
-    y: &'a mut [O],
-    input: Input<'a, T>,
-    epilogue: &'a Epilogue<'a, T::Acc>,
-    isa: Isa,
-    executor: &'a dyn Executor,
-}
+/// Overwrites a window's sums with those over a range of each row's steps, or over all of them.
+type SumSteps<'a, A> = dyn FnMut(Option<Range<usize>>, &mut [A]) + 'a;
 
-impl<'a, T: Element, O: Element<Acc = T::Acc>> Product<'a, T, O> {
-    #[inline]
-    fn new(
-        y: &'a mut [O],
-        shape: (usize, usize),
-        x: &'a [T],
-        epilogue: &'a Epilogue<'a, T::Acc>,
-        isa: Isa,
-        executor: &'a dyn Executor,
-    ) -> Result<Self> {
-        check_inner(shape, (x.len(), 1))?;
-        check_operand("the output", (y.len(), 1), (shape.0, 1))?;
-        epilogue.check(y.len(), 1)?;
-        let input = Input {
-            x,
-            zero_points: epilogue.zero_points(),
-        };
-        Ok(Self {
-            y,
-            input,
-            epilogue,
-            isa,
-            executor,
-        })
-    }
-
-    fn has_zero_points(&self) -> bool {
-        self.input.zero_points != [T::Acc::ZERO; 2]
-    }
-
-    fn run(self, layout: &impl RowSums<T>) {
-        self.run_by::<WINDOW>(layout);
-    }
-
-    /// Sums windows of up to `ROWS` rows at a time.
-    fn run_by<const ROWS: usize>(self, layout: &impl RowSums<T>) {
-        let (input, isa) = (self.input, self.isa);
-        self.run_windows::<ROWS>(
-            &|row| layout.work_before(row),
-            &|row| layout.cut_at(row),
-            &|first, sums| {
-                isa.run(SumRows(layout, first, input, sums));
-            },
-        );
-    }
-
-    /// The part of [`run_by`](Self::run_by) that is compiled once for all layouts.
-    fn run_windows<const ROWS: usize>(
-        self,
-        work_before: &(dyn Fn(usize) -> u64 + Sync),
-        cut_at: &(dyn Fn(usize) -> usize + Sync),
-        sum_rows: &SumWindow<'_, T::Acc>,
-    ) {
-        let Self {
-            y,
-            epilogue,
-            executor,
-            ..
-        } = self;
-        let bands =
-            bands(y.len(), executor, work_before).map(|rows| cut_at(rows.start)..cut_at(rows.end));
-        executor.for_each(with_parts(bands, y), |(rows, y)| {
-            let (origin, end, mut start) = (rows.start, rows.end, rows.start);
-            let windows = core::iter::from_fn(|| {
-                let stop = (start < end).then(|| cut_at(end.min(start + ROWS)))?;
-                Some(core::mem::replace(&mut start, stop)..stop)
-            });
-            let part = |window: &Range<usize>| window.start - origin..window.end - origin;
-            if is_plain::<O>(epilogue) {
-                windows.for_each(|window| {
-                    sum_rows(
-                        window.start,
-                        bytemuck::cast_slice_mut(&mut y[part(&window)]),
-                    );
-                });
-            } else {
-                let mut sums = [T::Acc::ZERO; ROWS];
-                // `y` is a column, and a row of the transposed product.
-                let epilogue = epilogue.transposed();
-                for window in windows {
-                    let sums = &mut sums[..window.len()];
-                    sum_rows(window.start, sums);
-                    epilogue.write_row(&mut y[part(&window)], sums, 0, window.start);
-                }
-            }
+/// Sums a window whose rows go in steps, such as BSR's blocks. If the `longest` row has more than
+/// `most` steps, they are taken that many at a time.
+fn sum_by_steps<A: Scalar>(
+    sums: &mut [A],
+    (longest, most): (&dyn Fn() -> usize, usize),
+    sum_steps: &mut SumSteps<'_, A>,
+) {
+    if const { needs_blocks::<A>() }
+        && let longest = longest()
+        && longest > most
+    {
+        return sum_in_blocks::<A, WINDOW>(sums, (0..longest, most), &mut |steps, sums| {
+            sum_steps(Some(steps), sums);
         });
     }
+    sum_steps(None, sums);
 }
 
-type SumWindow<'a, A> = dyn Fn(usize, &mut [A]) + Sync + 'a;
+/// The length of the longest run that `offsets` cuts.
+fn longest_run<I: SparseIndex>(offsets: &[I]) -> usize {
+    let lengths = offsets
+        .iter()
+        .zip(&offsets[1..])
+        .map(|(start, end)| I::truncate(end.index() - start.index()));
+    lengths.fold(I::default(), I::max).index()
+}

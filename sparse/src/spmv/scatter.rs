@@ -1,81 +1,116 @@
 //! Formats whose entries do not come by rows: each product is added to its row's sum.
 
-use tilewise_core::simd::Simd;
-use tilewise_core::{Element, Scalar};
+use tilewise_core::{Element, Epilogue, Executor, Scalar};
 
-use super::{Input, RowSums};
-use crate::lanes::centred;
-use crate::{Entries, SparseIndex, SparseTensor, SparseView};
+use super::{Input, SpmvCall, StoredKernel};
+use crate::convert::as_csr;
+use crate::lanes::{all_finite, centred};
+use crate::long_sum::Scatter;
+use crate::split::{Bands, Outcome, share, take};
+use crate::{CooView, CscView, Result, SparseIndex, SparseView};
 
-impl<T: Element> Input<'_, T> {
-    #[inline(always)]
-    fn add_product(&self, sum: &mut T::Acc, value: T, col: usize) {
-        let [a_zero, x_zero] = self.zero_points;
-        *sum = sum.plus(centred(value, a_zero).times(centred(self.x[col], x_zero)));
-    }
-}
-
-/// The kernel of last resort, for any format and zero points.
-impl<T: Element, I: SparseIndex> RowSums<T> for SparseView<'_, T, I> {
-    fn work_before(&self, row: usize) -> u64 {
-        (self.nnz() / self.shape().0.max(1) + 2) as u64 * row as u64
-    }
-
-    #[inline(always)]
-    fn sum_rows<S: Simd>(&self, _: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
-        by_entries(*self, first, input, sums);
-    }
-}
-
-fn by_entries<T: Element, I: SparseIndex>(
-    a: SparseView<'_, T, I>,
-    first: usize,
-    input: Input<'_, T>,
-    sums: &mut [T::Acc],
-) {
-    sums.fill(T::Acc::ZERO);
-    for (row, col, value) in Entries::new(a, first..first + sums.len()) {
-        input.add_product(&mut sums[row - first], value, col);
-    }
-}
-
-/// Passes over the columns once for each thread, which keeps to its own band of rows.
-#[cfg(feature = "alloc")]
-pub(super) fn by_columns<T: Element, I: SparseIndex, O: Element<Acc = T::Acc>>(
-    product: super::Product<'_, T, O>,
-    a: crate::CscView<'_, T, I>,
-) -> crate::Result<()> {
-    use crate::split::{column_bands, with_parts};
-
-    let super::Product {
-        y,
-        input,
-        epilogue,
-        executor,
-        ..
-    } = product;
-    let columns = a.transposed();
-    let scatter = |sums: &mut [T::Acc]| {
-        let bands = column_bands(columns, executor, |row| row as u64);
-        executor.for_each(with_parts(bands, sums), |(rows, sums)| {
-            sums.fill(T::Acc::ZERO);
-            for col in 0..input.x.len() {
-                let span = columns.span_within(col, rows.clone());
-                for (row, &value) in columns.indices()[span.clone()]
-                    .iter()
-                    .zip(&columns.values()[span])
-                {
-                    input.add_product(&mut sums[row.index() - rows.start], value, col);
+/// Overwrites `sums` with the product of `a` and `W` vectors, whose elements `factors` gives for each
+/// column. Each thread passes over the columns once, and keeps to its own band of rows.
+pub(crate) fn by_columns<T: Element, I: SparseIndex, const W: usize>(
+    mut sums: &mut [T::Acc],
+    (a, a_zero): (CscView<'_, T, I>, T::Acc),
+    factors: impl Fn(usize) -> [T::Acc; W] + Sync,
+    executor: &dyn Executor,
+) -> Result<()> {
+    let (columns, outcome) = (a.transposed(), Outcome::default());
+    let (pattern, values, width) = (*columns.pattern(), columns.values(), a.shape().1);
+    let bands = Bands::of_columns(pattern.shape(), values.len(), executor, &|row| row as u64);
+    let mut parts = bands.map(|rows| (rows.clone(), take(&mut sums, rows.len() * W)));
+    share(executor, &mut parts, &|(rows, sums)| {
+        let (is_whole, indices) = (
+            rows.len() == a.shape().0,
+            &pattern.indices()[..values.len()],
+        );
+        outcome.record(Scatter::<_, W>::run(
+            sums.as_chunks_mut().0,
+            width,
+            |sums| {
+                let mut start = 0;
+                for (col, end) in pattern.offsets()[1..].iter().enumerate() {
+                    let (mut span, factors) = (start..end.index(), factors(col));
+                    start = span.end;
+                    if !is_whole {
+                        span = pattern.span_within(col, rows.clone());
+                    }
+                    for (row, &value) in indices[span.clone()].iter().zip(&values[span]) {
+                        let value = centred(value, a_zero);
+                        sums.add(row.index() - rows.start, |lane| value.times(factors[lane]));
+                    }
                 }
-            }
-        });
-    };
-    if crate::lanes::is_plain::<O>(epilogue) {
-        scatter(bytemuck::cast_slice_mut(y));
-    } else {
-        let mut sums = crate::memory::zeroed(y.len())?;
-        scatter(&mut sums);
-        epilogue.transposed().write_row(y, &mut sums, 0, 0);
+            },
+        ));
+    });
+    outcome.result()
+}
+
+impl<T: Element> SpmvCall<'_, T> {
+    pub(super) fn scatter_columns<I: SparseIndex>(
+        self,
+        a: CscView<'_, T, I>,
+        limit: u64,
+    ) -> Result<StoredKernel> {
+        let (
+            Input {
+                x,
+                zero_points: [a_zero, x_zero],
+                ..
+            },
+            executor,
+        ) = (self.input, self.executor);
+        self.run_whole(limit, &mut |sums| {
+            by_columns(
+                sums,
+                (a, a_zero),
+                move |col| [centred(x[col], x_zero)],
+                executor,
+            )
+        })?;
+        Ok(StoredKernel::Scatter)
     }
-    Ok(())
+
+    /// Triplets at one position stand for their sum. Multiplying them one by one comes to the same,
+    /// unless that sum is an integer that may overflow, is rounded to a narrow type, or meets an
+    /// infinity. In those cases the matrix is converted.
+    pub(super) fn scatter_triplets<I: SparseIndex>(
+        self,
+        a: CooView<'_, T, I>,
+        limit: u64,
+    ) -> Result<StoredKernel> {
+        let (
+            Input {
+                x,
+                zero_points: [a_zero, x_zero],
+                isa,
+            },
+            executor,
+        ) = (self.input, self.executor);
+        let may_repeat = !a.transposed().is_canonical();
+        let converted = || as_csr(SparseView::Coo(a), limit);
+        if may_repeat && (T::DTYPE.is_integer() || T::DTYPE != T::Acc::DTYPE) {
+            self.run(&converted()?.view());
+            return Ok(StoredKernel::Csr);
+        }
+        let mut kernel = StoredKernel::Scatter;
+        self.run_whole(limit, &mut |sums| {
+            let (rows, cols, values) = (a.row_indices(), a.column_indices(), a.values());
+            Scatter::<_, 1>::run(sums.as_chunks_mut().0, values.len(), |sums| {
+                for ((row, col), &value) in rows.iter().zip(cols).zip(values) {
+                    let product = centred(value, a_zero).times(centred(x[col.index()], x_zero));
+                    sums.add(row.index(), |_| product);
+                }
+            })?;
+            if may_repeat && !all_finite(isa, sums) {
+                kernel = StoredKernel::Csr;
+                SpmvCall::new(sums, a.shape(), x, &Epilogue::new(), isa, executor)?
+                    .run(&converted()?.view());
+            }
+            Ok(())
+        })?;
+        Ok(kernel)
+    }
 }

@@ -1,20 +1,23 @@
 //! A plan's own sliced ELL: rows sorted by length, and 16-bit columns wherever they fit.
 //!
 //! Short, uneven CSR rows cost a mispredicted branch each. Here the rows of a window are sorted by
-//! length and dealt into slices of eight, a lane for each, so one loop serves eight rows and its
-//! length seldom changes. A row much longer than the next ones gets all eight lanes of a slice.
+//! length and grouped into slices of eight, with a lane for each row, so one loop serves eight rows
+//! and its length seldom changes. A row gets all eight lanes of a slice if it is much longer than
+//! the next rows, or too long to sum accurately in one lane. A row that is too long even for eight
+//! lanes is left out of the layout.
 #![allow(unsafe_code)]
 
 use alloc::vec::Vec;
-use core::cmp::Reverse;
 
 use tilewise_core::simd::{Simd, Vector, prefetch};
 use tilewise_core::{AlignedVec, Element, Scalar};
 
-use super::{Input, RowSums};
+use super::{Input, RowSums, VectorLoops};
 use crate::lanes::{Sums, WINDOW, gather};
-use crate::memory::{push, zeroed};
-use crate::{CsrView, Result, SparseIndex};
+use crate::long_sum::longest_chain;
+use crate::memory::{check_bytes, push, zeroed};
+use crate::sorter::Sorter;
+use crate::{CsrView, PatternView, Result, SparseIndex};
 
 const HEIGHT: usize = 8;
 /// Asking for entries this far ahead made a product from memory a sixth faster on Zen 3.
@@ -34,7 +37,8 @@ pub(super) struct Sliced<T: Element, I> {
     wide: Vec<[I; HEIGHT]>,
 }
 
-/// The 16-bit columns of one step of a slice. Loads are what a product runs out of, and these take two.
+/// The 16-bit columns of one step of a slice. The product is limited by its number of loads, and in
+/// this form eight columns take only two.
 type Narrow = [u64; HEIGHT / 4];
 
 /// A position in each array. Slots are counted in steps of [`HEIGHT`].
@@ -57,35 +61,58 @@ struct Slice<I> {
     is_one_row: bool,
 }
 
-impl<T: Element, I: SparseIndex> Sliced<T, I> {
-    pub(super) fn new(a: CsrView<'_, T, I>) -> Result<Self> {
-        let (mut windows, mut slices, mut end) = (Vec::new(), Vec::new(), Cursor::default());
-        let mut order = Vec::new();
-        while end.row < a.shape().0 {
-            push(&mut windows, end)?;
-            let first = end.row;
-            while end.row < a.shape().0.min(first + WINDOW)
-                && a.span(first..end.row).len() < WINDOW_ENTRIES
-            {
-                end.row = a.shape().0.min(end.row + HEIGHT);
-            }
-            let cols = |row: u16| a.lane(first + usize::from(row)).0;
-            order.clear();
-            order.extend((0..(end.row - first) as u16).filter(|&row| !cols(row).is_empty()));
-            order.sort_by_key(|&row| Reverse(cols(row).len()));
-            let mut rest = &order[..];
-            while !rest.is_empty() {
-                let slice = Slice::take(&mut rest, cols);
-                *(if slice.is_narrow {
-                    &mut end.narrow
-                } else {
-                    &mut end.wide
-                }) += slice.steps.index();
-                push(&mut slices, slice)?;
-            }
-            end.slice = slices.len();
-        }
+/// Deals the rows into windows and slices, so that no lane has more than `chain` entries.
+fn deal<I: SparseIndex>(
+    pattern: PatternView<'_, I>,
+    chain: usize,
+) -> Result<(Vec<Cursor>, Vec<Slice<I>>)> {
+    let (mut windows, mut slices, mut end) = (Vec::new(), Vec::new(), Cursor::default());
+    let (mut sorter, mut keys, mut order) = (Sorter::default(), Vec::new(), Vec::new());
+    let height = pattern.shape().0;
+    while end.row < height {
         push(&mut windows, end)?;
+        let first = end.row;
+        while end.row < height.min(first + WINDOW)
+            && pattern.span(first..end.row).len() < WINDOW_ENTRIES
+        {
+            end.row = height.min(end.row + HEIGHT);
+        }
+        let cols = |row: u16| pattern.lane(first + usize::from(row));
+        let lengths = (first..end.row).map(|row| pattern.lane(row).len());
+        let longest = lengths.clone().max().unwrap_or_default();
+        keys.clear();
+        keys.extend(lengths.map(|len| I::truncate(longest - len)));
+        order.clear();
+        for &(shortfall, row) in sorter.sort(&keys, longest)? {
+            if (1..=chain.saturating_mul(HEIGHT)).contains(&(longest - shortfall.index())) {
+                order.push(row.index() as u16);
+            }
+        }
+        let mut rest = &order[..];
+        while !rest.is_empty() {
+            let slice = Slice::take(&mut rest, cols, chain);
+            *(if slice.is_narrow {
+                &mut end.narrow
+            } else {
+                &mut end.wide
+            }) += slice.steps.index();
+            push(&mut slices, slice)?;
+        }
+        end.slice = slices.len();
+    }
+    push(&mut windows, end)?;
+    Ok((windows, slices))
+}
+
+impl<T: Element, I: SparseIndex> Sliced<T, I> {
+    /// The layout leaves out rows with more entries than this, and gives them a sum of zero.
+    pub(super) const LONGEST_ROW: usize = longest_chain::<T::Acc>().saturating_mul(HEIGHT);
+
+    pub(super) fn new(a: CsrView<'_, T, I>, limit: u64) -> Result<Self> {
+        let (windows, slices) = deal(*a.pattern(), longest_chain::<T::Acc>())?;
+        let end = windows[windows.len() - 1];
+        let slots = (end.narrow + end.wide) as u64 * HEIGHT as u64;
+        check_bytes(slots, size_of::<T>() + size_of::<I>(), limit)?;
         let mut layout = Self {
             width: a.shape().1,
             windows,
@@ -138,7 +165,7 @@ impl<T: Element, I: SparseIndex> Sliced<T, I> {
 
 impl<I: SparseIndex> Slice<I> {
     /// Makes a slice of the first of `rest`, which are rows with entries, longest first.
-    fn take<'a>(rest: &mut &[u16], cols: impl Fn(u16) -> &'a [I]) -> Self {
+    fn take<'a>(rest: &mut &[u16], cols: impl Fn(u16) -> &'a [I], chain: usize) -> Self {
         /// What a slice costs beyond its slots, in slots.
         const OVERHEAD: usize = 2 * HEIGHT;
 
@@ -148,7 +175,7 @@ impl<I: SparseIndex> Slice<I> {
             .iter()
             .map(|&row| cols(row).len() + OVERHEAD)
             .sum();
-        let is_one_row = apart < longest * HEIGHT;
+        let is_one_row = apart < longest * HEIGHT || longest > chain;
         let (rows, others) = rest.split_at(if is_one_row { 1 } else { candidates.len() });
         *rest = others;
 
@@ -193,7 +220,11 @@ unsafe fn sum_lanes<T: Element, C: Copy, J: SparseIndex, S: Simd>(
     x: &[T],
 ) -> [T::Acc; HEIGHT] {
     let lanes = Sums::<T, S>::LANES;
-    let vectors = HEIGHT.div_ceil(lanes);
+    let vectors = HEIGHT / lanes;
+    assert!(
+        lanes <= HEIGHT,
+        "the kernel runs with vectors of at most 256 bits"
+    );
     let (own, rest) = cols.split_at(values.len());
     *cols = rest;
     let mut totals = [Sums::<T, S>::zero(simd); HEIGHT];
@@ -204,29 +235,21 @@ unsafe fn sum_lanes<T: Element, C: Copy, J: SparseIndex, S: Simd>(
         }
         let cols = unpack(*cols);
         for (vector, total) in totals[..vectors].iter_mut().enumerate() {
-            let a = if lanes <= HEIGHT {
-                T::load_wide(simd, &values[vector * lanes..])
-            } else {
-                T::load_wide_partial(simd, values)
-            };
+            let a = T::load_wide(simd, &values[vector * lanes..]);
             // SAFETY: the caller's promise.
             *total = a.mul_add(unsafe { gather(simd, x, &cols[vector * lanes..]) }, *total);
         }
     }
     let mut sums = [T::Acc::ZERO; HEIGHT];
     for (vector, total) in totals[..vectors].iter().enumerate() {
-        if lanes <= HEIGHT {
-            total.store(&mut sums[vector * lanes..]);
-        } else {
-            total.store_partial(&mut sums);
-        }
+        total.store(&mut sums[vector * lanes..]);
     }
     sums
 }
 
 impl<T: Element, I: SparseIndex> RowSums<T> for Sliced<T, I> {
     fn work_before(&self, row: usize) -> u64 {
-        // Between the ends of a window, so that a cut falls on the nearer one.
+        // The midpoint of the work at a window's two ends, so that a cut falls on the nearer end.
         let work = |at: &Cursor| ((at.narrow + at.wide + at.slice) * HEIGHT + at.row / 2) as u64;
         match &self.windows[self.window_at(row)..] {
             [start, end, ..] => work(start).midpoint(work(end)),
@@ -238,8 +261,14 @@ impl<T: Element, I: SparseIndex> RowSums<T> for Sliced<T, I> {
         self.windows[self.window_at(row)].row
     }
 
+    fn sum_rows(&self, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+        self.sum_vectorized(first, input, sums);
+    }
+}
+
+impl<T: Element, I: SparseIndex> VectorLoops<T> for Sliced<T, I> {
     #[inline(always)]
-    fn sum_rows<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+    fn sum_with<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
         assert_eq!(input.x.len(), self.width);
         sums.fill(T::Acc::ZERO);
         let windows = &self.windows[self.window_at(first)..=self.window_at(first + sums.len())];

@@ -44,7 +44,7 @@ fn errors_give_the_column() {
     column 7 of `matmul(Tensor a) -> ()`: expected `::`, found `(`
     column 6 of `a::b.() -> ()`: expected an overload name, found `(`
     column 12 of `a::b(Tensor) -> ()`: expected an argument name, found `)`
-    column 6 of `a::b(Matrix m) -> ()`: `Matrix` is not a type; there are Tensor, int, float, bool, str and Scalar
+    column 6 of `a::b(Matrix m) -> ()`: `Matrix` is not a type; there are Tensor, int, float, bool, str, Scalar, Options and Plan
     column 12 of `a::b(int x int y) -> ()`: expected `,` or `)`, found `i`
     column 13 of `a::b(int x, float x) -> ()`: `x` is named twice
     column 16 of `a::b(*, int x, *) -> ()`: there is a `*` already

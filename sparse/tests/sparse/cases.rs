@@ -143,6 +143,7 @@ fn a_product_too_large_is_refused_before_it_is_allocated() {
     );
 
     let short: Csr<f64> = generate::pruned((10, 1), 0.0, 1).unwrap();
+    let row = row.to_csr().unwrap();
     let plan =
         KernelDispatcher::plan_spgemm(&short, &row, SparseOptions::new().with_memory_limit(1000))
             .unwrap();

@@ -3,7 +3,10 @@
 mod cases;
 mod dense_products;
 mod formats;
+mod hypersparse;
+mod long_sums;
 mod model;
 mod operations;
+mod patterns;
 mod plans;
 mod spgemm;

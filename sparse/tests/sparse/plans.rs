@@ -230,3 +230,31 @@ fn a_plan_for_dense_operands_that_cannot_exist_is_refused() {
     assert!(KernelDispatcher::plan_spmm(&a, usize::MAX, SparseOptions::new()).is_err());
     assert!(KernelDispatcher::plan_sddmm(&a, usize::MAX, SparseOptions::new()).is_err());
 }
+
+#[test]
+fn wide_indices_give_the_bits_of_the_default_ones() {
+    let b = Tensor::from_fn([1536, 40], |[row, col]| ((row * 40 + col) as f32).sin()).unwrap();
+    for a in [generate::fem(8, 1), generate::uniform((900, 1536), 3, 1)] {
+        let (a, plain): (Csr<f32>, _) = (a.unwrap(), &Epilogue::new());
+        let [mut narrow, mut wide] =
+            [(); 2].map(|()| Tensor::<f32>::zeros([a.shape().0, 40]).unwrap());
+        spmm(
+            narrow.matrix_mut().unwrap(),
+            &a,
+            b.matrix().unwrap(),
+            plain,
+            SERIAL,
+        )
+        .unwrap();
+        let a = a.to_index::<u64>().unwrap();
+        spmm(
+            wide.matrix_mut().unwrap(),
+            &a,
+            b.matrix().unwrap(),
+            plain,
+            threads(),
+        )
+        .unwrap();
+        assert!(narrow == wide);
+    }
+}

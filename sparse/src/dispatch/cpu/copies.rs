@@ -1,120 +1,214 @@
 //! The operators that make, copy and convert operands.
 
-use tilewise_core::{Element, Shape, Tensor, with_dtype};
+use tilewise_core::{DType, Element, Map, Shape, Tensor, with_dtype};
+use tilewise_stage::vector::{self, strided};
 
 use super::{CpuBackend, Registrar, Result};
 use crate::dispatch::ops::{self, by_name, parse_dtype, parse_shape, same_shape, same_type};
-use crate::dispatch::{Array, DispatchError, DispatchKey, Operand};
-use crate::{Csr, Format, SparseError, SparseTensor};
+use crate::dispatch::{Array, ArrayView, DispatchError, DispatchKey, Operand};
+use crate::{CompactPattern, Csr, Format, SparseTensor};
+
+/// Makes a sparse matrix of a pattern and a vector of values. A cast splits a matrix in its own
+/// type's table and assembles it in the new type's, so no code is compiled for each pair of types.
+type Assemble<'a> = dyn Fn(CompactPattern<'_>, &dyn Operand) -> Result<Array> + 'a;
+
+/// The kernels for one element type. Each takes [plain](CpuBackend::plain) operands.
+pub(super) struct Table {
+    zeros: fn(Shape) -> Result<Array>,
+    copy: fn(&CpuBackend, &mut dyn Operand, &dyn Operand) -> Result<()>,
+    conjugate: fn(&CpuBackend, &mut dyn Operand) -> Result<()>,
+    split: fn(&CpuBackend, &dyn Operand, &Assemble<'_>) -> Result<Array>,
+    assemble: fn(&CpuBackend, CompactPattern<'_>, &dyn Operand) -> Result<Array>,
+    transpose_sparse: fn(&CpuBackend, &dyn Operand) -> Result<Array>,
+    convert: fn(&CpuBackend, &dyn Operand, Option<Format>) -> Result<Array>,
+    diagonal: fn(&CpuBackend, &dyn Operand) -> Result<Array>,
+    gather: fn(&CpuBackend, &mut dyn Operand, [&dyn Operand; 2]) -> Result<()>,
+}
+
+impl Table {
+    pub(super) fn of<T: Element>() -> Self {
+        Self {
+            zeros: |shape| Ok(Array::new(Tensor::<T>::zeros(shape)?)),
+            copy: copy::<T>,
+            conjugate: |cpu, x| {
+                Ok(vector::map_in_place(
+                    x.stored_mut::<T>()?,
+                    Map::Conj,
+                    &[],
+                    cpu.executor(),
+                )?)
+            },
+            split: split::<T>,
+            assemble: assemble::<T>,
+            transpose_sparse: |cpu, x| {
+                Ok(Array::of_sparse(
+                    cpu.compact().transpose(&x.sparse::<T>()?)?,
+                ))
+            },
+            convert: convert::<T>,
+            diagonal: diagonal::<T>,
+            gather: gather::<T>,
+        }
+    }
+}
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     for transfer in [ops::UPLOAD, ops::DOWNLOAD] {
-        add.both(transfer, |cpu, _, (x,)| {
-            (cpu.kernels(x.dtype())?.duplicate)(x)
-        })?;
+        add.both(transfer, |cpu, _, (x,)| cpu.duplicate(x))?;
     }
     for transfer in [ops::UPLOAD_INTO, ops::DOWNLOAD_INTO] {
         add.both(transfer, |cpu, _, (to, x)| {
-            same_type(to, x)?;
-            (cpu.kernels(to.dtype())?.copy)(to, x)
+            same_type(to, x).and_then(|_| cpu.copy(to, x))
         })?;
     }
-    add.both(ops::COPY, |cpu, _, (to, x)| {
-        (cpu.kernels(to.dtype())?.copy)(to, x)
-    })?;
-    add.on(DispatchKey::CPU, ops::ZEROS, |cpu, _, (shape, dtype)| {
-        (cpu.kernels(parse_dtype(dtype)?)?.zeros)(cpu, parse_shape(&shape)?)
-    })?;
-    add.on(DispatchKey::SPARSE_CPU, ops::CAST, |cpu, _, (x, dtype)| {
-        (cpu.kernels(parse_dtype(dtype)?)?.cast_sparse)(x)
-    })?;
-    add.both(ops::TRANSPOSE, |cpu, _, (x,)| {
-        (cpu.kernels(x.dtype())?.transpose)(cpu, x)
+    add.both(ops::COPY, |cpu, _, (to, x)| cpu.copy(to, x))?;
+    add.on(
+        DispatchKey::CPU.into(),
+        ops::ZEROS,
+        |cpu, _, (shape, dtype)| cpu.zeros(parse_shape(&shape)?, parse_dtype(dtype)?),
+    )?;
+    add.on(
+        DispatchKey::SPARSE_CPU.into(),
+        ops::CAST,
+        |cpu, _, (x, dtype)| cpu.cast(x, parse_dtype(dtype)?),
+    )?;
+    add.both(ops::TRANSPOSE, |cpu, _, (x,)| match x.is_sparse() {
+        true => (cpu.table(x.dtype())?.copies.transpose_sparse)(cpu, &*cpu.plain(x)?),
+        false => cpu.duplicate(&x.view().transposed()),
     })?;
     add.both(ops::CONVERT, |cpu, _, (x, format)| {
-        (cpu.kernels(x.dtype())?.convert)(cpu, x, format)
+        let formats: alloc::vec::Vec<_> = Format::ALL
+            .iter()
+            .copied()
+            .map(Some)
+            .chain([None])
+            .collect();
+        let format = by_name(format, &formats, |format| {
+            format.map_or("dense", Format::name)
+        })?;
+        (cpu.table(x.dtype())?.copies.convert)(cpu, &*cpu.plain(x)?, format)
     })?;
     add.both(ops::DIAGONAL, |cpu, _, (x,)| {
-        (cpu.kernels(x.dtype())?.diagonal)(cpu, x)
-    })
-}
-
-pub(super) fn zeros<T: Element>(cpu: &CpuBackend, shape: Shape) -> Result<Array> {
-    cpu.check_room(shape, T::DTYPE)?;
-    Ok(Array::new(Tensor::<T>::zeros(shape)?))
-}
-
-pub(super) fn duplicate<T: Element>(x: &dyn Operand) -> Result<Array> {
-    Ok(match x.is_sparse() {
-        true => Array::new(x.sparse::<T>()?.to_csr()?),
-        false => Array::new(Tensor::<T>::from_view(x.dense::<T>()?)?),
-    })
-}
-
-pub(super) fn copy<T: Element>(to: &mut dyn Operand, x: &dyn Operand) -> Result<()> {
-    same_shape(to, x)?;
-    if !to.is_sparse() {
-        let mut to = to.dense_mut::<T>()?;
-        return with_dtype!(x.dtype(), U => Ok(to.copy_from(x.dense::<U>()?)?));
-    }
-    let (old, new) = (to.sparse::<T>()?, x.sparse::<T>()?);
-    let (old, new) = (old.as_csr()?, new.as_csr()?);
-    let differs = |&row: &usize| old.row(row).map(|it| it.0) != new.row(row).map(|it| it.0);
-    if let Some(row) = (0..old.shape().0).find(differs) {
-        return Err(SparseError::PatternChanged { row }.into());
-    }
-    super::dense::update(to.stored_mut::<T>()?, |values| {
-        values.copy_from_slice(new.values());
-        Ok(())
-    })
-}
-
-pub(super) fn cast_sparse<T: Element>(x: &dyn Operand) -> Result<Array> {
-    let cast = with_dtype!(x.dtype(), U => x.sparse::<U>()?.as_csr()?.map(Element::cast::<T>)?);
-    Ok(Array::new(cast))
-}
-
-pub(super) fn transpose<T: Element>(cpu: &CpuBackend, x: &dyn Operand) -> Result<Array> {
-    Ok(match x.is_sparse() {
-        true => Array::new(crate::ops::transpose(&x.sparse::<T>()?, cpu.executor())?),
-        false => Array::new(Tensor::<T>::from_view(x.dense::<T>()?.transposed())?),
-    })
-}
-
-pub(super) fn convert<T: Element>(
-    cpu: &CpuBackend,
-    x: &dyn Operand,
-    format: &str,
-) -> Result<Array> {
-    let choices: alloc::vec::Vec<_> = Format::ALL
-        .iter()
-        .copied()
-        .map(Some)
-        .chain([None])
-        .collect();
-    let format = by_name(format, &choices, |format| {
-        format.map_or("dense", Format::name)
+        (cpu.table(x.dtype())?.copies.diagonal)(cpu, &*cpu.plain(x)?)
     })?;
+    add.both(ops::GATHER, |cpu, _, (table, indices)| {
+        let mut rows = cpu.zeros(ops::gathered_shape(table, indices)?, table.dtype())?;
+        (cpu.table(table.dtype())?.copies.gather)(cpu, &mut *rows, [&*cpu.plain(table)?, indices])?;
+        Ok(rows)
+    })
+}
+
+impl CpuBackend {
+    pub(super) fn zeros(&self, shape: Shape, dtype: DType) -> Result<Array> {
+        self.check_room(shape, dtype)?;
+        (self.table(dtype)?.copies.zeros)(shape)
+    }
+
+    pub(super) fn copy(&self, to: &mut dyn Operand, x: &dyn Operand) -> Result<()> {
+        same_shape(to, x)?;
+        (self.table(to.dtype())?.copies.copy)(self, to, &*self.plain(x)?)
+    }
+
+    /// A copy of `x` with elements of the type `dtype`.
+    pub(super) fn cast(&self, x: &dyn Operand, dtype: DType) -> Result<Array> {
+        if x.is_sparse() {
+            return self.cast_sparse(x, dtype, |_, _| Ok(()));
+        }
+        let mut copy = self.zeros(x.shape(), dtype)?;
+        self.copy(&mut *copy, x).map(|()| copy)
+    }
+
+    /// [`cast`](Self::cast) for a sparse `x`, whose values `check` may refuse.
+    pub(super) fn cast_sparse(
+        &self,
+        x: &dyn Operand,
+        dtype: DType,
+        check: fn(&dyn Operand, DType) -> Result<()>,
+    ) -> Result<Array> {
+        let (from, to) = (&self.table(x.dtype())?.copies, &self.table(dtype)?.copies);
+        (from.split)(self, &*self.plain(x)?, &|pattern, values| {
+            check(values, dtype)?;
+            (to.assemble)(self, pattern, values)
+        })
+    }
+
+    /// A plain copy, which undoes one by one the ways in which a view can be otherwise.
+    pub(super) fn duplicate(&self, x: &dyn Operand) -> Result<Array> {
+        let (dtype, table) = (x.dtype(), &self.table(x.dtype())?.copies);
+        match x.host() {
+            Some(view) if view.is_conjugated => {
+                let mut copy = self.duplicate(&ArrayView::new(x).conjugated())?;
+                (table.conjugate)(self, &mut *copy).map(|()| copy)
+            }
+            Some(view) if view.needs_transposing() => {
+                (table.transpose_sparse)(self, &*self.plain(&x.view().transposed())?)
+            }
+            Some(view) => match view.index_bits() {
+                None | Some(u32::BITS) => self.cast(x, dtype),
+                Some(bits) => self.cast(&self.reindexed(view, dtype, bits)?, dtype),
+            },
+            None => self.cast(x, dtype),
+        }
+    }
+}
+
+fn copy<T: Element>(cpu: &CpuBackend, to: &mut dyn Operand, x: &dyn Operand) -> Result<()> {
+    if !to.is_sparse() {
+        let to = to.dense_mut::<T>()?;
+        return with_dtype!(x.dtype(), U => {
+            let x = x.dense::<U>()?;
+            cpu.exact().conversion::<T, U>(x)?;
+            Ok(strided::cast(to, x, cpu.executor())?)
+        });
+    }
+    let new = x.sparse::<T>()?;
+    let (pattern, values) = cpu.compact().split(&new)?;
+    cpu.compact()
+        .split(&cpu.plain(to)?.sparse::<T>()?)?
+        .0
+        .check_same(&pattern)?;
+    super::slices::update(to.stored_mut::<T>()?, |old| {
+        Ok(vector::copy(old, &values, cpu.executor())?)
+    })
+}
+
+fn split<T: Element>(cpu: &CpuBackend, x: &dyn Operand, assemble: &Assemble<'_>) -> Result<Array> {
+    let x = x.sparse::<T>()?;
+    let (pattern, values) = cpu.compact().split(&x)?;
+    assemble(pattern, &&values[..])
+}
+
+fn assemble<T: Element>(
+    cpu: &CpuBackend,
+    pattern: CompactPattern<'_>,
+    values: &dyn Operand,
+) -> Result<Array> {
+    cpu.check_room(values.shape(), T::DTYPE)?;
+    let mut cast = tilewise_core::zeroed_vec::<T>(values.stored())?;
+    cpu.copy(&mut cast, values)?;
+    Ok(Array::of_sparse(pattern.with_values(cast)?))
+}
+
+/// Converts `x` to a sparse format, or to a dense tensor if `format` is `None`.
+fn convert<T: Element>(cpu: &CpuBackend, x: &dyn Operand, format: Option<Format>) -> Result<Array> {
     Ok(match (x.is_sparse(), format) {
-        (false, None) => duplicate::<T>(x)?,
+        (false, None) => cpu.duplicate(x)?,
         (true, None) => {
             cpu.check_room(x.shape(), T::DTYPE)?;
             Array::new(x.sparse::<T>()?.to_dense()?)
         }
         (false, Some(format)) => {
-            let csr: Csr<T> = Csr::from_dense(x.dense::<T>()?.into_matrix()?)?;
-            if format == Format::Csr {
-                Array::new(csr)
-            } else {
-                Array::new(csr.to_format(format)?)
+            let csr: Csr<T> = cpu.compact().sparsify(x.dense::<T>()?.into_matrix()?)?;
+            match format {
+                Format::Csr => Array::new(csr),
+                _ => Array::new(cpu.compact().convert(&csr, format)?),
             }
         }
-        (true, Some(Format::Csr)) => duplicate::<T>(x)?,
-        (true, Some(format)) => Array::new(x.sparse::<T>()?.to_format(format)?),
+        (true, Some(format)) => Array::of_sparse(cpu.compact().convert(&x.sparse::<T>()?, format)?),
     })
 }
 
-pub(super) fn diagonal<T: Element>(cpu: &CpuBackend, x: &dyn Operand) -> Result<Array> {
+fn diagonal<T: Element>(cpu: &CpuBackend, x: &dyn Operand) -> Result<Array> {
     let [rows, columns] = *x.shape() else {
         return Err(DispatchError::wrong_operand(
             "a matrix",
@@ -123,12 +217,21 @@ pub(super) fn diagonal<T: Element>(cpu: &CpuBackend, x: &dyn Operand) -> Result<
     };
     let shape = [rows.min(columns)];
     Ok(Array::new(if x.is_sparse() {
-        Tensor::from_vec(
-            crate::ops::diagonal(&x.sparse::<T>()?, cpu.executor())?,
-            shape,
-        )?
+        Tensor::from_vec(cpu.compact().diagonal(&x.sparse::<T>()?)?, shape)?
     } else {
         let x = x.dense::<T>()?;
         Tensor::from_fn(shape, |[i]| x.get([i, i]).unwrap_or_default())?
     }))
+}
+
+fn gather<T: Element>(
+    cpu: &CpuBackend,
+    rows: &mut dyn Operand,
+    [table, indices]: [&dyn Operand; 2],
+) -> Result<()> {
+    let (rows, table) = (rows.dense_mut::<T>()?, table.dense()?);
+    Ok(match indices.dtype() {
+        DType::I32 => vector::gather_rows(rows, table, indices.dense::<i32>()?, cpu.executor()),
+        _ => vector::gather_rows(rows, table, indices.dense::<i64>()?, cpu.executor()),
+    }?)
 }

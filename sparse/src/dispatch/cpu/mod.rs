@@ -1,25 +1,30 @@
 //! The CPU's kernels for the [library's operators](super::ops).
+//!
+//! A registered kernel checks its arguments and looks up the element type's [`Table`], whose
+//! functions are the only code that is compiled for each type.
 
 mod copies;
 mod dense;
 mod elementwise;
+mod indices;
 mod mixed;
-mod planned;
 mod product;
+mod slices;
 mod sparse;
 
 use alloc::{boxed::Box, format, sync::Arc, vec::Vec};
 use core::fmt;
+use core::ops::Deref;
 
 use tilewise_core::{DType, Element, Executor, Shape};
 
-use self::elementwise::{Arithmetic, Reduction};
-use super::ops::{Planning, Product};
+use self::indices::IndexTable;
 use super::{
-    Arguments, Array, BackendKeys, Call, DispatchError, Dispatcher, Number, Operand, Operator,
-    Returns,
+    Algorithm, Arguments, Array, BackendKeys, Call, DispatchError, DispatchKeySet, Dispatcher,
+    Operand, Operator, Returns,
 };
-use crate::{SparseError, SparseOptions};
+use crate::exact::Exact;
+use crate::{Compact, SparseError, SparseIndex, SparseOptions};
 
 type Result<T> = core::result::Result<T, DispatchError>;
 
@@ -27,15 +32,14 @@ type Result<T> = core::result::Result<T, DispatchError>;
 /// `f32` carries no code for the others.
 ///
 /// ```
-/// use tilewise_core::{Serial, Tensor};
+/// use tilewise_core::Serial;
 /// use tilewise_sparse::dispatch::{CpuBackend, Dispatcher, Scope, ops};
 ///
 /// let dispatcher = Dispatcher::new();
 /// ops::define(&dispatcher)?;
 /// CpuBackend::new(Serial).with_type::<f32>().register(&dispatcher)?;
 ///
-/// let x = Tensor::from_vec(vec![3.0f32, 4.0], [2])?;
-/// let norm = ops::NORM.handle(&dispatcher)?.call(&Scope::new(), (&x,))?;
+/// let norm = ops::NORM.handle(&dispatcher)?.call(&Scope::new(), (&[3.0f32, 4.0],))?;
 /// assert_eq!(norm.item()?.re(), 5.0);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -43,34 +47,19 @@ type Result<T> = core::result::Result<T, DispatchError>;
 pub struct CpuBackend {
     executor: Box<dyn Executor + Send>,
     memory_limit: u64,
-    types: Vec<Kernels>,
+    types: Vec<Table>,
+    index_types: Vec<IndexTable>,
 }
 
 /// The kernels for one element type.
-#[expect(clippy::type_complexity, reason = "each is a plain function")]
-struct Kernels {
+struct Table {
     dtype: DType,
-    zeros: fn(&CpuBackend, Shape) -> Result<Array>,
-    duplicate: fn(&dyn Operand) -> Result<Array>,
-    copy: fn(&mut dyn Operand, &dyn Operand) -> Result<()>,
-    cast_sparse: fn(&dyn Operand) -> Result<Array>,
-    transpose: fn(&CpuBackend, &dyn Operand) -> Result<Array>,
-    convert: fn(&CpuBackend, &dyn Operand, &str) -> Result<Array>,
-    diagonal: fn(&CpuBackend, &dyn Operand) -> Result<Array>,
-    fill: fn(&CpuBackend, &mut dyn Operand, Number) -> Result<()>,
-    scale: fn(&CpuBackend, &mut dyn Operand, Number) -> Result<()>,
-    axpby: fn(&CpuBackend, &mut dyn Operand, &dyn Operand, [Number; 2]) -> Result<()>,
-    combine: fn(&CpuBackend, Arithmetic, &mut dyn Operand, Pair<'_>) -> Result<()>,
-    combine_sparse: fn(&CpuBackend, Arithmetic, Pair<'_>) -> Result<Array>,
-    reduce: fn(&CpuBackend, Reduction<'_>, &dyn Operand) -> Result<Array>,
-    matmul: fn(&CpuBackend, &Call<'_>, Product<'_>) -> Result<()>,
-    plan: fn(&CpuBackend, &Call<'_>, Planning<'_>) -> Result<Array>,
-    spgemm: fn(&CpuBackend, &Call<'_>, Pair<'_>, Option<&str>, bool) -> Result<Array>,
-    spgemm_into: fn(&CpuBackend, &Call<'_>, &mut dyn Operand, Pair<'_>) -> Result<()>,
-    sddmm: fn(&CpuBackend, &Call<'_>, Array, Pair<'_>) -> Result<Array>,
+    copies: copies::Table,
+    elementwise: elementwise::Table,
+    dense: dense::Table,
+    mixed: mixed::Table,
+    sparse: sparse::Table,
 }
-
-type Pair<'a> = [&'a dyn Operand; 2];
 
 impl CpuBackend {
     /// A backend on this executor's threads, with no element type yet.
@@ -79,36 +68,43 @@ impl CpuBackend {
             executor: Box::new(executor),
             memory_limit: u64::MAX,
             types: Vec::new(),
+            index_types: Vec::new(),
         }
     }
 
-    /// Adds the kernels for `T`. Products of `T` also need the type that they are summed in.
+    /// Adds the kernels for `T`, with sparse indices of 32 bits. Products of `T` also need the type
+    /// that they are summed in.
     pub fn with_type<T: Element>(mut self) -> Self {
-        self.types.push(Kernels {
+        self.types.push(Table {
             dtype: T::DTYPE,
-            zeros: copies::zeros::<T>,
-            duplicate: copies::duplicate::<T>,
-            copy: copies::copy::<T>,
-            cast_sparse: copies::cast_sparse::<T>,
-            transpose: copies::transpose::<T>,
-            convert: copies::convert::<T>,
-            diagonal: copies::diagonal::<T>,
-            fill: elementwise::fill::<T>,
-            scale: elementwise::scale::<T>,
-            axpby: elementwise::axpby::<T>,
-            combine: elementwise::combine::<T>,
-            combine_sparse: elementwise::combine_sparse::<T>,
-            reduce: elementwise::reduce::<T>,
-            matmul: product::matmul::<T>,
-            plan: product::plan::<T>,
-            spgemm: sparse::spgemm::<T::Acc>,
-            spgemm_into: sparse::spgemm_into::<T::Acc>,
-            sddmm: sparse::sddmm::<T::Acc>,
+            copies: copies::Table::of::<T>(),
+            elementwise: elementwise::Table::of::<T>(),
+            dense: dense::Table::of::<T>(),
+            mixed: mixed::Table::of::<T>(),
+            sparse: sparse::Table::of::<T::Acc>(),
         });
         self
     }
 
-    /// Refuses to make a product or a dense result of more than this many bytes.
+    /// Also accepts sparse matrices of `T` with indices of the type `I`. An `f32` or `f64` matrix
+    /// is multiplied by a vector without a copy. Every other operation works on a copy with 32-bit
+    /// indices.
+    pub fn with_index<T: Element, I: SparseIndex>(mut self) -> Self {
+        self.index_types.push(IndexTable::of::<T, I>());
+        self
+    }
+
+    /// Adds every element type, with every type of index.
+    #[cfg(feature = "all-types")]
+    pub fn with_all_types(self) -> Self {
+        DType::ALL.iter().fold(self, |cpu, &dtype| {
+            tilewise_core::with_dtype!(dtype, T => {
+                cpu.with_type::<T>().with_index::<T, u16>().with_index::<T, u64>()
+            })
+        })
+    }
+
+    /// Refuses to make a result or a copy of more than this many bytes.
     pub fn with_memory_limit(self, bytes: u64) -> Self {
         Self {
             memory_limit: bytes,
@@ -116,7 +112,7 @@ impl CpuBackend {
         }
     }
 
-    /// Registers the kernels on both CPU keys, for good.
+    /// Registers the kernels on both CPU keys, permanently.
     ///
     /// # Errors
     /// If one of the library's names has a schema that [`define`](super::ops::define) did not give it.
@@ -131,20 +127,42 @@ impl CpuBackend {
         sparse::register(&registrar)
     }
 
-    fn kernels(&self, dtype: DType) -> Result<&Kernels> {
-        let found = self.types.iter().find(|kernels| kernels.dtype == dtype);
-        found.ok_or_else(|| {
-            DispatchError::kernel(format!("the CPU backend was made without {dtype}"))
-        })
+    #[inline]
+    fn table(&self, dtype: DType) -> Result<&Table> {
+        let found = self.types.iter().find(|table| table.dtype == dtype);
+        found.ok_or_else(|| made_without(&dtype))
+    }
+
+    /// `x` itself if its `dense` or `sparse` method can borrow it, and otherwise a copy that they
+    /// can.
+    #[inline]
+    fn plain<'a>(&self, x: &'a dyn Operand) -> Result<Plain<'a>> {
+        match x.host().is_none_or(|view| view.is_plain()) {
+            true => Ok(Plain::Same(x)),
+            false => self.duplicate(x).map(Plain::Copy),
+        }
     }
 
     fn executor(&self) -> &dyn Executor {
         &*self.executor
     }
 
-    fn sparse_options<'a>(&self, kernel: Option<&'a str>) -> SparseOptions<'a> {
+    fn compact(&self) -> Compact<'_> {
+        Compact::new(self.executor()).with_memory_limit(self.memory_limit)
+    }
+
+    fn exact(&self) -> Exact<'_> {
+        Exact {
+            executor: self.executor(),
+            memory_limit: self.memory_limit,
+        }
+    }
+
+    fn sparse_options<'a>(&self, algorithm: Algorithm<'a>) -> Result<SparseOptions<'a>> {
         let options = SparseOptions::new().with_memory_limit(self.memory_limit);
-        kernel.map_or(options, |name| options.with_kernel(name))
+        Ok(algorithm
+            .name()?
+            .map_or(options, |name| options.with_kernel(name)))
     }
 
     fn check_room(&self, shape: Shape, dtype: DType) -> Result<()> {
@@ -160,9 +178,14 @@ impl CpuBackend {
     }
 }
 
+#[cold]
+fn made_without(what: &dyn fmt::Display) -> DispatchError {
+    DispatchError::kernel(format!("the CPU backend was made without {what}"))
+}
+
 impl fmt::Debug for CpuBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let types: Vec<_> = self.types.iter().map(|kernels| kernels.dtype).collect();
+        let types: Vec<_> = self.types.iter().map(|table| table.dtype).collect();
         f.debug_struct("CpuBackend")
             .field("executor", &self.executor)
             .field("memory_limit", &self.memory_limit)
@@ -171,34 +194,52 @@ impl fmt::Debug for CpuBackend {
     }
 }
 
+/// An operand, or the copy that stands in for it.
+enum Plain<'a> {
+    Same(&'a dyn Operand),
+    Copy(Array),
+}
+
+impl<'a> Deref for Plain<'a> {
+    type Target = dyn Operand + 'a;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Same(x) => *x,
+            Self::Copy(copy) => &**copy,
+        }
+    }
+}
+
 struct Registrar<'a> {
     dispatcher: &'a Dispatcher,
     cpu: Arc<CpuBackend>,
 }
+
+/// A kernel. The backend is shared so that a plan can keep it.
+type Function<A, R> =
+    for<'a> fn(&Arc<CpuBackend>, &Call<'_>, <A as Arguments>::Borrowed<'a>) -> Result<R>;
 
 impl Registrar<'_> {
     /// Registers `kernel` for dense and sparse operands.
     fn both<A: Arguments, R: Returns>(
         &self,
         operator: Operator<A, R>,
-        kernel: impl Fn(&CpuBackend, &Call<'_>, A::Borrowed<'_>) -> Result<R> + Send + Sync + 'static,
+        kernel: Function<A, R>,
     ) -> Result<()> {
         self.on(BackendKeys::CPU.both(), operator, kernel)
     }
 
     fn on<A: Arguments, R: Returns>(
         &self,
-        keys: impl Into<super::DispatchKeySet>,
+        keys: DispatchKeySet,
         operator: Operator<A, R>,
-        kernel: impl Fn(&CpuBackend, &Call<'_>, A::Borrowed<'_>) -> Result<R> + Send + Sync + 'static,
+        kernel: Function<A, R>,
     ) -> Result<()> {
         let cpu = self.cpu.clone();
         let kernel = operator.kernel(move |call, arguments| kernel(&cpu, call, arguments));
-        for key in keys.into().iter() {
-            self.dispatcher
-                .register_impl(operator.name(), key, kernel.clone(), "tilewise CPU")?
-                .keep();
-        }
-        Ok(())
+        self.dispatcher
+            .register_for_good(operator.name(), keys, &kernel, "tilewise CPU")
     }
 }

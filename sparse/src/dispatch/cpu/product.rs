@@ -1,152 +1,105 @@
-//! Products with a dense result.
+//! Products with a dense result: what the dense and the sparse ones share.
 
-use alloc::string::String;
+use alloc::sync::Arc;
 
-use tilewise_core::{Channels, Element, Epilogue, Mnk};
-use tilewise_stage::{GemmPlan, PlanOptions, tune};
+use tilewise_core::{Channels, Element, Epilogue, Scalar, Tensor, TensorViewMut};
 
-use super::dense::slice;
-use super::mixed::MixedPlan;
-use super::planned::Planned;
-use super::{CpuBackend, Registrar, Result, copies};
-use crate::dispatch::ops::{self, Bias, Planning, Product, ProductShape, Side};
-use crate::dispatch::{Array, Call, Choice, DispatchError, Subject};
-
-/// A dense operand's plan, with the name or the configuration's text that forced it.
-struct Kept<T: Element> {
-    gemm: GemmPlan<T>,
-    forced_by: Option<String>,
-}
-
-impl<T: Element> Kept<T> {
-    fn serves(&self, shape: ProductShape, kernel: Option<&str>) -> bool {
-        let names = [
-            Some(self.gemm.method().name()),
-            self.forced_by.as_deref(),
-            None,
-        ];
-        self.gemm.size() == size(shape) && names.contains(&kernel)
-    }
-}
+use super::slices::slice;
+use super::{CpuBackend, Registrar, Result};
+use crate::dispatch::{Bias, Choice, DispatchError, Number, Operand, Product, Scope, Subject, ops};
+use crate::exact::Factor;
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
-    add.both(ops::MATMUL_INTO, |cpu, call, arguments| {
-        let product = Product::new(call, arguments)?;
-        (cpu.kernels(product.a.dtype())?.matmul)(cpu, call, product)
+    add.both(ops::MATMUL_INTO, |cpu, call, (c, product)| {
+        product.check_output(c)?;
+        matmul(cpu, call.scope(), c, &product)
     })?;
-    add.both(ops::MATMUL_PLAN, |cpu, call, arguments| {
-        let planning = Planning::new(arguments)?;
-        (cpu.kernels(planning.x.dtype())?.plan)(cpu, call, planning)
+    add.both(ops::MATMUL_PLAN, |cpu, call, (side, product)| {
+        let table = cpu.table(product.dtype)?;
+        let prepared = match product.factor(side).is_sparse() {
+            true => (table.mixed.prepare)(cpu, side, &product)?,
+            false => (table.dense.prepare)(cpu, side, &product)?,
+        };
+        call.scope().report(|| prepared.choice());
+        Ok(prepared)
     })
 }
 
-pub(super) fn matmul<T: Element>(
-    cpu: &CpuBackend,
-    call: &Call<'_>,
-    product: Product<'_>,
+#[inline]
+fn matmul(
+    cpu: &Arc<CpuBackend>,
+    scope: &Scope<'_>,
+    c: &mut dyn Operand,
+    product: &Product<'_>,
 ) -> Result<()> {
-    let spare = &mut None;
-    let epilogue = Epilogue::<T::Acc>::new()
-        .with_alpha(product.alpha.to()?)
-        .with_beta(product.beta.to()?)
-        .with_activation(product.activation);
-    let epilogue = match product.bias {
-        None => epilogue,
-        Some(Bias::PerRow(bias)) => {
-            epilogue.with_bias(Channels::PerRow(slice(bias.dense()?, spare)?))
-        }
-        Some(Bias::PerColumn(bias)) => {
-            epilogue.with_bias(Channels::PerColumn(slice(bias.dense()?, spare)?))
-        }
-    };
-    if product.a.is_sparse() || product.b.is_sparse() {
-        return super::mixed::matmul::<T>(cpu, call, product, &epilogue);
+    match product.sparse_side() {
+        None => (cpu.table(product.dtype)?.dense.matmul)(cpu, scope, c, product),
+        Some(side) => super::mixed::matmul(cpu, scope, c, product, side),
     }
-
-    let Product {
-        c,
-        a,
-        b,
-        shape,
-        kernel,
-        ..
-    } = product;
-    let kept = [a, b]
-        .into_iter()
-        .find_map(|x| x.downcast_ref::<Planned<Kept<T>>>()?.claim());
-    let mut kept = kept.filter(|kept| kept.plan.serves(shape, kernel));
-    let plan = match &mut kept {
-        Some(kept) => &mut kept.plan.gemm,
-        None => &mut dense_plan::<T>(cpu, shape, kernel)?,
-    };
-    plan.run_batched(
-        c.dense_mut()?,
-        a.dense::<T>()?,
-        b.dense::<T>()?,
-        &epilogue,
-        cpu.executor(),
-    )?;
-    call.scope()
-        .report(|| Choice::new(Subject::Kernel, plan.method(), &plan));
-    Ok(())
 }
 
-pub(super) fn plan<T: Element>(
+/// Lets `multiply` write to a copy of `c` in the type of the sums, and then narrows that into `c`.
+/// It serves the types of output that a kernel is not compiled for.
+pub(super) fn through_sums(
     cpu: &CpuBackend,
-    call: &Call<'_>,
-    planning: Planning<'_>,
-) -> Result<Array> {
-    let Planning {
-        x,
-        side,
-        shape,
-        kernel,
-        ..
-    } = planning;
-    let copy = copies::duplicate::<T>(x)?;
-    if x.is_sparse() {
-        let (x, options) = (x.sparse::<T>()?, cpu.sparse_options(kernel));
-        let plan = match side {
-            Side::Left => MixedPlan::new(&x, side, shape, options)?.into_owned()?,
-            Side::Right => MixedPlan::new(
-                &crate::ops::transpose(&x, cpu.executor())?,
-                side,
-                shape,
-                options,
-            )?
-            .into_owned()?,
-        };
-        call.scope().report(|| plan.choice());
-        return Ok(Array::new(Planned::new(copy, plan)));
+    c: &mut dyn Operand,
+    product: &Product<'_>,
+    multiply: &mut dyn FnMut(&mut dyn Operand) -> Result<()>,
+) -> Result<()> {
+    let mut sums = cpu.zeros(c.shape(), c.dtype().accumulator())?;
+    if product.reads_output() {
+        cpu.copy(&mut *sums, c)?;
     }
-    let plan = dense_plan::<T>(cpu, shape, kernel)?;
-    call.scope()
-        .report(|| Choice::new(Subject::Kernel, plan.method(), &plan));
-    let kept = Kept {
-        gemm: plan,
-        forced_by: kernel.map(String::from),
-    };
-    Ok(Array::new(Planned::new(copy, kept)))
+    multiply(&mut *sums)?;
+    cpu.copy(c, &sums).map_err(DispatchError::of_result)
 }
 
-fn dense_plan<T: Element>(
+/// The product's epilogue in the type of its sums. `spare` keeps alive a copy of a strided bias.
+#[inline]
+pub(super) fn epilogue<'a, A: Scalar>(
     cpu: &CpuBackend,
-    shape: ProductShape,
-    kernel: Option<&str>,
-) -> Result<GemmPlan<T>> {
-    let options = match kernel {
-        None => PlanOptions::new(),
-        Some(text) if text.contains('=') => {
-            let configuration = text.parse().map_err(DispatchError::kernel)?;
-            tune::plan_options::<T>(&configuration, size(shape))
-                .ok_or_else(|| DispatchError::kernel("this CPU has no such configuration"))?
-        }
-        Some(name) => PlanOptions::new().with_method(name.parse()?),
+    product: &Product<'a>,
+    spare: &'a mut Option<Tensor<A>>,
+) -> Result<Epilogue<'a, A>> {
+    let own = &product.options.epilogue;
+    let typed = |number: Number| match number {
+        Number::ZERO => Ok(A::ZERO),
+        Number::ONE => Ok(A::ONE),
+        number => number.to(),
     };
-    let options = options.with_threads(cpu.executor().threads());
-    Ok(GemmPlan::new(size(shape), &options)?)
+    let bias = match product.bias() {
+        None => None,
+        Some(Bias::PerRow(bias)) => Some(Channels::PerRow(bias_values(cpu, bias, spare)?)),
+        Some(Bias::PerColumn(bias)) => Some(Channels::PerColumn(bias_values(cpu, bias, spare)?)),
+    };
+    Ok(own.replacing(typed(own.alpha())?, typed(own.beta())?, bias))
 }
 
-fn size(shape: ProductShape) -> Mnk {
-    Mnk::new(shape.m, shape.n, shape.k)
+fn bias_values<'a, A: Scalar>(
+    cpu: &CpuBackend,
+    bias: &'a dyn Operand,
+    spare: &'a mut Option<Tensor<A>>,
+) -> Result<&'a [A]> {
+    match bias.dense() {
+        Ok(view) => slice(view, spare),
+        Err(_) => Ok(spare.insert(cpu.duplicate(bias)?.into_tensor()?).as_slice()),
+    }
+}
+
+/// Checks that an integer product will be exact. Returns `true` if the check has already written
+/// the result to `c`.
+#[inline]
+pub(super) fn is_settled<T: Element, O: Element<Acc = T::Acc>>(
+    cpu: &CpuBackend,
+    scope: &Scope<'_>,
+    c: TensorViewMut<'_, O>,
+    factors: [Factor<'_, T>; 2],
+    epilogue: &Epilogue<'_, T::Acc>,
+    insists: bool,
+) -> Result<bool> {
+    let computed = cpu.exact().product(c, factors, epilogue, insists)?;
+    if let Some(done) = computed {
+        scope.report(|| Choice::new(Subject::Kernel, done.method, done.reason));
+    }
+    Ok(computed.is_some())
 }

@@ -1,116 +1,149 @@
 //! Products with a sparse result. Their kernels take operands that are already of the sums' type.
 
-use tilewise_core::{Epilogue, Scalar};
+use alloc::{boxed::Box, sync::Arc};
+use core::fmt;
 
-use super::planned::Planned;
-use super::{CpuBackend, Kernels, Pair, Registrar, Result, copies};
-use crate::dispatch::ops::{self, ProductShape, same_type};
-use crate::dispatch::{Array, Call, Choice, DispatchError, Operand, Subject};
-use crate::{KernelDispatcher, SparseTensor, SpgemmPlan};
+use tilewise_core::{DType, Element, Epilogue, Scalar, c64, with_dtype};
+
+use super::{CpuBackend, Registrar, Result};
+use crate::assemble::check_offsets;
+use crate::dispatch::{
+    Array, BackendKeys, Choice, DispatchError, Number, Operand, Prepared, Product, Scope, Subject,
+    ops,
+};
+use crate::{KernelDispatcher, SparseTensor, SymbolicSpgemm};
+
+#[expect(clippy::type_complexity, reason = "each is a plain function")]
+pub(super) struct Table {
+    spgemm: fn(&CpuBackend, &Scope<'_>, &Product<'_>) -> Result<Array>,
+    prepare: fn(&Arc<CpuBackend>, &Product<'_>) -> Result<(Array, Box<dyn Prepared>)>,
+    sddmm: fn(&CpuBackend, &Scope<'_>, Array, &Product<'_>) -> Result<Array>,
+}
+
+impl Table {
+    pub(super) fn of<T: Scalar>() -> Self {
+        Self {
+            spgemm: spgemm::<T>,
+            prepare: SparsePlan::<T>::boxed,
+            sddmm: sddmm::<T>,
+        }
+    }
+}
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
-    for (operator, keep_plan) in [(ops::SPGEMM, false), (ops::SPGEMM_PLAN, true)] {
-        add.both(operator, move |cpu, call, (a, b, kernel)| {
-            widened(cpu, [a, b], |kernels, pair| {
-                (kernels.spgemm)(cpu, call, pair, kernel, keep_plan)
-            })
-        })?;
-    }
-    add.both(ops::SPGEMM_INTO, |cpu, call, (c, a, b)| {
-        widened(cpu, [a, b], |kernels, pair| {
-            (kernels.spgemm_into)(cpu, call, c, pair)
-        })
+    add.both(ops::SPGEMM, |cpu, call, product| {
+        (cpu.table(product.dtype)?.sparse.spgemm)(cpu, call.scope(), &product)
     })?;
-    add.both(ops::SDDMM, |cpu, call, (mask, a, b)| {
-        widened(cpu, [a, b], |kernels, pair| {
-            (kernels.sddmm)(cpu, call, (kernels.cast_sparse)(mask)?, pair)
-        })
+    add.both(ops::SPGEMM_PLAN, |cpu, call, product| {
+        let (c, prepared) = (cpu.table(product.dtype)?.sparse.prepare)(cpu, &product)?;
+        call.scope().report(|| prepared.choice());
+        Ok((c, prepared))
+    })?;
+    add.both(ops::SDDMM, |cpu, call, (mask, product)| {
+        product.check_mask(mask)?;
+        let mask = cpu.cast_sparse(mask, product.dtype.accumulator(), check_mask_values)?;
+        (cpu.table(product.dtype)?.sparse.sddmm)(cpu, call.scope(), mask, &product)
     })
 }
 
-/// Checks two factors, and hands them to `work` in the type of their sums.
-fn widened<R>(
+/// Refuses a mask that would lose a fraction or an imaginary part on its way to the type `sums`.
+fn check_mask_values(values: &dyn Operand, sums: DType) -> Result<()> {
+    let own = values.dtype();
+    let drops_fraction = sums.is_integer() && !own.is_integer();
+    if !(drops_fraction || own.is_complex() && !sums.is_complex()) {
+        return Ok(());
+    }
+    let is_lost = |z: &c64| z.im != 0.0 || drops_fraction && libm::rint(z.re) != z.re;
+    let lost = with_dtype!(own, U => {
+        values.dense::<U>()?.as_slice().unwrap_or_default().iter().map(|value| value.to_c64()).find(is_lost)
+    });
+    lost.map_or(Ok(()), |value| {
+        let expected = format_args!("a mask whose values {sums} holds");
+        Err(DispatchError::wrong_operand(expected, Number::from(value)))
+    })
+}
+
+/// Hands `work` the two sparse factors, in the type of their sums and known not to overflow it.
+fn with_factors<T: Scalar, R>(
     cpu: &CpuBackend,
-    [a, b]: Pair<'_>,
-    work: impl FnOnce(&Kernels, Pair<'_>) -> Result<R>,
+    product: &Product<'_>,
+    work: impl FnOnce(&dyn SparseTensor<T>, &dyn SparseTensor<T>) -> Result<R>,
 ) -> Result<R> {
-    ProductShape::of(a.shape(), b.shape())?;
-    same_type(a, b)?;
-    let kernels = cpu.kernels(a.dtype().accumulator())?;
-    if kernels.dtype == a.dtype() {
-        return work(kernels, [a, b]);
-    }
-    let widen = |x: &dyn Operand| {
-        if x.is_sparse() {
-            return (kernels.cast_sparse)(x);
-        }
-        let mut copy = (kernels.zeros)(cpu, x.shape())?;
-        (kernels.copy)(&mut copy, x).map(|()| copy)
-    };
-    work(kernels, [&widen(a)?, &widen(b)?])
-}
-
-pub(super) fn spgemm<T: Scalar>(
-    cpu: &CpuBackend,
-    call: &Call<'_>,
-    [a, b]: Pair<'_>,
-    kernel: Option<&str>,
-    keep_plan: bool,
-) -> Result<Array> {
+    let (a, b) = (cpu.widened(product.a)?, cpu.widened(product.b)?);
     let (a, b) = (a.sparse::<T>()?, b.sparse::<T>()?);
-    let plan = KernelDispatcher::plan_spgemm(&a, &b, cpu.sparse_options(kernel))?;
-    call.scope()
-        .report(|| Choice::new(Subject::Kernel, plan.kernel(), &plan));
-    if !keep_plan {
-        return Ok(Array::new(plan.into_product(cpu.executor())?));
-    }
-    let mut plan = plan.into_owned()?;
-    let c = Array::new(plan.run(cpu.executor())?.to_csr()?);
-    Ok(Array::new(Planned::new(c, plan)))
+    cpu.exact().sparse_product(a, b)?;
+    work(&a, &b)
 }
 
-pub(super) fn spgemm_into<T: Scalar>(
-    cpu: &CpuBackend,
-    call: &Call<'_>,
-    c: &mut dyn Operand,
-    [a, b]: Pair<'_>,
-) -> Result<()> {
-    let Some(planned) = c.downcast_mut::<Planned<SpgemmPlan<'static, T>>>() else {
-        return copies::copy::<T>(c, &spgemm::<T>(cpu, call, [a, b], None, false)?);
-    };
-    let (c, plan) = planned.parts();
-    call.scope()
-        .report(|| Choice::new(Subject::Kernel, plan.kernel(), &plan));
-    plan.update(&a.sparse::<T>()?, &b.sparse::<T>()?)?;
-    let product = plan.run(cpu.executor())?;
-    super::dense::update(c.stored_mut::<T>()?, |values| {
-        values.copy_from_slice(product.values());
-        Ok(())
+fn spgemm<T: Scalar>(cpu: &CpuBackend, scope: &Scope<'_>, product: &Product<'_>) -> Result<Array> {
+    with_factors::<T, _>(cpu, product, |a, b| {
+        let plan =
+            KernelDispatcher::plan_spgemm(a, b, cpu.sparse_options(product.options.algorithm)?)?;
+        scope.report(|| Choice::new(Subject::Kernel, plan.kernel(), &plan));
+        Ok(Array::of_sparse(plan.into_matrix(cpu.executor())?))
     })
 }
 
-pub(super) fn sddmm<T: Scalar>(
+/// The pattern of a sparse product, and the scratch that computes its values.
+struct SparsePlan<T: Scalar> {
+    cpu: Arc<CpuBackend>,
+    plan: SymbolicSpgemm<T>,
+}
+
+impl<T: Scalar> SparsePlan<T> {
+    fn boxed(cpu: &Arc<CpuBackend>, product: &Product<'_>) -> Result<(Array, Box<dyn Prepared>)> {
+        let options = cpu.sparse_options(product.options.algorithm)?;
+        let (c, plan) = with_factors::<T, _>(cpu, product, |a, b| {
+            Ok(KernelDispatcher::plan_spgemm(a, b, options)?.into_symbolic(cpu.executor())?)
+        })?;
+        let cpu = cpu.clone();
+        Ok((Array::of_sparse(c), Box::new(Self { cpu, plan })))
+    }
+}
+
+impl<T: Scalar> Prepared for SparsePlan<T> {
+    fn backend(&self) -> BackendKeys {
+        BackendKeys::CPU
+    }
+
+    fn kernel(&self) -> &'static str {
+        self.plan.kernel()
+    }
+
+    fn run(&mut self, _: &Scope<'_>, c: &mut dyn Operand, product: &Product<'_>) -> Result<()> {
+        let Self { cpu, plan } = self;
+        with_factors::<T, _>(cpu, product, |a, b| {
+            super::slices::update(c.stored_mut::<T>()?, |values| {
+                Ok(plan.run(values, a, b, cpu.executor())?)
+            })
+        })
+    }
+}
+
+impl<T: Scalar> fmt::Display for SparsePlan<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.plan.fmt(f)
+    }
+}
+
+fn sddmm<T: Scalar>(
     cpu: &CpuBackend,
-    call: &Call<'_>,
+    scope: &Scope<'_>,
     mask: Array,
-    [a, b]: Pair<'_>,
+    product: &Product<'_>,
 ) -> Result<Array> {
+    let (a, b) = (cpu.widened(product.a)?, cpu.widened(product.b)?);
     let (a, b) = (
         a.dense::<T>()?.into_matrix()?,
         b.dense::<T>()?.into_matrix()?,
     );
-    if mask.shape() != [a.rows(), b.columns()] {
-        let expected = format_args!("a mask of shape {}×{}", a.rows(), b.columns());
-        return Err(DispatchError::wrong_operand(
-            expected,
-            format_args!("{mask:?}"),
-        ));
-    }
+    check_offsets::<u32>(a.rows(), cpu.memory_limit)?;
     let mut c = mask.into_csr::<T>()?;
+    cpu.exact().sampled_product(c.view(), a, b)?;
     let mut sums = tilewise_core::zeroed_vec(c.values().len())?;
-    let mut plan = KernelDispatcher::plan_sddmm(&c, a.columns(), cpu.sparse_options(None))?;
-    call.scope()
-        .report(|| Choice::new(Subject::Kernel, plan.kernel(), &plan));
+    let options = cpu.sparse_options(product.options.algorithm)?;
+    let mut plan = KernelDispatcher::plan_sddmm(&c, a.columns(), options)?;
+    scope.report(|| Choice::new(Subject::Kernel, plan.kernel(), &plan));
     plan.run(&mut sums, a, b, &Epilogue::new(), cpu.executor())?;
     drop(plan);
     tilewise_stage::vector::mul(c.values_mut(), &sums, cpu.executor())?;

@@ -1,16 +1,19 @@
-//! Checks that the kernels of every backend make, so that they refuse alike.
+//! Checks that the kernels of every backend make, so that all refuse the same arguments in the same
+//! words.
 
-use crate::dispatch::{BackendKeys, Call, DispatchError, DispatchKeySet, Operand};
+use tilewise_core::{DType, Error, Map, Reduction, Shape};
 
-/// Fails unless both operands have one element type.
+use crate::dispatch::{DispatchError, Operand};
+
+/// The element type of both operands.
 ///
 /// # Errors
 /// [`DispatchError::MixedTypes`].
 #[inline]
-pub fn same_type(a: &dyn Operand, b: &dyn Operand) -> Result<(), DispatchError> {
+pub fn same_type(a: &dyn Operand, b: &dyn Operand) -> Result<DType, DispatchError> {
     let (a, b) = (a.dtype(), b.dtype());
     if a == b {
-        Ok(())
+        Ok(a)
     } else {
         Err(DispatchError::MixedTypes { a, b })
     }
@@ -19,33 +22,140 @@ pub fn same_type(a: &dyn Operand, b: &dyn Operand) -> Result<(), DispatchError> 
 /// Fails unless both operands have one shape.
 ///
 /// # Errors
-/// [`ShapeMismatch`](tilewise_core::Error::ShapeMismatch).
+/// [`ShapeMismatch`](Error::ShapeMismatch).
 #[inline]
 pub fn same_shape(a: &dyn Operand, b: &dyn Operand) -> Result<(), DispatchError> {
     let (expected, found) = (a.shape(), b.shape());
     match expected == found {
         true => Ok(()),
-        false => Err(tilewise_core::Error::ShapeMismatch { expected, found }.into()),
+        false => Err(Error::ShapeMismatch { expected, found }.into()),
     }
 }
 
-/// The one backend that holds all of `operands`; the CPU if there are none.
+/// The shape that the inputs of an element-wise `function` broadcast to.
 ///
 /// # Errors
-/// [`DispatchError::MixedDevices`].
-#[inline]
-pub fn common_backend<'a>(
-    call: &Call<'_>,
-    operands: impl IntoIterator<Item = &'a dyn Operand>,
-) -> Result<BackendKeys, DispatchError> {
-    let keys = operands
-        .into_iter()
-        .fold(DispatchKeySet::EMPTY, |keys, x| keys | x.keys());
-    let first = keys.backend().unwrap_or(BackendKeys::CPU);
-    let Some(second) = (keys - first.both()).backend() else {
-        return Ok(first);
+/// If their number, types or shapes do not suit the function or one another, or some are sparse
+/// and the function or the other inputs do not allow that.
+pub fn inputs_shape(
+    function: Map,
+    a: &dyn Operand,
+    others: [Option<&dyn Operand>; 2],
+) -> Result<Shape, DispatchError> {
+    let others = || others.into_iter().flatten();
+    function.check(1 + others().count(), a.dtype())?;
+    others().try_for_each(|other| same_type(a, other).map(drop))?;
+    if !a.is_sparse() && !others().any(|other| other.is_sparse()) {
+        let broadcast = |shape: Shape, other: &dyn Operand| shape.broadcast_with(other.shape());
+        return Ok(others().try_fold(a.shape(), broadcast)?);
+    }
+    match (function, others().next()) {
+        (Map::Add | Map::Sub | Map::Mul, Some(b)) if a.is_sparse() && b.is_sparse() => {
+            same_shape(a, b).map(|()| a.shape())
+        }
+        (Map::Add | Map::Sub | Map::Mul, _) => Err(DispatchError::SparseAndDense { function }),
+        _ => Err(DispatchError::wrong_operand(
+            format_args!("dense operands for {function}"),
+            "a sparse one",
+        )),
+    }
+}
+
+/// The axis that [`REDUCE`](super::REDUCE) folds away, and the shape of its result.
+///
+/// # Errors
+/// If `x` has no such axis, or the reduction is not defined for it.
+pub fn reduced_shape(
+    reduction: Reduction,
+    x: &dyn Operand,
+    axis: i64,
+) -> Result<(usize, Shape), DispatchError> {
+    let (axis, shape) = (parse_axis(axis, x)?, x.shape());
+    reduction.check(shape[axis], x.dtype())?;
+    if x.is_sparse() && reduction != Reduction::Sum {
+        let expected = format_args!("a dense operand for {reduction}");
+        return Err(DispatchError::wrong_operand(
+            expected,
+            format_args!("{x:?}"),
+        ));
+    }
+    Ok((
+        axis,
+        Shape::new([&shape[..axis], &shape[axis + 1..]].concat())?,
+    ))
+}
+
+fn parse_axis(axis: i64, x: &dyn Operand) -> Result<usize, DispatchError> {
+    let axis = usize::try_from(axis).map_err(|_| DispatchError::wrong_operand("an axis", axis))?;
+    match x.shape().rank() {
+        rank if axis < rank => Ok(axis),
+        rank => Err(Error::NoSuchAxis { axis, rank }.into()),
+    }
+}
+
+/// Reads the `axis` argument of [`SCALE_ALONG`](super::SCALE_ALONG).
+///
+/// # Errors
+/// Unless `x` is a matrix, and `factors` a dense vector of its type and as long as that axis.
+pub fn scaled_axis(
+    x: &dyn Operand,
+    axis: i64,
+    factors: &dyn Operand,
+) -> Result<usize, DispatchError> {
+    if x.shape().rank() != 2 {
+        return Err(DispatchError::wrong_operand(
+            "a matrix",
+            format_args!("{x:?}"),
+        ));
+    }
+    let axis = parse_axis(axis, x)?;
+    let len = x.shape()[axis];
+    if factors.shape() != [len] {
+        let expected = format_args!("a vector of {len} factors");
+        return Err(DispatchError::wrong_operand(
+            expected,
+            format_args!("{factors:?}"),
+        ));
+    }
+    same_type(x, factors).map(|_| axis)
+}
+
+/// The shape of the result of [`GATHER`](super::GATHER).
+///
+/// # Errors
+/// Unless the table is dense and has rows, and the indices are dense `i32` or `i64`.
+pub fn gathered_shape(table: &dyn Operand, indices: &dyn Operand) -> Result<Shape, DispatchError> {
+    if indices.is_sparse() || !matches!(indices.dtype(), DType::I32 | DType::I64) {
+        let found = format_args!("{indices:?}");
+        return Err(DispatchError::wrong_operand(
+            "dense i32 or i64 indices",
+            found,
+        ));
+    }
+    match table.shape().split_first().filter(|_| !table.is_sparse()) {
+        Some((_, row)) => Ok(Shape::new([&indices.shape(), row].concat())?),
+        None => Err(DispatchError::wrong_operand(
+            "a dense table",
+            format_args!("{table:?}"),
+        )),
+    }
+}
+
+/// Fails unless each of the host operand `indices` names a row of `table`.
+///
+/// # Errors
+/// Names the first that does not, or as for [`gathered_shape`].
+pub fn check_indices(table: &dyn Operand, indices: &dyn Operand) -> Result<(), DispatchError> {
+    gathered_shape(table, indices)?;
+    let rows = table.shape()[0];
+    let is_outside = |&index: &i64| !usize::try_from(index).is_ok_and(|index| index < rows);
+    let outside = match indices.dtype() {
+        DType::I32 => indices
+            .dense::<i32>()?
+            .iter()
+            .map(i64::from)
+            .find(is_outside),
+        _ => indices.dense::<i64>()?.iter().find(is_outside),
     };
-    let [first, second] =
-        [first, second].map(|backend| call.dispatcher().key_name(backend.dense()));
-    Err(DispatchError::MixedDevices { first, second })
+    outside.map_or(Ok(()), |index| Err(Error::NoSuchRow { index, rows }.into()))
 }

@@ -3,98 +3,95 @@
 use tilewise_core::{DType, Shape};
 
 use super::*;
-use crate::dispatch::{Arguments, BackendKeys, Call};
+use crate::dispatch::{Call, Product};
 
-pub(super) fn register(on: &Dispatcher) -> Result<(), DispatchError> {
-    MATMUL.implement(on, None, ORIGIN, matmul)?.keep();
-    SYNCHRONIZE
-        .implement(on, None, ORIGIN, |_, ()| Ok(()))?
-        .keep();
-    let through_a_copy = DOWNLOAD_INTO.implement(on, None, ORIGIN, |call, (to, x)| {
-        let copy = DOWNLOAD.call_from(call, x.keys(), (x,))?;
-        UPLOAD_INTO.call_from(call, to.keys(), (to, &copy))
-    });
-    through_a_copy?.keep();
-    let cast = CAST.implement(on, None, ORIGIN, |call, arguments @ (x, dtype)| {
-        if x.is_sparse() {
-            return call.fall_back::<(In, Str), _>(arguments);
+type Result<T> = core::result::Result<T, DispatchError>;
+
+pub(super) fn register(on: &Dispatcher) -> Result<()> {
+    let registrations = [
+        MATMUL.implement(on, None, ORIGIN, matmul),
+        SPGEMM_INTO.implement(on, None, ORIGIN, |call, (c, product)| {
+            let keys = call.backend().sparse();
+            let values = SPGEMM.call_from(call, keys, product)?;
+            COPY.call_from(call, keys, (c, &values))
+        }),
+        SYNCHRONIZE.implement(on, None, ORIGIN, |_, ()| Ok(())),
+        DOWNLOAD_INTO.implement(on, None, ORIGIN, |call, (to, x)| {
+            let copy = DOWNLOAD.call_from(call, x.keys(), (x,))?;
+            UPLOAD_INTO.call_from(call, to.keys(), (to, &copy))
+        }),
+        CAST.implement(on, None, ORIGIN, cast),
+        MAP.implement(on, None, ORIGIN, map),
+        SCALE_ALONG.implement(on, None, ORIGIN, scale_along),
+    ];
+    registrations
+        .into_iter()
+        .try_for_each(|it| it.map(Registration::keep))
+}
+
+fn zeros(call: &Call<'_>, shape: Shape, dtype: DType) -> Result<Array> {
+    ZEROS.call_from(
+        call,
+        call.backend().dense(),
+        (shape_argument(&shape)?, dtype.name()),
+    )
+}
+
+fn matmul(call: &Call<'_>, mut product: Product<'_>) -> Result<Array> {
+    let (keys, epilogue) = (
+        product.a.keys() | product.b.keys(),
+        product.options.epilogue,
+    );
+    if product.has_sparse_result() {
+        let mut c = SPGEMM.call_from(call, keys, product)?;
+        if epilogue.alpha() != Number::ONE {
+            SCALE.call_from(call, keys, (&mut *c, epilogue.alpha(), None))?;
         }
-        let mut copy = zeros(
-            call,
-            common_backend(call, [x])?,
-            x.shape(),
-            parse_dtype(dtype)?,
-        )?;
-        COPY.call_from(call, x.keys(), (&mut *copy, x))?;
-        Ok(copy)
-    });
-    cast?.keep();
-    for (operator, into) in [
-        (ADD, ADD_INTO),
-        (SUB, SUB_INTO),
-        (MUL, MUL_INTO),
-        (DIV, DIV_INTO),
-    ] {
-        let elementwise = operator.implement(on, None, ORIGIN, move |call, (a, b)| {
-            let backend = common_backend(call, [a, b])?;
-            if a.is_sparse() || b.is_sparse() {
-                return call.fall_back::<(In, In), _>((a, b));
-            }
-            let mut c = zeros(
-                call,
-                backend,
-                a.shape().broadcast_with(b.shape())?,
-                a.dtype(),
-            )?;
-            into.call_from(call, backend.dense(), (&mut *c, a, b))?;
-            Ok(c)
-        });
-        elementwise?.keep();
-    }
-    Ok(())
-}
-
-fn zeros(
-    call: &Call<'_>,
-    on: BackendKeys,
-    shape: Shape,
-    dtype: DType,
-) -> Result<Array, DispatchError> {
-    ZEROS.call_from(call, on.dense(), (shape_argument(&shape)?, dtype.name()))
-}
-
-fn matmul(
-    call: &Call<'_>,
-    (a, b, alpha, bias, activation, precision, kernel): <MatmulArguments as Arguments>::Borrowed<
-        '_,
-    >,
-) -> Result<Array, DispatchError> {
-    let (backend, keys) = (common_backend(call, [a, b])?, a.keys() | b.keys());
-    let shape = ProductShape::of(a.shape(), b.shape())?;
-    same_type(a, b)?;
-    if !(a.is_sparse() && b.is_sparse()) {
-        let mut c = zeros(call, backend, shape.result, a.dtype().accumulator())?;
-        let arguments = (
-            &mut *c as _,
-            a,
-            b,
-            alpha,
-            Number::ZERO,
-            bias,
-            activation,
-            precision,
-            kernel,
-        );
-        MATMUL_INTO.call_from(call, keys, arguments)?;
         return Ok(c);
     }
-    if bias.is_some() || activation.is_some() {
-        let expected = "a dense operand beside a bias or an activation";
-        return Err(DispatchError::wrong_operand(expected, "two sparse ones"));
-    }
-    let mut c = SPGEMM.call_from(call, keys, (a, b, kernel))?;
-    if alpha != Number::ONE {
-        SCALE.call_from(call, keys, (&mut *c, alpha, None))?;
-    }
+    let mut c = zeros(call, product.shape.result(), product.output_dtype())?;
+    product.options.epilogue = epilogue.with_beta(Number::ZERO);
+    MATMUL_INTO.call_from(call, keys, (&mut *c, product))?;
     Ok(c)
+}
+
+fn cast(call: &Call<'_>, arguments @ (x, dtype): (&dyn Operand, &str)) -> Result<Array> {
+    if x.is_sparse() {
+        return call.fall_back::<(In, Str), _>(arguments);
+    }
+    let mut copy = zeros(call, x.shape(), parse_dtype(dtype)?)?;
+    COPY.call_from(call, x.keys(), (&mut *copy, x))?;
+    Ok(copy)
+}
+
+type Inputs<'a> = (
+    Map,
+    &'a dyn Operand,
+    Option<&'a dyn Operand>,
+    Option<&'a dyn Operand>,
+);
+
+fn map(call: &Call<'_>, arguments @ (function, a, b, c): Inputs<'_>) -> Result<Array> {
+    let shape = inputs_shape(function, a, [b, c])?;
+    if a.is_sparse() {
+        return call.fall_back::<Inputs<'static>, _>(arguments);
+    }
+    let mut out = zeros(call, shape, a.dtype())?;
+    MAP_INTO.call_from(call, out.keys(), (&mut *out, function, a, b, c))?;
+    Ok(out)
+}
+
+fn scale_along(
+    call: &Call<'_>,
+    arguments @ (x, axis, factors): (&dyn Operand, i64, &dyn Operand),
+) -> Result<Array> {
+    let axis = scaled_axis(x, axis, factors)?;
+    let has_views = factors.host().is_some() || factors.device().is_some();
+    if x.is_sparse() || !has_views {
+        return call.fall_back::<(In, i64, In), _>(arguments);
+    }
+    let mut shape = [1; 2];
+    shape[axis] = factors.stored();
+    let factors = factors.view().reshaped(shape)?;
+    MAP.call_from(call, x.keys(), (Map::Mul, x, Some(&factors), None))
 }

@@ -7,19 +7,28 @@
 
 mod check;
 mod composite;
+mod fallback;
 mod names;
-mod product;
 mod transfer;
+mod unprepared;
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 
-pub use check::{common_backend, same_shape, same_type};
+pub use check::{
+    check_indices, gathered_shape, inputs_shape, reduced_shape, same_shape, same_type, scaled_axis,
+};
+pub use fallback::CpuFallback;
 pub(super) use names::by_name;
-pub use names::{Precision, parse_activation, parse_dtype, parse_shape, shape_argument};
-pub use product::{Bias, Planning, Product, ProductShape, Side};
-pub use transfer::{CpuFallback, owned_results, run_on};
+#[doc(hidden)]
+pub use names::{parse_dtype, parse_shape, shape_argument};
+use tilewise_core::{Map, Reduction};
+pub use transfer::visit;
+#[doc(hidden)]
+pub use transfer::{call_on, owned_results, run_on};
 
-use super::{Array, DispatchError, Dispatcher, Number, Operand, Operator};
+use super::{
+    Array, DispatchError, Dispatcher, Number, Operand, Operator, Prepared, Registration, Side,
+};
 
 /// The Rust type of a `Tensor` argument.
 pub type In = &'static dyn Operand;
@@ -27,27 +36,18 @@ pub type In = &'static dyn Operand;
 pub type Out = &'static mut dyn Operand;
 /// The Rust type of a `str` argument.
 pub type Str = &'static str;
-/// The arguments of [`MATMUL`].
-pub type MatmulArguments = (In, In, Number, Option<In>, Option<Str>, Str, Option<Str>);
-/// The arguments of [`MATMUL_INTO`], which [`Product::new`] checks and names.
-pub type MatmulIntoArguments = (
-    Out,
-    In,
-    In,
-    Number,
-    Number,
-    Option<In>,
-    Option<Str>,
-    Str,
-    Option<Str>,
-);
-/// The arguments of [`MATMUL_PLAN`], which [`Planning::new`] checks and names.
-pub type PlanArguments = (In, Vec<i64>, bool, Str, Option<Str>);
+/// The Rust type of the four arguments that describe a [`Product`](super::Product).
+pub type Factors = super::Product<'static>;
 
 /// The tag of the operators that multiply matrices, and whose backend a context may choose.
 pub const PRODUCT: &str = "product";
+/// The tag of the operators that prepare a product.
+pub const PLAN: &str = "plan";
 /// The tag of the operators that move data between the host and a device.
 pub const TRANSFER: &str = "transfer";
+/// The tag of the operators that do not read the old values of a dense output, unless it is a
+/// product's and beta is not zero. Those values then need not travel to a device.
+pub const OVERWRITES: &str = "overwrites";
 
 const ORIGIN: &str = "tilewise";
 
@@ -77,39 +77,42 @@ operators! {
     /// Waits until the backend whose key the call is dispatched on has finished all its work.
     SYNCHRONIZE: () => (), [TRANSFER], "synchronize() -> ()";
 
-    /// `activation(alpha·a·b + bias)`, sparse if both operands are and otherwise dense.
-    MATMUL: MatmulArguments => Array, [PRODUCT],
-        "matmul(Tensor a, Tensor b, *, Scalar alpha=1, Tensor? bias=None, str? activation=None, \
-         str precision='exact', str? kernel=None) -> Tensor";
-    /// `c = activation(alpha·a·b + beta·c + bias)` for a dense `c`: every dense, batched and
-    /// sparse-dense product.
-    MATMUL_INTO: MatmulIntoArguments => (), [PRODUCT],
-        "matmul.into(Tensor(a!) c, Tensor a, Tensor b, *, Scalar alpha=1, Scalar beta=0, \
-         Tensor? bias=None, str? activation=None, str precision='exact', str? kernel=None) -> ()";
-    /// A copy of `x` that remembers how best to multiply it by dense operands of the shape `other`,
-    /// with `x` on the left or on the `right`. Every operator takes the copy for `x`;
-    /// [`MATMUL_INTO`] also uses what it remembers.
-    MATMUL_PLAN: PlanArguments => Array, [],
-        "matmul.plan(Tensor x, int[] other, *, bool right=False, str precision='exact', \
-         str? kernel=None) -> Tensor";
-    /// The product of two sparse matrices.
-    SPGEMM: (In, In, Option<Str>) => Array, [PRODUCT],
-        "spgemm(Tensor a, Tensor b, *, str? kernel=None) -> Tensor";
-    /// Like [`SPGEMM`], but the result remembers the symbolic pass for [`SPGEMM_INTO`].
-    SPGEMM_PLAN: (In, In, Option<Str>) => Array, [],
-        "spgemm.plan(Tensor a, Tensor b, *, str? kernel=None) -> Tensor";
-    /// Recomputes the values of `c`, an earlier product of operands with the same patterns.
-    SPGEMM_INTO: (Out, In, In) => (), [PRODUCT],
-        "spgemm.into(Tensor(a!) c, Tensor a, Tensor b) -> ()";
-    /// The entries of the dense product `a·b` where `mask` has entries, each times the mask's value.
-    SDDMM: (In, In, In) => Array, [PRODUCT], "sddmm(Tensor mask, Tensor a, Tensor b) -> Tensor";
+    /// A product in a new array, which is sparse if both factors are and otherwise dense.
+    MATMUL: Factors => Array, [PRODUCT],
+        "matmul(Tensor a, Tensor b, *, Tensor? bias=None, Options? options=None) -> Tensor";
+    /// Writes a product to a dense `c`: every dense, batched and sparse-dense product. A kernel
+    /// starts with [`check_output`](super::Product::check_output).
+    MATMUL_INTO: (Out, Factors) => (), [PRODUCT, OVERWRITES],
+        "matmul.into(Tensor(a!) c, Tensor a, Tensor b, *, Tensor? bias=None, \
+         Options? options=None) -> ()";
+    /// Prepares the factor on the `fixed` side for many products with a dense result. The other
+    /// factor is given as an [`Outline`](super::Outline): the shape and type that the first run is
+    /// expected to have.
+    MATMUL_PLAN: (Side, Factors) => Box<dyn Prepared>, [PLAN],
+        "matmul.plan(str fixed, Tensor a, Tensor b, *, Tensor? bias=None, \
+         Options? options=None) -> Plan";
+    /// The product of two sparse matrices. Its caller applies alpha.
+    SPGEMM: Factors => Array, [PRODUCT],
+        "spgemm(Tensor a, Tensor b, *, Tensor? bias=None, Options? options=None) -> Tensor";
+    /// Like [`SPGEMM`], with a plan that recomputes the result from factors of the same patterns.
+    SPGEMM_PLAN: Factors => (Array, Box<dyn Prepared>), [PLAN],
+        "spgemm.plan(Tensor a, Tensor b, *, Tensor? bias=None, Options? options=None) \
+         -> (Tensor, Plan)";
+    /// Recomputes the values of `c`, an earlier product of factors with the same patterns.
+    SPGEMM_INTO: (Out, Factors) => (), [PRODUCT],
+        "spgemm.into(Tensor(a!) c, Tensor a, Tensor b, *, Tensor? bias=None, \
+         Options? options=None) -> ()";
+    /// The entries of a dense product where `mask` has entries, each times the mask's value.
+    SDDMM: (In, Factors) => Array, [PRODUCT],
+        "sddmm(Tensor mask, Tensor a, Tensor b, *, Tensor? bias=None, \
+         Options? options=None) -> Tensor";
 
     /// A dense tensor of zeros, on the backend whose key the call is dispatched on.
     ZEROS: (Vec<i64>, Str) => Array, [], "zeros(int[] shape, str dtype) -> Tensor";
     /// Sets every stored element.
-    FILL: (Out, Number) => (), [], "fill(Tensor(a!) x, Scalar value) -> ()";
+    FILL: (Out, Number) => (), [OVERWRITES], "fill(Tensor(a!) x, Scalar value) -> ()";
     /// Overwrites `to` with an operand of the same shape and pattern, converting dense elements.
-    COPY: (Out, In) => (), [], "copy(Tensor(a!) to, Tensor x) -> ()";
+    COPY: (Out, In) => (), [OVERWRITES], "copy(Tensor(a!) to, Tensor x) -> ()";
     /// A copy with each element converted to the nearest of `dtype`.
     CAST: (In, Str) => Array, [], "cast(Tensor x, str dtype) -> Tensor";
     /// A copy with the last two axes swapped.
@@ -126,23 +129,21 @@ operators! {
     AXPBY: (Out, In, Number, Number, Option<In>, Option<In>) => (), [],
         "axpby(Tensor(a!) y, Tensor x, Scalar alpha=1, Scalar beta=1, Tensor? s=None, \
          Tensor? t=None) -> ()";
-    /// `a + b`, for two dense operands that broadcast or two sparse ones.
-    ADD: (In, In) => Array, [], "add(Tensor a, Tensor b) -> Tensor";
-    /// `a − b`, for two dense operands that broadcast or two sparse ones.
-    SUB: (In, In) => Array, [], "sub(Tensor a, Tensor b) -> Tensor";
-    /// The element-wise product of two dense operands that broadcast, or of two sparse ones.
-    MUL: (In, In) => Array, [], "mul(Tensor a, Tensor b) -> Tensor";
-    /// The element-wise quotient of two dense operands that broadcast.
-    DIV: (In, In) => Array, [], "div(Tensor a, Tensor b) -> Tensor";
-    /// [`ADD`] into a dense tensor, to whose shape the operands broadcast.
-    ADD_INTO: (Out, In, In) => (), [], "add.into(Tensor(a!) c, Tensor a, Tensor b) -> ()";
-    /// [`SUB`] into a dense tensor, to whose shape the operands broadcast.
-    SUB_INTO: (Out, In, In) => (), [], "sub.into(Tensor(a!) c, Tensor a, Tensor b) -> ()";
-    /// [`MUL`] into a dense tensor, to whose shape the operands broadcast.
-    MUL_INTO: (Out, In, In) => (), [], "mul.into(Tensor(a!) c, Tensor a, Tensor b) -> ()";
-    /// [`DIV`] into a dense tensor, to whose shape the operands broadcast.
-    DIV_INTO: (Out, In, In) => (), [], "div.into(Tensor(a!) c, Tensor a, Tensor b) -> ()";
+    /// Applies a function to dense operands that broadcast. Two sparse ones can be added,
+    /// subtracted or multiplied.
+    MAP: (Map, In, Option<In>, Option<In>) => Array, [],
+        "map(str function, Tensor a, Tensor? b=None, Tensor? c=None) -> Tensor";
+    /// [`MAP`] into a dense tensor, to whose shape the operands broadcast.
+    MAP_INTO: (Out, Map, In, Option<In>, Option<In>) => (), [OVERWRITES],
+        "map.into(Tensor(a!) out, str function, Tensor a, Tensor? b=None, Tensor? c=None) -> ()";
+    /// A copy of a matrix with each row (axis 0) or column (axis 1) times its element of `factors`.
+    SCALE_ALONG: (In, i64, In) => Array, [],
+        "scale.along(Tensor x, int axis, Tensor factors) -> Tensor";
+    /// The rows of `table` that the integers in `indices` name.
+    GATHER: (In, In) => Array, [], "gather(Tensor table, Tensor indices) -> Tensor";
 
+    /// Folds an axis away, in the accumulator type. A sparse matrix can only be summed.
+    REDUCE: (Reduction, In, i64) => Array, [], "reduce(str reduction, Tensor x, int axis) -> Tensor";
     /// `Σ conj(x)·y` over two dense tensors of one shape, as a tensor of rank 0.
     DOT: (In, In) => Array, [], "dot(Tensor x, Tensor y) -> Tensor";
     /// `√Σ |x|²`, as a tensor of rank 0: of the accumulator type, or `f64` for integers.
@@ -151,7 +152,16 @@ operators! {
     SUM: (In,) => Array, [], "sum(Tensor x) -> Tensor";
 }
 
-/// Claims the namespace `tilewise` and declares the operators of this module, for good.
+/// The names of the operators of this module that have none of the `tags`.
+#[doc(hidden)]
+pub fn names_without(tags: &[&str]) -> impl Iterator<Item = &'static str> {
+    let untagged = SCHEMAS
+        .iter()
+        .filter(|(_, own)| !own.iter().any(|tag| tags.contains(tag)));
+    untagged.filter_map(|(schema, _)| schema.split('(').next())
+}
+
+/// Claims the namespace `tilewise` and declares the operators of this module, permanently.
 ///
 /// # Errors
 /// If the dispatcher has them already.
@@ -160,5 +170,6 @@ pub fn define(dispatcher: &Dispatcher) -> Result<(), DispatchError> {
     for (schema, tags) in SCHEMAS {
         dispatcher.register_def(schema, ORIGIN, tags)?.keep();
     }
+    unprepared::register(dispatcher)?;
     composite::register(dispatcher)
 }

@@ -1,64 +1,10 @@
-//! The options that operators take as strings and lists of integers.
+//! The types and shapes that operators take as strings and lists of integers.
 
 use alloc::{format, vec::Vec};
-use core::{fmt, str::FromStr};
 
-use tilewise_core::{Activation, DType, Shape};
+use tilewise_core::{DType, Shape};
 
 use crate::dispatch::DispatchError;
-
-/// How a GPU may compute an `f32` product. The CPU computes `Exact` whatever is asked.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Precision {
-    /// Plain `f32` arithmetic.
-    #[default]
-    Exact,
-    /// Three `f16` products on matrix cores, about as accurate as `f32` against the largest values
-    /// of the row and the column.
-    Split,
-    /// One `f16` product with `f32` sums.
-    Half,
-}
-
-impl Precision {
-    /// Every precision, from the highest down.
-    pub const ALL: &[Self] = &[Self::Exact, Self::Split, Self::Half];
-
-    /// The name in lower case, as the `precision` arguments take it.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Exact => "exact",
-            Self::Split => "split",
-            Self::Half => "half",
-        }
-    }
-}
-
-impl fmt::Display for Precision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl FromStr for Precision {
-    type Err = DispatchError;
-
-    fn from_str(name: &str) -> Result<Self, DispatchError> {
-        by_name(name, Self::ALL, Self::name)
-    }
-}
-
-/// Reads an `activation` argument.
-///
-/// # Errors
-/// If the name is unknown.
-#[inline]
-pub fn parse_activation(name: Option<&str>) -> Result<Activation, DispatchError> {
-    name.map_or(Ok(Activation::Identity), |name| {
-        by_name(name, Activation::ALL, Activation::name)
-    })
-}
 
 /// The one of `all` that a `str` argument names.
 pub(in crate::dispatch) fn by_name<T: Copy>(

@@ -1,197 +1,156 @@
-//! Running a call on another backend than the one that holds its operands.
+//! Running a call on another backend than the one that holds its operands. The choice of a device,
+//! the CPU fallback and plans all move operands this one way.
 
-use alloc::{format, string::String, sync::Arc, vec::Vec};
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use alloc::vec::Vec;
 
-use super::{DOWNLOAD, DOWNLOAD_INTO, UPLOAD, UPLOAD_INTO, common_backend};
+use super::{DOWNLOAD, DOWNLOAD_INTO, OVERWRITES, UPLOAD, UPLOAD_INTO, ZEROS, shape_argument};
 use crate::dispatch::{
-    Array, BackendKeys, Call, Choice, DispatchError, DispatchKey, DispatchKeySet, Kernel, Operand,
-    Stack, Subject, Value,
+    Arguments, Array, BackendKeys, Call, DispatchError, Operand, Outline, Returns, Stack, Value,
 };
 
-/// The fallback that runs on the CPU whatever a backend has no kernel for. It copies the operands
-/// down, redispatches, and copies the results and the written operands back up.
-///
-/// The backend needs kernels for [`UPLOAD`], [`UPLOAD_INTO`] and [`DOWNLOAD`] only.
-/// Clones share one count and one switch.
-#[derive(Clone, Debug, Default)]
-pub struct CpuFallback(Arc<Policy>);
+type Result<T, E = DispatchError> = core::result::Result<T, E>;
 
-#[derive(Debug, Default)]
-struct Policy {
-    count: AtomicUsize,
-    forbidden: AtomicBool,
-}
-
-impl CpuFallback {
-    /// A fallback that is allowed and has not run yet.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// How many calls have run on the CPU.
-    pub fn count(&self) -> usize {
-        self.0.count.load(Relaxed)
-    }
-
-    /// Makes calls fail with [`DispatchError::FallbackForbidden`] instead of running on the CPU.
-    pub fn forbid(&self, forbidden: bool) {
-        self.0.forbidden.store(forbidden, Relaxed);
-    }
-
-    /// The boxed kernel to register as the fallback of both keys of a backend.
-    pub fn kernel(&self) -> Kernel {
-        let fallback = self.clone();
-        Kernel::boxed(move |call, stack| fallback.run(call, stack))
-    }
-
-    fn run(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
-        let key = call
-            .key()
-            .filter(|key| key.is_backend() && *key > DispatchKey::SPARSE_CPU);
-        let home = key.and_then(|key| DispatchKeySet::from(key).backend());
-        let home =
-            home.ok_or_else(|| DispatchError::kernel("the CPU fallback needs a device's key"))?;
-        let (name, device) = (
-            call.operator().name(),
-            call.dispatcher().key_name(home.dense()),
-        );
-        if [UPLOAD.name(), UPLOAD_INTO.name(), DOWNLOAD.name()].contains(&name) {
-            let need = format!("{device} needs a kernel for {name} before it can fall back");
-            return Err(DispatchError::kernel(need));
-        }
-        let mut operands = Vec::new();
-        stack
-            .iter()
-            .for_each(|value| value.for_each_tensor(&mut |tensor| operands.push(tensor)));
-        common_backend(call, operands.iter().copied())?;
-
-        let operands: Vec<String> = operands
-            .iter()
-            .map(|operand| format!("{operand:?}"))
-            .collect();
-        let lack = format!("{device} has no kernel for {name}({})", operands.join(", "));
-        if self.0.forbidden.load(Relaxed) {
-            return Err(DispatchError::FallbackForbidden { lack });
-        }
-        call.scope()
-            .report(|| Choice::new(Subject::Fallback, "cpu", lack));
-        self.0.count.fetch_add(1, Relaxed);
-        Detour {
-            call,
-            home,
-            away: BackendKeys::CPU,
-        }
-        .run(stack)
-    }
-}
-
-/// Runs a call on `backend` for a caller in host memory: copies the host operands up,
-/// redispatches, and copies the results and the written operands back down.
+/// Passes a call on to the kernel of `backend`, with its operands moved as by [`visit`].
 ///
 /// # Errors
 /// If a transfer or the kernel fails.
-pub fn run_on(
+pub fn run_on(backend: BackendKeys, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<()> {
+    visit(backend, call, stack, &mut |stack| {
+        let has_sparse = stack.iter().any(|value| value.keys().has_sparse());
+        let key = if has_sparse {
+            backend.sparse()
+        } else {
+            backend.dense()
+        };
+        call.operator()
+            .redispatch_boxed(call.scope(), key.into(), stack)
+    })
+}
+
+/// [`run_on`] for a typed kernel. It boxes the arguments only if some have to move.
+///
+/// # Errors
+/// As for `run_on`.
+#[inline]
+pub fn call_on<A: Arguments, R: Returns>(
+    backend: BackendKeys,
+    call: &Call<'_>,
+    arguments: A::Borrowed<'_>,
+) -> Result<R> {
+    if (call.keys_below() - backend.both()).is_empty() {
+        return call.redispatch::<A, R>(arguments);
+    }
+    call.by_boxing::<A, R>(arguments, &|stack| run_on(backend, call, stack))
+}
+
+/// Lets `run` serve a call with every operand on `backend`.
+///
+/// Operands that are elsewhere are copied there, and the written ones are copied back afterwards.
+/// The results end up on the call's own backend: a device's if an operand is on one, and otherwise
+/// the CPU.
+///
+/// # Errors
+/// If the operands are on two devices, or a transfer or `run` fails.
+pub fn visit(
     backend: BackendKeys,
     call: &Call<'_>,
     stack: &mut Stack<'_>,
-) -> Result<(), DispatchError> {
-    Detour {
-        call,
-        home: BackendKeys::CPU,
-        away: backend,
+    run: &mut dyn FnMut(&mut Stack<'_>) -> Result<()>,
+) -> Result<()> {
+    let home = call.backend();
+    let parameters = call.schema().arguments();
+    let skips_output = call.operator().tags().iter().any(|tag| tag == OVERWRITES)
+        && !call
+            .product(stack)
+            .is_ok_and(|product| product.reads_output());
+
+    let mut copies = Stack::new();
+    for (parameter, value) in parameters.iter().zip(&mut *stack) {
+        let is_blank = skips_output && parameter.is_written();
+        copies.push(moved(value.reborrow(), &|x| {
+            copy_to(backend, call, home, x, is_blank && !x.is_sparse())
+        })?);
     }
-    .run(stack)
+    let mut inner: Stack<'_> = copies.iter_mut().map(Value::reborrow).collect();
+    run(&mut inner)?;
+    let results = owned_results(call, inner)?;
+
+    // An operand that was not moved still borrows the original, so `into_owned` gives `None` for
+    // it.
+    let copies: Vec<_> = copies.into_iter().map(Value::into_owned).collect();
+    for ((parameter, original), copy) in parameters.iter().zip(&mut *stack).zip(copies) {
+        if let Some(copy) = copy.filter(|_| parameter.is_written()) {
+            write_back(call, original, &copy)?;
+        }
+    }
+    let bring_home = |result| moved(result, &|x| copy_to(home, call, backend, x, false));
+    *stack = results.into_iter().map(bring_home).collect::<Result<_>>()?;
+    Ok(())
 }
 
-/// A trip from `home` to `away` and back. One of the two is the CPU.
-struct Detour<'a> {
-    call: &'a Call<'a>,
-    home: BackendKeys,
-    away: BackendKeys,
+/// `value`, with each tensor replaced by its `copy`, if it needs one.
+fn moved<'v>(
+    value: Value<'v>,
+    copy: &dyn Fn(&dyn Operand) -> Result<Option<Array>>,
+) -> Result<Value<'v>> {
+    if let Value::List(items) = value {
+        let items = items.into_iter().map(|item| moved(item, copy));
+        return items.collect::<Result<_>>().map(Value::List);
+    }
+    let copy = value.as_tensor().map(copy).transpose()?.flatten();
+    Ok(copy.map_or(value, Value::Array))
 }
 
-impl Detour<'_> {
-    fn run(&self, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
-        let call = self.call;
-        let copies = stack
-            .iter_mut()
-            .map(|value| self.moved(value.reborrow(), self.away));
-        let mut copies = copies.collect::<Result<Stack<'_>, _>>()?;
-
-        let mut inner: Stack<'_> = copies.iter_mut().map(Value::reborrow).collect();
-        let keys = inner
-            .iter()
-            .fold(self.away.dense().into(), |keys: DispatchKeySet, value| {
-                keys | value.keys()
-            });
-        call.operator()
-            .redispatch_boxed(call.scope(), keys, &mut inner)?;
-        let results = owned_results(call, inner)?;
-
-        let copies: Vec<_> = copies.into_iter().map(Value::into_owned).collect();
-        for ((parameter, original), copy) in call
-            .schema()
-            .arguments()
-            .iter()
-            .zip(&mut *stack)
-            .zip(copies)
-        {
-            if let Some(copy) = copy.filter(|_| parameter.is_written()) {
-                self.write_back(original, &copy)?;
-            }
-        }
-        *stack = results
-            .into_iter()
-            .map(|result| self.moved(result, self.home))
-            .collect::<Result<_, _>>()?;
-        Ok(())
+/// A copy of `x` on the backend `to`, or `None` if it is there already. `x` must be on the CPU, or
+/// be going from `from` to the CPU. With `is_blank`, the copy has the shape and type of `x`, but
+/// not its values.
+fn copy_to(
+    to: BackendKeys,
+    call: &Call<'_>,
+    from: BackendKeys,
+    x: &dyn Operand,
+    is_blank: bool,
+) -> Result<Option<Array>> {
+    let at = x.keys().backend().unwrap_or(to);
+    if at == to || x.downcast_ref::<Outline>().is_some() {
+        return Ok(None);
     }
-
-    /// `value`, with a copy on `to` in place of each tensor that is elsewhere.
-    fn moved<'v>(&self, value: Value<'v>, to: BackendKeys) -> Result<Value<'v>, DispatchError> {
-        if let Value::List(items) = value {
-            let items = items.into_iter().map(|item| self.moved(item, to));
-            return items.collect::<Result<_, _>>().map(Value::List);
-        }
-        match value
-            .as_tensor()
-            .filter(|tensor| tensor.keys().backend() != Some(to))
-        {
-            Some(tensor) => self.copy(tensor, to).map(Value::Array),
-            None => Ok(value),
-        }
+    if at != BackendKeys::CPU && (at != from || to != BackendKeys::CPU) {
+        let device = if at == from { to } else { from };
+        let [first, second] = [device, at].map(|it| call.dispatcher().key_name(it.dense()));
+        return Err(DispatchError::MixedDevices { first, second });
     }
-
-    fn copy(&self, tensor: &dyn Operand, to: BackendKeys) -> Result<Array, DispatchError> {
-        match to {
-            BackendKeys::CPU => DOWNLOAD.call_from(self.call, tensor.keys(), (tensor,)),
-            device => UPLOAD.call_from(self.call, device.key_for(tensor), (tensor,)),
+    let copy = match to {
+        _ if is_blank => {
+            let zeros = (shape_argument(&x.shape())?, x.dtype().name());
+            ZEROS.call_from(call, to.dense(), zeros)
         }
+        BackendKeys::CPU => DOWNLOAD.call_from(call, x.keys(), (x,)),
+        device => UPLOAD.call_from(call, device.key_for(x), (x,)),
+    };
+    copy.map(Some)
+}
+
+fn write_back(call: &Call<'_>, original: &mut Value<'_>, copy: &Value<'_>) -> Result<()> {
+    if let (Value::List(originals), Value::List(copies)) = (&mut *original, copy) {
+        let mut pairs = originals.iter_mut().zip(copies);
+        return pairs.try_for_each(|(to, from)| write_back(call, to, from));
     }
-
-    fn write_back(&self, original: &mut Value<'_>, copy: &Value<'_>) -> Result<(), DispatchError> {
-        if let (Value::List(originals), Value::List(copies)) = (&mut *original, copy) {
-            return originals
-                .iter_mut()
-                .zip(copies)
-                .try_for_each(|(to, from)| self.write_back(to, from));
-        }
-        let (Some(original), Some(copy)) = (original.as_tensor_mut(), copy.as_tensor()) else {
-            return Ok(());
-        };
-        match self.home {
-            BackendKeys::CPU => DOWNLOAD_INTO.call_from(self.call, copy.keys(), (original, copy)),
-            _ => UPLOAD_INTO.call_from(self.call, original.keys(), (original, copy)),
-        }
+    let (Some(original), Some(copy)) = (original.as_tensor_mut(), copy.as_tensor()) else {
+        return Ok(());
+    };
+    match original.keys().backend() {
+        Some(BackendKeys::CPU) => DOWNLOAD_INTO.call_from(call, copy.keys(), (original, copy)),
+        _ => UPLOAD_INTO.call_from(call, original.keys(), (original, copy)),
     }
 }
 
-/// Frees the results of a call on [reborrowed](Value::reborrow) arguments from their lifetime.
+/// Detaches the results of a call on [reborrowed](Value::reborrow) arguments from the lifetime of
+/// those arguments.
 ///
 /// # Errors
 /// If a result borrows an argument.
-pub fn owned_results<'a>(call: &Call<'_>, results: Stack<'_>) -> Result<Stack<'a>, DispatchError> {
+pub fn owned_results<'a>(call: &Call<'_>, results: Stack<'_>) -> Result<Stack<'a>> {
     let owned = results
         .into_iter()
         .map(Value::into_owned)

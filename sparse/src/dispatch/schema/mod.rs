@@ -147,6 +147,10 @@ pub enum Type {
     Str,
     /// `Scalar`: an integer, real or complex number.
     Scalar,
+    /// `Options`: the [`MatmulOptions`](super::MatmulOptions) of a product, but for its bias.
+    Options,
+    /// `Plan`: a [`Prepared`](super::Prepared) product.
+    Plan,
     /// `T?`.
     Optional(Box<Type>),
     /// `T[]`, or `T[n]` for a fixed length.
@@ -170,6 +174,8 @@ impl Type {
             Self::Bool => "bool",
             Self::Str => "str",
             Self::Scalar => "Scalar",
+            Self::Options => "Options",
+            Self::Plan => "Plan",
             Self::Optional(inner) => return inner.write(alias, f).and_then(|()| f.write_char('?')),
             Self::List(inner, length) => {
                 inner.write(alias, f)?;

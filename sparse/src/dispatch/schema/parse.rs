@@ -136,8 +136,10 @@ impl<'a> Parser<'a> {
             "bool" => Type::Bool,
             "str" => Type::Str,
             "Scalar" => Type::Scalar,
+            "Options" => Type::Options,
+            "Plan" => Type::Plan,
             other => {
-                let known = "Tensor, int, float, bool, str and Scalar";
+                let known = "Tensor, int, float, bool, str, Scalar, Options and Plan";
                 return Err(
                     self.error(start, format!("`{other}` is not a type; there are {known}"))
                 );

@@ -1,0 +1,81 @@
+//! Transposing, which is also the way between CSR and CSC.
+
+use alloc::vec::Vec;
+
+use tilewise_core::{Element, Executor};
+
+use super::as_csr;
+use crate::assemble::{accumulate, check_offsets, check_size};
+use crate::hypersparse::Renumbering;
+use crate::memory::{copy, zeroed};
+use crate::split::{Bands, share, with_entries, with_parts};
+use crate::{Csr, CsrCow, CsrView, Result, SparseIndex, SparseView};
+
+/// The transpose in CSR, borrowed if `a` is in CSC. If nearly all the rows of `a` are empty, those
+/// rows take no time or memory.
+pub(crate) fn transposed<'a, T: Element, I: SparseIndex>(
+    a: SparseView<'a, T, I>,
+    executor: &dyn Executor,
+    limit: u64,
+) -> Result<CsrCow<'a, T, I>> {
+    let rows = match a {
+        SparseView::Csc(csc) => return Ok(csc.transposed().into()),
+        SparseView::Coo(coo) => return as_csr(SparseView::Coo(coo.transposed()), limit),
+        SparseView::Csr(_) => Renumbering::all(a.shape().0),
+        _ => Renumbering::of(&[a], limit)?,
+    };
+    let squeezed = rows.squeeze_view(a, limit)?;
+    Ok(transpose_rows(squeezed.view(), &rows, executor, limit)?.into())
+}
+
+/// Transposes by a counting sort of the entries by column. `a` has only the rows that `rows` keeps.
+pub(super) fn transpose_rows<T: Element, I: SparseIndex>(
+    a: CsrView<'_, T, I>,
+    rows: &Renumbering<I>,
+    executor: &dyn Executor,
+    limit: u64,
+) -> Result<Csr<T, I>> {
+    let ((height, width), nnz) = (a.shape(), a.values().len());
+    check_offsets::<I>(width, limit)?;
+    check_size::<T, I>(nnz as u64, limit)?;
+    let offsets = offsets_of(a.indices(), width)?;
+    let (mut indices, mut values) = (zeroed::<I>(nnz)?, zeroed::<T>(nnz)?);
+    let mut cursors = copy(&offsets[..width])?;
+    let work_before = |col: usize| offsets[col].index() as u64;
+    let bands = Bands::of_columns(a.shape(), nnz, executor, &work_before);
+    let mut parts = with_parts(bands.clone(), &mut cursors)
+        .zip(with_entries(bands.clone(), &offsets, &mut indices))
+        .zip(with_entries(bands, &offsets, &mut values));
+    share(executor, &mut parts, &|(
+        ((cols, cursors), (_, indices)),
+        (_, values),
+    )| {
+        let first = offsets[cols.start].index();
+        for place in 0..height {
+            let (row, span) = (
+                I::truncate(rows.row(place)),
+                a.pattern().span_within(place, cols.clone()),
+            );
+            for (col, &value) in a.indices()[span.clone()].iter().zip(&a.values()[span]) {
+                let cursor = &mut cursors[col.index() - cols.start];
+                let position = cursor.index() - first;
+                (indices[position], values[position]) = (row, value);
+                *cursor = I::truncate(cursor.index() + 1);
+            }
+        }
+    });
+    drop(parts);
+    Ok(Csr::trusted((width, rows.len()), offsets, indices, values))
+}
+
+/// The offsets of `len` rows or columns, given the one that each entry is in. The number of entries
+/// must fit `I`.
+pub(super) fn offsets_of<I: SparseIndex>(lanes: &[I], len: usize) -> Result<Vec<I>> {
+    let mut offsets: Vec<I> = zeroed(len.saturating_add(1))?;
+    for lane in lanes {
+        let length = &mut offsets[lane.index() + 1];
+        *length = I::truncate(length.index() + 1);
+    }
+    accumulate(&mut offsets);
+    Ok(offsets)
+}

@@ -1,0 +1,133 @@
+//! The library's own types in host memory, as operands.
+
+use alloc::{boxed::Box, vec::Vec};
+
+use tilewise_core::{DType, Element, Layout, Shape, Tensor, TensorView, TensorViewMut};
+
+use super::{DispatchKey, DispatchKeySet, HostView, HostViewMut, Operand};
+use crate::{
+    BsrBase, CooBase, CscBase, Csr, CsrCow, CsrView, CsrViewMut, DiaBase, EllBase, SparseIndex,
+    SparseMatrix, SparseTensor, SparseView, Storage,
+};
+
+macro_rules! tensors {
+    ($($type:ty: $($writable:ident)?;)*) => {$(
+        impl<T: Element> Operand for $type {
+            fn keys(&self) -> DispatchKeySet {
+                DispatchKey::CPU.into()
+            }
+            fn dtype(&self) -> DType {
+                T::DTYPE
+            }
+            fn shape(&self) -> Shape {
+                <$type>::shape(self)
+            }
+            fn host(&self) -> Option<HostView<'_>> {
+                Some(self.view().into())
+            }
+            $(fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
+                Some(self.$writable().into())
+            })?
+        }
+    )*};
+}
+
+tensors! {
+    Tensor<T>: view_mut;
+    TensorView<'_, T>:;
+    TensorViewMut<'_, T>: view_mut;
+}
+
+fn vector<T: Element>(elements: &[T]) -> Option<HostView<'_>> {
+    let view = TensorView::from_layout(elements, Layout::packed([elements.len()]).ok()?);
+    Some(view.ok()?.into())
+}
+
+fn vector_mut<T: Element>(elements: &mut [T]) -> Option<HostViewMut<'_>> {
+    let layout = Layout::packed([elements.len()]).ok()?;
+    Some(TensorViewMut::from_layout(elements, layout).ok()?.into())
+}
+
+macro_rules! vectors {
+    ($([$($generics:tt)*] $type:ty: $($writable:ident)?;)*) => {$(
+        impl<T: Element, $($generics)*> Operand for $type {
+            fn keys(&self) -> DispatchKeySet {
+                DispatchKey::CPU.into()
+            }
+            fn dtype(&self) -> DType {
+                T::DTYPE
+            }
+            fn shape(&self) -> Shape {
+                Shape::vector(self.len())
+            }
+            fn host(&self) -> Option<HostView<'_>> {
+                vector(self)
+            }
+            $(fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
+                $writable(self)
+            })?
+        }
+    )*};
+}
+
+vectors! {
+    [] Vec<T>: vector_mut;
+    [const N: usize] [T; N]: vector_mut;
+    [] &[T]:;
+    [] &mut [T]: vector_mut;
+}
+
+macro_rules! sparse_matrices {
+    ($([$($generics:tt)*] $type:ty { $($more:item)* })*) => {$(
+        impl<T: Element, I: SparseIndex, $($generics)*> Operand for $type {
+            fn keys(&self) -> DispatchKeySet {
+                DispatchKey::SPARSE_CPU.into()
+            }
+            fn dtype(&self) -> DType {
+                T::DTYPE
+            }
+            fn shape(&self) -> Shape {
+                let (rows, columns) = self.as_sparse().shape();
+                Shape::matrix(rows, columns)
+            }
+            fn stored(&self) -> usize {
+                self.as_sparse().nnz()
+            }
+            fn host(&self) -> Option<HostView<'_>> {
+                Some(self.as_sparse().into())
+            }
+            $($more)*
+        }
+    )*};
+}
+
+sparse_matrices! {
+    [] Csr<T, I> {
+        fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
+            vector_mut(self.values_mut())
+        }
+    }
+    [] CsrViewMut<'_, T, I> {
+        fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
+            vector_mut(self.values_mut())
+        }
+    }
+    [] CsrView<'_, T, I> {}
+    [] CsrCow<'_, T, I> {}
+    [V: Storage<Item = T>, X: Storage<Item = I>] CooBase<V, X> {}
+    [V: Storage<Item = T>, X: Storage<Item = I>] CscBase<V, X> {}
+    [V: Storage<Item = T>, X: Storage<Item = I>] BsrBase<V, X> {}
+    [V: Storage<Item = T>, X: Storage<Item = I>] EllBase<V, X> {}
+    [V: Storage<Item = T>, X: Storage<Item = i64>] DiaBase<V, X, I> {}
+    [] SparseView<'_, T, I> {}
+    [] SparseMatrix<T, I> {
+        fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
+            match self {
+                Self::Csr(csr) => csr.host_mut(),
+                Self::Coo(coo) if coo.is_canonical() => vector_mut(coo.values_mut()),
+                _ => None,
+            }
+        }
+    }
+    [] Box<dyn SparseTensor<T, I> + '_> {}
+}

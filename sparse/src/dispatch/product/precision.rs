@@ -1,0 +1,48 @@
+//! The precisions at which a GPU may multiply.
+
+use core::{fmt, str::FromStr};
+
+use crate::dispatch::DispatchError;
+use crate::dispatch::ops::by_name;
+
+/// How a GPU may compute an `f32` product. The CPU computes `Exact` whatever is asked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Plain `f32` arithmetic.
+    #[default]
+    Exact,
+    /// Three `f16` products on matrix cores. Relative to the largest values in the row of A and the
+    /// column of B, it is about as accurate as `f32`.
+    Split,
+    /// One `f16` product with `f32` sums.
+    Half,
+}
+
+impl Precision {
+    /// Every precision, from the highest down.
+    pub const ALL: &[Self] = &[Self::Exact, Self::Split, Self::Half];
+
+    /// The name in lower case.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Exact => "exact",
+            Self::Split => "split",
+            Self::Half => "half",
+        }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Precision {
+    type Err = DispatchError;
+
+    fn from_str(name: &str) -> Result<Self, DispatchError> {
+        by_name(name, Self::ALL, Self::name)
+    }
+}

@@ -1,0 +1,129 @@
+//! Products with a dense result.
+
+use tilewise_core::{Channels, Element, Epilogue, TensorViewMut};
+
+use super::bound::{Bound, Effort, magnitude};
+use super::{Exact, Factor, Matrix, Result, largest};
+use crate::SparseIndex;
+
+/// How a product was computed in the course of checking it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Computed {
+    pub(crate) method: &'static str,
+    pub(crate) reason: &'static str,
+}
+
+const IN_ONE_PASS: Computed = Computed {
+    method: "checked-matvec",
+    reason: "one pass over the matrix both multiplies it and shows that no sum overflows",
+};
+
+const WIDELY: Computed = Computed {
+    method: "wide-sums",
+    reason: "the operands are large enough to overflow, so each sum is taken in wider integers",
+};
+
+impl Exact<'_> {
+    /// Checks that `c = epilogue(a·b)` is exact, for shapes that fit. `None` means that any kernel
+    /// will give the exact result. Otherwise the check has already written the result to `c`.
+    ///
+    /// If the caller `insists` on a kernel, the check computes the product itself only where that
+    /// kernel could be wrong.
+    #[inline(always)]
+    pub(crate) fn product<T: Element, I: SparseIndex, O: Element<Acc = T::Acc>>(
+        self,
+        c: TensorViewMut<'_, O>,
+        factors: [Factor<'_, T, I>; 2],
+        epilogue: &Epilogue<'_, T::Acc>,
+        insists: bool,
+    ) -> Result<Option<Computed>> {
+        if const { T::DTYPE.is_integer() } {
+            self.integer_product(c, factors, epilogue, insists)
+        } else {
+            Ok(None)
+        }
+    }
+
+    fn integer_product<T: Element, I: SparseIndex, O: Element<Acc = T::Acc>>(
+        self,
+        mut c: TensorViewMut<'_, O>,
+        factors: [Factor<'_, T, I>; 2],
+        epilogue: &Epilogue<'_, T::Acc>,
+        insists: bool,
+    ) -> Result<Option<Computed>> {
+        let shape = c.shape();
+        epilogue.check(shape[shape.rank() - 2], shape[shape.rank() - 1])?;
+        if shape.contains(&0) {
+            return Ok(None);
+        }
+        // Requantisation saturates by definition, so only what goes into it has to fit.
+        let limit = match epilogue.requantization() {
+            Some(_) => largest::<T::Acc>(),
+            None => largest::<O>(),
+        };
+        let addends = self.addends(&c, epilogue);
+        let sums = |[a, b]: [Bound; 2]| {
+            let [zero_a, zero_b] = epilogue.zero_points();
+            a.centred(zero_a).times(b.centred(zero_b))
+        };
+        let fits = |bounds| {
+            let scaled = sums(bounds).saturating_mul(magnitude(epilogue.alpha()));
+            scaled.saturating_add(addends) <= limit
+        };
+
+        // Each step costs more than the last, and is taken only if those before it prove nothing.
+        let mut bounds = [0, 1].map(|side| factors[side].type_bound(side));
+        if fits(bounds) {
+            return Ok(None);
+        }
+        let cheap = usize::from(factors[1].cost() < factors[0].cost());
+        let dear = 1 - cheap;
+        bounds[cheap] = factors[cheap].bound(cheap, Effort::Peak, self)?;
+        if fits(bounds) {
+            return Ok(None);
+        }
+        let is_free = !insists && factors.iter().all(|factor| factor.memo.is_none());
+        if is_free && let Some(pass) = self.matvec(&factors, dear, epilogue)? {
+            bounds[dear] = pass.bound;
+            if fits(bounds) {
+                pass.write(c, epilogue, self)?;
+                return Ok(Some(IN_ONE_PASS));
+            }
+        } else {
+            bounds[dear] = factors[dear].bound(dear, Effort::Peak, self)?;
+        }
+        // A sparse factor goes first: its line sums are the more likely to be far below the bound
+        // that its largest magnitude gives.
+        let is_sparse = |side: usize| matches!(factors[side].matrix, Matrix::Sparse(_));
+        let first = if is_sparse(dear) { dear } else { cheap };
+        for side in [first, 1 - first] {
+            if fits(bounds) {
+                return Ok(None);
+            }
+            bounds[side] = factors[side].bound(side, Effort::Lines, self)?;
+        }
+        if fits(bounds) {
+            return Ok(None);
+        }
+        let matrices = factors.map(|factor| factor.matrix);
+        self.wide_product(&mut c, matrices, epilogue, sums(bounds))?;
+        Ok(Some(WIDELY))
+    }
+
+    /// A limit on the magnitude of `beta·c + bias`.
+    fn addends<O: Element>(
+        self,
+        c: &TensorViewMut<'_, O>,
+        epilogue: &Epilogue<'_, O::Acc>,
+    ) -> u128 {
+        let old = match magnitude(epilogue.beta()) {
+            0 => 0,
+            beta => beta * self.dense_peak(c.view()),
+        };
+        old + match epilogue.bias() {
+            None => 0,
+            Some(Channels::PerRow(bias) | Channels::PerColumn(bias)) => self.peak(bias),
+            Some(uniform) => magnitude(uniform.at(0, 0)),
+        }
+    }
+}

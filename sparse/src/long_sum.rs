@@ -1,0 +1,169 @@
+//! Sums of so many terms that single precision would lose them.
+//!
+//! A chain is a sum that adds one term after another. Each addition rounds by up to 2⁻²⁴ of the sum
+//! so far, so an `f32` chain of ones stops growing at 2²⁴. Kernels therefore never let a chain pass
+//! [`longest_chain`] terms. A longer sum is cut into blocks, which the same kernel sums, and the
+//! blocks are added up by Kahan's method, whose error does not grow with their number. The cuts
+//! depend on the pattern alone.
+
+#[cfg(feature = "alloc")]
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use tilewise_core::{DType, Scalar};
+
+use crate::SparseIndex;
+
+/// Whether long sums of `A` need blocks. Integers do not round, and a double-precision chain of
+/// 2³² terms is still within 5·10⁻⁷.
+pub(crate) const fn needs_blocks<A: Scalar>() -> bool {
+    matches!(A::DTYPE, DType::F32 | DType::C32)
+}
+
+/// The most terms that are added one after another. In single precision, the relative error of such
+/// a sum is at most 1024 · 2⁻²⁴ = 6·10⁻⁵ if the terms have one sign.
+pub(crate) const fn longest_chain<A: Scalar>() -> usize {
+    if needs_blocks::<A>() {
+        1024
+    } else {
+        usize::MAX
+    }
+}
+
+/// Moves `partial` into `total`, and leaves in `partial` the little that was rounded away.
+#[inline]
+pub(crate) fn carry<A: Scalar>(total: &mut A, partial: &mut A) {
+    let sum = total.plus(*partial);
+    let lost = total.minus(sum).plus(*partial);
+    // For an infinite sum the subtraction gives NaN, which must not be carried on.
+    let is_finite = lost.minus(lost) == A::ZERO;
+    (*total, *partial) = (sum, if is_finite { lost } else { A::ZERO });
+}
+
+/// Adds `term` to `total`. `lost` starts at zero, and keeps what the additions have rounded away.
+#[inline]
+pub(crate) fn add<A: Scalar>(total: &mut A, lost: &mut A, term: A) {
+    if const { needs_blocks::<A>() } {
+        *lost = lost.plus(term);
+        carry(total, lost);
+    } else {
+        *total = total.plus(term);
+    }
+}
+
+/// Cuts `span` into blocks of `len`.
+pub(crate) fn blocks(span: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = span.end;
+    span.step_by(len)
+        .map(move |start| start..end.min(start.saturating_add(len)))
+}
+
+/// Overwrites up to `N` `totals` with sums over `steps`, which `sum_block` takes `len` at a time.
+#[inline(never)]
+pub(crate) fn sum_in_blocks<A: Scalar, const N: usize>(
+    totals: &mut [A],
+    (steps, len): (Range<usize>, usize),
+    sum_block: &mut dyn FnMut(Range<usize>, &mut [A]),
+) {
+    let (mut sums, mut lost) = ([A::ZERO; N], [A::ZERO; N]);
+    let sums = &mut sums[..totals.len()];
+    totals.fill(A::ZERO);
+    for block in blocks(steps, len) {
+        sum_block(block, sums);
+        for ((total, lost), &sum) in totals.iter_mut().zip(&mut lost).zip(&*sums) {
+            add(total, lost, sum);
+        }
+    }
+}
+
+/// The first of `rows` that has more than `longest` entries.
+pub(crate) fn first_long_row<I: SparseIndex>(
+    offsets: &[I],
+    rows: Range<usize>,
+    longest: usize,
+) -> Option<usize> {
+    /// Rows are tested in groups of this many. A group with few entries in total has no long row,
+    /// and is skipped.
+    const GROUP: usize = 32;
+
+    let is_long =
+        |rows: &Range<usize>| offsets[rows.end].index() - offsets[rows.start].index() > longest;
+    if !is_long(&rows) {
+        return None;
+    }
+    for mut group in blocks(rows, GROUP) {
+        if is_long(&group)
+            && let Some(row) = group.find(|&row| is_long(&(row..row + 1)))
+        {
+            return Some(row);
+        }
+    }
+    None
+}
+
+/// Sums whose terms arrive in no order, such as those of a CSC matrix's rows. Each place has `W`
+/// sums and a count of their terms. After every 256 terms, the sums are carried into totals.
+#[cfg(feature = "alloc")]
+pub(crate) struct Scatter<'a, A, const W: usize> {
+    sums: &'a mut [[A; W]],
+    /// Empty if no sum can be long.
+    counts: &'a mut [u8],
+    /// Empty until the first carry, which most matrices never reach.
+    totals: &'a mut crate::Result<Vec<A>>,
+}
+
+#[cfg(feature = "alloc")]
+impl<A: Scalar, const W: usize> Scatter<'_, A, W> {
+    /// Overwrites `sums` with what `add_terms` adds, which is at most `most_terms` to any place.
+    #[inline(always)]
+    pub(crate) fn run(
+        sums: &mut [[A; W]],
+        most_terms: usize,
+        add_terms: impl FnOnce(&mut Scatter<'_, A, W>),
+    ) -> crate::Result<()> {
+        let (mut counts, mut totals) = (Vec::new(), Ok(Vec::new()));
+        if most_terms > longest_chain::<A>() {
+            counts = crate::memory::zeroed(sums.len())?;
+        }
+        sums.as_flattened_mut().fill(A::ZERO);
+        add_terms(&mut Scatter {
+            sums,
+            counts: &mut counts,
+            totals: &mut totals,
+        });
+        for (sum, total) in sums.as_flattened_mut().iter_mut().zip(&totals?) {
+            *sum = sum.plus(*total);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn add(&mut self, place: usize, term: impl Fn(usize) -> A) {
+        for (lane, sum) in self.sums[place].iter_mut().enumerate() {
+            *sum = sum.plus(term(lane));
+        }
+        if const { needs_blocks::<A>() }
+            && let Some(count) = self.counts.get_mut(place)
+        {
+            *count = count.wrapping_add(1);
+            if *count == 0 {
+                carry_some(
+                    self.totals,
+                    self.sums.as_flattened_mut(),
+                    place * W..(place + 1) * W,
+                );
+            }
+        }
+    }
+}
+
+#[cfg(feature = "alloc")]
+#[cold]
+fn carry_some<A: Scalar>(totals: &mut crate::Result<Vec<A>>, sums: &mut [A], places: Range<usize>) {
+    if totals.as_ref().is_ok_and(Vec::is_empty) {
+        *totals = crate::memory::zeroed(sums.len());
+    }
+    if let Ok(totals) = totals {
+        places.for_each(|place| carry(&mut totals[place], &mut sums[place]));
+    }
+}

@@ -1,0 +1,242 @@
+//! Products with no plan. Converting a matrix takes as long as several products with a vector, so
+//! for a B of few columns it is read as it is stored.
+
+use tilewise_core::{Element, Epilogue, MatrixView, Scalar};
+
+use super::call::SpmmCall;
+use super::plan::State;
+use crate::convert::{as_csr, transposed};
+use crate::format::{column_on_diagonal, rows_on_diagonal};
+use crate::lanes::centred;
+use crate::long_sum::Scatter;
+use crate::memory::{check_limit, zeroed};
+use crate::selection::{KernelSet, Selected, kernel_set};
+use crate::spmv::{SpmvCall, by_columns};
+use crate::{CscView, CsrView, Result, SparseIndex, SparseOptions, SparseView};
+
+kernel_set! {
+    /// The kernels that take a matrix as it is stored.
+    StoredKernel of "SpMM" {
+        Vectors = "vectors",
+        Scatter = "scatter",
+    }
+}
+
+/// Up to this many columns of B are each multiplied as a vector.
+const MOST_VECTORS: usize = 4;
+/// CSC takes this many columns of B in one pass...
+const PANEL: usize = 8;
+/// ...and is converted if they need more passes than this.
+const MOST_PANELS: usize = 2;
+
+impl<A: Scalar> SpmmCall<'_, A> {
+    pub(super) fn run_stored<T: Element<Acc = A>, I: SparseIndex>(
+        mut self,
+        a: SparseView<'_, T, I>,
+        b: MatrixView<'_, T>,
+        limit: u64,
+    ) -> Result<Selected> {
+        let columns = b.columns();
+        let as_vectors = match a {
+            _ if self.epilogue.zero_points() != [A::ZERO; 2] => false,
+            SparseView::Csr(_) => false,
+            // Sorted COO lacks only its offsets, and CSC has a kernel of its own.
+            SparseView::Coo(coo) if coo.is_canonical() => columns == 1,
+            SparseView::Csc(_) => columns == 1,
+            _ => columns <= MOST_VECTORS,
+        };
+        let kernel = match a {
+            _ if as_vectors => {
+                let (isa, executor) = (self.isa, self.executor);
+                self.by_vectors(b, limit, &|y, x| {
+                    SpmvCall::new(y, a.shape(), x, &Epilogue::new(), isa, executor)?
+                        .run_stored(a, limit)
+                        .map(drop)
+                })?
+            }
+            SparseView::Csc(csc)
+                if columns <= MOST_PANELS * PANEL
+                    && check_limit::<[A; PANEL]>(a.shape().0 as u64, limit).is_ok() =>
+            {
+                self.by_panels(csc, b)?
+            }
+            _ => return self.run_once(as_csr(a, limit)?.view(), b, limit),
+        };
+        Ok(kernel.because(AS_STORED).erased())
+    }
+
+    /// [`run_stored`](Self::run_stored) for the transpose of `a`.
+    pub(super) fn run_transposed<T: Element<Acc = A>, I: SparseIndex>(
+        mut self,
+        a: SparseView<'_, T, I>,
+        b: MatrixView<'_, T>,
+        limit: u64,
+    ) -> Result<Selected> {
+        let transpose = match a {
+            SparseView::Csr(csr) => SparseView::Csc(csr.transposed()),
+            SparseView::Csc(csc) => SparseView::Csr(csc.transposed()),
+            SparseView::Coo(coo) => SparseView::Coo(coo.transposed()),
+            _ if b.columns() <= MOST_VECTORS && self.epilogue.zero_points() == [A::ZERO; 2] => {
+                let kernel = self.by_vectors(b, limit, &|y, x| scatter_padded(y, a, x))?;
+                return Ok(kernel.because(AS_STORED).erased());
+            }
+            _ => {
+                let converted = transposed(a, self.executor, limit)?;
+                return self.run_once(converted.view(), b, limit);
+            }
+        };
+        self.run_stored(transpose, b, limit)
+    }
+
+    fn run_once<T: Element<Acc = A>, I: SparseIndex>(
+        self,
+        a: CsrView<'_, T, I>,
+        b: MatrixView<'_, T>,
+        limit: u64,
+    ) -> Result<Selected> {
+        let options = SparseOptions::new()
+            .with_expected_runs(1)
+            .with_memory_limit(limit);
+        let mut state = State::new(a, b.columns(), &options)?;
+        state.run(self, a, b)?;
+        Ok(state.selected.erased())
+    }
+
+    /// Lets `multiply` overwrite the sums for each column of B.
+    fn by_vectors<T: Element<Acc = A>>(
+        &mut self,
+        b: MatrixView<'_, T>,
+        limit: u64,
+        multiply: &Multiply<'_, T>,
+    ) -> Result<StoredKernel> {
+        let [rows, columns] = self.c.size();
+        check_limit::<A>((rows * columns) as u64, limit)?;
+        let (mut sums, mut spare) = (
+            zeroed(rows * columns)?,
+            tilewise_core::AlignedVec::default(),
+        );
+        for column in 0..columns {
+            let mut x = b.block(0..usize::MAX, column..column + 1).transposed();
+            if !x.has_contiguous_rows() {
+                x = crate::pack::pack(x, &mut spare, self.executor, limit)?;
+            }
+            multiply(
+                &mut sums[column * rows..][..rows],
+                x.row(0).unwrap_or_default(),
+            )?;
+        }
+        self.write(0..columns, &sums, [1, rows]);
+        Ok(StoredKernel::Vectors)
+    }
+
+    fn by_panels<T: Element<Acc = A>, I: SparseIndex>(
+        &mut self,
+        a: CscView<'_, T, I>,
+        b: MatrixView<'_, T>,
+    ) -> Result<StoredKernel> {
+        let [a_zero, b_zero] = self.epilogue.zero_points();
+        let mut sums = zeroed(a.shape().0.saturating_mul(PANEL))?;
+        for left in (0..b.columns()).step_by(PANEL) {
+            by_columns(
+                &mut sums,
+                (a, a_zero),
+                |row| panel_row(b, (row, left), b_zero),
+                self.executor,
+            )?;
+            self.write(left..b.columns().min(left + PANEL), &sums, [PANEL, 1]);
+        }
+        Ok(StoredKernel::Scatter)
+    }
+
+    /// Writes some columns of C from `sums`, which have these strides.
+    fn write(&mut self, columns: core::ops::Range<usize>, sums: &[A], [down, across]: [usize; 2]) {
+        let (first, width) = (columns.start, columns.len());
+        self.run_tiles(
+            columns,
+            &|row| (row * width / 4) as u64,
+            &|top, left, mut tile| {
+                for row in 0..tile.rows() {
+                    let start = (top + row) * down + (left - first) * across;
+                    for (column, slot) in
+                        tile.row_mut(row).unwrap_or_default().iter_mut().enumerate()
+                    {
+                        *slot = sums[start + column * across];
+                    }
+                }
+            },
+        );
+    }
+}
+
+const AS_STORED: &str = "B has too few columns to repay converting the matrix";
+
+/// Overwrites its first argument with a matrix times its second.
+type Multiply<'a, T> = dyn Fn(&mut [<T as Element>::Acc], &[T]) -> Result<()> + 'a;
+
+/// The elements of a row of B from the column `left` on, and zeros past its end.
+#[inline]
+fn panel_row<T: Element>(
+    b: MatrixView<'_, T>,
+    (row, left): (usize, usize),
+    zero_point: T::Acc,
+) -> [T::Acc; PANEL] {
+    let mut factors = [T::Acc::ZERO; PANEL];
+    for (lane, factor) in factors.iter_mut().enumerate() {
+        if let Some(value) = b.get(row, left + lane) {
+            *factor = centred(value, zero_point);
+        }
+    }
+    factors
+}
+
+/// Overwrites `y` with `aᵀ · x`, for `a` in BSR, DIA or ELL.
+fn scatter_padded<T: Element, I: SparseIndex>(
+    y: &mut [T::Acc],
+    a: SparseView<'_, T, I>,
+    x: &[T],
+) -> Result<()> {
+    let (rows, cols) = a.shape();
+    let most_terms = if let SparseView::Dia(dia) = a {
+        dia.offsets().len()
+    } else {
+        rows
+    };
+    Scatter::<_, 1>::run(y.as_chunks_mut().0, most_terms, |sums| {
+        let mut add = |row: usize, col: usize, value: T| {
+            sums.add(col, |_| value.widen().times(x[row].widen()));
+        };
+        match a {
+            SparseView::Bsr(bsr) => {
+                let (height, width) = bsr.block();
+                for row in 0..rows {
+                    let ((cols, blocks), mut start) =
+                        (bsr.lane(row / height), row % height * width);
+                    for col in cols {
+                        for within in 0..width {
+                            add(row, col.index() * width + within, blocks[start + within]);
+                        }
+                        start += height * width;
+                    }
+                }
+            }
+            SparseView::Dia(dia) => {
+                for (diagonal, &offset) in dia.offsets().iter().enumerate() {
+                    for row in rows_on_diagonal(offset, 0..rows, cols) {
+                        let col = column_on_diagonal(offset, row);
+                        add(row, col, dia.values()[diagonal * cols + col]);
+                    }
+                }
+            }
+            SparseView::Ell(ell) => {
+                for (row, length) in ell.lengths().iter().enumerate() {
+                    let first = ell.slot(row, 0);
+                    for step in 0..length.index() {
+                        let slot = first + step * ell.height();
+                        add(row, ell.indices()[slot].index(), ell.values()[slot]);
+                    }
+                }
+            }
+            _ => unreachable!("the other formats have a transposed view"),
+        }
+    })
+}
