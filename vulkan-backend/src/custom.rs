@@ -224,7 +224,7 @@ impl KernelArguments {
         self.input(view.into().view())
     }
 
-    /// Adds a push constant, on the boundary that its Rust type has.
+    /// Adds a push constant, aligned as its Rust type is.
     pub fn scalar<T: NoUninit>(mut self, value: T) -> Self {
         self.scalars
             .resize(self.scalars.len().next_multiple_of(align_of::<T>()), 0);

@@ -22,6 +22,9 @@ pub enum Error {
     #[error("the Vulkan device has no kernels for {dtype}")]
     UnsupportedType { dtype: DType },
 
+    #[error("indices must be i32 or i64, not {dtype}")]
+    IndexType { dtype: DType },
+
     #[error("the {kernel} kernel cannot run: {reason}")]
     UnsupportedKernel {
         kernel: &'static str,
@@ -39,9 +42,6 @@ pub enum Error {
     #[error("the operands are on different devices")]
     WrongDevice,
 
-    #[error("cannot multiply {a} by {b}")]
-    Factors { a: Shape, b: Shape },
-
     #[error("the {what} is {value}, above the Vulkan kernels' limit of {limit}")]
     TooLarge {
         what: &'static str,
@@ -54,6 +54,12 @@ pub enum Error {
 
     #[error("the operands' patterns are not the ones that the plan was made for")]
     WrongPattern,
+
+    #[error("the Vulkan pipeline {kernel} could not be built: {reason}")]
+    Pipeline {
+        kernel: &'static str,
+        reason: String,
+    },
 
     #[error("the shader cannot be used: {reason}")]
     Shader { reason: String },

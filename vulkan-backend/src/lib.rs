@@ -20,6 +20,8 @@
 //! |---|---|
 //! | `glsl` | Compiling your own kernels from GLSL at run time |
 
+mod backend;
+mod chain;
 mod custom;
 mod dense;
 mod device;
@@ -30,6 +32,7 @@ mod sparse;
 mod tensor;
 mod vector;
 
+pub use backend::VulkanBackend;
 pub use custom::{CustomKernel, KernelArguments};
 pub use dense::{DeviceEpilogue, GemmKernel, GemmOptions, GemmPlan, GemmSpace};
 pub use device::{Device, DeviceClass, DeviceInfo, Limits, Statistics, devices};
@@ -42,12 +45,14 @@ pub use sparse::{
 pub use tensor::{
     DeviceBuffer, DeviceTensor, TensorViewExpand, TensorViewExpandBase, TensorViewExpandMut,
 };
-/// The crate of element types, tensors and views, so that this one is dependency enough.
+/// The crate of element types, tensors and views, re-exported so that you need not depend on it
+/// too.
 pub use tilewise_core as base;
-pub use tilewise_sparse::dispatch::ops::Precision;
+pub use tilewise_sparse::dispatch::Precision;
 pub use vector::Coefficient;
 /// The version of vulkano whose objects [`Device::adopt`] and [`DeviceBuffer::adopt`] take.
 pub use vulkano;
 
 /// A hash of the source of all the shaders, for the keys of a cache of tuned choices.
+#[doc(hidden)]
 pub const SOURCE_HASH: u64 = shader::SOURCE_HASH;

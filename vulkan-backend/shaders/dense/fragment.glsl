@@ -18,8 +18,8 @@ layout(constant_id = 10) const uint TILE_K = 16;
 layout(constant_id = 11) const uint PLANES = 1;
 // Whether each line is scaled by a power of two.
 layout(constant_id = 12) const bool SCALED = false;
-// Whether a fragment may be kept as its invocations hold it, 16 bytes each, and not line by line.
-// One plain load then fetches it, a step or two before it is needed.
+// Whether a fragment may be stored in register order: as its invocations hold it, 16 bytes each,
+// and not line by line. One plain load then fetches it, a step or two before it is needed.
 layout(constant_id = 13) const bool WANTS_REGISTER_ORDER = false;
 
 #define FragmentA coopmat<float16_t, gl_ScopeSubgroup, TILE_M, TILE_K, gl_MatrixUseA>
@@ -32,15 +32,16 @@ const int COLUMN_MAJOR = gl_CooperativeMatrixLayoutColumnMajor;
 layout(buffer_reference, buffer_reference_align = 16) buffer Units { uvec4 at[]; };
 const uint UNITS_A = TILE_M * TILE_K / 8, UNITS_B = TILE_N * TILE_K / 8;
 
-// The host asks for register order only if a fragment has eight elements for each invocation.
-// A driver may still hand out more, by repeating them.
+// The host asks for register order only if a fragment has eight elements for each invocation. A
+// driver may still give an invocation more, by repeating elements, so the length is checked here.
 bool in_register_order() {
     FragmentA left;
     FragmentB right;
     return WANTS_REGISTER_ORDER && left.length() == 8 && right.length() == 8;
 }
 
-// Any order of an invocation's words would do. This one is how NVIDIA's instruction wants A's.
+// The order of an invocation's words for A. Any order would work, and this is the one that NVIDIA's
+// instruction takes.
 #define A_WORDS xzyw
 
 #define TO_WORDS(words, fragment) \

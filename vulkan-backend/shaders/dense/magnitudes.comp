@@ -1,5 +1,6 @@
-// Finds the magnitude of each line of an operand. Where k is cut into slices, they meet in an
-// integer maximum, whose result does not depend on their order; it must start from zero.
+// Finds the largest magnitude in each line of an operand. If k is cut into slices, their results
+// are combined by an integer maximum, which does not depend on their order. The output must then
+// start from zero.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "patch.glsl"

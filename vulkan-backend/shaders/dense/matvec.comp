@@ -1,7 +1,8 @@
-// A matrix times a few vectors. It reads A once, and is bound by that.
+// A matrix times a few vectors. It reads A once, and that reading limits its speed.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
+#include "compensated.glsl"
 #include "product.glsl"
 
 #include "patch.glsl"
@@ -15,13 +16,6 @@ shared real4 partial_sums[LINE_LANES * DEPTH_LANES];
 // Four rows of each column.
 real4 sums[COLUMNS], errors[COLUMNS];
 
-void add_carefully(uint j, real4 part) {
-    precise real4 term = part - errors[j], sum = sums[j] + term, error = (sum - sums[j]) - term;
-    // An infinite sum has no error; NaN in its place would spoil it.
-    errors[j] = mix(real4(0), error, lessThan(abs(error), abs(sum)));
-    sums[j] = sum;
-}
-
 void accumulate(Operand matrix, Operand vectors, ivec3 at, bool inner) {
     Patch values = load_patch(matrix, at.x, at.z, inner);
     UNROLLED(j, COLUMNS) {
@@ -30,7 +24,7 @@ void accumulate(Operand matrix, Operand vectors, ivec3 at, bool inner) {
                         : operand_quad(vectors, column, at.z);
         real4 sum = CAREFUL ? real4(0) : sums[j];
         UNROLLED(d, 4) sum = fma(values[d], real4(x[d]), sum);
-        if (CAREFUL) add_carefully(j, sum);
+        if (CAREFUL) add_compensated(sums[j], errors[j], sum);
         else sums[j] = sum;
     }
 }

@@ -68,7 +68,8 @@ void fill_stage(uint batch, ivec2 corner) {
         Address own = advance_by(magnitudes, int(batch) * magnitudes_batch_stride + line, 2);
         uvec4 magnitude = ALONG_K(ACCESS) ? uvec4(In4(own).at[0]) : In16(own).at[0];
         vec4 scaled = scale(quads[i], scale_exponent(magnitude));
-        // Rounded to 11 bits as integers, since compilers remove a conversion to f16 and back.
+        // Rounds to the 11 bits of an f16 by integer arithmetic, since compilers remove a
+        // conversion to f16 and back.
         vec4 high = uintBitsToFloat(floatBitsToUint(scaled) + 0x1000u & ~0x1fffu);
         stage[slot] = to_f16(high);
         if (PLANES == 2) stage[(PLANES - 1) * RUNS * PITCH + slot] = to_f16(scaled - high);

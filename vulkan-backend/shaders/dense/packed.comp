@@ -12,7 +12,8 @@ layout(constant_id = 14) const uint TILES_M = 1;
 layout(constant_id = 15) const uint TILES_N = 1;
 layout(constant_id = 16) const uint SUBGROUPS_M = 1;
 layout(constant_id = 17) const uint SUBGROUPS_N = 1;
-// Steps of k in one turn of the loop, and steps held in registers; the second divides the first.
+// The steps of k in one iteration of the loop, and the steps held in registers. `BUFFERS` divides
+// `STEPS`.
 layout(constant_id = 18) const uint STEPS = 1;
 layout(constant_id = 19) const uint BUFFERS = 1;
 
@@ -89,7 +90,7 @@ void main() {
     Address next_a = panel_start(a, a_strides, block, min(top, m - 1) / PANEL_M);
     Address next_b = panel_start(b, b_strides, block, min(left, n - 1) / PANEL_N);
 
-    // Only constants may index these, or they leave the registers.
+    // These arrays must be indexed only by constants, or the compiler moves them out of registers.
     uvec4 words_a[BUFFERS][FRAGMENTS_A], words_b[BUFFERS][FRAGMENTS_B];
     Sums sums[TILES_M][TILES_N];
     UNROLLED(i, TILES_M) UNROLLED(j, TILES_N) sums[i][j] = Sums(0.0);
@@ -110,8 +111,8 @@ void main() {
                     UNROLLED(j, TILES_N) sums[i][j] = coopMatMulAdd(high, rights[j], sums[i][j]);
                     continue;
                 }
-                // Matrix cores truncate as they add, so each turn of the loop starts from zero, and
-                // joins the running sum through an add that rounds.
+                // Matrix cores truncate as they add, so each iteration sums from zero, and its
+                // result is added to the running sum by an ordinary addition, which rounds.
                 FragmentA low = LEFT_FRAGMENT(step, FRAGMENTS_A - TILES_M + i);
                 UNROLLED(j, TILES_N) {
                     Sums part = coopMatMulAdd(low, rights[j], step == 0 ? Sums(0.0) : parts[i][j]);
@@ -125,7 +126,8 @@ void main() {
         remaining -= int(STEPS * TILE_K);
     } while (remaining > 0);
 
-    // Where an element sits in a cooperative matrix is hidden, so sums leave through shared memory.
+    // The layout of a cooperative matrix's elements is opaque, so the sums are written out through
+    // shared memory.
     [[dont_unroll]] for (uint strip = 0; strip < TILES_M; strip++) {
         subgroupBarrier();
         UNROLLED(i, TILES_M) if (i == strip) UNROLLED(j, TILES_N) {

@@ -13,11 +13,11 @@ layout(constant_id = 5) const bool READS_C = false;
 layout(constant_id = 6) const bool ADDS_BIAS = false;
 layout(constant_id = 7) const uint ACTIVATION = IDENTITY;
 
-// Whether the epilogue only scales the sums and stores them four at a time.
+// Whether the epilogue only scales the sums, adds C and stores them four at a time.
 bool is_plain() {
     // One comparison, because glslang miscompiles a long chain of `&&` on specialisation constants.
-    uvec4 extras = uvec4(TYPE_OF(C_ACCESS) ^ REAL, READS_C, ADDS_BIAS, ACTIVATION);
-    return IS_WIDE(C_ACCESS) ? extras == uvec4(0) : false;
+    uvec3 extras = uvec3(TYPE_OF(C_ACCESS) ^ REAL, ADDS_BIAS, ACTIVATION);
+    return IS_WIDE(C_ACCESS) ? extras == uvec3(0) : false;
 }
 
 layout(push_constant) uniform Arguments {
@@ -25,7 +25,7 @@ layout(push_constant) uniform Arguments {
     // k is cut into `slices` of this depth. Each pair of a batch and a slice has its own output.
     int slice_depth;
     Address a, b, c, bias;
-    // The magnitudes of B's columns start here, and those of A's rows end here.
+    // The magnitudes of B's columns lie from this address on, and those of A's rows just before it.
     Address magnitudes;
     real alpha, beta;
     Strides a_strides, b_strides, c_strides, bias_strides;

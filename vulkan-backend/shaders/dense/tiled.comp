@@ -36,12 +36,14 @@ real4 sums[4 * TILES_M][TILES_N], totals[4 * TILES_M][TILES_N];
 
 uint side_of(uint load) { return load < LOADS_A ? LEFT : RIGHT; }
 
-// The line and depth, within a slab, of a carried quad. One that is not needed lies below the slab.
+// The line and depth, within a slab, of a carried quad. A quad that is not needed gets a depth
+// beyond the slab.
 ivec2 position(uint load) {
     bool left = load < LOADS_A;
     uint lines = left ? ROWS : COLUMNS;
     uint quad = gl_LocalInvocationIndex + (left ? load : load - LOADS_A) * LANES;
-    // Along k, two neighbours share a 32-byte sector of memory and miss each other's banks.
+    // Along k, two neighbouring invocations read one 32-byte sector of memory, and write to
+    // different banks of shared memory.
     if (ALONG_K(left ? A_ACCESS : B_ACCESS)) {
         return ivec2(quad / 2 % lines, quad / 2 / lines * 8 + quad % 2 * 4);
     }
@@ -92,8 +94,8 @@ void fill_slab(uint slab) {
     }
 }
 
-// This invocation's row and column among the lanes. Each 32 cover 4 × 8 in Z order, in which
-// neighbours read the same quads and shared memory serves them at once.
+// This invocation's row and column among the lanes. Each 32 invocations cover 4 × 8 lanes in Z
+// order, so that neighbours read the same quads, and shared memory serves them in one access.
 uvec2 find_lane() {
     uint index = gl_LocalInvocationIndex, cluster = index / 32;
     return uvec2(cluster / (LANES_N / 8) * 4 + (index >> 3 & 2) + (index & 1),
@@ -122,11 +124,20 @@ ivec2 locate(Block block, uvec2 lane, uint i, uint j) {
                  block.column + 4 * (j * LANES_N + lane.y));
 }
 
-// The common case, unrolled.
+// The common case, unrolled. A row of tiles loads all its old values before it stores any.
 void write_whole_block(Block block, uvec2 lane) {
-    EACH_SUM {
-        ivec2 at = locate(block, lane, i, j);
-        store_wide(operand_address(output_of(block), at.x, at.y), REAL, alpha * sums[i][j]);
+    const uint QUADS = 4 * TILES_N;
+    UNROLLED(tile, TILES_M) {
+        Address places[QUADS];
+        real4 results[QUADS];
+        UNROLLED(q, QUADS) {
+            uint i = 4 * tile + q / TILES_N, j = q % TILES_N;
+            ivec2 at = locate(block, lane, i, j);
+            places[q] = operand_address(output_of(block), at.x, at.y);
+            results[q] = alpha * sums[i][j];
+            if (READS_C) results[q] += beta * load_wide(places[q], REAL);
+        }
+        UNROLLED(q, QUADS) store_wide(places[q], REAL, results[q]);
     }
 }
 
@@ -139,7 +150,8 @@ void write_any_block(Block block, uvec2 lane) {
             if (REPAIRS) write_chosen(block, at.x, at.y, sums[0][j], not(has_finite_factors(block, at.x, at.y)));
             else write_quad(block, at.x, at.y, sums[0][j]);
         }
-        // The rows move up, because indexing them by `i` would take them out of the registers.
+        // Moves the rows of sums up by one, so that the loop always reads row 0. Indexing them by
+        // `i` would take them out of the registers.
         UNROLLED(row, 4 * TILES_M - 1) UNROLLED(j, TILES_N) sums[row][j] = sums[row + 1][j];
     }
 }
@@ -181,7 +193,7 @@ void main() {
             STEP(first, 7)
         }
         SEVEN_STEPS(DEPTH - 8)
-        // The last step is in registers, and its arithmetic hides the change of slabs.
+        // The last step is already in registers, so its arithmetic overlaps the change of slabs.
         if (BUFFERS == 1) barrier();
         else slab = SLAB - slab;
         fill_slab(slab);

@@ -14,8 +14,8 @@ layout(buffer_reference, buffer_reference_align = 16) readonly buffer In16 { uve
 layout(buffer_reference, buffer_reference_align = 8) writeonly buffer Out8 { uvec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16) writeonly buffer Out16 { uvec4 at[]; };
 
-// `address + count · 2^shift` in 64 bits. Drivers index a reference in 32 bits, which ends at
-// 4 GiB, so only small offsets may go in brackets.
+// `address + count · 2^shift` in 64 bits. Drivers compute an index into a buffer reference in 32
+// bits, which reach only 4 GiB, so large offsets must come through here and not go in brackets.
 Address advance_by(Address address, int count, uint shift) {
     uint carry;
     uint low = uaddCarry(address.x, uint(count) << shift, carry);
@@ -56,9 +56,16 @@ void store_subword(Address address, uint mask, uint value) {
     atomicOr(word.at[0], (value & mask) << shift);
 }
 
+// Whether the device has been told to keep the subnormals of f16. Else it may unpack them as zeros.
+layout(constant_id = 1000) const bool KEEPS_F16_SUBNORMALS = false;
+
 // The two 16-bit floats in a word.
 vec2 widen(uint pair, uint type) {
-    return type == F16 ? unpackHalf2x16(pair) : uintBitsToFloat(uvec2(pair << 16, pair & ~0xffffu));
+    if (type == BF16) return uintBitsToFloat(uvec2(pair << 16, pair & ~0xffffu));
+    if (KEEPS_F16_SUBNORMALS) return unpackHalf2x16(pair);
+    uvec2 bits = uvec2(pair, pair >> 16);
+    uvec2 subnormals = floatBitsToUint(vec2(bits & 0x3ffu) * (1.0 / 16777216.0)) | (bits & 0x8000u) << 16;
+    return mix(unpackHalf2x16(pair), uintBitsToFloat(subnormals), equal(bits & 0x7c00u, uvec2(0)));
 }
 
 // The bits of the nearest 16-bit float, ties to even, which `packHalf2x16` does not promise.

@@ -1,5 +1,5 @@
 // A factor of a product, seen as lines that run along k: the rows of A, or the columns of B.
-// One piece of code then serves both factors. Outputs and other matrices are lines of rows.
+// One piece of code then serves both factors. For outputs and other matrices, the lines are rows.
 #ifndef TILEWISE_OPERAND
 #define TILEWISE_OPERAND
 
@@ -61,8 +61,8 @@ real4 operand_quad(Operand operand, int line, int depth) {
                      IS_WIDE(operand.access), quad_stride(operand), count);
 }
 
-// A quad of a wide matrix that runs along the depth. Gathers spend much of their time on addresses,
-// so this takes the short way where it can.
+// A quad of a wide matrix that runs along the depth. Gathers spend much of their time computing
+// addresses, so this uses a 32-bit index where the matrix is small enough.
 real4 gather_quad(Operand operand, uint line, uint quad) {
     if (!IS_NEAR(operand.access)) return load_wide(operand_address(operand, int(line), int(4 * quad)), REAL);
     return load_near_quad(operand.origin, line * (uint(operand.strides.line) / 4) + quad);

@@ -21,8 +21,9 @@ const uint REAL = F32;
 #endif
 
 // A loop to unroll, so that the arrays it indexes can live in registers. NVIDIA's compiler ignores
-// the request in a shader with very many loops, and the kernel is then several times slower. So
-// code that is inlined often writes its four lanes out, and cold code keeps its loops rolled.
+// the request in a shader with very many loops, and the kernel is then several times slower. To
+// keep their number down, code that is inlined often spells out its four components instead of
+// looping, and rarely run code does not ask for unrolling.
 #define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
 
 // Macros, so that they can size arrays from specialisation constants.

@@ -1,5 +1,6 @@
 // The values of C, whose pattern is known. A team of lanes holds a chunk of a row in shared memory
-// and adds one row of B to it at a time. No two lanes then meet, so the order of every sum is fixed.
+// and adds one row of B to it at a time. No two lanes then add to the same entry at once, so the
+// order of every sum is fixed.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
@@ -13,7 +14,11 @@ layout(constant_id = 3) const bool CHUNKED = false;
 // Rows of B whose first entries are fetched together. It divides `LANES`.
 layout(constant_id = 4) const uint IN_FLIGHT = 4;
 
-// An odd pitch keeps the teams' searches off each other's banks.
+// After this many entries of A, the sums move to C and start from zero, which keeps their rounding
+// errors small. It is a multiple of `LANES`.
+const uint BLOCK = 512;
+
+// An odd pitch puts the teams' searches in different banks of shared memory.
 const uint TEAMS = gl_WorkGroupSize.x / LANES, PITCH = CAPACITY + 1;
 
 shared uint columns[TEAMS * PITCH];
@@ -53,13 +58,21 @@ void add_rows(Chunk chunk, uint first, uint lane) {
     UNROLLED(u, IN_FLIGHT) {
         uvec2 span = spans[first + u];
         real factor = factors[first + u];
-        if (slots[u] != NONE) sums[slots[u]] = fma(factor, terms[u], sums[slots[u]]);
+        if (slots[u] != NONE) sums[slots[u]] = add_product(sums[slots[u]], factor, terms[u]);
         for (uint at = span.x + lane + LANES; at < span.y; at += LANES) {
             real term = load_real(b_values, at);
             uint slot = find_slot(chunk, load_word(b_indices, at));
-            sums[slot] = fma(factor, term, sums[slot]);
+            sums[slot] = add_product(sums[slot], factor, term);
         }
         barrier();
+    }
+}
+
+// Adds a chunk's sums to C, where they start at `first`, and clears them.
+void flush(Chunk chunk, uint first, uint size, uint lane, bool is_first_block) {
+    for (uint at = lane; at < size; at += LANES) {
+        store_result(first + at, sums[chunk.slot + at], is_first_block ? beta : 1);
+        sums[chunk.slot + at] = 0;
     }
 }
 
@@ -80,13 +93,15 @@ void main() {
     }
     if (index == 0) longest_row = 0;
     barrier();
-    // Barriers need every team to take as many turns as the slowest.
+    // The loop has barriers, so every team must take as many iterations as the longest row needs.
     if (lane == 0) atomicMax(longest_row, entries.y - entries.x);
     barrier();
 
     uint last_column = columns[slot + max(size, 1) - 1];
     Chunk chunk = Chunk(slot, columns[slot], last_column - columns[slot] == size - 1);
     for (uint done = 0; done < longest_row; done += LANES) {
+        bool starts_block = done > 0 && done % BLOCK == 0 && entries.x + done < entries.y;
+        if (starts_block) flush(chunk, results.x, size, lane, done == BLOCK);
         uint entry = entries.x + done + lane;
         uvec2 span = uvec2(0);
         if (entry < entries.y) {
@@ -100,5 +115,5 @@ void main() {
             add_rows(chunk, team * LANES + staged, lane);
         }
     }
-    for (uint at = lane; at < size; at += LANES) store_result(results.x + at, sums[slot + at]);
+    flush(chunk, results.x, size, lane, entries.y - entries.x <= BLOCK);
 }

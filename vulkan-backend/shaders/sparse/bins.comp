@@ -1,11 +1,13 @@
-// Sorts the rows of C into bins. One launch tallies the tasks of each bin; a second, for which the
-// tallies are where the bins start, lists them. Their order varies, but no result depends on it.
+// Sorts the rows of C into bins. One launch counts the tasks of each bin. A second launch, given
+// where each bin starts, lists the tasks. Their order within a bin varies from run to run, but no
+// result depends on it.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "spgemm.glsl"
 
 layout(constant_id = 1) const bool LISTS = false;
-// Whether rows go by their entries, for the values, or by their products, for the pattern.
+// Whether rows are binned by their number of entries (to compute the values), or by their number of
+// products (to find the pattern).
 layout(constant_id = 2) const bool BY_ENTRIES = false;
 // The most that a row may have in each of the four sized bins.
 layout(constant_id = 3) const uint LIMIT_0 = 0;
@@ -43,8 +45,8 @@ Share by_size(uint size) {
     return Share(SIZED + above.x + above.y + above.z + above.w, min(size, 1));
 }
 
-// The products of a row, and the lowest and the highest of their columns. Without `extent` it only
-// counts, and stops once no sized bin would do.
+// The number of a row's products, and the lowest and the highest of their columns. Without `extent`
+// it only counts, and stops once the count is too large for every sized bin.
 uvec3 survey(uvec2 entries, bool extent) {
     const uint IN_FLIGHT = 4;
     uint products = 0, lowest = NONE, highest = 0;
@@ -72,7 +74,7 @@ Share by_products(uvec2 entries) {
     // One invocation merges a whole row, and its neighbours wait for it.
     if (products <= LIMIT_3 / 2 && ways <= MOST_WAYS) return Share(findMSB(max(ways, 4) - 1) - 1, 1);
     if (products <= LIMIT_2) return by_size(products);
-    // A long survey would hold up the launch.
+    // Surveying a long row on one invocation would hold up the launch, so it is taken to be wide.
     if (ways > LONGEST_SURVEY && products > LIMIT_3 && heaviest == NONE) return Share(WIDE, 1);
 
     uvec3 found = survey(entries, true);
@@ -93,7 +95,7 @@ Share find_share(uint row) {
     }
     uint word = load_word(shares, row);
     if (!BY_ENTRIES) return Share(word % 16, word / 16);
-    // The values of a merged row are merged too.
+    // A row whose columns were found by merging gets its values by merging too, and needs no task.
     if (word % 16 < SIZED) return NOTHING;
     uvec2 span = row_span(c_offsets, row);
     return Share(by_size(span.y - span.x).bin, CEIL_DIV(span.y - span.x, CHUNK));

@@ -1,5 +1,6 @@
-// Finds the column at which each piece of a heavy row of C starts. The row's weight up to a column
-// only grows, so a workgroup bisects for where it reaches a multiple of `heaviest`.
+// Finds the column at which each piece of a heavy row of C starts. A row's weight up to a column is
+// its products plus the columns that it spans. That only grows, so a workgroup bisects for the
+// column where it reaches a multiple of `heaviest`.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "spgemm.glsl"
@@ -35,12 +36,14 @@ void main() {
     }
     barrier();
 
-    // The weight before `low` falls short, and that before `high` does not.
+    // Invariant: the weight before `low` is less than `wanted`, and the weight before `high` is
+    // not.
     uint wanted = task.y * heaviest, low = lowest, high = task.y == 0 ? low : highest + 1;
     while (high - low > 1) {
         uint middle = (low + high) / 2, weight = weight_before(entries, middle);
         if (weight >= wanted) high = middle;
-        // A cut that is a little late will do.
+        // A cut that overshoots by less than an eighth of a piece is good enough, and ends the
+        // search.
         if (weight < wanted || weight - wanted < heaviest / 8) low = middle;
     }
     if (index == 0) store_word(pieces, 2 * GROUP_INDEX, high);

@@ -4,7 +4,7 @@
 #pragma variants(REAL_IS_F64)
 #include "absent.glsl"
 
-const uint FIND_ROWS = 0, SCATTER = 1, MARK_ABSENT = 2, DIAGONAL = 3, SAMPLE = 4;
+const uint FIND_ROWS = 0, SCATTER = 1, MARK_ABSENT = 2, DIAGONAL = 3, SAMPLE = 4, SCALE = 5;
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint OPERATION = 0;
@@ -13,7 +13,7 @@ layout(push_constant) uniform Arguments {
     uint first_group;
     uint count;
     Address target, source;
-    // Two arrays of words: see each operation.
+    // Two more arrays: see each operation.
     Address first, second;
     real alpha, beta;
     int size;
@@ -45,6 +45,10 @@ void main() {
         real value = load_real(source, entry);
         if (is_absent(value)) store_word(high_word(slot), 0, ABSENT + 1);
         else store_real(target, slot, value);
+    } else if (OPERATION == SCALE) {
+        // `first` has each entry's row or column, and `second` their factors, `size` apart.
+        real factor = load(stride_by(second, int(load_word(first, entry)), size, REAL), REAL);
+        store_real(target, entry, factor * load_real(source, entry));
     } else {
         int row = int(load_word(first, entry)), column = int(load_word(second, entry));
         if (OPERATION == DIAGONAL) {

@@ -2,6 +2,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
+#include "compensated.glsl"
 #include "product.glsl"
 
 void main() {
@@ -11,11 +12,12 @@ void main() {
     int column = int(index % quads * 4);
 
     const uint IN_FLIGHT = 16;
-    real4 sums = real4(0);
+    real4 sums = real4(0), errors = real4(0);
     for (uint first = task.y; first < task.z; first += IN_FLIGHT) {
         real4 parts[IN_FLIGHT];
         UNROLLED(i, IN_FLIGHT) parts[i] = first + i < task.z ? load_partial(first + i, column) : real4(0);
-        UNROLLED(i, IN_FLIGHT) sums += parts[i];
+        UNROLLED(i, IN_FLIGHT - 1) parts[0] += parts[i + 1];
+        add_compensated(sums, errors, parts[0]);
     }
     write_quad(task.x, column, sums);
 }

@@ -1,5 +1,5 @@
-// Counts or lists the columns of light rows of C. A team of lanes gathers each row's in a hash
-// table in shared memory.
+// Counts or lists the columns of light rows of C. A team of lanes gathers each row's columns in a
+// hash table in shared memory.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "spgemm.glsl"

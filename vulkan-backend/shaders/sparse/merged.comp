@@ -1,5 +1,6 @@
-// The rows of C that come from a few rows of B. Those are sorted, so one invocation merges them in
-// its registers, and counts the columns, or lists them, or sums their values, or does the last two.
+// The rows of C that come from a few rows of B. Those rows are sorted, so one invocation merges
+// them in its registers. It counts the columns, or else lists them, sums their values, or does
+// both.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
@@ -9,12 +10,12 @@ layout(constant_id = 1) const bool LISTS = false;
 layout(constant_id = 2) const bool SUMS = false;
 // The most rows of B.
 layout(constant_id = 3) const uint WAYS = 4;
-// Neighbours' results lie far apart, and scattered stores are slow. So each invocation stages a run
-// of this many, which as many invocations then store together.
+// The results of neighbouring invocations lie far apart, and scattered stores are slow. So each
+// invocation stages a run of this many results, and `RUN` invocations then store that run together.
 layout(constant_id = 4) const uint RUN = 8;
 
 const bool COUNTS = !LISTS && !SUMS;
-// An odd pitch keeps the runs off each other's banks.
+// An odd pitch puts the runs in different banks of shared memory.
 const uint SIZE = gl_WorkGroupSize.x, PITCH = RUN + 1;
 
 shared uint staged_columns[LISTS ? SIZE * PITCH : 1];
@@ -57,7 +58,7 @@ real take(uint column) {
         spans[way].x++;
         heads[way] = head_of(spans[way]);
     }
-    UNROLLED(way, WAYS) sum = meets[way] ? fma(factors[way], terms[way], sum) : sum;
+    UNROLLED(way, WAYS) sum = meets[way] ? add_product(sum, factors[way], terms[way]) : sum;
     return sum;
 }
 
@@ -67,7 +68,7 @@ void store_runs() {
         uint place = runs[owner].x + at;
         if (place >= runs[owner].y) continue;
         if (LISTS) store_word(c_indices, place, staged_columns[owner * PITCH + at]);
-        if (SUMS) store_result(place, staged_sums[owner * PITCH + at]);
+        if (SUMS) store_result(place, staged_sums[owner * PITCH + at], beta);
     }
 }
 

@@ -30,7 +30,7 @@ Operand dense(Address origin, ivec2 strides, uint access) {
     return Operand(origin, Strides(0, strides.x, strides.y), access, 0x7fffffff, n);
 }
 
-// An element of a B that has one column. There, being wide means having no gaps.
+// An element of a B that has one column. For such a B, `IS_WIDE` means that it is contiguous.
 real load_x(uint row) {
     if (IS_WIDE(B_ACCESS)) return load_real(b, row);
     return load(stride_by(b, int(row), b_strides.x, REAL), REAL);

@@ -11,8 +11,10 @@ layout(constant_id = 2) const uint B_ACCESS = REAL;
 layout(constant_id = 3) const uint LANES = 8;
 // Entries for each team: a multiple of four.
 layout(constant_id = 4) const uint RUN = 8;
-// If not zero, both factors are wide and k is this many whole turns of the lanes.
+// If not zero, both factors are wide, and the lanes cover k in exactly this many iterations.
 layout(constant_id = 5) const uint TURNS = 0;
+// If not zero, k is so long that each lane sums this much of it at a time, from zero.
+layout(constant_id = 6) const int BLOCK = 0;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
@@ -56,11 +58,25 @@ void accumulate(int depth) {
     UNROLLED(u, RUN) sums[u] = add_dot(sums[u], lefts[u], rights[u]);
 }
 
+void accumulate_in_blocks(uint lane) {
+    real totals[RUN];
+    UNROLLED(u, RUN) totals[u] = 0;
+    for (int start = 0; start < k; start += BLOCK) {
+        for (int depth = start + int(4 * lane); depth < min(start + BLOCK, k); depth += int(4 * LANES)) accumulate(depth);
+        UNROLLED(u, RUN) {
+            totals[u] += sums[u];
+            sums[u] = 0;
+        }
+    }
+    UNROLLED(u, RUN) sums[u] = totals[u];
+}
+
 void main() {
     uint team = gl_LocalInvocationIndex / LANES, lane = gl_LocalInvocationIndex % LANES;
     uint first_of_group = GROUP_INDEX * TEAMS * RUN, first = first_of_group + team * RUN;
     UNROLLED(quad, RUN / 4) {
-        // Buffers end on a quad's boundary. Entries past the end get a row that keeps the order.
+        // Reading a whole quad is safe, since buffers end on a quad's boundary. Entries past the
+        // end get the last row, so that the rows stay sorted.
         uint entry = first + 4 * quad;
         uvec4 own_rows = entry < count ? In16(advance_by(rows, int(entry), 2)).at[0] : uvec4(0);
         uvec4 own_columns = entry < count ? In16(advance_by(columns, int(entry), 2)).at[0] : uvec4(0);
@@ -72,6 +88,7 @@ void main() {
     }
 
     if (TURNS > 0) UNROLLED(turn, TURNS) accumulate(int(4 * (turn * LANES + lane)));
+    else if (BLOCK > 0) accumulate_in_blocks(lane);
     else for (int depth = int(4 * lane); depth < k; depth += int(4 * LANES)) accumulate(depth);
 
     UNROLLED(u, RUN) partial_sums[(team * RUN + u) * PITCH + lane] = sums[u];

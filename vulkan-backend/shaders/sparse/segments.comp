@@ -1,5 +1,6 @@
-// Cuts the rows of a CSR matrix into segments, which are the rows of another with the same entries.
-// One launch counts each row's; once the counts are scanned, a second lists where they start.
+// Cuts the rows of a CSR matrix into segments, which are the rows of a second matrix with the same
+// entries. One launch counts each row's segments. Once the counts are scanned, a second launch
+// lists where the segments start.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "memory.glsl"
@@ -24,7 +25,7 @@ void main() {
         if (index >= row_count) return;
         store_word(firsts, index, CEIL_DIV(load_word(offsets, index + 1) - load_word(offsets, index), LENGTH));
     } else if (index <= segment_count) {
-        // The offsets end with that of a segment after the last.
+        // One more offset follows the last segment, and marks its end.
         uint row = index < segment_count ? load_word(rows, index) : row_count;
         store_word(starts, index, load_word(offsets, row) + (index - load_word(firsts, row)) * LENGTH);
         if (index < segment_count) store_word(numbers, index, index);

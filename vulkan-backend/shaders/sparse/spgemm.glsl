@@ -17,7 +17,8 @@ layout(push_constant) uniform Arguments {
     Address shares;
     // The bins' tallies while rows are sorted; later each piece's first column and number of entries.
     Address tallies;
-    // The most that a row or a piece may weigh, which is its products plus the columns that it spans.
+    // The greatest weight of a row or a piece. Its weight is its number of products plus the number
+    // of columns that it spans.
     uint heaviest;
 };
 
@@ -45,8 +46,25 @@ uint first_from(uvec2 span, uint column) {
     return span.y;
 }
 
-void store_result(uint entry, real sum) {
-    real result = alpha * sum;
-    if (beta != 0) result += beta * load_real(c_values, entry);
+// Loads a value of C. The reference is not read-only, since this invocation may have written it.
+real load_result(uint entry) {
+    Words words = Words(advance(c_values, int(entry), REAL));
+#ifdef REAL_IS_F64
+    return packDouble2x32(uvec2(words.at[0], words.at[1]));
+#else
+    return uintBitsToFloat(words.at[0]);
+#endif
+}
+
+// `alpha · sum + old_factor · C`. The kernels' arithmetic is `precise`, so that they all give the same bits.
+void store_result(uint entry, real sum, real old_factor) {
+    // Sums start from +0, so none should be −0. Mesa 22 drops an addition to a constant zero.
+    precise real result = alpha * (sum == 0 ? 0 : sum);
+    if (old_factor != 0) result = fma(old_factor, load_result(entry), result);
     store_real(c_values, entry, result);
+}
+
+real add_product(real sum, real factor, real term) {
+    precise real result = fma(factor, term, sum);
+    return result;
 }

@@ -2,6 +2,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
+#include "compensated.glsl"
 #include "product.glsl"
 
 #include "segment.glsl"
@@ -15,13 +16,17 @@ layout(constant_id = 12) const uint HEIGHT = 1;
 // Whether a dense product has left its sums at `extra`. Those that are not finite may have met an
 // absent entry, and are summed again.
 layout(constant_id = 13) const bool REPAIRS = false;
-// Whether rows are long enough to read their entries four at a time, from an aligned one on.
+// Whether rows are long enough to read their entries four at a time, starting at the first aligned
+// entry.
 layout(constant_id = 14) const bool LONG_ROWS = false;
 
 const uint STRIP = 4 * QUADS * LANES;
 
 // Row by row.
 real4 sums[HEIGHT * QUADS];
+// A repair does not cut a long row into segments, so it keeps these rounding errors for Kahan's
+// summation.
+real4 errors[QUADS];
 
 // The column of a lane's quad.
 int column_at(int first, uint quad) { return first + int(4 * LANES * quad); }
@@ -64,6 +69,13 @@ void accumulate(uint entries, int column) {
         uint u = e / QUADS, q = e % QUADS;
         quads[u][q] = u < entries ? load_b(rows[u], column_at(column, q)) : real4(0);
     }
+    if (REPAIRS) {
+        UNROLLED(e, UNROLL * QUADS) {
+            uint u = e / QUADS, q = e % QUADS;
+            add_compensated(sums[q], errors[q], factors[u][0] * quads[u][q]);
+        }
+        return;
+    }
     UNROLLED(e, UNROLL * HEIGHT * QUADS) {
         uint u = e / (HEIGHT * QUADS), s = e % (HEIGHT * QUADS);
         sums[s] = fma(real4(factors[u][s / QUADS]), quads[u][s % QUADS], sums[s]);
@@ -92,6 +104,7 @@ void main() {
     if (segment.row == NONE || column >= n) return;
 
     UNROLLED(s, HEIGHT * QUADS) sums[s] = real4(0);
+    UNROLLED(q, QUADS) errors[q] = real4(0);
     uint entry = segment.start;
     if (REPAIRS) entry = take_dense_sums(segment.row, column) ? segment.end : entry;
     uint unaligned = LONG_ROWS ? min(-entry % 4, segment.end - entry) : 0;

@@ -9,25 +9,30 @@
 
 #include "segment.glsl"
 
-// A power of two; with shuffles, no more than a subgroup.
+// A power of two.
 layout(constant_id = 9) const uint LANES = 1;
 // Entries that a lane has in flight.
 layout(constant_id = 10) const uint UNROLL = 4;
 
 #ifdef HAS_SHUFFLES
-#define INVOCATION (gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID)
-
-real total(real sum) {
-    UNROLLED(level, findMSB(LANES)) sum += subgroupShuffleXor(sum, LANES / 2 >> level);
-    return sum;
-}
+// Subgroups are full, but a driver may run narrower ones than it reports, even in
+// `gl_SubgroupSize`. So the size is computed from their number.
+#define SUBGROUP_SIZE (gl_WorkGroupSize.x / gl_NumSubgroups)
+#define INVOCATION (gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID)
 #else
 #define INVOCATION gl_LocalInvocationIndex
+#endif
 
 shared real sums[gl_WorkGroupSize.x];
 
-// The sum over a segment's lanes, in the first of them.
+// The sum over a segment's lanes, in the first of them. Both ways add in the same order.
 real total(real sum) {
+#ifdef HAS_SHUFFLES
+    if (LANES <= SUBGROUP_SIZE) {
+        UNROLLED(level, findMSB(LANES)) sum += subgroupShuffleXor(sum, LANES / 2 >> level);
+        return sum;
+    }
+#endif
     uint lane = INVOCATION % LANES;
     for (uint live = LANES / 2; live > 0; live /= 2) {
         if (lane >= live && lane < 2 * live) sums[INVOCATION] = sum;
@@ -36,7 +41,6 @@ real total(real sum) {
     }
     return sum;
 }
-#endif
 
 void main() {
     uint lane = INVOCATION % LANES;

@@ -1,5 +1,5 @@
-// Counts or lists the columns of heavy rows of C. A workgroup marks a row's in a bitmap, one window
-// of columns after another, and reads them off in order.
+// Counts or lists the columns of heavy rows of C. A workgroup marks a row's columns in a bitmap,
+// one window of columns after another, and reads them off in order.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "spgemm.glsl"
@@ -84,7 +84,7 @@ void mark(uvec2 entries, uint window) {
 
 // Counts the marks, lists them from `place` on if that is wanted, and clears them.
 uint harvest(uint window, uint place) {
-    // An odd share keeps neighbours off each other's banks.
+    // An odd share puts neighbouring invocations in different banks of shared memory.
     uint words = (last_column - window) / 32 + 1, share = CEIL_DIV(words, SIZE) | 1;
     uint first = gl_LocalInvocationIndex * share, end = min(first + share, words), own = 0;
     for (uint word = first; word < end; word++) own += bitCount(bitmap[word]);

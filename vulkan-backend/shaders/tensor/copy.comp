@@ -1,4 +1,4 @@
-// Copies elements bit for bit, whatever their type.
+// Copies elements bit for bit, whatever their type. Each may come from a row that an index names.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "operand.glsl"
@@ -6,24 +6,43 @@
 layout(local_size_x_id = 0) in;
 // An element has 2^SHIFT bytes, at most 16.
 layout(constant_id = 1) const uint SHIFT = 2;
+// The words in an index, or zero if there are no indices.
+layout(constant_id = 2) const uint INDEX_WORDS = 0;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
-    Address target, source;
+    Address target, source, indices;
     // In bytes.
-    Strides target_strides, source_strides;
-    uint lines, depth;
+    Strides target_strides, source_strides, index_strides;
+    int row_stride;
+    uint lines, depth, rows;
+    // The value of each word of a row whose index is out of range.
+    uint missing;
 };
 
+Address step_by(Address origin, uint count, int bytes) {
+    int high, low;
+    uint carry;
+    imulExtended(int(count), bytes, high, low);
+    origin.x = uaddCarry(origin.x, uint(low), carry);
+    return Address(origin.x, origin.y + uint(high) + carry);
+}
+
 Address locate(Address origin, Strides strides, uvec3 at) {
-    UNROLLED(axis, 3) {
-        int high, low;
-        uint carry;
-        imulExtended(int(at[axis]), ivec3(strides.batch, strides.line, strides.depth)[axis], high, low);
-        origin.x = uaddCarry(origin.x, uint(low), carry);
-        origin.y += uint(high) + carry;
-    }
-    return origin;
+    return step_by(step_by(step_by(origin, at.x, strides.batch), at.y, strides.line), at.z, strides.depth);
+}
+
+uvec4 read(Address from) {
+    if (SHIFT == 4) return In16(from).at[0];
+    if (SHIFT == 3) return In8(from).at[0].xyxy;
+    return uvec4(SHIFT == 2 ? In4(from).at[0] : load_subword(from));
+}
+
+void write(Address to, uvec4 words) {
+    if (SHIFT == 4) Out16(to).at[0] = words;
+    else if (SHIFT == 3) Out8(to).at[0] = words.xy;
+    else if (SHIFT == 2) Words(to).at[0] = words.x;
+    else store_subword(to, SHIFT == 1 ? 0xffffu : 0xffu, words.x);
 }
 
 void main() {
@@ -31,9 +50,15 @@ void main() {
     uint index = GROUP_INDEX % groups * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
     uvec3 at = uvec3(GROUP_INDEX / groups, index / depth, index % depth);
     if (at.y >= lines) return;
-    Address to = locate(target, target_strides, at), from = locate(source, source_strides, at);
-    if (SHIFT == 4) Out16(to).at[0] = In16(from).at[0];
-    else if (SHIFT == 3) Out8(to).at[0] = In8(from).at[0];
-    else if (SHIFT == 2) Words(to).at[0] = In4(from).at[0];
-    else store_subword(to, SHIFT == 1 ? 0xffffu : 0xffu, load_subword(from));
+    Address from = locate(source, source_strides, at);
+    uvec4 words = uvec4(missing);
+    if (INDEX_WORDS == 0) {
+        words = read(from);
+    } else {
+        // Read as unsigned, a negative index is above any number of rows.
+        In4 row = In4(locate(indices, index_strides, at));
+        uint low = row.at[0], high = INDEX_WORDS == 2 ? row.at[1] : 0;
+        if (low < rows && high == 0) words = read(step_by(from, low, row_stride));
+    }
+    write(locate(target, target_strides, at), words);
 }

@@ -1,63 +1,92 @@
-// Element-wise operations that overwrite y.
+// Element-wise functions of up to three inputs, any of which may be the output itself.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
-#include "pairs.glsl"
+#include "functions.glsl"
+#include "quads.glsl"
 
-const uint FILL = 0, CAST = 1, SCALE = 2, SCALE_X = 3, AXPBY = 4, MULTIPLY = 5, DIVIDE = 6;
+// Numbered as `Function::code` numbers them.
+const uint FILL = 0, CAST = 1, SCALE = 2, LINEAR = 3, AXPBY = 4;
+const uint ABS = 5, SQRT = 6, EXP = 7, CONJ = 8, ADD = 9, SUB = 10, MUL = 11, DIV = 12, MIN = 13, MAX = 14;
+const uint LESS = 15, LESS_OR_EQUAL = 16, EQUAL = 17, NOT_EQUAL = 18, SELECT = 19;
 
-// A bit for each of `scalars` that is there.
-layout(constant_id = 5) const uint SCALARS = 0;
+layout(constant_id = 3) const uint INPUTS = 0;
+// One bit for each of the coefficients' four device scalars, set if that scalar is present.
+layout(constant_id = 4) const uint SCALARS = 0;
+layout(constant_id = 5) const uint TARGET_ACCESS = F32;
+layout(constant_id = 6) const uint A_ACCESS = F32;
+layout(constant_id = 7) const uint B_ACCESS = F32;
+layout(constant_id = 8) const uint C_ACCESS = F32;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
-    Address y, x;
-    // What alpha is multiplied and divided by, and then beta.
-    Address scalars[4];
-    real alpha, beta;
-    Strides y_strides, x_strides;
     int lines, depth;
+    Strides target_strides, a_strides, b_strides;
+    Address target, a, b;
+    real alpha, beta;
+    // Either the addresses of the scalars that alpha and then beta are multiplied and divided by, or
+    // the third input's address and strides. There is no room for both, and no function needs both.
+    uvec2 rest[4];
 };
 
 real coefficient(real value, uint first) {
-    if ((SCALARS >> first & 1) != 0) value *= load(scalars[first], REAL);
-    if ((SCALARS >> first & 2) != 0) value /= load(scalars[first + 1], REAL);
+    if ((SCALARS >> first & 1) != 0) value *= load(rest[first], REAL);
+    if ((SCALARS >> first & 2) != 0) value /= load(rest[first + 1], REAL);
     return value;
 }
 
-real4 apply(real4 old, real4 other, real x_factor, real y_factor) {
+#define EACH(function, quad) real4(function(quad.x), function(quad.y), function(quad.z), function(quad.w))
+
+real4 apply(real4 x, real4 y, real4 z, real x_factor, real y_factor) {
     switch (OPERATION) {
         case FILL: return real4(x_factor);
-        case CAST: return other;
-        case SCALE: return y_factor * old;
-        case SCALE_X: return x_factor * other;
-        case MULTIPLY: return old * other;
-        case DIVIDE: return old / other;
+        case SCALE: return x_factor * x;
+        case LINEAR: return x_factor * x + y_factor * y;
+        case AXPBY: return y_factor == 0 ? x_factor * x : x_factor * x + y_factor * y;
+        case ABS: return abs(x);
+        case SQRT: return EACH(square_root, x);
+        case EXP: return EACH(exponential, x);
+        case ADD: return x + y;
+        case SUB: return x - y;
+        case MUL: return x * y;
+        case DIV: return x / y;
+        case MIN: return smaller(x, y);
+        case MAX: return larger(x, y);
+        case LESS: return real4(lessThan(x, y));
+        case LESS_OR_EQUAL: return real4(lessThanEqual(x, y));
+        case EQUAL: return real4(equal(x, y));
+        case NOT_EQUAL: return real4(notEqual(x, y));
+        case SELECT: return mix(y, z, equal(x, real4(0)));
     }
-    return y_factor == 0 ? x_factor * other : x_factor * other + y_factor * old;
+    // A cast, or the conjugate of a real number.
+    return x;
+}
+
+Operand matrix(Address origin, Strides strides, uint access, uint batch) {
+    return operand_slice(Operand(origin, strides, access, lines, depth), batch, 0, depth);
 }
 
 void main() {
-    const bool READS_X = OPERATION != FILL && OPERATION != SCALE;
-    const bool READS_Y = OPERATION == SCALE || OPERATION >= AXPBY;
     const uint SHARE = UNROLL * gl_WorkGroupSize.x;
     uint groups = CEIL_DIV(uint(lines) * CEIL_DIV(uint(depth), 4), SHARE), batch = GROUP_INDEX / groups;
     uint first = GROUP_INDEX % groups * SHARE + gl_LocalInvocationIndex;
-    Operand ys = operand_slice(Operand(y, y_strides, Y_ACCESS, lines, depth), batch, 0, depth);
-    Operand xs = operand_slice(Operand(x, x_strides, X_ACCESS, lines, depth), batch, 0, depth);
+    Operand results = matrix(target, target_strides, TARGET_ACCESS, batch);
+    Operand xs = matrix(a, a_strides, A_ACCESS, batch), ys = matrix(b, b_strides, B_ACCESS, batch);
+    Operand zs = matrix(rest[0], Strides(int(rest[1].x), int(rest[1].y), int(rest[2].x)), C_ACCESS, batch);
 
-    real4 old[UNROLL], other[UNROLL];
+    real4 x[UNROLL], y[UNROLL], z[UNROLL];
     UNROLLED(u, UNROLL) {
         ivec2 at = locate(first + u * gl_WorkGroupSize.x, lines, depth);
-        old[u] = READS_Y ? operand_quad(ys, at.x, at.y) : real4(0);
-        other[u] = READS_X ? operand_quad(xs, at.x, at.y) : real4(0);
+        x[u] = INPUTS > 0 ? operand_quad(xs, at.x, at.y) : real4(0);
+        y[u] = INPUTS > 1 ? operand_quad(ys, at.x, at.y) : real4(0);
+        z[u] = INPUTS > 2 ? operand_quad(zs, at.x, at.y) : real4(0);
     }
     real x_factor = coefficient(alpha, 0);
     real y_factor = coefficient(beta, 2);
     UNROLLED(u, UNROLL) {
         ivec2 at = locate(first + u * gl_WorkGroupSize.x, lines, depth);
         if (at.x >= lines) return;
-        store_quad(operand_address(ys, at.x, at.y), TYPE_OF(Y_ACCESS), IS_WIDE(Y_ACCESS),
-                   y_strides.depth, depth - at.y, apply(old[u], other[u], x_factor, y_factor));
+        store_quad(operand_address(results, at.x, at.y), TYPE_OF(TARGET_ACCESS), IS_WIDE(TARGET_ACCESS),
+                   target_strides.depth, depth - at.y, apply(x[u], y[u], z[u], x_factor, y_factor));
     }
 }

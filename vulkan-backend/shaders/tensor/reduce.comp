@@ -1,18 +1,29 @@
-// Sums, in two launches and a fixed order: each workgroup of the first leaves a quad of partial
-// sums, and the one workgroup of the second adds those up.
+// Folds each line of a batch of matrices, or each whole matrix, in a fixed order.
+//
+// A team of lanes takes one task. A task is a whole matrix, one line if the lines are contiguous,
+// or four adjacent lines if they are not. Several teams may share a long task, and then each writes
+// a result for its own slice.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
-#include "pairs.glsl"
+#include "functions.glsl"
+#include "quads.glsl"
 
-const uint SUM = 0, ABS_SUM = 1, DOT = 2, NORM = 3, FINISH_SUM = 4, FINISH_NORM = 5;
+// A norm takes two passes: SQUARES leaves quads of partial sums, and ROOT adds them up and takes
+// the square root.
+const uint SUM = 0, MIN = 1, MAX = 2, ABS_SUM = 3, DOT = 4, SQUARES = 5, ROOT = 6;
+
+layout(constant_id = 3) const bool WHOLE_MATRICES = false;
+layout(constant_id = 4) const uint X_ACCESS = F32;
+layout(constant_id = 5) const uint Y_ACCESS = F32;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
-    // For each matrix of the batch.
-    uint groups;
-    Address y, x, target;
-    Strides y_strides, x_strides;
+    // A team has 2^`lane_bits` lanes.
+    uint tasks, slices, lane_bits;
+    Address target, x, y;
+    // The target's depth steps from slice to slice.
+    Strides target_strides, x_strides, y_strides;
     int lines, depth;
 };
 
@@ -27,7 +38,7 @@ const ivec4 EXPONENTS = ivec4(-63, 52, 75, -76);
 #define SCALE_UP ldexp(real(1), EXPONENTS.z)
 #define SCALE_DOWN ldexp(real(1), EXPONENTS.w)
 
-shared real4 partial_sums[gl_WorkGroupSize.x];
+shared real4 partial_results[gl_WorkGroupSize.x];
 
 // The squares of the small, the middling and the large elements.
 real4 squares(real4 quad) {
@@ -47,33 +58,93 @@ real root_of_squares(real4 sums) {
     return low == 0 ? high : high * sqrt(1 + (low / high) * (low / high));
 }
 
-void main() {
-    uint lane = gl_LocalInvocationIndex, batch = GROUP_INDEX / groups;
-    uint quads = uint(lines) * CEIL_DIV(uint(depth), 4), share = UNROLL * gl_WorkGroupSize.x;
-    Operand ys = operand_slice(Operand(y, y_strides, Y_ACCESS, lines, depth), batch, 0, depth);
-    Operand xs = operand_slice(Operand(x, x_strides, X_ACCESS, lines, depth), batch, 0, depth);
+// The identity of the fold: the value that changes no result.
+real4 neutral() {
+    if (OPERATION == MIN) return real4(INFINITY);
+    if (OPERATION == MAX) return real4(-INFINITY);
+    return real4(0);
+}
 
-    real4 sums = real4(0);
-    for (uint first = GROUP_INDEX % groups * share + lane; first < quads; first += groups * share) {
+real4 fold(real4 a, real4 b) {
+    if (OPERATION == MIN) return smaller(a, b);
+    return OPERATION == MAX ? larger(a, b) : a + b;
+}
+
+// The line and depth of the `step`-th quad of the task that starts at `line`.
+ivec2 position(int line, uint step) {
+    if (WHOLE_MATRICES) return locate(step, lines, depth);
+    return ivec2(line, ALONG_K(X_ACCESS) ? 4 * min(step, CEIL_DIV(uint(depth), 4)) : step);
+}
+
+// What a quad adds to the result. Loading it has put zeros where it lies beyond the depth.
+real4 terms(real4 own, real4 other, int at) {
+    switch (OPERATION) {
+        case MIN:
+        case MAX: {
+            // A scalar, because Mesa miscompiles a specialised choice between constant vectors.
+            int spacing = ALONG_K(X_ACCESS) ? 1 : 0;
+            return mix(neutral(), own, lessThan(at + spacing * ivec4(0, 1, 2, 3), ivec4(depth)));
+        }
+        case ABS_SUM: return abs(own);
+        case DOT: return own * other;
+        case SQUARES: return squares(own);
+    }
+    return own;
+}
+
+// This lane's part of a task: every `stride`-th turn of `UNROLL` quads, from the step `first` on.
+real4 sweep(uint batch, int line, uint first, uint stride) {
+    Operand xs = operand_slice(Operand(x, x_strides, X_ACCESS, lines, depth), batch, 0, depth);
+    Operand ys = operand_slice(Operand(y, y_strides, Y_ACCESS, lines, depth), batch, 0, depth);
+    uint steps = (ALONG_K(X_ACCESS) ? CEIL_DIV(uint(depth), 4) : depth) * (WHOLE_MATRICES ? lines : 1);
+    real4 result = neutral();
+    for (; first < steps; first += stride * UNROLL << lane_bits) {
         real4 own[UNROLL], other[UNROLL];
         UNROLLED(u, UNROLL) {
-            ivec2 at = locate(first + u * gl_WorkGroupSize.x, lines, depth);
-            own[u] = operand_quad(ys, at.x, at.y);
-            if (OPERATION == DOT) other[u] = operand_quad(xs, at.x, at.y);
+            ivec2 at = position(line, first + (u << lane_bits));
+            own[u] = operand_quad(xs, at.x, at.y);
+            other[u] = OPERATION == DOT ? operand_quad(ys, at.x, at.y) : real4(0);
         }
         UNROLLED(u, UNROLL) {
-            if (OPERATION == DOT) sums = fma(own[u], other[u], sums);
-            else sums += OPERATION == NORM ? squares(own[u]) : OPERATION == ABS_SUM ? abs(own[u]) : own[u];
+            result = fold(result, terms(own[u], other[u], position(line, first + (u << lane_bits)).y));
         }
     }
+    return result;
+}
 
-    for (uint live = gl_WorkGroupSize.x / 2; live > 0; live /= 2) {
-        if (lane >= live && lane < 2 * live) partial_sums[lane] = sums;
-        barrier();
-        if (lane < live) sums += partial_sums[lane + live];
+void write(Address place, int line, real4 result) {
+    if (OPERATION == SQUARES) {
+        store_wide(place, REAL, result);
+    } else if (OPERATION == ROOT) {
+        store(place, REAL, root_of_squares(result));
+    } else if (ALONG_K(X_ACCESS)) {
+        result = fold(result, result.yxwz);
+        store(place, REAL, fold(result, result.zwxy).x);
+    } else {
+        store_quad(place, REAL, false, target_strides.line, lines - line, result);
     }
-    if (lane != 0) return;
-    if (OPERATION == FINISH_NORM) store(target, REAL, root_of_squares(sums));
-    else if (OPERATION == FINISH_SUM) store(target, REAL, (sums.x + sums.y) + (sums.z + sums.w));
-    else store_wide(advance(target, 4 * int(GROUP_INDEX), REAL), REAL, sums);
+}
+
+void main() {
+    // Neighbouring invocations must read neighbouring memory. If the lines are contiguous they are
+    // lanes of one team, and otherwise they are the same lane of neighbouring teams.
+    uint index = gl_LocalInvocationIndex, team_bits = findMSB(gl_WorkGroupSize.x) - lane_bits;
+    uint lane = ALONG_K(X_ACCESS) ? index & (1u << lane_bits) - 1 : index >> team_bits;
+    uint team = ALONG_K(X_ACCESS) ? index >> lane_bits : index & (1u << team_bits) - 1;
+    uint groups = (tasks - 1 >> team_bits) + 1, slice = GROUP_INDEX / groups;
+    uint task = (GROUP_INDEX % groups << team_bits) + team;
+    uint task_lines = ALONG_K(X_ACCESS) ? 1 : 4;
+    uint matrix_tasks = WHOLE_MATRICES ? 1 : CEIL_DIV(uint(lines), task_lines), batch = task / matrix_tasks;
+    int line = int(task % matrix_tasks * task_lines);
+
+    real4 result = neutral();
+    if (task < tasks) result = sweep(batch, line, (slice * UNROLL << lane_bits) + lane, slices);
+    for (uint live = 1u << lane_bits >> 1; live > 0; live /= 2) {
+        if (lane >= live && lane < 2 * live) partial_results[index] = result;
+        barrier();
+        if (lane < live) result = fold(result, partial_results[index + (ALONG_K(X_ACCESS) ? live : live << team_bits)]);
+    }
+    if (lane != 0 || task >= tasks) return;
+    Operand results = operand_slice(Operand(target, target_strides, REAL, lines, int(slices)), batch, int(slice), 1);
+    write(operand_address(results, line, 0), line, result);
 }

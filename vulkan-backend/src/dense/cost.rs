@@ -1,12 +1,13 @@
 //! Rough times, in microseconds, by which the planner compares kernels.
 //!
-//! The rates are those of one multiprocessor of an H100. Other devices differ in all of them alike,
-//! more or less, and only the ratios matter.
+//! The rates are those of one multiprocessor of an H100. On other devices all the rates differ by
+//! roughly the same factor, and only their ratios matter.
 
-use tilewise_core::Mnk;
+use tilewise_core::{DType, Mnk};
 
 use super::problem::Problem;
 use crate::DeviceInfo;
+use crate::chain::longest_chain;
 
 /// One more launch, with its barrier.
 pub(super) const LAUNCH: f64 = 3.0;
@@ -15,10 +16,14 @@ pub(super) const PLAIN_RATE: f64 = 225e3;
 pub(super) const MATRIX_RATE: f64 = 2.27e6;
 const BYTE_RATE: f64 = 20e3;
 
-/// A submission cannot be cut within a workgroup, and lavapipe ends loops after 65,535 turns. So a
-/// slice has at most this many stages, as long as the partial sums are not more than the second.
-const MOST_STAGES: usize = 4096;
+/// The most stages in a slice. A submission cannot be cut within a workgroup, and lavapipe ends
+/// loops after 65,535 iterations.
+pub(super) const MOST_STAGES: usize = 4096;
+/// If k is sliced only because it is long, and not to fill the device, the slices run in rounds.
+/// Each round has at most this many partial sums.
 const MOST_FORCED_SUMS: usize = 1 << 24;
+/// This many slices fill any device, and `finish.comp` adds them up in a few iterations.
+const MOST_SLICES_AT_ONCE: usize = 2048;
 
 /// The time to move `bytes` through the device's memory.
 pub(super) fn traffic(device: &DeviceInfo, bytes: f64) -> f64 {
@@ -34,29 +39,55 @@ pub(super) struct Workgroup {
     pub(super) to_fill_unit: f64,
     /// Starting and writing out take as long as this many steps of k.
     pub(super) overhead_depth: usize,
+    /// The steps of k for each rounding of a running sum.
+    pub(super) depth_per_rounding: usize,
 }
 
 impl Workgroup {
-    /// The depth of each slice, if k is cut into at most `slices`, or into more where one would be
-    /// too long and their sums have room.
+    /// The slices that k needs, so that none takes too long or loses too much to rounding.
+    fn fewest_slices(&self, problem: &Problem) -> usize {
+        let k = problem.size.k;
+        let accurate_depth = match problem.c.dtype {
+            DType::F64 => usize::MAX,
+            DType::F32 => longest_chain(k) * self.depth_per_rounding,
+            // Rounding the result to 16 bits loses more than this chain does.
+            _ => 4 * longest_chain(k) * self.depth_per_rounding,
+        };
+        let stages = (accurate_depth / self.block.k).clamp(1, MOST_STAGES);
+        k.div_ceil(stages * self.block.k).max(1)
+    }
+
+    /// The depth of each slice, if k is cut into at most `slices`, or into more if it needs them.
     pub(super) fn slice_depth(&self, problem: &Problem, slices: usize) -> usize {
-        let Mnk { m, n, k } = problem.size;
-        let room = MOST_FORCED_SUMS / (problem.batch * m * n.next_multiple_of(4)).max(1);
-        let fewest = k.div_ceil(MOST_STAGES * self.block.k).min(room).max(1);
-        k.max(1)
-            .div_ceil(slices.max(fewest))
+        (problem.size.k.max(1))
+            .div_ceil(slices.max(self.fewest_slices(problem)))
             .next_multiple_of(self.block.k)
+    }
+
+    /// How many of the `slices` run in one round. If they were made to fill the device, all of them
+    /// do, up to `MOST_SLICES_AT_ONCE`.
+    pub(super) fn slices_at_once(&self, problem: &Problem, slices: usize) -> usize {
+        let Mnk { m, n, .. } = problem.size;
+        let room = if slices > self.fewest_slices(problem) {
+            slices
+        } else {
+            MOST_FORCED_SUMS / (problem.batch * m * n.next_multiple_of(4)).max(1)
+        };
+        slices.min(room.clamp(1, MOST_SLICES_AT_ONCE))
     }
 
     pub(super) fn time(&self, device: &DeviceInfo, problem: &Problem, slices: usize) -> f64 {
         let (Mnk { m, n, k }, block) = (problem.size, self.block);
         let depth = self.slice_depth(problem, slices);
-        let slices = k.div_ceil(depth).max(1) as f64;
-        let groups =
-            problem.batch as f64 * m.div_ceil(block.m) as f64 * n.div_ceil(block.n) as f64 * slices;
+        let slices = k.div_ceil(depth).max(1);
+        let (at_once, slices) = (self.slices_at_once(problem, slices) as f64, slices as f64);
+        let groups = problem.batch as f64
+            * m.div_ceil(block.m) as f64
+            * n.div_ceil(block.n) as f64
+            * at_once;
         let on_unit = (groups / device.compute_units() as f64).ceil();
-        // A unit with too few workgroups cannot hide their waits.
-        let turns = on_unit.max((on_unit * self.to_fill_unit).sqrt());
+        // A unit with too few workgroups cannot hide their memory latency.
+        let turns = on_unit.max((on_unit * self.to_fill_unit).sqrt()) * (slices / at_once);
         let product =
             turns * (block.m * block.n) as f64 * (depth + self.overhead_depth) as f64 / self.rate;
         if slices == 1.0 {

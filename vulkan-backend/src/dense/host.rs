@@ -18,7 +18,8 @@ impl Device {
     /// one, until the parts do. The plan is that of the last part.
     ///
     /// # Errors
-    /// As for [`gemm`](Self::gemm); but if the device fails after some parts, those have been written.
+    /// As for [`gemm`](Self::gemm). If `beta` is zero, some parts of C may have been written; otherwise
+    /// C is unchanged. Either way the product can be made again, here or on the CPU.
     pub fn gemm_host<'c, 'a, 'b, T: Element, O: Element<Acc = T::Acc>>(
         &self,
         c: impl Into<TensorViewMut<'c, O>>,
@@ -70,7 +71,20 @@ impl Device {
             activation: epilogue.activation(),
             options,
         };
-        product.run(c.reshaped(shape)?)
+        let mut c = c.reshaped(shape)?;
+        match product.run_whole(c.view_mut()) {
+            Err(no_room @ Error::OutOfMemory { .. }) if product.beta == T::Acc::ZERO => {
+                product.halve(c, no_room)
+            }
+            // The parts work on a copy, so that C keeps its old values if one of them fails.
+            Err(no_room @ Error::OutOfMemory { .. }) => {
+                let mut copy = Tensor::<O>::from_view(c.view())?;
+                let plan = product.halve(copy.view_mut(), no_room)?;
+                c.copy_from(copy.view())?;
+                Ok(plan)
+            }
+            outcome => outcome,
+        }
     }
 }
 
@@ -96,10 +110,18 @@ fn halves<T: Element>(view: TensorView<'_, T>, axis: usize) -> Result<[TensorVie
 
 impl<T: Element> HostProduct<'_, T> {
     fn run<O: Element<Acc = T::Acc>>(self, mut c: TensorViewMut<'_, O>) -> Result<GemmPlan> {
-        let no_room = match self.run_whole(c.view_mut()) {
-            Err(error @ Error::OutOfMemory { .. }) => error,
-            outcome => return outcome,
-        };
+        match self.run_whole(c.view_mut()) {
+            Err(no_room @ Error::OutOfMemory { .. }) => self.halve(c, no_room),
+            outcome => outcome,
+        }
+    }
+
+    /// Runs the product in two halves, or gives `no_room` back if it is too small to cut.
+    fn halve<O: Element<Acc = T::Acc>>(
+        self,
+        c: TensorViewMut<'_, O>,
+        no_room: Error,
+    ) -> Result<GemmPlan> {
         let (shape, rows) = (c.shape(), c.shape().rank() - 2);
         let (m, n, k) = (shape[rows], shape[rows + 1], self.b.shape()[rows]);
         match shape[..rows].iter().position(|&size| size > 1) {
@@ -111,7 +133,8 @@ impl<T: Element> HostProduct<'_, T> {
     }
 
     fn run_whole<O: Element<Acc = T::Acc>>(self, c: TensorViewMut<'_, O>) -> Result<GemmPlan> {
-        // All three are allocated before anything travels.
+        // All three operands are allocated first, so that a lack of memory is found before any
+        // copy.
         let device = self.device;
         let mut output = device.allocate::<O>(c.shape())?;
         let (a, b) = (
@@ -162,7 +185,8 @@ impl<T: Element> HostProduct<'_, T> {
         part(1).run(back)
     }
 
-    /// The first half's sums wait on the host, unrounded.
+    /// Runs the product in two halves of k. The first half's sums are kept on the host in the
+    /// accumulator type, so they are not rounded.
     fn halve_depth<O: Element<Acc = T::Acc>>(
         self,
         mut c: TensorViewMut<'_, O>,
@@ -190,7 +214,8 @@ impl<T: Element> HostProduct<'_, T> {
     }
 }
 
-/// A factor's copy on the device. A column-major one stays so, which spares the host a transpose.
+/// A factor's copy on the device. A column-major factor stays column-major, which spares the host a
+/// transpose.
 struct Stored<'a, T: Element> {
     source: TensorView<'a, T>,
     tensor: DeviceTensor<T>,

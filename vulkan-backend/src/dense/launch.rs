@@ -1,5 +1,5 @@
 //! What the product kernels share on the host: `product.glsl`'s constants and arguments, and the
-//! adding up of slices.
+//! adding up of slices and of rounds of them.
 
 use tilewise_core::{DType, Mnk};
 
@@ -7,10 +7,14 @@ use super::problem::Problem;
 use super::{GemmKernel, GemmPlan, matvec, packed, tiled};
 use crate::runtime::{Groups, Work};
 use crate::shader::{self, Address, Arguments, Kernel, Shader};
-use crate::tensor::Operand;
+use crate::tensor::{Operand, check_stride};
 use crate::{Error, Result};
 
 const FINISH_INVOCATIONS: usize = 128;
+/// With up to this many slices, one invocation adds up each quad of results. With more,
+/// `FINISH_LANES` invocations share the quad.
+const FEW_SLICES: usize = 64;
+const FINISH_LANES: usize = 16;
 /// How many times as long most GPUs take in `f64`.
 const DOUBLE_COST: usize = 16;
 
@@ -30,7 +34,67 @@ pub(super) fn product(work: &mut Work<'_>, problem: &Problem, plan: &GemmPlan) -
     } else {
         *problem
     };
-    let (Mnk { m, n, k }, real) = (problem.size, problem.real());
+    if problem.batch == 0 {
+        return Ok(());
+    }
+    let partial_sums = match plan.slices_at_once {
+        1 => Operand::rows(Address(0), problem.real(), [0, 0]),
+        slices => scratch_outputs(work, &problem, slices)?,
+    };
+    let (k, depth) = (problem.size.k, plan.slices_at_once * plan.slice_depth);
+    if k <= depth {
+        return round(work, problem, plan, partial_sums);
+    }
+
+    // The rounds add up in C, unless its type is too narrow to hold their sums.
+    let is_in_place = problem.c.dtype == problem.real();
+    let totals = if is_in_place {
+        problem.c
+    } else {
+        scratch_outputs(work, &problem, 1)?
+    };
+    for start in (0..k).step_by(depth) {
+        let mut part = problem.depth_range(start, depth.min(k - start));
+        let is_last = start + depth >= k;
+        if start > 0 {
+            (part.beta, part.bias) = (1.0, None);
+        } else if !is_in_place {
+            part.beta = 0.0;
+        }
+        if !is_last {
+            (part.c, part.activation) = (totals, 0);
+        } else if !is_in_place {
+            (part.beta, part.bias) = (problem.beta, Some(totals));
+        }
+        round(work, part, plan, partial_sums)?;
+    }
+    Ok(())
+}
+
+/// Room for `count` matrices of sums for each of the problem's outputs.
+fn scratch_outputs(work: &mut Work<'_>, problem: &Problem, count: usize) -> Result<Operand> {
+    let (Mnk { m, n, .. }, real) = (problem.size, problem.real());
+    let (row, matrices) = (n.next_multiple_of(4), problem.batch.saturating_mul(count));
+    let (sums, matrix_stride) = (
+        matrices.saturating_mul(m * row),
+        if matrices > 1 { m * row } else { 0 },
+    );
+    check_stride(matrix_stride as isize, real)?;
+    if count > 1 {
+        // `finish.comp` finds them by 32-bit offsets.
+        Error::check_count(
+            "size in bytes of the partial sums",
+            sums.saturating_mul(real.size()),
+        )?;
+    }
+    let address = work.scratch(sums, real.size())?;
+    Ok(Operand::rows(address, real, [matrix_stride, row]))
+}
+
+/// Multiplies all the slices of `problem` at once. If there are several, they write to `sums`, and
+/// a second launch adds those up.
+fn round(work: &mut Work<'_>, problem: Problem, plan: &GemmPlan, sums: Operand) -> Result<()> {
+    let Mnk { m, n, k } = problem.size;
     let whole = Launch {
         problem,
         slices: 1,
@@ -46,23 +110,10 @@ pub(super) fn product(work: &mut Work<'_>, problem: &Problem, plan: &GemmPlan) -
         GemmKernel::MatrixVector => matvec::launch(work, &launch, &plan.tiling()),
         GemmKernel::MatrixCores => packed::launch(work, launch, plan),
     };
-    if problem.batch == 0 {
-        return Ok(());
-    } else if k > 0 && plan.slices() == 1 {
+    let slices = k.div_ceil(plan.slice_depth);
+    if slices == 1 {
         return multiply(work, whole);
     }
-
-    let (slices, row) = (k.div_ceil(plan.slice_depth), n.next_multiple_of(4));
-    let matrices = problem.batch.saturating_mul(slices);
-    Error::check_count(
-        "size in bytes of the partial sums",
-        (m * row).saturating_mul(matrices * real.size()),
-    )?;
-    let sums = Operand::rows(
-        work.scratch(matrices * m * row, real.size())?,
-        real,
-        [m * row, row],
-    );
     if slices > 0 {
         let plain = Problem {
             c: sums,
@@ -89,10 +140,11 @@ pub(super) fn product(work: &mut Work<'_>, problem: &Problem, plan: &GemmPlan) -
         },
         ..whole
     };
+    let lanes = if slices > FEW_SLICES { FINISH_LANES } else { 1 };
     let kernel = finish.kernel(&shader::DENSE_FINISH, FINISH_INVOCATIONS, [0, 0])?;
     work.launch(
-        &kernel,
-        problem.batch * (m * row / 4).div_ceil(FINISH_INVOCATIONS),
+        &kernel.with([lanes]),
+        problem.batch * (m * n.div_ceil(4)).div_ceil(FINISH_INVOCATIONS / lanes),
         finish.arguments(),
     )
 }

@@ -10,14 +10,16 @@ use crate::runtime::Work;
 use crate::tensor::Operand;
 use crate::{DeviceClass, DeviceInfo, Result, shader};
 
-/// With more, an invocation's sums crowd out its loads.
+/// The most vectors in a product. With more, an invocation's sums leave too few registers for its
+/// loads.
 pub(super) const MAX_VECTORS: usize = 8;
 
 /// The size of a sweep's workgroups.
 #[derive(Clone, Copy)]
 pub(super) enum Width {
     Usual,
-    /// Fills a discrete device from few lines, without the launch that slices need.
+    /// Large workgroups, which fill a discrete device even with few lines, and avoid the second
+    /// launch that slicing k would need.
     Widest,
 }
 
@@ -105,6 +107,7 @@ pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) ->
         rate: tile.n as f64 / on_unit,
         to_fill_unit: 512.0 / invocations as f64,
         overhead_depth: block.k / 2,
+        depth_per_rounding: tiles.k,
     })
 }
 

@@ -22,7 +22,7 @@ pub(crate) use plan::Plans;
 pub use space::GemmSpace;
 use tilewise_core::Element;
 
-pub(crate) use self::epilogue::RawEpilogue;
+pub(crate) use self::epilogue::{RawEpilogue, activation_code, raw_epilogue};
 use self::problem::Problem;
 use crate::runtime::Work;
 use crate::tensor::RawView;
@@ -49,7 +49,7 @@ impl Device {
         let mut work = self.work();
         let plan = work.gemm(
             [c.into().raw(), a.into().raw(), b.into().raw()],
-            epilogue.raw(),
+            raw_epilogue(epilogue),
             options,
         )?;
         work.queue().map(|()| plan)
@@ -67,11 +67,16 @@ impl Device {
         options: GemmOptions,
     ) -> Result<GemmPlan> {
         let (c, a, b) = (c.into(), a.into(), b.into());
-        let problems = Problem::cover(
-            &mut self.work(),
-            [c.raw(), a.raw(), b.raw()],
-            RawEpilogue::PLAIN,
-        )?;
+        self.plan_gemm_raw([c.raw(), a.raw(), b.raw()], options)
+    }
+
+    /// As [`plan_gemm`](Self::plan_gemm), for the views C, A and B.
+    pub(crate) fn plan_gemm_raw(
+        &self,
+        views: [RawView<'_>; 3],
+        options: GemmOptions,
+    ) -> Result<GemmPlan> {
+        let problems = Problem::cover(&mut self.work(), views, RawEpilogue::new())?;
         self.plans().get(self.info(), &problems[0], options)
     }
 }

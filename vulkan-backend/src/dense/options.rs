@@ -112,7 +112,7 @@ impl GemmOptions {
         }
     }
 
-    /// Cuts k into this many slices, or as many as it has stages. A very long k may get more.
+    /// Cuts k into this many slices, or as many as it has stages. A long k may get more.
     pub const fn with_slices(self, slices: usize) -> Self {
         Self {
             slices: Some(slices),

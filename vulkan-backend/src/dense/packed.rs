@@ -3,7 +3,7 @@
 //! 1. Unless the factors are `f16` already, find each line's largest magnitude.
 //! 2. Pack both factors as `f16` fragments, scaled by line. `split` keeps a high and a low plane.
 //! 3. Multiply. Beside that, the tiled kernel computes the results whose row or column is not
-//!    finite, and so cannot be scaled; without any, its workgroups return at once.
+//!    finite, and so cannot be scaled. If there are none, its workgroups return at once.
 
 use tilewise_core::{DType, Mnk, Tiling};
 
@@ -30,7 +30,7 @@ pub(super) fn suits(dtype: DType, precision: Precision) -> bool {
     dtype == DType::F16 || (dtype != DType::F64 && precision != Precision::Exact)
 }
 
-/// The `f16` values that each element becomes. The eight bits of a `bf16` fit one.
+/// How many `f16` values each element becomes. The eight significant bits of a `bf16` fit in one.
 fn planes(dtype: DType, precision: Precision) -> usize {
     if dtype == DType::F32 && precision == Precision::Split {
         2
@@ -76,7 +76,8 @@ pub(super) fn tilings(
     shapes.iter().map(tiling).collect()
 }
 
-/// Each subgroup's sums leave through a row of its tiles.
+/// The shared memory of a workgroup. Each subgroup writes its sums out through a buffer that holds
+/// one row of its tiles.
 pub(super) fn shared_bytes(tiling: &Tiling) -> usize {
     let rows = tiling.partitions_per_stage()[0] * tiling.elements_per_tile().m;
     rows * tiling.elements_per_stage().n * size_of::<f32>()
@@ -121,7 +122,8 @@ pub(super) fn assess(
     )?;
 
     let (block, planes) = (tiling.elements_per_stage(), planes(dtype, precision) as f64);
-    // For each multiplication, a subgroup loads fragments, and its workgroup brings them near.
+    // The cost of each multiplication includes the fragments that a subgroup loads, and those that
+    // its workgroup fetches into the first-level cache.
     let loads = (tiles.m + tiles.n) as f64 / (tiles.m * tiles.n) as f64;
     let fetches = (block.m + block.n) as f64 / (block.m * block.n) as f64;
     let group = Workgroup {
@@ -129,6 +131,10 @@ pub(super) fn assess(
         rate: cost::MATRIX_RATE / (2.0 * planes - 1.0 + planes * (0.6 * loads + 16.0 * fetches)),
         to_fill_unit: 8.0 / (down * across) as f64,
         overhead_depth: 128,
+        // With two planes, each stage is summed from zero. With one, the cores add the products to
+        // the running sum and truncate, which loses about as much as rounding once in every two
+        // steps.
+        depth_per_rounding: if planes > 1.0 { block.k } else { 2 },
     };
     let passes = if dtype == DType::F16 { 1.0 } else { 2.0 };
     let bytes = problem.factor_elements() * (passes * dtype.size() as f64 + 2.0 * planes);
@@ -201,7 +207,8 @@ pub(super) fn launch(work: &mut Work<'_>, mut launch: Launch, plan: &GemmPlan) -
     Ok(())
 }
 
-/// Returns the address that those of A's rows end at and those of B's columns start at.
+/// Finds the largest magnitude in each row of A and each column of B. Those of A end at the
+/// returned address, and those of B start there.
 fn find_magnitudes(work: &mut Work<'_>, sides: &mut [Side; 2]) -> Result<Address> {
     let device = work.device().info();
     let sweeps = sides.each_ref().map(|side| {
@@ -216,9 +223,11 @@ fn find_magnitudes(work: &mut Work<'_>, sides: &mut [Side; 2]) -> Result<Address
             Width::Usual
         });
         let blocks = blocks_of(lanes);
-        // Slices need a launch more, to start from zero: only a long k pays for that.
+        // Slicing needs one more launch, to zero the magnitudes, which pays only for a long k.
         let slices = (2 * device.compute_units() / blocks).clamp(1, side.depth.div_ceil(4096));
-        let slice_depth = side.depth.div_ceil(slices).next_multiple_of(4 * lanes[1]);
+        let sweep_depth = 4 * lanes[1];
+        let sweeps = side.depth.div_ceil(slices * sweep_depth);
+        let slice_depth = sweeps.min(cost::MOST_STAGES) * sweep_depth;
         (
             lanes,
             blocks * side.depth.div_ceil(slice_depth),

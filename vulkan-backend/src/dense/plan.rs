@@ -11,7 +11,8 @@ use super::{GemmKernel, GemmOptions, matvec, packed, tiled};
 use crate::runtime::lock;
 use crate::{DeviceInfo, Precision, Result};
 
-/// No kernel takes a stage with a longer side, and below it their checks cannot overflow.
+/// The longest side of a stage that any kernel takes. Within it, the kernels' checks of a tiling
+/// cannot overflow.
 const LARGEST_STAGE: usize = 1 << 14;
 
 /// How a dense product runs, and why. It prints as one line, and converts to the options that force it.
@@ -22,6 +23,8 @@ pub struct GemmPlan {
     precision: Precision,
     slices: usize,
     pub(super) slice_depth: usize,
+    /// The slices in one round, which have partial sums of their own.
+    pub(super) slices_at_once: usize,
     /// Whether the kernel computes `Cᵀ = Bᵀ·Aᵀ`.
     pub(super) transposes: bool,
     /// Whether a plain kernel stands in for `split`, and so has to sum as accurately as that does.
@@ -34,13 +37,15 @@ pub struct GemmPlan {
 struct Signature {
     size: Mnk,
     batch: usize,
-    dtype: DType,
+    /// Of the factors and of the output.
+    dtypes: [DType; 2],
     /// For A, B and C: whether memory runs along the depth, and whether the batch shares it.
     layouts: [[bool; 2]; 3],
     options: GemmOptions,
 }
 
-/// A device's recent plans. Comparing tilings takes longer than a small product runs.
+/// A device's recent plans. They are cached because comparing tilings takes longer than running a
+/// small product.
 #[derive(Default)]
 pub(crate) struct Plans(Mutex<HashMap<Signature, GemmPlan>>);
 
@@ -70,7 +75,7 @@ impl Plans {
             match plans.entry(Signature {
                 size,
                 batch,
-                dtype: a.dtype,
+                dtypes: [a.dtype, c.dtype],
                 layouts,
                 options,
             }) {
@@ -169,6 +174,7 @@ impl GemmPlan {
                     precision,
                     slices,
                     slice_depth,
+                    slices_at_once: group.slices_at_once(problem, slices),
                     transposes,
                     is_careful,
                     reason: "",

@@ -2,7 +2,7 @@
 
 use tilewise_core::{DType, Layout, Mnk, Shape};
 
-use super::RawEpilogue;
+use super::{RawEpilogue, activation_code};
 use crate::runtime::Work;
 use crate::tensor::{Axis, Operand, RawView, Walk};
 use crate::{Error, Result};
@@ -23,9 +23,12 @@ pub(super) struct Problem {
 
 /// The layouts of C, A and B, by NumPy's rules, as batches of matrices with the batch axes of C.
 pub(super) fn align([c, a, b]: [Layout; 3]) -> Result<[Layout; 3]> {
-    let mismatch = || Error::Factors {
-        a: a.shape(),
-        b: b.shape(),
+    let mismatch = || -> Error {
+        tilewise_core::Error::Product {
+            a: a.shape(),
+            b: b.shape(),
+        }
+        .into()
     };
     if a.rank() == 0 || b.rank() == 0 {
         return Err(mismatch());
@@ -91,7 +94,7 @@ impl Problem {
         epilogue: RawEpilogue<'_>,
     ) -> Result<Vec<Self>> {
         let [c_layout, a_layout, b_layout] = align([c.layout, a.layout, b.layout])?;
-        let bias = epilogue.bias.unwrap_or(c);
+        let bias = epilogue.bias().unwrap_or(c);
         let bias_layout = as_matrices(
             bias.layout.broadcast(c.shape())?,
             [a.layout.rank(), b.layout.rank()],
@@ -152,12 +155,12 @@ impl Problem {
             batch: if c_layout.is_empty() { 0 } else { batch.size },
             size: Mnk::new(count(rows.size)?, count(columns.size)?, count(depth.size)?),
             c: output(c, 0)?,
-            bias: epilogue.bias.map(|_| output(bias, 1)).transpose()?,
+            bias: epilogue.bias().map(|_| output(bias, 1)).transpose()?,
             a: a.operand([batch.strides[2], rows.strides[2], depth.strides[0]])?,
             b: b.operand([batch.strides[3], columns.strides[2], depth.strides[1]])?,
-            alpha: epilogue.alpha,
-            beta: epilogue.beta,
-            activation: epilogue.activation_code()?,
+            alpha: epilogue.alpha(),
+            beta: epilogue.beta(),
+            activation: activation_code(&epilogue)?,
         };
         let advanced = |[c, bias, a, b]: [isize; 4]| Self {
             c: first.c.advanced(c),
@@ -177,6 +180,17 @@ impl Problem {
             b: self.a,
             c: self.c.transposed(),
             bias: self.bias.map(Operand::transposed),
+            ..self
+        }
+    }
+
+    /// The same product over `depth` steps of k from `start`.
+    pub(super) fn depth_range(self, start: usize, depth: usize) -> Self {
+        let advanced = |factor: Operand| factor.advanced(start as isize * factor.depth);
+        Self {
+            size: Mnk::new(self.size.m, self.size.n, depth),
+            a: advanced(self.a),
+            b: advanced(self.b),
             ..self
         }
     }

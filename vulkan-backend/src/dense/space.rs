@@ -16,8 +16,8 @@ use tilewise_stage::tune::{Axis, Configuration, SearchSpace};
 use super::{GemmKernel, GemmOptions, matvec, packed, tiled};
 use crate::{DeviceInfo, Limits, Precision};
 
-/// The sums of a workgroup and of an invocation. With more, the registers of any GPU spill, and the
-/// kernel is as slow to compile as to run.
+/// The most sums of a workgroup, and of an invocation. With more, the registers of any GPU spill,
+/// and the kernel is slow both to compile and to run.
 const MOST_SUMS: usize = 1 << 15;
 const MOST_OWN_SUMS: usize = 128;
 
@@ -119,7 +119,7 @@ impl GemmSpace {
         let [down, across] = tiling.partitions_per_stage();
         let (invocations, groups, fits) = match self.kernel {
             GemmKernel::Tiled => {
-                // Of the budgets that give this tiling, only the least.
+                // Several shared-memory budgets give this tiling, so only the least is tried.
                 let least = tiled::shared_bytes(&tiling, self.element).next_power_of_two();
                 (
                     down * across,

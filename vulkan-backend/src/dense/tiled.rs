@@ -42,20 +42,16 @@ const DISCRETE: [Tiling; 3] = [
     tiling([2, 2], [8, 16], 16, 1),
     tiling([2, 2], [8, 8], 8, 2),
 ];
-/// 128 sums an invocation, for which only NVIDIA's is known to have the registers.
+/// 128 sums an invocation. Only NVIDIA's GPUs are known to have enough registers for that.
 const NVIDIA: Tiling = tiling([4, 2], [8, 16], 8, 2);
 /// The tuner's winner for row-major factors at 4096³ on an H100.
 const NVIDIA_ROW_MAJOR: Tiling = tiling([4, 2], [4, 32], 8, 1);
 
 /// The tilings that the planner chooses among. Sums in `f64`, and careful ones, take twice the registers.
 pub(super) fn tilings(device: &DeviceInfo, problem: &Problem, is_careful: bool) -> Vec<Tiling> {
-    let discrete = device.class() == DeviceClass::Discrete;
-    let is_light = problem.real() == DType::F32 && !is_careful;
     let mut tilings = ANY_DEVICE.to_vec();
-    if discrete && (is_light || device.is_nvidia()) {
+    if device.class() == DeviceClass::Discrete {
         tilings.extend(DISCRETE);
-    }
-    if discrete && is_light && device.is_nvidia() {
         let is_row_major = problem.a.runs_along_depth() && !problem.b.runs_along_depth();
         tilings.push(if is_row_major {
             NVIDIA_ROW_MAJOR
@@ -63,6 +59,12 @@ pub(super) fn tilings(device: &DeviceInfo, problem: &Problem, is_careful: bool) 
             NVIDIA
         });
     }
+    let is_light = problem.real() == DType::F32 && !is_careful;
+    let tile_registers = TILE.m * TILE.n * if is_light { 1 } else { 2 };
+    tilings.retain(|tiling| {
+        let tiles = tiling.tiles_per_partition();
+        tiles.m * tiles.n * tile_registers <= device.sum_registers()
+    });
     tilings
 }
 
@@ -144,11 +146,12 @@ pub(super) fn assess(
         rate: cost::PLAIN_RATE / (1.0 + 3.0 * reads + 4.0 * fills + adds),
         to_fill_unit: if waits { 512.0 } else { 256.0 } / (down * across) as f64,
         overhead_depth: 48,
+        depth_per_rounding: if is_careful { block.k } else { 1 },
     })
 }
 
-/// Joins the launches since the last barrier. If it `repairs`, it computes only the results that
-/// have a non-finite factor.
+/// Launches the kernel with no barrier before it, so it may overlap the launches since the last
+/// barrier. If it `repairs`, it computes only the results that have a non-finite factor.
 pub(super) fn launch(
     work: &mut Work<'_>,
     launch: &Launch,

@@ -19,6 +19,8 @@ pub struct Limits {
     pub allocation: u64,
     /// Bytes in all tensors together.
     pub memory: u64,
+    /// Pipelines that may be built. With none, the device is like one whose driver fails to build any.
+    pub pipelines: usize,
     /// Whether shaders can compute in `f64`.
     pub f64: bool,
     /// Whether `KHR_cooperative_matrix` multiplies `f16` with `f32` sums.
@@ -40,6 +42,7 @@ impl Limits {
         shared_memory: 16 << 10,
         allocation: 1 << 30,
         memory: u64::MAX,
+        pipelines: usize::MAX,
         f64: false,
         matrix_cores: false,
         shuffles: false,
@@ -61,6 +64,7 @@ impl Limits {
                 .min(other.shared_memory.max(least.shared_memory)),
             allocation: self.allocation.min(other.allocation),
             memory: self.memory.min(other.memory),
+            pipelines: self.pipelines.min(other.pipelines),
             f64: self.f64 && other.f64,
             matrix_cores: self.matrix_cores && other.matrix_cores,
             shuffles: self.shuffles && other.shuffles,

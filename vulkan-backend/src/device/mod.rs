@@ -2,8 +2,10 @@
 
 mod info;
 mod limits;
+mod loader;
 mod matrix_shapes;
 mod open;
+mod report;
 
 use std::fmt;
 use std::sync::{Arc, MutexGuard};
@@ -11,6 +13,7 @@ use std::sync::{Arc, MutexGuard};
 pub use info::{DeviceClass, DeviceInfo};
 pub use limits::Limits;
 pub use open::devices;
+pub(crate) use report::Capabilities;
 use tilewise_core::DType;
 use vulkano::device::Queue;
 
@@ -54,10 +57,10 @@ pub struct Statistics {
 
 impl Device {
     fn on_queue(info: DeviceInfo, queue: Arc<Queue>) -> Result<Self> {
-        let pipelines = Pipelines::new(queue.device())?;
+        let pipelines = Pipelines::new(queue.device(), info.capabilities)?;
         Ok(Self(Arc::new(Shared {
-            stream: Stream::new(queue.clone(), pipelines.layout(), info.limits)?.into(),
-            pool: Pool::new(queue.device(), info.limits),
+            stream: Stream::new(queue.clone(), pipelines.layout(), info.limits())?.into(),
+            pool: Pool::new(queue.device(), info.limits()),
             staging: Staging::default(),
             recordings: Recordings::default(),
             plans: Plans::default(),
@@ -74,7 +77,7 @@ impl Device {
 
     /// What kernels are chosen within.
     pub fn limits(&self) -> Limits {
-        self.0.info.limits
+        self.0.info.limits()
     }
 
     /// Whether there are kernels for `dtype`. Tensors of any type can be stored and copied.

@@ -10,13 +10,15 @@ use vulkano::device::{
 use vulkano::instance::{Instance, InstanceCreateFlags, InstanceCreateInfo, InstanceExtensions};
 use vulkano::{Version, VulkanLibrary};
 
-use super::{Device, DeviceInfo, Limits};
+use super::report::compute_family;
+use super::{Device, DeviceInfo, Limits, loader};
 use crate::error::DriverResult;
 use crate::runtime::lock;
 use crate::{Error, Result};
 
 /// The devices that have Vulkan 1.2 and buffer device addresses, from the one that is likely
-/// fastest: by [class](crate::DeviceClass), then by memory. The list is never empty.
+/// fastest: by [class](crate::DeviceClass), then by memory. The list is never empty. It leaves out
+/// a device with no memory, and MoltenVK before 1.3.0, which gives wrong products.
 ///
 /// # Errors
 /// [`Error::NoDevice`] says what is missing.
@@ -26,8 +28,8 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
     found.clone().map_err(|reason| Error::NoDevice { reason })
 }
 
-fn discover() -> Result<Vec<DeviceInfo>, Box<dyn std::error::Error>> {
-    let library = VulkanLibrary::new().map_err(|_| "the Vulkan loader is not installed")?;
+/// The devices that `library` has a driver for, unless there are none.
+fn physical_devices(library: Arc<VulkanLibrary>) -> Option<Vec<Arc<PhysicalDevice>>> {
     let create_info = InstanceCreateInfo {
         flags: InstanceCreateFlags::ENUMERATE_PORTABILITY,
         engine_name: Some("tilewise".into()),
@@ -37,54 +39,51 @@ fn discover() -> Result<Vec<DeviceInfo>, Box<dyn std::error::Error>> {
         },
         ..InstanceCreateInfo::default()
     };
-    let no_driver = "no Vulkan driver is installed, or none finds its hardware";
-    let instance = Instance::new(library, create_info).map_err(|_| no_driver)?;
-    let all: Vec<_> = instance
-        .enumerate_physical_devices()
-        .map_err(|_| no_driver)?
-        .collect();
-    if all.is_empty() {
-        return Err(no_driver.into());
+    let instance = Instance::new(library, create_info).ok()?;
+    let all: Vec<_> = instance.enumerate_physical_devices().ok()?.collect();
+    (!all.is_empty()).then_some(all)
+}
+
+fn discover() -> Result<Vec<DeviceInfo>, Box<dyn std::error::Error>> {
+    let mut libraries = loader::libraries().peekable();
+    libraries
+        .peek()
+        .ok_or("the Vulkan loader is not installed")?;
+    let all = libraries
+        .find_map(physical_devices)
+        .ok_or("no Vulkan driver is installed, or none finds its hardware")?;
+    let (mut usable, mut refusals) = (Vec::new(), Vec::new());
+    for physical in all {
+        let features = wanted_features(&physical);
+        match DeviceInfo::new(physical, &features) {
+            Ok(info) => usable.push(info),
+            Err(refusal) => refusals.push(refusal),
+        }
     }
-    let mut usable: Vec<_> = all
-        .into_iter()
-        .filter(|physical| {
-            physical.api_version() >= Version::V1_2
-                && physical.supported_features().buffer_device_address
-                && compute_family(physical).is_some()
-        })
-        .map(|physical| {
-            let features = wanted_features(&physical);
-            DeviceInfo::new(physical, &features)
-        })
-        .collect();
-    usable.sort_by_key(|info| (info.class(), Reverse(info.limits.memory)));
     if usable.is_empty() {
-        return Err("no device has Vulkan 1.2 with buffer device addresses".into());
+        return Err(refusals.join("; ").into());
     }
+    usable.sort_by_key(|info| (info.class(), Reverse(info.limits().memory)));
     Ok(usable)
 }
 
-fn compute_family(physical: &PhysicalDevice) -> Option<u32> {
-    let mut families = physical.queue_family_properties().iter();
-    let index = families.position(|family| family.queue_flags.contains(QueueFlags::COMPUTE))?;
-    Some(index as u32)
-}
+pub(super) const WANTED_FEATURES: DeviceFeatures = DeviceFeatures {
+    buffer_device_address: true,
+    compute_full_subgroups: true,
+    cooperative_matrix: true,
+    shader_float16: true,
+    shader_float64: true,
+    subgroup_size_control: true,
+    vulkan_memory_model: true,
+    vulkan_memory_model_device_scope: true,
+    ..DeviceFeatures::empty()
+};
 
 fn wanted_features(physical: &PhysicalDevice) -> DeviceFeatures {
-    let supported = physical.supported_features();
+    let mut features = physical.supported_features().intersection(&WANTED_FEATURES);
     // With the memory model on, the shaders' atomics need its device scope.
-    let has_model = supported.vulkan_memory_model_device_scope;
-    supported.intersection(&DeviceFeatures {
-        buffer_device_address: true,
-        compute_full_subgroups: true,
-        cooperative_matrix: true,
-        shader_float16: true,
-        shader_float64: true,
-        vulkan_memory_model: has_model,
-        vulkan_memory_model_device_scope: true,
-        ..DeviceFeatures::empty()
-    })
+    features.vulkan_memory_model &= features.vulkan_memory_model_device_scope;
+    features
 }
 
 /// The queue of a logical device that nothing else uses. Those are kept for the next opening and not
@@ -128,7 +127,7 @@ impl DeviceInfo {
     /// # Errors
     /// If the driver refuses.
     pub fn open(&self) -> Result<Device> {
-        self.open_within(self.limits)
+        self.open_within(self.limits())
     }
 
     /// Opens the device, keeping to `limits` wherever they are below its own.
@@ -137,7 +136,7 @@ impl DeviceInfo {
     /// If the driver refuses.
     pub fn open_within(&self, limits: Limits) -> Result<Device> {
         let mut info = self.clone();
-        info.limits = self.limits.lowered_to(limits);
+        info.capabilities.limits = self.limits().lowered_to(limits);
         Device::on_queue(info, unused_queue(&self.physical)?)
     }
 }
@@ -168,7 +167,8 @@ impl Device {
     ///
     /// # Errors
     /// Unless the device has Vulkan 1.2 with `buffer_device_address` enabled, and the queue computes.
-    /// `vulkan_memory_model` must come with `vulkan_memory_model_device_scope`.
+    /// `vulkan_memory_model` must come with `vulkan_memory_model_device_scope`. A driver that
+    /// [`devices`] leaves out is refused here too.
     pub fn adopt(queue: Arc<Queue>) -> Result<Self> {
         let (device, refuse) = (queue.device(), |reason| Err(Error::Adoption { reason }));
         let (physical, features) = (device.physical_device(), device.enabled_features());
@@ -182,6 +182,7 @@ impl Device {
         } else if !family.queue_flags.contains(QueueFlags::COMPUTE) {
             return refuse("the queue cannot run compute shaders");
         }
-        Self::on_queue(DeviceInfo::new(physical.clone(), features), queue)
+        let info = DeviceInfo::new(physical.clone(), features);
+        Self::on_queue(info.map_err(|reason| Error::NoDevice { reason })?, queue)
     }
 }

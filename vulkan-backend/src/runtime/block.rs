@@ -101,7 +101,8 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         if !self.pooled {
-            // The caller may free the buffer next. A lost device has stopped using it as well.
+            // Wait, because the caller may free the buffer next. An error is ignored, since a lost
+            // device has stopped using the buffer too.
             let _ = self.device.wait();
             return;
         }

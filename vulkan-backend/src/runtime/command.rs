@@ -47,7 +47,7 @@ pub(super) enum Command {
         target: Place,
         bytes: u64,
     },
-    /// Writes at most 64 KiB that travel in the command buffer.
+    /// Writes at most 64 KiB, which are stored in the command buffer itself.
     Write {
         target: Place,
         words: Box<[u32]>,
@@ -145,7 +145,7 @@ impl Encoder {
         }
     }
 
-    /// Shows all results to the host and to whatever the queue runs next.
+    /// Makes all results visible to the host and to whatever the queue runs next.
     ///
     /// # Safety
     /// The buffer must be recording.

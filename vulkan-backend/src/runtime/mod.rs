@@ -24,7 +24,7 @@ pub(crate) use staging::{Piece, Staging};
 pub(crate) use stream::Stream;
 pub(crate) use work::{Groups, Work};
 
-/// No state here is left half changed by a panic, so a poisoned lock is as good as any.
+/// Locks `mutex` even if it is poisoned, since a panic leaves no state here half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

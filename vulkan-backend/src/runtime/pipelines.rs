@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use ash::vk;
@@ -15,22 +16,26 @@ use vulkano::pipeline::layout::{PipelineLayout, PipelineLayoutCreateInfo, PushCo
 use vulkano::shader::ShaderStages;
 
 use super::lock;
-use crate::Result;
+use crate::device::Capabilities;
 use crate::error::DriverResult;
 use crate::shader::{Arguments, Kernel};
+use crate::{Error, Result};
 
-/// Has its own lock, so that building one pipeline holds up only the threads that want it.
+/// The place for one pipeline. It has its own lock, so that building the pipeline holds up only the
+/// threads that want it.
 type Slot = Arc<Mutex<Option<vk::Pipeline>>>;
 
 pub(crate) struct Pipelines {
     device: Arc<Device>,
     /// Shared by all kernels: push constants and no descriptors.
     layout: Arc<PipelineLayout>,
+    capabilities: Capabilities,
     slots: Mutex<HashMap<Kernel, Slot>>,
+    built: AtomicUsize,
 }
 
 impl Pipelines {
-    pub(crate) fn new(device: &Arc<Device>) -> Result<Self> {
+    pub(crate) fn new(device: &Arc<Device>, capabilities: Capabilities) -> Result<Self> {
         let create_info = PipelineLayoutCreateInfo {
             push_constant_ranges: vec![PushConstantRange {
                 stages: ShaderStages::COMPUTE,
@@ -42,7 +47,9 @@ impl Pipelines {
         Ok(Self {
             device: device.clone(),
             layout: PipelineLayout::new(device.clone(), create_info).or_driver_error()?,
+            capabilities,
             slots: Mutex::default(),
+            built: AtomicUsize::new(0),
         })
     }
 
@@ -51,7 +58,7 @@ impl Pipelines {
     }
 
     pub(crate) fn count(&self) -> usize {
-        lock(&self.slots).len()
+        self.built.load(Ordering::Relaxed)
     }
 
     pub(crate) fn get(&self, kernel: &Kernel) -> Result<vk::Pipeline> {
@@ -59,27 +66,30 @@ impl Pipelines {
         let slot =
             known.unwrap_or_else(|| lock(&self.slots).entry(kernel.clone()).or_default().clone());
         let mut slot = lock(&slot);
-        match *slot {
-            Some(pipeline) => Ok(pipeline),
-            None => Ok(*slot.insert(self.build(kernel)?)),
+        if let Some(pipeline) = *slot {
+            return Ok(pipeline);
         }
-    }
-
-    /// The float widths at which the device can be told to keep NaN and infinity.
-    fn preserved_widths(&self) -> Vec<u32> {
-        let properties = self.device.physical_device().properties();
-        let offers = [
-            (16, properties.shader_signed_zero_inf_nan_preserve_float16),
-            (32, properties.shader_signed_zero_inf_nan_preserve_float32),
-            (64, properties.shader_signed_zero_inf_nan_preserve_float64),
-        ];
-        let offered = offers.into_iter().filter(|(_, offer)| *offer == Some(true));
-        offered.map(|(width, _)| width).collect()
+        let (most, failure) = (self.capabilities.limits.pipelines, |reason| {
+            Error::Pipeline {
+                kernel: kernel.name(),
+                reason,
+            }
+        });
+        if self.count() >= most {
+            return Err(failure(format!("the device is limited to {most} of them")));
+        }
+        let pipeline = self.build(kernel).map_err(|error| match error {
+            Error::Driver { reason } => failure(reason),
+            other => other,
+        })?;
+        self.built.fetch_add(1, Ordering::Relaxed);
+        Ok(*slot.insert(pipeline))
     }
 
     fn build(&self, kernel: &Kernel) -> Result<vk::Pipeline> {
         let (device, fns) = (self.device.handle(), &self.device.fns().v1_0);
-        let words = kernel.words(&self.preserved_widths());
+        let controls = self.capabilities.float_controls;
+        let (words, constants) = (kernel.words(controls), kernel.constants(controls));
         let module_info = vk::ShaderModuleCreateInfo::default().code(&words);
         let mut module = vk::ShaderModule::null();
         // SAFETY: The words come from our build, or from a caller who has vouched for them.
@@ -87,22 +97,28 @@ impl Pipelines {
             .result()
             .or_driver_error()?;
 
-        let entry = |constant_id| vk::SpecializationMapEntry {
+        // Vulkan reads each value in place, from the second word of its (number, value) pair.
+        let entry = |(index, &[constant_id, _]): (u32, &[u32; 2])| vk::SpecializationMapEntry {
             constant_id,
-            offset: 4 * constant_id,
+            offset: 8 * index + 4,
             size: 4,
         };
-        let entries: Vec<_> = (0..kernel.constants.len() as u32).map(entry).collect();
+        let entries: Vec<_> = (0..).zip(&constants).map(entry).collect();
         let specialization = vk::SpecializationInfo::default()
             .map_entries(&entries)
-            .data(bytemuck::cast_slice(&kernel.constants));
+            .data(bytemuck::cast_slice(&constants));
         let mut stage = vk::PipelineShaderStageCreateInfo::default()
             .stage(vk::ShaderStageFlags::COMPUTE)
             .module(module)
             .name(c"main")
             .specialization_info(&specialization);
+        let mut size = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default()
+            .required_subgroup_size(self.capabilities.subgroup_size as u32);
         if kernel.full_subgroups {
             stage.flags = vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS;
+            if self.capabilities.requests_subgroup_size {
+                stage = stage.push_next(&mut size);
+            }
         }
         let info = vk::ComputePipelineCreateInfo::default()
             .stage(stage)

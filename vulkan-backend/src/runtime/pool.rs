@@ -74,7 +74,8 @@ impl Pool {
     }
 
     pub(crate) fn trim(&self, drain: impl Fn() -> Result<()>) -> Result<()> {
-        // The lock keeps a buffer from turning spare between the wait and the freeing.
+        // Holding the lock keeps a buffer that is still in use from being added to the spares
+        // between the wait and the freeing.
         let mut state = lock(&self.state);
         drain()?;
         state.spare.clear();
@@ -101,7 +102,8 @@ impl Pool {
         }
     }
 
-    /// Sixteen sizes to each doubling: near sizes share buffers, and at most 6% is wasted.
+    /// Rounds `bytes` up to one of sixteen sizes for each power of two. Requests of similar size
+    /// then share buffers, and at most 6% is wasted.
     fn size_class(&self, bytes: u64) -> Option<u64> {
         let most = self.limits.allocation / ALIGNMENT * ALIGNMENT;
         let step = (1 << bytes.max(1).ilog2() >> 4).max(ALIGNMENT);

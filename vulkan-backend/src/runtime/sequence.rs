@@ -108,8 +108,8 @@ impl Sequence {
         self.device.enqueue(&self.commands)
     }
 
-    /// Runs the operations `runs` times on end, and returns the mean time of a run: by the device's
-    /// clock, or by the host's where the queue has none.
+    /// Runs the operations `runs` times in a row, and returns the mean time of a run. It uses the
+    /// device's timestamps, or the host's clock if the queue has none.
     ///
     /// # Errors
     /// If the device is lost, or this thread is recording.

@@ -17,7 +17,7 @@ use crate::{Device, Error, Result};
 const RING_BYTES: u64 = 256 << 20;
 const SMALLEST_BUFFER: u64 = 4 << 10;
 
-/// A range of a block's bytes that travels as one.
+/// A range of a block's bytes that is transferred in one copy.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Piece {
     pub(crate) offset: u64,
@@ -29,7 +29,8 @@ impl Piece {
     pub(crate) const MAX_BYTES: usize = 4 << 20;
 }
 
-/// Buffers in the host's memory, from the oldest, each with the point from which it is free.
+/// The staging buffers in the host's memory, oldest first. Each is free once the stream has passed
+/// its ticket.
 #[derive(Default)]
 pub(crate) struct Staging(Mutex<VecDeque<(Subbuffer<[u8]>, Ticket)>>);
 

@@ -14,8 +14,9 @@ use super::command::{Command, Encoder};
 use crate::error::DriverResult;
 use crate::{Device, Error, Limits, Result, Statistics};
 
-/// A batch is submitted once it weighs this much. A command weighs its workgroups or kibibytes,
-/// and `COMMAND_WEIGHT` more: so large operations start at once, and small ones go by the dozen.
+/// A batch is submitted once its weight reaches this. A command's weight is its number of
+/// workgroups or of kibibytes, plus `COMMAND_WEIGHT`. So a large operation is submitted at once,
+/// and small ones are submitted by the dozen.
 const BATCH_WEIGHT: u64 = 4096;
 const COMMAND_WEIGHT: u64 = 64;
 
@@ -174,7 +175,7 @@ impl Stream {
 
     fn drain(&self) {
         for batch in &self.in_flight {
-            // A lost device has stopped as well.
+            // An error is ignored, since a lost device has stopped too.
             let _ = batch.fence.wait(None);
         }
     }

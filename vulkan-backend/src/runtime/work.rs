@@ -20,17 +20,17 @@ pub(super) struct Commands {
 #[derive(Clone, Copy)]
 pub(crate) struct Groups {
     count: usize,
-    /// The multiply-adds that one is worth.
+    /// The cost of one workgroup, in multiply-adds.
     work: u64,
 }
 
 impl Groups {
     /// A device does about this many multiply-adds while it loads an element.
     pub(crate) const LOAD: usize = 32;
-    /// What a workgroup is worth if it only moves a few thousand elements.
+    /// The cost of a workgroup that only moves a few thousand elements.
     const LIGHT: u64 = 4096 * Self::LOAD as u64;
 
-    /// `count` workgroups, each worth the product of `factors`.
+    /// `count` workgroups, each of which costs the product of `factors` in multiply-adds.
     pub(crate) fn heavy<const N: usize>(count: usize, factors: [usize; N]) -> Self {
         let work = factors
             .into_iter()
@@ -51,8 +51,9 @@ impl From<usize> for Groups {
     }
 }
 
-/// Kernels check no addresses. Whoever launches one must pass only addresses that came from this
-/// work, with sizes that keep the kernel inside their blocks.
+/// The commands of one operation. Kernels check no addresses, so whoever launches a kernel must
+/// pass only addresses that came from this `Work`, with sizes that keep the kernel inside their
+/// blocks.
 #[must_use = "nothing runs until it is queued"]
 pub(crate) struct Work<'a> {
     device: &'a Device,

@@ -27,7 +27,7 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    /// What every device offers.
+    /// The bytes of push constants that every Vulkan device offers.
     pub(crate) const MAX_BYTES: usize = 128;
 
     pub(crate) fn new() -> Self {

@@ -10,11 +10,15 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 pub(crate) use arguments::{Address, Arguments};
+pub(crate) use spirv::FloatControls;
 use tilewise_core::DType;
 
 use crate::{Error, Result};
 
 include!(concat!(env!("OUT_DIR"), "/shaders.rs"));
+
+/// The number of that specialisation constant in `memory.glsl`.
+const KEEPS_F16_SUBNORMALS: u32 = 1000;
 
 /// A shader that the build has compiled.
 #[derive(Debug)]
@@ -70,7 +74,7 @@ enum Code {
 pub(crate) struct Kernel {
     code: Code,
     /// Specialisation constants, numbered from 0.
-    pub(crate) constants: Vec<u32>,
+    constants: Vec<u32>,
     pub(crate) full_subgroups: bool,
 }
 
@@ -120,8 +124,17 @@ impl Kernel {
         }
     }
 
-    /// The SPIR-V. Ours keeps NaN and infinity at each of the float widths in `preserved`.
-    pub(crate) fn words(&self, preserved: &[u32]) -> Vec<u32> {
+    /// The number and the value of each specialisation constant, on a device with these `controls`.
+    pub(crate) fn constants(&self, controls: FloatControls) -> Vec<[u32; 2]> {
+        let own = (0..).zip(self.constants.iter().copied()).map(Into::into);
+        let keeps_subnormals =
+            matches!(self.code, Code::BuiltIn(..)) && !controls.subnormal_widths.is_empty();
+        own.chain(keeps_subnormals.then_some([KEEPS_F16_SUBNORMALS, 1]))
+            .collect()
+    }
+
+    /// The SPIR-V. A built-in shader is edited to ask for the float `controls`.
+    pub(crate) fn words(&self, controls: FloatControls) -> Vec<u32> {
         match &self.code {
             Code::User(words) => words.to_vec(),
             Code::BuiltIn(shader, wanted) => {
@@ -131,7 +144,7 @@ impl Kernel {
                     .find(|(variant, _)| variant == wanted);
                 let (_, bytes) = variant.expect("the shader's pragma lists each variant in use");
                 let words = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes);
-                spirv::preserve_non_finite(words.collect(), preserved)
+                controls.request(words.collect())
             }
         }
     }

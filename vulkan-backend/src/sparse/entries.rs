@@ -15,6 +15,7 @@ pub(super) enum Operation {
     MarkAbsent,
     Diagonal,
     Sample,
+    Scale,
 }
 
 pub(super) struct Entries {

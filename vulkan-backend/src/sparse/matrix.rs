@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use tilewise_core::Scalar;
+use tilewise_core::{DType, Layout, Scalar};
 use tilewise_sparse::{Csr, SparseIndex, SparseTensor};
 
 use super::entries::{Entries, Operation, scatter};
 use super::pattern::Pattern;
-use crate::runtime::Work;
+use crate::runtime::{Block, Work};
 use crate::shader::Address;
+use crate::tensor::RawView;
 use crate::{
     Device, DeviceBuffer, DeviceTensor, Error, Result, TensorViewExpand, TensorViewExpandMut,
 };
@@ -20,6 +21,49 @@ use crate::{
 pub struct DeviceCsr<T: Scalar> {
     pub(super) pattern: Arc<Pattern>,
     values: DeviceTensor<T>,
+}
+
+/// A borrowed [`DeviceCsr`] without its element type. The values are a packed vector.
+#[derive(Clone, Copy)]
+pub(crate) struct RawCsr<'a> {
+    pub(crate) pattern: &'a Arc<Pattern>,
+    pub(crate) values: RawView<'a>,
+}
+
+impl RawCsr<'_> {
+    /// The addresses of the offsets, the indices and the values.
+    pub(super) fn addresses(&self, work: &mut Work<'_>) -> Result<[Address; 3]> {
+        let [offsets, indices] = self.pattern.addresses(work)?;
+        Ok([offsets, indices, self.values.address(work)?])
+    }
+}
+
+/// A new [`DeviceCsr`] that has yet to be given its element type.
+pub(crate) struct OwnedCsr {
+    pattern: Arc<Pattern>,
+    values: Arc<Block>,
+    layout: Layout,
+    dtype: DType,
+}
+
+impl OwnedCsr {
+    /// A matrix with unspecified values.
+    pub(crate) fn allocate(pattern: &Arc<Pattern>, dtype: DType) -> Result<Self> {
+        pattern.device().type_code(dtype)?;
+        Ok(Self {
+            values: Block::array(pattern.device(), pattern.nnz(), dtype.size())?,
+            layout: Layout::packed([pattern.nnz()])?,
+            pattern: pattern.clone(),
+            dtype,
+        })
+    }
+
+    pub(crate) fn raw(&self) -> RawCsr<'_> {
+        RawCsr {
+            pattern: &self.pattern,
+            values: RawView::new(&self.values, self.layout, self.dtype),
+        }
+    }
 }
 
 /// Indices that are known to fit 32 bits, in 32 bits.
@@ -67,10 +111,24 @@ impl Device {
 impl<T: Scalar> DeviceCsr<T> {
     /// A matrix with unspecified values.
     pub(super) fn allocate(pattern: &Arc<Pattern>) -> Result<Self> {
+        Self::from_owned(OwnedCsr::allocate(pattern, T::DTYPE)?)
+    }
+
+    /// Gives `matrix` its type, which must be `T`.
+    pub(crate) fn from_owned(matrix: OwnedCsr) -> Result<Self> {
+        debug_assert_eq!(matrix.dtype, T::DTYPE);
+        let nnz = matrix.pattern.nnz();
         Ok(Self {
-            values: pattern.device().allocate([pattern.nnz()])?,
-            pattern: pattern.clone(),
+            values: DeviceTensor::from_buffer(DeviceBuffer::from_block(matrix.values, nnz), [nnz])?,
+            pattern: matrix.pattern,
         })
+    }
+
+    pub(crate) fn raw(&self) -> RawCsr<'_> {
+        RawCsr {
+            pattern: &self.pattern,
+            values: self.values().into_raw(),
+        }
     }
 
     /// The numbers of rows and columns.
@@ -109,6 +167,16 @@ impl<T: Scalar> DeviceCsr<T> {
         })
     }
 
+    /// A matrix that shares this one's pattern, and has its values rounded to another type.
+    ///
+    /// # Errors
+    /// If the device has no kernels for that type, or no room.
+    pub fn cast<U: Scalar>(&self) -> Result<DeviceCsr<U>> {
+        let mut cast = DeviceCsr::allocate(&self.pattern)?;
+        self.device().cast(cast.values_mut(), self.values())?;
+        Ok(cast)
+    }
+
     /// Waits for the matrix and copies it to the host.
     ///
     /// # Errors
@@ -126,8 +194,8 @@ impl<T: Scalar> DeviceCsr<T> {
         )?)
     }
 
-    /// The transpose. The first call for a pattern waits, and sorts the pattern on the host; later
-    /// ones only move the values, on the device, and their results share one pattern.
+    /// The transpose. The first call for a pattern sorts it; later ones only move the values, and
+    /// their results share one pattern.
     ///
     /// # Errors
     /// If there is no room, or the device is lost.
@@ -171,7 +239,7 @@ impl<T: Scalar> DeviceCsr<T> {
         self.values().raw().address(work)
     }
 
-    /// Fails unless the matrix has `pattern`, itself and not a copy.
+    /// Fails unless the matrix shares `pattern`. An equal copy of it does not count.
     pub(super) fn check_pattern(&self, pattern: &Arc<Pattern>) -> Result<()> {
         if Arc::ptr_eq(&self.pattern, pattern) {
             Ok(())

@@ -3,15 +3,23 @@
 //! No kernel waits for another workgroup or adds floats atomically, so every result has the same
 //! bits on every run.
 
+mod combine;
 mod entries;
+mod lines;
 mod matrix;
 mod pattern;
 mod planning;
+mod scan;
 mod sddmm;
 mod spgemm;
 mod spmm;
+mod transpose;
 
+pub(crate) use combine::Combination;
+pub(crate) use lines::Lines;
 pub use matrix::DeviceCsr;
+pub(crate) use matrix::{OwnedCsr, RawCsr};
+pub(crate) use pattern::Pattern;
 pub use planning::{DevicePlanner, DeviceSparseOptions};
 pub use sddmm::DeviceSddmmPlan;
 pub use spgemm::DeviceSpgemmPlan;

@@ -8,12 +8,13 @@ use tilewise_sparse::Csr;
 
 use super::entries::{Entries, Operation};
 use super::spmm::Method;
+use super::transpose::Transposition;
 use crate::runtime::{Work, lock};
 use crate::shader::Address;
 use crate::{Device, DeviceBuffer, Error, Result};
 
 /// CSR offsets and sorted, unique column indices. They never change, so matrices share them.
-pub(super) struct Pattern {
+pub(crate) struct Pattern {
     pub(super) shape: (usize, usize),
     pub(super) offsets: DeviceBuffer<u32>,
     pub(super) indices: Arc<DeviceBuffer<u32>>,
@@ -22,12 +23,6 @@ pub(super) struct Pattern {
     transposition: OnceLock<Transposition>,
     /// How unplanned products run, by the columns of their dense factor.
     methods: Mutex<HashMap<usize, Arc<Method>>>,
-}
-
-pub(super) struct Transposition {
-    pub(super) pattern: Arc<Pattern>,
-    /// Where each entry goes.
-    pub(super) slots: DeviceBuffer<u32>,
 }
 
 /// The value in `cell`, which `make` supplies the first time.
@@ -78,7 +73,7 @@ impl Pattern {
         Error::check_count("number of entries", nnz).map(drop)
     }
 
-    pub(super) fn device(&self) -> &Device {
+    pub(crate) fn device(&self) -> &Device {
         self.offsets.device()
     }
 
@@ -95,7 +90,7 @@ impl Pattern {
         self.nnz() as f64 / (self.shape.0 as f64 * self.shape.1 as f64).max(1.0)
     }
 
-    /// Of the offsets and the indices.
+    /// The addresses of the offsets and the indices.
     pub(super) fn addresses(&self, work: &mut Work<'_>) -> Result<[Address; 2]> {
         Ok([
             work.address(self.offsets.block())?,
@@ -104,11 +99,11 @@ impl Pattern {
     }
 
     pub(super) fn host_offsets(&self) -> Result<&[u32]> {
-        cached(&self.host_offsets, || self.offsets.to_vec()).map(Vec::as_slice)
+        cached(&self.host_offsets, || self.offsets.to_vec_unrecorded()).map(Vec::as_slice)
     }
 
-    /// The pattern on the host, with the smallest values there are.
-    pub(super) fn to_host(&self) -> Result<Csr<i8>> {
+    /// The pattern on the host, as a matrix of `i8` zeros, since that type takes the least memory.
+    pub(crate) fn to_host(&self) -> Result<Csr<i8>> {
         let values = tilewise_core::zeroed_vec(self.nnz())?;
         Ok(Csr::new(
             self.shape,
@@ -136,7 +131,7 @@ impl Pattern {
         })
     }
 
-    /// Of each entry's row and column.
+    /// The addresses of the arrays that hold each entry's row and each entry's column.
     pub(super) fn coordinates(&self, work: &mut Work<'_>) -> Result<[Address; 2]> {
         Ok([
             work.address(self.entry_rows()?.block())?,
@@ -144,35 +139,13 @@ impl Pattern {
         ])
     }
 
-    /// A counting sort on the host, once; the values then never leave the device.
     pub(super) fn transposition(&self) -> Result<&Transposition> {
-        cached(&self.transposition, || {
-            let ((rows, columns), mut slots) = (self.shape, self.indices.to_vec()?);
-            let mut offsets = tilewise_core::zeroed_vec::<u32>(columns + 1)?;
-            slots
-                .iter()
-                .for_each(|&column| offsets[column as usize + 1] += 1);
-            (0..columns).for_each(|column| offsets[column + 1] += offsets[column]);
-
-            let (mut next, mut indices) =
-                (offsets.clone(), tilewise_core::zeroed_vec(slots.len())?);
-            for (row, span) in (0..).zip(self.host_offsets()?.windows(2)) {
-                for slot in &mut slots[span[0] as usize..span[1] as usize] {
-                    let next = &mut next[*slot as usize];
-                    (*slot, indices[*next as usize]) = (*next, row);
-                    *next += 1;
-                }
-            }
-            Ok(Transposition {
-                pattern: Self::upload(self.device(), (columns, rows), offsets, &indices)?.into(),
-                slots: DeviceBuffer::from_slice(self.device(), &slots)?,
-            })
-        })
+        cached(&self.transposition, || Transposition::new(self))
     }
 
     /// How to multiply by `columns` dense columns with the matrix as it is.
     pub(super) fn method_in_place(&self, columns: usize) -> Result<Arc<Method>> {
-        /// Each holds lists as long as the rows, so only a few are kept.
+        /// Each method holds lists that grow with the number of rows, so only a few are kept.
         const MAX_KEPT: usize = 4;
         let mut methods = lock(&self.methods);
         if let Some(method) = methods.get(&columns) {

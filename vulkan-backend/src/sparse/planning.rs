@@ -1,9 +1,8 @@
 //! The `KernelDispatcher`'s plans for a device.
 
-use std::fmt;
-
 use tilewise_core::Scalar;
 use tilewise_sparse::KernelDispatcher;
+use tilewise_sparse::selection::{KernelSet, Selected};
 
 use super::{DeviceCsr, DeviceSddmmPlan, DeviceSpgemmPlan, DeviceSpmmPlan, sddmm, spgemm, spmm};
 use crate::{Error, Result};
@@ -39,7 +38,8 @@ impl<'a> DeviceSparseOptions<'a> {
         }
     }
 
-    /// Says how often the plan will run. A matrix is laid out anew only if that many runs repay it.
+    /// Says how often the plan will run. A matrix is converted to a faster layout only if that many
+    /// runs repay the conversion.
     pub const fn with_expected_runs(self, expected_runs: u64) -> Self {
         Self {
             expected_runs,
@@ -48,39 +48,13 @@ impl<'a> DeviceSparseOptions<'a> {
     }
 
     /// The forced kernel, if there is one.
-    pub(super) fn forced<K: Kernels>(&self) -> Result<Option<Choice<K>>> {
-        let find = |name| {
-            let unknown = tilewise_sparse::SparseError::UnknownKernel {
-                product: K::PRODUCT,
-                known: K::NAMES,
-            };
-            let index = K::NAMES
-                .iter()
-                .position(|&known| known == name)
-                .ok_or(unknown)?;
-            Ok(K::ALL[index].because("it was asked for by name"))
-        };
-        self.kernel.map(find).transpose()
+    pub(super) fn forced<K: KernelSet>(&self) -> Result<Option<Selected<K>>> {
+        Ok(self.kernel.map(K::named).transpose()?)
     }
 }
 
-/// The kernels of one product, with their names in the same order.
-pub(super) trait Kernels: Copy + PartialEq + 'static {
-    const PRODUCT: &str;
-    const ALL: &[Self];
-    const NAMES: &[&str];
-
-    fn name(self) -> &'static str {
-        Self::NAMES[Self::ALL.iter().take_while(|&&other| other != self).count()]
-    }
-
-    fn because(self, reason: &'static str) -> Choice<Self> {
-        Choice {
-            kernel: self,
-            reason,
-        }
-    }
-
+/// The ways in which a kernel turns a matrix down.
+pub(super) trait Refuse: KernelSet {
     fn refusal(self, reason: &str) -> Error {
         Error::UnsupportedKernel {
             kernel: self.name(),
@@ -109,24 +83,7 @@ pub(super) trait Kernels: Copy + PartialEq + 'static {
     }
 }
 
-/// A kernel, and why it was chosen.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Choice<K> {
-    pub(super) kernel: K,
-    pub(super) reason: &'static str,
-}
-
-impl<K: Kernels> fmt::Display for Choice<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} by the {} kernel: {}",
-            K::PRODUCT,
-            self.kernel.name(),
-            self.reason
-        )
-    }
-}
+impl<K: KernelSet> Refuse for K {}
 
 mod sealed {
     pub trait Sealed {}
@@ -144,19 +101,19 @@ mod sealed {
 /// let device = Device::new()?;
 /// let a: Csr<f32> = generate::stencil(40, 1)?;
 /// let plan = KernelDispatcher::plan_device_spmv(&device.upload_sparse(&a)?, DeviceSparseOptions::new())?;
-/// assert_eq!(plan.kernel(), "diagonals");
+/// assert_eq!(plan.kernel(), "diagonal");
 ///
 /// let (x, mut y) = (device.zeros([64_000])?, device.allocate([64_000])?);
 /// plan.run(&mut y, &x, &DeviceEpilogue::new())?;
 /// # Ok::<(), tilewise_vulkan::Error>(())
 /// ```
 pub trait DevicePlanner: sealed::Sealed {
-    /// The kernels that SpMV and SpMM can be forced to use. `sliced` and `diagonals` take one column.
-    const DEVICE_SPMM_KERNELS: &[&str] = spmm::Kernel::NAMES;
+    /// The kernels that SpMV and SpMM can be forced to use. `ell` and `diagonal` take one column.
+    const DEVICE_SPMM_KERNELS: &[&str] = spmm::SpmmKernel::NAMES;
     /// The kernels that SDDMM can be forced to use.
-    const DEVICE_SDDMM_KERNELS: &[&str] = sddmm::Kernel::NAMES;
+    const DEVICE_SDDMM_KERNELS: &[&str] = sddmm::SddmmKernel::NAMES;
     /// The kernels that SpGEMM can be forced to use.
-    const DEVICE_SPGEMM_KERNELS: &[&str] = spgemm::Kernel::NAMES;
+    const DEVICE_SPGEMM_KERNELS: &[&str] = spgemm::SpgemmKernel::NAMES;
 
     /// Plans `y = a · x` for dense vectors.
     ///

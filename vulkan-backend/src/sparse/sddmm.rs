@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use tilewise_core::{Layout, Scalar, Shape};
 
+use tilewise_sparse::selection::{KernelSet, Selected};
+
 use super::entries::{Entries, Operation};
 use super::pattern::Pattern;
-use super::planning::{Choice, Kernels};
+use super::planning::Refuse;
 use super::{DeviceCsr, DeviceSparseOptions, INVOCATIONS};
 use crate::dense::RawEpilogue;
 use crate::runtime::{Block, Groups, Work};
@@ -24,23 +26,26 @@ const RUN: usize = 4;
 const MAX_UNROLLED_TURNS: usize = 8;
 /// A longer k is cut into slices of this length, which bounds the work of an invocation.
 const DEEPEST: usize = 1 << 17;
+/// The length of k that the lanes sum before starting again from zero. Even a sum of 4·10⁷ terms,
+/// which has 306 slices, then takes each term through fewer than 1,024 additions.
+const BLOCK: usize = 512 * MAX_LANES;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kernel {
-    Entries,
+pub(super) enum SddmmKernel {
+    Dots,
     Dense,
 }
 
-impl Kernels for Kernel {
+impl KernelSet for SddmmKernel {
     const PRODUCT: &str = "SDDMM";
-    const ALL: &[Self] = &[Self::Entries, Self::Dense];
-    const NAMES: &[&str] = &["entries", "dense"];
+    const ALL: &[Self] = &[Self::Dots, Self::Dense];
+    const NAMES: &[&str] = &["dots", "dense"];
 }
 
 /// A way to compute the entries of a dense product that one pattern picks.
 pub struct DeviceSddmmPlan {
     pattern: Arc<Pattern>,
-    choice: Choice<Kernel>,
+    choice: Selected<SddmmKernel>,
 }
 
 impl Device {
@@ -70,16 +75,16 @@ impl DeviceSddmmPlan {
             .shape
             .0
             .saturating_mul(pattern.shape.1.next_multiple_of(4));
-        let fits = Kernel::Dense.check_storage(area, pattern.nnz());
+        let fits = SddmmKernel::Dense.check_storage(area, pattern.nnz());
         let choice =
             options
                 .forced()?
                 .unwrap_or(if pattern.density() >= DENSE_FROM && fits.is_ok() {
-                    Kernel::Dense.because("the pattern has a fifth or more of all positions")
+                    SddmmKernel::Dense.because("the pattern has a fifth or more of all positions")
                 } else {
-                    Kernel::Entries.because("even runs of entries suit rows of any length")
+                    SddmmKernel::Dots.because("even runs of entries suit rows of any length")
                 });
-        if choice.kernel == Kernel::Dense {
+        if choice.kernel == SddmmKernel::Dense {
             fits?;
         }
         pattern.entry_rows()?;
@@ -131,22 +136,24 @@ impl DeviceSddmmPlan {
         factors: [f64; 2],
     ) -> Result<()> {
         let (&[m, k], &[depth, n]) = (&*a.shape(), &*b.shape()) else {
-            return Err(Error::Factors {
+            return Err(tilewise_core::Error::Product {
                 a: a.shape(),
                 b: b.shape(),
-            });
+            }
+            .into());
         };
         if k != depth {
-            return Err(Error::Factors {
+            return Err(tilewise_core::Error::Product {
                 a: a.shape(),
                 b: b.shape(),
-            });
+            }
+            .into());
         }
         Error::check_shape(Shape::matrix(m, n), self.pattern.dense_shape())?;
         let (dtype, nnz, coordinates) =
             (a.dtype, self.pattern.nnz(), self.pattern.coordinates(work)?);
 
-        if self.choice.kernel == Kernel::Dense {
+        if self.choice.kernel == SddmmKernel::Dense {
             let pitch = n.next_multiple_of(4);
             let block = Block::array(work.device(), m * pitch, dtype.size())?;
             let all = RawView::new(
@@ -154,7 +161,7 @@ impl DeviceSddmmPlan {
                 Layout::strided([m, n], [pitch as isize, 1], 0)?,
                 dtype,
             );
-            work.gemm([all, a, b], RawEpilogue::PLAIN, GemmOptions::new())?;
+            work.gemm([all, a, b], RawEpilogue::new(), GemmOptions::new())?;
             let sample = Entries {
                 target: values,
                 source: all.origin(),
@@ -214,6 +221,7 @@ impl DeviceSddmmPlan {
                 lanes,
                 RUN,
                 turns,
+                if k > BLOCK { BLOCK } else { 0 },
             ]);
         let arguments = Arguments::new()
             .counts([nnz])

@@ -25,11 +25,16 @@ impl<T: Pod> DeviceBuffer<T> {
     /// If the device has no room.
     pub fn new(device: &Device, len: usize) -> Result<Self> {
         let block = Block::array(device, len, size_of::<T>())?;
-        Ok(Self {
+        Ok(Self::from_block(block, len))
+    }
+
+    /// The first `len` elements of `block`, which has room for them and no other owner.
+    pub(crate) fn from_block(block: Arc<Block>, len: usize) -> Self {
+        Self {
             block,
             len,
             element: PhantomData,
-        })
+        }
     }
 
     /// A copy of `values`.
@@ -60,11 +65,7 @@ impl<T: Pod> DeviceBuffer<T> {
                 reason: "the buffer does not hold whole, aligned elements",
             });
         }
-        Ok(Self {
-            block,
-            len: bytes / size,
-            element: PhantomData,
-        })
+        Ok(Self::from_block(block, bytes / size))
     }
 
     /// Overwrites the array.
@@ -85,6 +86,12 @@ impl<T: Pod> DeviceBuffer<T> {
     /// # Errors
     /// If the host has no room, or the device is lost.
     pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.device().recordings().forbid("reading a result")?;
+        self.to_vec_unrecorded()
+    }
+
+    /// Copies even while this thread is recording: for an array that no recorded operation writes.
+    pub(crate) fn to_vec_unrecorded(&self) -> Result<Vec<T>> {
         let mut values = tilewise_core::zeroed_vec(self.len)?;
         read_bytes(&self.block, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
@@ -142,7 +149,6 @@ fn write_bytes(block: &Block, bytes: &[u8]) -> Result<()> {
 
 fn read_bytes(block: &Block, bytes: &mut [u8]) -> Result<()> {
     let device = block.device();
-    device.recordings().forbid("reading a result")?;
     let parts = pieces(bytes.len()).zip(bytes.chunks_mut(Piece::MAX_BYTES));
     device.transfer_all(parts.collect(), |(piece, target)| {
         device.read_piece(block, piece, &mut |source| target.copy_from_slice(source))

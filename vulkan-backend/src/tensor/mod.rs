@@ -12,5 +12,6 @@ mod walk;
 pub use buffer::DeviceBuffer;
 pub(crate) use operand::{Operand, RawView, check_stride};
 pub use owned::DeviceTensor;
+pub(crate) use owned::padded_layout;
 pub use view::{TensorViewExpand, TensorViewExpandBase, TensorViewExpandMut};
 pub(crate) use walk::{Axis, Walk};

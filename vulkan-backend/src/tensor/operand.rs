@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tilewise_core::{DType, Layout, Shape};
 
+use super::Axis;
 use crate::runtime::{Block, Work};
 use crate::shader::{self, Address};
 use crate::{Error, Result};
@@ -41,6 +42,11 @@ impl<'a> RawView<'a> {
             layout,
             dtype,
         }
+    }
+
+    /// The same memory through a layout that was derived from this view's.
+    pub(crate) fn with_layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
     }
 
     pub(crate) fn shape(&self) -> Shape {
@@ -116,6 +122,18 @@ impl Operand {
             depth: 1,
             whole_quads: true,
         }
+    }
+
+    /// The origins of `views`, with their strides along a batch axis, the lines and the depth.
+    pub(crate) fn walking<const N: usize>(
+        views: &[RawView<'_>; N],
+        axes: [Axis<N>; 3],
+    ) -> Result<[Self; N]> {
+        let mut operands = [Self::rows(Address(0), DType::F32, [0, 0]); N];
+        for (index, operand) in operands.iter_mut().enumerate() {
+            *operand = views[index].operand(axes.map(|axis| axis.strides[index]))?;
+        }
+        Ok(operands)
     }
 
     pub(crate) fn transposed(self) -> Self {

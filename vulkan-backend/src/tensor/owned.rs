@@ -1,10 +1,8 @@
 //! A tensor that stays on a device.
 
-use std::any::Any;
 use std::fmt;
 
 use tilewise_core::{DType, Element, Layout, Shape};
-use tilewise_sparse::dispatch::{DispatchKey, DispatchKeySet, Operand};
 
 use super::{DeviceBuffer, TensorViewExpand, TensorViewExpandMut};
 use crate::{Device, Result};
@@ -20,7 +18,7 @@ pub struct DeviceTensor<T: Element> {
 }
 
 /// How a tensor of `shape` is laid out.
-pub(super) fn padded_layout(shape: &[usize]) -> Result<Layout> {
+pub(crate) fn padded_layout(shape: &[usize]) -> Result<Layout> {
     let packed = Layout::packed(shape)?;
     match shape {
         [outer @ .., row] if *row >= SHORTEST_PADDED_ROW && outer.iter().any(|&size| size > 1) => {
@@ -129,33 +127,6 @@ impl<'a, T: Element> From<&'a DeviceTensor<T>> for TensorViewExpand<'a, T> {
 impl<'a, T: Element> From<&'a mut DeviceTensor<T>> for TensorViewExpandMut<'a, T> {
     fn from(tensor: &'a mut DeviceTensor<T>) -> Self {
         tensor.view_mut()
-    }
-}
-
-/// So that an operator's Vulkan kernel can take and return device tensors.
-impl<T: Element> Operand for DeviceTensor<T> {
-    fn keys(&self) -> DispatchKeySet {
-        DispatchKey::VULKAN.into()
-    }
-
-    fn dtype(&self) -> DType {
-        T::DTYPE
-    }
-
-    fn shape(&self) -> Shape {
-        self.layout.shape()
-    }
-
-    fn stored(&self) -> usize {
-        self.layout.len()
-    }
-
-    fn as_any(&self) -> Option<&dyn Any> {
-        Some(self)
-    }
-
-    fn as_any_mut(&mut self) -> Option<&mut dyn Any> {
-        Some(self)
     }
 }
 

@@ -6,7 +6,7 @@ use tilewise_core::{Executor, ScopedThreads};
 
 use crate::{Device, Result};
 
-/// On an H100's host, twice as many were no faster.
+/// The most threads in a transfer. On an H100's host, twice as many were no faster.
 const MOST_THREADS: usize = 8;
 
 impl Device {

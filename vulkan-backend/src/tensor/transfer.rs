@@ -6,10 +6,10 @@ use super::{DeviceTensor, TensorViewExpand, TensorViewExpandMut};
 use crate::runtime::Piece;
 use crate::{Device, Error, Result};
 
-/// A block of a tensor that travels as one.
+/// A block of a tensor that is transferred in one copy.
 struct Part<B: Buffer> {
     host: TensorViewBase<B>,
-    /// Of its elements, within the piece.
+    /// The layout of its elements within the piece.
     layout: Layout,
     piece: Piece,
 }

@@ -1,7 +1,7 @@
 //! A view of device memory.
 
 use std::fmt;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 use tilewise_core::{ClampMode, DType, Element, Layout, Shape};
 
@@ -147,6 +147,14 @@ impl<T: Element, B: Deref<Target = DeviceBuffer<T>>> TensorViewExpandBase<B, T> 
     /// If the block does not fit.
     pub fn slice(self, offsets: impl AsRef<[usize]>, shape: impl AsRef<[usize]>) -> Result<Self> {
         self.map(|layout| layout.slice(offsets, shape))
+    }
+
+    /// The elements whose index along an axis is in `range`.
+    ///
+    /// # Errors
+    /// If there is no such axis, or the range is reversed or passes its end.
+    pub fn sliced(self, axis: usize, range: Range<usize>) -> Result<Self> {
+        self.map(|layout| layout.sliced(axis, range))
     }
 
     /// The view whose axis `d` walks this one's axis `permutation[d]`.

@@ -58,7 +58,7 @@ impl<const N: usize> Axis<N> {
 /// The axes that are yet to be given to a kernel or to the host's loop.
 #[derive(Debug)]
 pub(crate) struct Walk<const N: usize> {
-    /// The first tensor's memory runs along the last.
+    /// Ordered so that the first tensor's smallest stride is on the last axis.
     axes: Vec<Axis<N>>,
     element_sizes: [usize; N],
 }
@@ -78,7 +78,8 @@ impl<const N: usize> Walk<N> {
         }
     }
 
-    /// Takes the axis along which memory runs, and then the longest that a matrix can have with it.
+    /// Takes the two axes of a matrix: the axis with the first tensor's smallest stride, and the
+    /// longest other axis that keeps the matrix within `MAX_MERGED` elements.
     pub(crate) fn take_matrix(&mut self) -> [Axis<N>; 2] {
         let depth = self.axes.pop().unwrap_or(Axis::UNIT);
         [self.take_longest(MAX_MERGED / depth.size), depth]

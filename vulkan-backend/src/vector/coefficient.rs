@@ -10,7 +10,8 @@ use crate::shader::Address;
 use crate::tensor::RawView;
 use crate::{DeviceTensor, Error, Result, TensorViewExpand};
 
-/// A factor in a vector operation: a number, times and over scalars on the device.
+/// A factor in a vector operation: a number, which may be multiplied by one scalar on the device
+/// and divided by another.
 ///
 /// Numbers and one-element tensors convert to it. A conjugate-gradient step's `r·r / p·Ap` is
 /// `Coefficient::ratio(&rr, &pap)`.
@@ -22,16 +23,16 @@ pub struct Coefficient<'a, A> {
 
 /// A [`Coefficient`] without its type.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Factor<'a> {
+pub(crate) struct Factor<'a> {
     pub(super) value: f64,
     times: Option<RawView<'a>>,
     over: Option<RawView<'a>>,
 }
 
-impl Factor<'_> {
+impl<'a> Factor<'a> {
     pub(super) const ONE: Self = Self::new(1.0);
 
-    pub(super) const fn new(value: f64) -> Self {
+    pub(crate) const fn new(value: f64) -> Self {
         Self {
             value,
             times: None,
@@ -39,11 +40,19 @@ impl Factor<'_> {
         }
     }
 
+    /// This number times the one element of `scalar`, if there is one.
+    pub(crate) fn times(self, scalar: Option<RawView<'a>>) -> Self {
+        Self {
+            times: scalar,
+            ..self
+        }
+    }
+
     pub(super) fn is_zero(&self) -> bool {
         self.value == 0.0 && self.times.is_none() && self.over.is_none()
     }
 
-    /// Of the numerator and the denominator; null for one that is absent.
+    /// The addresses of the numerator and the denominator, or null for one that is absent.
     pub(super) fn addresses(&self, work: &mut Work<'_>) -> Result<[Address; 2]> {
         let mut address = |scalar: Option<RawView<'_>>| {
             scalar.map_or(Ok(Address(0)), |scalar| scalar_address(scalar, work))

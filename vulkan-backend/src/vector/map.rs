@@ -1,60 +1,115 @@
-//! Operations that overwrite `y` element by element. `x` is broadcast to its shape.
+//! Element-wise operations. Each is one pass of `map.comp`, whose inputs are broadcast to its output.
 
-use tilewise_core::{DType, Element, Layout};
+use tilewise_core::{DType, Element, Layout, Map};
 
 use super::coefficient::Factor;
-use super::{Coefficient, Pair};
+use super::{Coefficient, INVOCATIONS, Matrices, UNROLL};
 use crate::runtime::{Block, Work};
 use crate::shader::{self, Address, Arguments};
-use crate::tensor::RawView;
+use crate::tensor::{Operand, RawView};
 use crate::{Device, Result, TensorViewExpand, TensorViewExpandMut};
 
-/// Numbered as in `map.comp`.
+/// What `map.comp` computes from its inputs `a` and `b`.
 #[derive(Clone, Copy)]
-enum Operation {
-    Fill,
+pub(crate) enum Function<'a> {
+    /// This value, from no input.
+    Fill(f64),
+    /// `a`, in the output's type.
     Cast,
-    Scale,
-    ScaleX,
-    Axpby,
-    Multiply,
-    Divide,
+    /// `alpha · a`.
+    Scale(&'a Factor<'a>),
+    /// `alpha · a + beta · b`.
+    Linear([f64; 2]),
+    /// The same, except that `b` does not matter if `beta` is zero.
+    Axpby(&'a [Factor<'a>; 2]),
+    /// A function that every backend has.
+    Map(Map),
 }
 
-macro_rules! arithmetic {
-    ($($(#[$doc:meta])* $name:ident: $operation:ident, $alpha:literal;)*) => {$(
+impl<'a> Function<'a> {
+    /// The number by which the shader knows it.
+    fn code(self, dtype: DType) -> Result<usize> {
+        Ok(match self {
+            Self::Fill(_) => 0,
+            Self::Cast => 1,
+            Self::Scale(_) => 2,
+            Self::Linear(_) => 3,
+            Self::Axpby(_) => 4,
+            Self::Map(map) => match map {
+                Map::Abs => 5,
+                Map::Sqrt => 6,
+                Map::Exp => 7,
+                Map::Conj => 8,
+                Map::Add => 9,
+                Map::Sub => 10,
+                Map::Mul => 11,
+                Map::Div => 12,
+                Map::Min => 13,
+                Map::Max => 14,
+                Map::Less => 15,
+                Map::LessOrEqual => 16,
+                Map::Equal => 17,
+                Map::NotEqual => 18,
+                Map::Select => 19,
+                _ => {
+                    let operation = map.name();
+                    return Err(tilewise_core::Error::Undefined { operation, dtype }.into());
+                }
+            },
+        })
+    }
+
+    /// Alpha and beta.
+    fn factors(self) -> [Factor<'a>; 2] {
+        match self {
+            Self::Fill(value) => [Factor::new(value), Factor::ONE],
+            Self::Scale(alpha) => [*alpha, Factor::ONE],
+            Self::Linear(numbers) => numbers.map(Factor::new),
+            Self::Axpby(factors) => *factors,
+            Self::Cast | Self::Map(_) => [Factor::ONE; 2],
+        }
+    }
+}
+
+macro_rules! in_place {
+    ($($(#[$doc:meta])* $name:ident: $map:ident;)*) => {$(
         $(#[$doc])*
         pub fn $name<'y, 'x, T: Element>(
             &self,
             y: impl Into<TensorViewExpandMut<'y, T>>,
             x: impl Into<TensorViewExpand<'x, T>>,
         ) -> Result<()> {
-            let factors = [Factor::new($alpha), Factor::ONE];
-            self.map(Operation::$operation, y.into().raw(), x.into().raw(), factors)
+            let y = y.into();
+            self.map_raw(y.raw(), Function::Map(Map::$map), &[y.raw(), x.into().raw()])
         }
     )*};
 }
 
-/// Element-wise operations. Each fails if `x` does not broadcast to the shape of `y`, an operand is
-/// on another device, or the device has no kernels for the type.
+/// Element-wise operations. Each fails if an input does not broadcast to the shape of the output, an
+/// operand is on another device, or the device has no kernels for the type.
 #[allow(
     clippy::missing_errors_doc,
     reason = "the block's documentation covers them"
 )]
 impl Device {
+    /// `out = map(inputs)`, in one pass. It also fails unless `map` takes that many inputs.
+    pub fn map<'o, T: Element>(
+        &self,
+        out: impl Into<TensorViewExpandMut<'o, T>>,
+        map: Map,
+        inputs: &[TensorViewExpand<'_, T>],
+    ) -> Result<()> {
+        let inputs: Vec<_> = inputs.iter().map(TensorViewExpand::raw).collect();
+        self.map_raw(out.into().raw(), Function::Map(map), &inputs)
+    }
+
     /// `y = value`.
     pub fn fill<'y, T: Element>(
         &self,
         y: impl Into<TensorViewExpandMut<'y, T>>,
         value: T,
     ) -> Result<()> {
-        let y = y.into();
-        self.map(
-            Operation::Fill,
-            y.raw(),
-            y.raw(),
-            [Factor::new(value.to_f64()), Factor::ONE],
-        )
+        self.map_raw(y.into().raw(), Function::Fill(value.to_f64()), &[])
     }
 
     /// `y = x`, rounded to the nearest value of another float type.
@@ -63,12 +118,7 @@ impl Device {
         y: impl Into<TensorViewExpandMut<'y, U>>,
         x: impl Into<TensorViewExpand<'x, T>>,
     ) -> Result<()> {
-        self.map(
-            Operation::Cast,
-            y.into().raw(),
-            x.into().raw(),
-            [Factor::ONE; 2],
-        )
+        self.map_raw(y.into().raw(), Function::Cast, &[x.into().raw()])
     }
 
     /// `y = alpha · y`.
@@ -78,12 +128,7 @@ impl Device {
         alpha: impl Into<Coefficient<'s, T::Acc>>,
     ) -> Result<()> {
         let y = y.into();
-        self.map(
-            Operation::Scale,
-            y.raw(),
-            y.raw(),
-            [Factor::ONE, alpha.into().factor],
-        )
+        self.map_raw(y.raw(), Function::Scale(&alpha.into().factor), &[y.raw()])
     }
 
     /// `y = alpha · x + y`.
@@ -93,12 +138,8 @@ impl Device {
         alpha: impl Into<Coefficient<'s, T::Acc>>,
         x: impl Into<TensorViewExpand<'x, T>>,
     ) -> Result<()> {
-        self.map(
-            Operation::Axpby,
-            y.into().raw(),
-            x.into().raw(),
-            [alpha.into().factor, Factor::ONE],
-        )
+        let factors = [alpha.into().factor, Factor::ONE];
+        self.axpby_raw(y.into().raw(), x.into().raw(), factors)
     }
 
     /// `y = alpha · x + beta · y`. With `beta = 0`, the old values of `y` do not matter.
@@ -110,34 +151,43 @@ impl Device {
         beta: impl Into<Coefficient<'s, T::Acc>>,
     ) -> Result<()> {
         let factors = [alpha.into().factor, beta.into().factor];
-        let operation = if factors[1].is_zero() {
-            Operation::ScaleX
-        } else {
-            Operation::Axpby
-        };
-        self.map(operation, y.into().raw(), x.into().raw(), factors)
+        self.axpby_raw(y.into().raw(), x.into().raw(), factors)
     }
 
-    arithmetic! {
+    in_place! {
         /// `y = y + x`.
-        add: Axpby, 1.0;
+        add: Add;
         /// `y = y − x`.
-        sub: Axpby, -1.0;
+        sub: Sub;
         /// `y = y · x`, element by element.
-        mul: Multiply, 1.0;
+        mul: Mul;
         /// `y = y / x`, element by element.
-        div: Divide, 1.0;
+        div: Div;
     }
 
-    fn map(
+    /// `y = alpha · x + beta · y`, which does not read `y` if the host knows that `beta` is zero.
+    pub(crate) fn axpby_raw(
         &self,
-        operation: Operation,
         y: RawView<'_>,
         x: RawView<'_>,
-        factors: [Factor<'_>; 2],
+        [alpha, beta]: [Factor<'_>; 2],
+    ) -> Result<()> {
+        if beta.is_zero() {
+            self.map_raw(y, Function::Scale(&alpha), &[x])
+        } else {
+            self.map_raw(y, Function::Axpby(&[alpha, beta]), &[x, y])
+        }
+    }
+
+    /// `out = function(inputs)`. An input may be `out` itself, and must not otherwise overlap it.
+    pub(crate) fn map_raw(
+        &self,
+        out: RawView<'_>,
+        function: Function<'_>,
+        inputs: &[RawView<'_>],
     ) -> Result<()> {
         let mut work = self.work();
-        work.map(operation, y, x, factors)?;
+        work.map(out, function, inputs)?;
         work.queue()
     }
 }
@@ -152,35 +202,53 @@ impl Work<'_> {
     ) -> Result<Address> {
         let block = Block::array(self.device(), count, dtype.size())?;
         let view = RawView::new(&block, Layout::packed([count])?, dtype);
-        self.map(Operation::Fill, view, view, [Factor::new(value); 2])
+        self.map(view, Function::Fill(value), &[])
             .map(|()| view.origin())
     }
 
-    fn map(
+    pub(super) fn map(
         &mut self,
-        operation: Operation,
-        y: RawView<'_>,
-        mut x: RawView<'_>,
-        [alpha, beta]: [Factor<'_>; 2],
+        out: RawView<'_>,
+        function: Function<'_>,
+        inputs: &[RawView<'_>],
     ) -> Result<()> {
-        x.layout = x.layout.broadcast(y.shape())?;
+        if let Function::Map(map) = function {
+            map.check(inputs.len(), out.dtype)?;
+        }
+        // The output stands in for the inputs that the function does not have.
+        let mut views = [out; 4];
+        for (view, &input) in views[1..].iter_mut().zip(inputs) {
+            let layout = input.layout.broadcast(out.shape())?;
+            *view = RawView { layout, ..input };
+        }
+        let (code, [alpha, beta]) = (function.code(out.dtype)?, function.factors());
         let scalars = [alpha.addresses(self)?, beta.addresses(self)?];
         let present = scalars
             .as_flattened()
             .iter()
             .rfold(0, |bits, scalar| bits << 1 | usize::from(scalar.0 != 0));
+
         self.barrier();
-        for pair in Pair::cover(self, [y, x])? {
+        for matrices in Matrices::cover(self, views)? {
+            let [first @ .., third] = matrices.operands;
             let arguments = Arguments::new()
-                .addresses(pair.operands.map(|operand| operand.address))
-                .addresses(scalars.into_iter().flatten())
-                .reals(pair.real(), [alpha.value, beta.value])
-                .strides(pair.strides())
-                .counts(pair.size);
-            let kernel = pair
-                .kernel(&shader::TENSOR_MAP, operation as usize)?
-                .with([present]);
-            self.launch_beside(&kernel, pair.batch * pair.groups(), arguments)?;
+                .counts([matrices.lines, matrices.depth])
+                .strides(first.iter().flat_map(Operand::strides))
+                .addresses(first.map(|operand| operand.address))
+                .reals(matrices.real(), [alpha.value, beta.value]);
+            let arguments = match inputs.len() {
+                3 => arguments
+                    .addresses([third.address])
+                    .strides(third.strides()),
+                _ => arguments.addresses(scalars.into_iter().flatten()),
+            };
+            let [out, a, b, c] = matrices.operands.map(|operand| operand.access(true));
+            let kernel = matrices
+                .kernel(&shader::TENSOR_MAP, code)
+                .with([inputs.len(), present])
+                .with([out?, a?, b?, c?]);
+            let groups = matrices.quads().div_ceil(INVOCATIONS * UNROLL);
+            self.launch_beside(&kernel, matrices.batch * groups, arguments)?;
         }
         Ok(())
     }

@@ -1,11 +1,14 @@
-//! The operations of a solver's loop, on tensors of any shape and strides. Sums stay on the device,
-//! where later operations take them as [`Coefficient`]s.
+//! Element-wise functions and reductions, on tensors of any shape and strides. Sums stay on the
+//! device, where later operations take them as [`Coefficient`]s.
 
 mod coefficient;
 mod map;
 mod reduce;
 
 pub use coefficient::Coefficient;
+pub(crate) use coefficient::Factor;
+pub(crate) use map::Function;
+pub(crate) use reduce::Fold;
 use tilewise_core::DType;
 
 use crate::runtime::Work;
@@ -17,66 +20,60 @@ const INVOCATIONS: usize = 128;
 /// Quads that an invocation has in flight.
 const UNROLL: usize = 4;
 
-/// Two batches of matrices of one shape, which `pairs.glsl` walks together.
-struct Pair {
-    operands: [Operand; 2],
+/// `N` batches of matrices of one shape, which `quads.glsl` walks together.
+#[derive(Clone, Copy)]
+struct Matrices<const N: usize> {
+    operands: [Operand; N],
     batch: usize,
-    /// Lines and depth.
-    size: [usize; 2],
+    lines: usize,
+    depth: usize,
 }
 
-impl Pair {
-    /// The pairs that make up two views of one shape: one, unless they have many unmergeable axes.
-    fn cover(work: &mut Work<'_>, views: [RawView<'_>; 2]) -> Result<Vec<Self>> {
-        for view in &views {
-            work.device().type_code(view.dtype)?;
-            view.address(work)?;
-        }
+impl<const N: usize> Matrices<N> {
+    /// The batches that make up views of one shape: one, unless they have many unmergeable axes.
+    fn cover(work: &mut Work<'_>, views: [RawView<'_>; N]) -> Result<Vec<Self>> {
+        work.admit(&views)?;
         if views[0].layout.is_empty() {
             return Ok(Vec::new());
         }
         let mut walk = Walk::new(&views, views[0].layout.rank());
         let [lines, depth] = walk.take_matrix();
         let batch = walk.take_longest(usize::MAX);
-        let size = [
-            lines.size,
-            Error::check_count("length of a row", depth.size)?,
-        ];
-        let operand =
-            |view: usize| views[view].operand([batch, lines, depth].map(|axis| axis.strides[view]));
-        let first = [operand(0)?, operand(1)?];
-        let pair = |offsets: [isize; 2]| Self {
-            operands: [0, 1].map(|view| first[view].advanced(offsets[view])),
+        Error::check_count("length of a row", depth.size)?;
+        let operands = Operand::walking(&views, [batch, lines, depth])?;
+        let matrices = |offsets: [isize; N]| Self {
+            operands: std::array::from_fn(|view| operands[view].advanced(offsets[view])),
             batch: batch.size,
-            size,
+            lines: lines.size,
+            depth: depth.size,
         };
-        Ok(walk.offsets().map(pair).collect())
+        Ok(walk.offsets().map(matrices).collect())
     }
 
-    /// The type that the kernel computes in.
+    /// The type that a kernel computes in.
     fn real(&self) -> DType {
-        self.operands[0]
-            .dtype
-            .promote(self.operands[1].dtype)
-            .accumulator()
+        let dtypes = self.operands.iter().map(|operand| operand.dtype);
+        dtypes.fold(DType::F32, DType::promote)
     }
 
-    fn kernel(&self, shader: &'static Shader, operation: usize) -> Result<Kernel> {
-        let [y, x] = self.operands.map(|operand| operand.access(true));
-        Ok(shader
-            .kernel(INVOCATIONS)
-            .summing(self.real())
-            .with([y?, x?, operation, UNROLL]))
+    /// `shader` with the constants of `quads.glsl`.
+    fn kernel(&self, shader: &'static Shader, operation: usize) -> Kernel {
+        let kernel = shader.kernel(INVOCATIONS).summing(self.real());
+        kernel.with([operation, UNROLL])
     }
 
-    /// The workgroups that cover one matrix in a single turn.
-    fn groups(&self) -> usize {
-        (self.size[0] * self.size[1].div_ceil(4)).div_ceil(INVOCATIONS * UNROLL)
+    /// The quads in one matrix.
+    fn quads(&self) -> usize {
+        self.lines * self.depth.div_ceil(4)
     }
+}
 
-    fn strides(&self) -> impl Iterator<Item = isize> {
-        self.operands
-            .into_iter()
-            .flat_map(|operand| operand.strides())
+impl Work<'_> {
+    /// Keeps the views for this work, if they are on its device and of types that it computes with.
+    fn admit(&mut self, views: &[RawView<'_>]) -> Result<()> {
+        views.iter().try_for_each(|view| {
+            self.device().type_code(view.dtype)?;
+            view.address(self).map(drop)
+        })
     }
 }

@@ -441,12 +441,15 @@ fn wrong_operands_are_errors() {
     };
     assert_eq!(
         message(&[2, 5], &[2, 3], &[4, 5]),
-        "cannot multiply 2×3 by 4×5"
+        "cannot multiply shape 2×3 by shape 4×5"
     );
-    assert_eq!(message(&[2], &[], &[2]), "cannot multiply scalar by 2");
+    assert_eq!(
+        message(&[2], &[], &[2]),
+        "cannot multiply shape scalar by shape 2"
+    );
     assert_eq!(
         message(&[2, 2, 5], &[2, 2, 3], &[3, 3, 5]),
-        "cannot multiply 2×2×3 by 3×3×5"
+        "cannot multiply shape 2×2×3 by shape 3×3×5"
     );
     assert_eq!(
         message(&[2, 5], &[1, 3], &[3, 5]),

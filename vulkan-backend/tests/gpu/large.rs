@@ -101,7 +101,7 @@ fn there_may_be_more_data_than_one_binding() {
     let mut on_device = device.upload_sparse(&banded).unwrap();
     let mut ran = check_spmv(device, &banded, &on_device, all);
     check_spgemm(device, &banded, &on_device);
-    check_sddmm(device, &banded, &mut on_device, "entries");
+    check_sddmm(device, &banded, &mut on_device, "dots");
     drop((banded, on_device));
 
     let full = matrix(100_002, 342, |_| 0);

@@ -8,11 +8,15 @@ mod cases;
 #[cfg(feature = "glsl")]
 mod custom;
 mod dense;
+mod drivers;
 mod heavy;
 mod large;
+mod long_sums;
 mod matrices;
+mod operators;
 mod precision;
 mod runtime;
 mod sparse;
+mod sparse_operators;
 mod support;
 mod vector;

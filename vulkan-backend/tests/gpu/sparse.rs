@@ -216,7 +216,7 @@ fn every_kernel_takes_the_matrices_that_it_is_for() {
         for columns in [3, 16, 70] {
             let ran = check_spmm(device, &a, &random([a.shape().1, columns], 1));
             assert!(
-                ran.contains(&"dense") && (ran.contains(&"blocks") || a.shape() == (70, 90)),
+                ran.contains(&"dense") && (ran.contains(&"block") || a.shape() == (70, 90)),
                 "{ran:?}"
             );
         }
@@ -244,6 +244,16 @@ fn skewed_and_wide_matrices_are_right() {
     // A long row of A, and rows that need a few windows but are not cut.
     let b = from_rows::<f32, _>((1500, 400_000), |row| [row, 266 * row + 1]);
     check_spgemm(device, &from_rows((2, 1500), |row| 1000 * row..1500), &b);
+}
+
+#[test]
+fn spgemm_kernels_agree_on_the_sign_of_a_zero() {
+    let Some(device) = device() else { return };
+    let mut a = from_rows::<f32, _>((6, 6), |row| row..6.min(row + 2));
+    for (entry, value) in a.values_mut().iter_mut().enumerate() {
+        *value = [0.0, -1.0, 2.0][entry % 3];
+    }
+    check_spgemm(device, &a, &transposed(&a));
 }
 
 #[test]
@@ -341,7 +351,7 @@ fn plans_take_views_an_epilogue_and_new_values() {
         .unwrap();
     for (n, kernel) in [
         (1, "rows"),
-        (1, "sliced"),
+        (1, "ell"),
         (1, "dense"),
         (6, "binned"),
         (6, "dense"),
@@ -469,13 +479,13 @@ fn the_planner_goes_by_the_structure() {
         .unwrap()
         .kernel()
     };
-    assert_eq!(kernel(generate::stencil(12, 1), 1, u64::MAX), "diagonals");
+    assert_eq!(kernel(generate::stencil(12, 1), 1, u64::MAX), "diagonal");
     assert_eq!(kernel(generate::stencil(12, 1), 1, 1), "rows");
     assert_eq!(
         kernel(generate::uniform((2000, 2000), 8, 1), 1, u64::MAX),
-        "sliced"
+        "ell"
     );
-    assert_eq!(kernel(generate::fem(8, 1), 64, u64::MAX), "blocks");
+    assert_eq!(kernel(generate::fem(8, 1), 64, u64::MAX), "block");
     assert_eq!(kernel(generate::rmat(11, 8, 1), 64, u64::MAX), "binned");
     assert_eq!(
         kernel(generate::pruned((100, 100), 0.1, 1), 64, u64::MAX),
@@ -507,15 +517,15 @@ fn wrong_operands_are_errors() {
         device
             .sddmm(&mut a, &zeros(&[4, 2]), &zeros(&[2, 7]), 1.0, 0.0)
             .unwrap_err(),
-        KernelDispatcher::plan_device_spmm(&a, 2, forcing("sliced")).unwrap_err(),
+        KernelDispatcher::plan_device_spmm(&a, 2, forcing("ell")).unwrap_err(),
     ];
     insta::assert_snapshot!(messages.map(|error| error.to_string()).join("\n"), @r"
-    cannot multiply 4×6 by 5
+    cannot multiply shape 4×6 by shape 5
     expected shape 4×2, found 4×3
     expected shape 6×2, found 6×3
-    cannot multiply 4×6 by 4×6
+    cannot multiply shape 4×6 by shape 4×6
     expected shape 4×7, found 4×6
-    the sliced kernel cannot run: it takes one dense column
+    the ell kernel cannot run: it takes one dense column
     ");
     assert!(
         KernelDispatcher::plan_device_spmv(&a, forcing("quickest"))

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tilewise_core::DType;
 
-use super::Kernel;
+use super::SpgemmKernel;
 use crate::runtime::{Groups, Work};
 use crate::shader::{self, Address, Arguments};
 use crate::sparse::{INVOCATIONS, NONE};
@@ -14,11 +14,13 @@ use crate::{Device, DeviceBuffer, DeviceClass, Error, Result};
 pub(super) const MERGED: Range<usize> = 0..4;
 /// Rows by their products or entries, up to [`PRODUCTS`] or [`ENTRIES`].
 pub(super) const SIZED: Range<usize> = 4..8;
-/// Rows too large for those. By entries, a task is a chunk of one.
+/// The bin of rows that are too large for the sized bins. When rows are binned by entries, a task
+/// is one chunk of such a row.
 pub(super) const LARGE: usize = 8;
 /// Large rows that may span more than 65,536 columns.
 pub(super) const WIDE: usize = 9;
-/// Rows too heavy for one workgroup. A task is a piece of one: a range of its columns.
+/// The bin of rows that are too heavy for one workgroup. A task is a piece of such a row: a range
+/// of its columns.
 pub(super) const CUT: usize = 10;
 pub(super) const BINS: usize = 11;
 
@@ -34,15 +36,16 @@ pub(super) const ENTRIES: [usize; 5] = [16, 64, 256, 512, 512];
 /// What bounds the work of one invocation.
 #[derive(Clone, Copy)]
 pub(super) struct Bounds {
-    /// The entries of a row of A that is taken whole.
+    /// The most entries in a row of A that is not cut into segments.
     pub(super) longest_row: usize,
-    /// The weight of a row of C that is taken whole: its products plus the columns that it spans.
+    /// The greatest weight of a row of C that is not cut into pieces. Its weight is its number of
+    /// products plus the number of columns that it spans.
     pub(super) heaviest: usize,
 }
 
 impl Bounds {
     pub(super) fn of(device: &Device) -> Self {
-        // lavapipe ends an invocation's loops after 65,535 turns in all, without a word.
+        // lavapipe silently ends an invocation's loops after 65,535 iterations in all.
         let (longest_row, heaviest) = match device.info().class() {
             DeviceClass::Software => (1024, 1 << 20),
             _ => (16_384, 1 << 22),
@@ -84,7 +87,7 @@ impl Operands {
 /// What rows are sorted by.
 #[derive(Clone, Copy)]
 pub(super) enum Order {
-    Products(Kernel),
+    Products(SpgemmKernel),
     Entries,
 }
 
@@ -98,8 +101,8 @@ impl Order {
         tasks: Option<Address>,
     ) -> Result<()> {
         let limits = (0..SIZED.len()).map(|bin| match self {
-            Self::Products(Kernel::Binned) => PRODUCTS[bin],
-            Self::Products(Kernel::Windowed) => 0,
+            Self::Products(SpgemmKernel::Binned) => PRODUCTS[bin],
+            Self::Products(SpgemmKernel::Windowed) => 0,
             Self::Entries => ENTRIES[bin],
         });
         let kernel = shader::SPARSE_BINS

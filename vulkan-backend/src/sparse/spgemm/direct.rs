@@ -2,7 +2,7 @@
 //!
 //! 1. Weigh each row's products, and bin the rows by that. Cut the heaviest into ranges of columns.
 //! 2. Count each row's columns, and scan the counts into offsets.
-//! 3. List the columns in order, and bin the rows that are not merged again, by their number.
+//! 3. List the columns in order. Bin the rows that are not merged once more, by their entries.
 //! 4. For each set of values, merge or accumulate.
 
 use std::sync::Arc;
@@ -12,11 +12,11 @@ use tilewise_core::DType;
 use super::bins::{
     BINS, Bounds, CUT, HAS_LONG_ROW, LARGE, MERGED, Operands, Order, SIZED, TALLIES, Tasks,
 };
-use super::scan::{scan, word};
-use super::{Kernel, kernels};
+use super::{SpgemmKernel, kernels};
 use crate::runtime::Work;
 use crate::shader::Address;
 use crate::sparse::pattern::Pattern;
+use crate::sparse::scan::{scan, word};
 use crate::{DeviceBuffer, Error, Result};
 
 /// When the columns of the merged rows are listed.
@@ -39,7 +39,7 @@ impl Direct {
     /// `None` if a row of A is too long.
     pub(super) fn new(
         [a, b]: [&Arc<Pattern>; 2],
-        kernel: Kernel,
+        kernel: SpgemmKernel,
         listing: Listing,
     ) -> Result<Option<Self>> {
         let (device, rows) = (a.device(), a.shape.0);

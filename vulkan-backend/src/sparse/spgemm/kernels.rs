@@ -33,7 +33,8 @@ pub(super) fn columns(bin: usize, lists: bool, b: &Pattern) -> (Kernel, usize) {
 
 /// Counts the columns of a merged bin, unless it `lists` them or `sums` their values.
 pub(super) fn merged(bin: usize, lists: bool, sums: Option<DType>) -> (Kernel, usize) {
-    // To store results, invocations wait for each other.
+    // Invocations wait for each other to store results, so a kernel that stores gets small
+    // workgroups.
     let stores = lists || sums.is_some();
     let (invocations, ways) = (if stores { 32 } else { INVOCATIONS }, 4 << bin);
     let kernel = shader::SPARSE_MERGED
@@ -60,7 +61,7 @@ fn windowed(bin: usize, lists: bool, b: &Pattern) -> (Kernel, usize) {
     const WORDS_PER_INVOCATION: usize = 8;
 
     let limits = b.device().limits();
-    // A small bitmap leaves room for more workgroups, which repays a second window.
+    // A small bitmap leaves room for more workgroups, which is worth the cost of a second window.
     let most_words = match bin {
         LARGE => 1024,
         _ if limits.shared_memory < 32 << 10 => 2048,

@@ -4,7 +4,6 @@ mod bins;
 mod direct;
 mod kernels;
 mod product;
-mod scan;
 mod segments;
 
 use std::fmt;
@@ -12,22 +11,23 @@ use std::sync::Arc;
 
 use tilewise_core::Scalar;
 
+use tilewise_sparse::selection::{KernelSet, Selected};
+
 use self::bins::{CUT, LARGE, MERGED, SIZED, WIDE};
 use self::direct::Listing;
-use self::product::Product;
+use self::product::Multiplication;
 use super::pattern::Pattern;
-use super::planning::{Choice, Kernels};
 use super::{DeviceCsr, DeviceSparseOptions};
 use crate::{Device, Error, Result};
 
 /// How the result's pattern is found.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kernel {
+pub(super) enum SpgemmKernel {
     Binned,
     Windowed,
 }
 
-impl Kernels for Kernel {
+impl KernelSet for SpgemmKernel {
     const PRODUCT: &str = "SpGEMM";
     const ALL: &[Self] = &[Self::Binned, Self::Windowed];
     const NAMES: &[&str] = &["binned", "windowed"];
@@ -51,8 +51,8 @@ impl Device {
 /// The pattern of a sparse product. It serves any matrices that share the factors' patterns, and
 /// its runs do not wait.
 pub struct DeviceSpgemmPlan {
-    choice: Choice<Kernel>,
-    product: Product,
+    choice: Selected<SpgemmKernel>,
+    product: Multiplication,
     factors: [Arc<Pattern>; 2],
 }
 
@@ -71,17 +71,18 @@ impl DeviceSpgemmPlan {
         listing: Listing,
     ) -> Result<Self> {
         if a.shape.1 != b.shape.0 {
-            return Err(Error::Factors {
+            return Err(tilewise_core::Error::Product {
                 a: a.dense_shape(),
                 b: b.dense_shape(),
-            });
+            }
+            .into());
         }
         a.device().recordings().forbid("planning")?;
-        let automatic = Kernel::Binned
+        let automatic = SpgemmKernel::Binned
             .because("short rows are merged, light ones hashed, and heavy ones marked in bitmaps");
         let choice = options.forced()?.unwrap_or(automatic);
         Ok(Self {
-            product: Product::new([a, b], choice.kernel, listing)?,
+            product: Multiplication::new([a, b], choice.kernel, listing)?,
             choice,
             factors: [a.clone(), b.clone()],
         })

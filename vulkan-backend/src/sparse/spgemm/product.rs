@@ -6,13 +6,13 @@ use tilewise_core::DType;
 
 use super::bins::{BINS, Bounds};
 use super::direct::{Direct, Listing};
-use super::{Kernel, segments};
+use super::{SpgemmKernel, segments};
 use crate::Result;
 use crate::runtime::Work;
 use crate::shader::Address;
 use crate::sparse::pattern::Pattern;
 
-pub(super) enum Product {
+pub(super) enum Multiplication {
     Direct(Box<Direct>),
     /// A team walks a row of A entry by entry, so very long rows are cut into rows of their own:
     /// `A = S·A'`, where S is all ones and adds the segments up, and `C = S·(A'·B)`.
@@ -22,10 +22,10 @@ pub(super) enum Product {
     },
 }
 
-impl Product {
+impl Multiplication {
     pub(super) fn new(
         factors: [&Arc<Pattern>; 2],
-        kernel: Kernel,
+        kernel: SpgemmKernel,
         listing: Listing,
     ) -> Result<Self> {
         match Direct::new(factors, kernel, listing)? {
@@ -34,7 +34,11 @@ impl Product {
         }
     }
 
-    fn segmented([a, b]: [&Arc<Pattern>; 2], kernel: Kernel, listing: Listing) -> Result<Self> {
+    fn segmented(
+        [a, b]: [&Arc<Pattern>; 2],
+        kernel: SpgemmKernel,
+        listing: Listing,
+    ) -> Result<Self> {
         let length = Bounds::of(a.device()).longest_row.min(2048);
         let [ones, segments] = segments::factor(a, length)?;
         let segments = Self::new([&segments.into(), b], kernel, Listing::InAdvance)?;

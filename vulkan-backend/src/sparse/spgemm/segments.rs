@@ -1,9 +1,9 @@
 //! Cutting a matrix's rows into segments, on the device.
 
-use super::scan::{scan, word};
 use crate::shader::{self, Arguments};
 use crate::sparse::INVOCATIONS;
 use crate::sparse::pattern::Pattern;
+use crate::sparse::scan::{scan, word};
 use crate::{DeviceBuffer, Result};
 
 /// The patterns of S and A' in `A = S·A'`. The rows of A' are segments of at most `length` entries,

@@ -4,7 +4,7 @@ use tilewise_core::{DType, Layout, Shape};
 
 use super::method::{DevicePadded, Method, WholeRows, mean_lanes};
 use super::schedule::ENTRIES_PER_LANE;
-use crate::dense::RawEpilogue;
+use crate::dense::{RawEpilogue, activation_code};
 use crate::runtime::{Block, Groups, Work};
 use crate::shader::{self, Address, Arguments, Kernel, Shader};
 use crate::sparse::INVOCATIONS;
@@ -65,14 +65,15 @@ impl Method {
             [rows] if rows == k => Shape::new([m])?,
             [rows, columns] if rows == k => Shape::matrix(m, columns),
             _ => {
-                return Err(Error::Factors {
+                return Err(tilewise_core::Error::Product {
                     a: pattern.dense_shape(),
                     b: b.shape(),
-                });
+                }
+                .into());
             }
         };
         Error::check_shape(expected, c.shape())?;
-        let bias = epilogue.bias.map(|bias| {
+        let bias = epilogue.bias().map(|bias| {
             as_matrix(RawView {
                 layout: bias.layout.broadcast(expected)?,
                 ..bias
@@ -99,8 +100,8 @@ impl Method {
             b: work.by_rows(b)?,
             c: c.matrix(work)?,
             bias: bias.map(|bias| bias?.matrix(work)).transpose()?,
-            factors: [epilogue.alpha, epilogue.beta],
-            activation: epilogue.activation_code()?,
+            factors: [epilogue.alpha(), epilogue.beta()],
+            activation: activation_code(&epilogue)?,
             n,
             k,
             longest: pattern.nnz(),
@@ -148,7 +149,7 @@ impl Method {
             }?;
         }
         match &self.padded {
-            Some(padded) if self.choice.kernel == super::Kernel::Dense => {
+            Some(padded) if self.choice.kernel == super::SpmmKernel::Dense => {
                 launch.dense(work, padded, b)?;
             }
             Some(padded) => launch.sliced(work, padded)?,
@@ -181,8 +182,9 @@ fn partial_pitch(columns: usize) -> usize {
     }
 }
 
-/// The workgroup for a matrix-vector kernel of `total` invocations. A large one keeps neighbouring
-/// rows on one compute unit, whose cache then has their part of x; but there must be many of them.
+/// The workgroup size for a matrix-vector kernel of `total` invocations. A large workgroup keeps
+/// neighbouring rows on one compute unit, whose cache then has their part of x. It is used only if
+/// there are still enough workgroups to fill the device.
 fn spmv_invocations(work: &Work<'_>, total: usize) -> usize {
     const LARGE: usize = 512;
     let device = work.device().info();
@@ -196,16 +198,10 @@ fn spmv_invocations(work: &Work<'_>, total: usize) -> usize {
 
 impl Launch {
     fn spmv(&self, work: &mut Work<'_>, listed: bool, lanes: usize) -> Result<()> {
-        let (device, invocations) = (
-            work.device().info(),
-            spmv_invocations(work, self.count * lanes),
-        );
-        let shuffles = device.limits().shuffles
-            && lanes <= device.subgroup_size()
-            && device.subgroup_size() <= INVOCATIONS;
+        let invocations = spmv_invocations(work, self.count * lanes);
         let kernel = self
             .kernel(&shader::SPARSE_SPMV, invocations, true)?
-            .shuffling(shuffles);
+            .shuffling(work.device().limits().shuffles);
         let kernel = kernel.with([listed.into(), self.narrow.into(), lanes, ENTRIES_PER_LANE]);
         work.launch_beside(
             &kernel,
@@ -297,7 +293,7 @@ impl Launch {
             self.dtype,
         );
         let sums = RawView::new(&block, rows(self.n, pitch)?, self.dtype);
-        work.gemm([sums, a, b], RawEpilogue::PLAIN, GemmOptions::new())?;
+        work.gemm([sums, a, b], RawEpilogue::new(), GemmOptions::new())?;
         work.barrier();
         Self {
             extra: sums.origin(),

@@ -6,10 +6,10 @@ use std::cmp::Reverse;
 use tilewise_core::zeroed_vec;
 use tilewise_sparse::{Csr, SparseTensor};
 
-use super::Kernel;
+use super::SpmmKernel;
 use crate::Result;
 use crate::sparse::NONE;
-use crate::sparse::planning::Kernels;
+use crate::sparse::planning::Refuse;
 
 /// The rows in a slice, as in `sliced.comp`.
 const HEIGHT: usize = 32;
@@ -56,7 +56,8 @@ fn positions(csr: &Csr<i8>) -> impl Iterator<Item = (usize, usize)> {
 
 pub(super) fn dense(csr: &Csr<i8>) -> Result<Padded> {
     let pitch = csr.shape().1.next_multiple_of(4);
-    let slot_count = Kernel::Dense.check_storage(csr.shape().0.saturating_mul(pitch), csr.nnz())?;
+    let slot_count =
+        SpmmKernel::Dense.check_storage(csr.shape().0.saturating_mul(pitch), csr.nnz())?;
     let slots = positions(csr)
         .map(|(row, column)| (row * pitch + column) as u32)
         .collect();
@@ -80,19 +81,19 @@ pub(super) fn diagonals(csr: &Csr<i8>) -> Result<Padded> {
     {
         *number = offsets.len() as u16;
         offsets.push(diagonal.wrapping_sub(rows) as u32);
-        Kernel::Diagonals.require(
+        SpmmKernel::Diagonal.require(
             offsets.len() <= MAX_DIAGONALS,
             "the matrix has more than 512 diagonals",
         )?;
     }
-    Kernel::Diagonals.require(!offsets.is_empty(), "the matrix has no diagonals")?;
+    SpmmKernel::Diagonal.require(!offsets.is_empty(), "the matrix has no diagonals")?;
 
     let width = offsets.len();
     let slot = |(row, column)| {
         (row / HEIGHT * width + usize::from(numbers[rows + column - row])) * HEIGHT + row % HEIGHT
     };
     Ok(Padded {
-        slot_count: Kernel::Diagonals
+        slot_count: SpmmKernel::Diagonal
             .check_storage(rows.next_multiple_of(HEIGHT) * width, csr.nnz())?,
         slots: positions(csr)
             .map(|position| slot(position) as u32)
@@ -138,7 +139,12 @@ impl Blocks {
 }
 
 /// Slices of blocks whose `side` divides the shape, for the rows of at most `longest` blocks.
-pub(super) fn sliced(kernel: Kernel, csr: &Csr<i8>, side: usize, longest: usize) -> Result<Padded> {
+pub(super) fn sliced(
+    kernel: SpmmKernel,
+    csr: &Csr<i8>,
+    side: usize,
+    longest: usize,
+) -> Result<Padded> {
     let (blocks, tasks) = (Blocks::new(csr, side), csr.shape().0 / side);
     let is_long = |row: usize| blocks.row(row).len() > longest;
     let kept = |row: usize| if is_long(row) { &[] } else { blocks.row(row) };

@@ -4,15 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 
 use tilewise_core::DType;
+use tilewise_sparse::selection::{KernelSet, Selected};
 use tilewise_sparse::{Csr, Structure};
 
-use super::choose::{self, Kernel};
+use super::choose::{self, SpmmKernel};
 use super::layouts::{self, Padded, PaddedShape};
 use super::schedule::{Schedule, lanes_for};
+use crate::chain::LONGEST_CHAIN;
 use crate::runtime::{Block, Work};
 use crate::sparse::entries::{Entries, Operation, scatter};
 use crate::sparse::pattern::Pattern;
-use crate::sparse::planning::{Choice, Kernels};
+use crate::sparse::planning::Refuse;
 use crate::tensor::RawView;
 use crate::{Device, DeviceBuffer, DeviceSparseOptions, Result};
 
@@ -20,8 +22,8 @@ use crate::{Device, DeviceBuffer, DeviceSparseOptions, Result};
 const INVOCATIONS_PER_UNIT: usize = 2048;
 
 /// Every row is computed by one of three parts: `whole_rows`, `padded` or `schedule`.
-pub(in crate::sparse) struct Method {
-    pub(in crate::sparse) choice: Choice<Kernel>,
+pub(crate) struct Method {
+    pub(in crate::sparse) choice: Selected<SpmmKernel>,
     pub(super) columns: usize,
     pub(super) whole_rows: Option<WholeRows>,
     pub(super) padded: Option<DevicePadded>,
@@ -63,7 +65,7 @@ fn segment_length(pattern: &Pattern, columns: usize) -> usize {
 }
 
 impl Method {
-    /// From the offsets alone.
+    /// A method that takes the CSR matrix as it is, chosen from its offsets alone.
     pub(in crate::sparse) fn in_place(pattern: &Pattern, columns: usize) -> Result<Self> {
         let (offsets, rows) = (pattern.host_offsets()?, pattern.shape.0.max(1) as f64);
         let mean = pattern.nnz() as f64 / rows;
@@ -125,31 +127,33 @@ impl Method {
         structure: &Structure,
         columns: usize,
         dtype: DType,
-        choice: Choice<Kernel>,
+        choice: Selected<SpmmKernel>,
     ) -> Result<Self> {
         let (kernel, side) = (choice.kernel, structure.block.0);
         let padded = match kernel {
-            Kernel::Rows | Kernel::Binned => return Self::on_csr(pattern, columns, choice, 1),
-            Kernel::Blocks if columns != 1 => {
+            SpmmKernel::Rows | SpmmKernel::Binned => {
+                return Self::on_csr(pattern, columns, choice, 1);
+            }
+            SpmmKernel::Block if columns != 1 => {
                 kernel.require(
                     layouts::rows_repeat(csr, side),
                     "the rows of a block have different columns",
                 )?;
                 return Self::on_csr(pattern, columns, choice, side);
             }
-            Kernel::Dense => {
+            SpmmKernel::Dense => {
                 kernel.require(
                     structure.longest_row <= choose::LONGEST_DENSE_ROW,
                     "a row has more than 65,536 entries",
                 )?;
                 layouts::dense(csr)?
             }
-            Kernel::Sliced | Kernel::Diagonals if columns != 1 => {
+            SpmmKernel::Ell | SpmmKernel::Diagonal if columns != 1 => {
                 return Err(kernel.refusal("it takes one dense column"));
             }
-            Kernel::Diagonals => layouts::diagonals(csr)?,
-            Kernel::Blocks | Kernel::Sliced => {
-                let side = if kernel == Kernel::Blocks { side } else { 1 };
+            SpmmKernel::Diagonal => layouts::diagonals(csr)?,
+            SpmmKernel::Block | SpmmKernel::Ell => {
+                let side = if kernel == SpmmKernel::Block { side } else { 1 };
                 let longest = ((2.0 * structure.mean_row() / side as f64) as usize).clamp(64, 256);
                 layouts::sliced(kernel, csr, side, longest)?
             }
@@ -170,7 +174,7 @@ impl Method {
                 device,
                 &padded,
                 dtype,
-                kernel == Kernel::Dense,
+                kernel == SpmmKernel::Dense,
             )?),
             narrow_indices: None,
             structure: None,
@@ -180,16 +184,17 @@ impl Method {
     fn on_csr(
         pattern: &Pattern,
         columns: usize,
-        choice: Choice<Kernel>,
+        choice: Selected<SpmmKernel>,
         height: usize,
     ) -> Result<Self> {
         let (offsets, segment) = (pattern.host_offsets()?, segment_length(pattern, columns));
         let longest = if columns == 1 {
             64 * mean_lanes(pattern)
         } else {
-            segment * height
+            (segment * height).min(LONGEST_CHAIN)
         };
-        let whole_rows = (choice.kernel != Kernel::Binned).then_some(WholeRows { longest, height });
+        let whole_rows =
+            (choice.kernel != SpmmKernel::Binned).then_some(WholeRows { longest, height });
         let is_listed = |&row: &usize| {
             whole_rows.is_none() || (offsets[row + 1] - offsets[row]) as usize > longest
         };
@@ -278,7 +283,7 @@ impl DevicePadded {
 
 impl fmt::Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (product, Choice { kernel, reason }) =
+        let (product, Selected { kernel, reason, .. }) =
             (if self.columns == 1 { "SpMV" } else { "SpMM" }, self.choice);
         write!(f, "{product} by the {} kernel: {reason}", kernel.name())?;
         if self.narrow_indices.is_some() {

@@ -7,13 +7,16 @@ mod method;
 mod schedule;
 
 use std::fmt;
+use std::sync::Arc;
 
-pub(super) use choose::Kernel;
+pub(super) use choose::SpmmKernel;
 pub(super) use method::Method;
 use tilewise_core::Scalar;
+use tilewise_sparse::selection::KernelSet;
 
-use super::planning::Kernels;
-use super::{DeviceCsr, DeviceSparseOptions};
+use super::{DeviceCsr, DeviceSparseOptions, RawCsr};
+use crate::dense::{RawEpilogue, raw_epilogue};
+use crate::tensor::RawView;
 use crate::{Device, DeviceEpilogue, Error, Result, TensorViewExpand, TensorViewExpandMut};
 
 impl Device {
@@ -30,17 +33,45 @@ impl Device {
         b: impl Into<TensorViewExpand<'b, T>>,
         epilogue: &DeviceEpilogue<'_, T>,
     ) -> Result<&'static str> {
-        let (c, b, mut work) = (c.into(), b.into(), self.work());
+        if a.device() != self {
+            return Err(Error::WrongDevice);
+        }
         let method = a
+            .raw()
+            .multiply([c.into().raw(), b.into().raw()], raw_epilogue(epilogue))?;
+        Ok(method.name())
+    }
+}
+
+impl RawCsr<'_> {
+    /// As [`Device::spmm`], for the views C and B.
+    pub(crate) fn multiply(
+        self,
+        [c, b]: [RawView<'_>; 2],
+        epilogue: RawEpilogue<'_>,
+    ) -> Result<Arc<Method>> {
+        let method = self
             .pattern
             .method_in_place(b.shape().get(1).copied().unwrap_or(1))?;
-        method.run(
-            &mut work,
-            &a.pattern,
-            [c.raw(), a.values().raw(), b.raw()],
-            epilogue.raw(),
-        )?;
-        work.queue().map(|()| method.choice.kernel.name())
+        self.multiply_by(&method, [c, b], epilogue).map(|()| method)
+    }
+
+    fn multiply_by(
+        self,
+        method: &Method,
+        [c, b]: [RawView<'_>; 2],
+        epilogue: RawEpilogue<'_>,
+    ) -> Result<()> {
+        let mut work = self.pattern.device().work();
+        method.run(&mut work, self.pattern, [c, self.values, b], epilogue)?;
+        work.queue()
+    }
+}
+
+impl Method {
+    /// The kernel's name.
+    pub(crate) fn name(&self) -> &'static str {
+        self.choice.kernel.name()
     }
 }
 
@@ -79,7 +110,7 @@ impl<T: Scalar> DeviceSpmmPlan<T> {
 
     /// The kernel's name.
     pub fn kernel(&self) -> &'static str {
-        self.method.choice.kernel.name()
+        self.method.name()
     }
 
     /// Why it was chosen.
@@ -118,14 +149,17 @@ impl<T: Scalar> DeviceSpmmPlan<T> {
         b: impl Into<TensorViewExpand<'b, T>>,
         epilogue: &DeviceEpilogue<'_, T>,
     ) -> Result<()> {
-        let (a, mut work) = (&self.matrix, self.matrix.device().work());
-        self.method.run(
-            &mut work,
-            &a.pattern,
-            [c.into().raw(), a.values().raw(), b.into().raw()],
-            epilogue.raw(),
-        )?;
-        work.queue()
+        self.run_raw([c.into().raw(), b.into().raw()], raw_epilogue(epilogue))
+    }
+
+    /// As [`run`](Self::run), for the views C and B.
+    pub(crate) fn run_raw(&self, views: [RawView<'_>; 2], epilogue: RawEpilogue<'_>) -> Result<()> {
+        self.matrix.raw().multiply_by(&self.method, views, epilogue)
+    }
+
+    /// The plan's own copy of the matrix.
+    pub(crate) fn matrix(&self) -> &DeviceCsr<T> {
+        &self.matrix
     }
 }
 

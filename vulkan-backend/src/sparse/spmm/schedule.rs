@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use crate::chain::longest_chain;
 use crate::sparse::NONE;
 use crate::{Device, DeviceBuffer, Result};
 
@@ -11,8 +12,12 @@ use crate::{Device, DeviceBuffer, Result};
 const MAX_LANES: usize = 32;
 /// Entries that each of those lanes should have, which is how many it keeps in flight.
 pub(super) const ENTRIES_PER_LANE: usize = 4;
-/// For SpMM, segments are sorted by length only this far, so that neighbours still share rows of B.
+/// For SpMM, segments are sorted by length only within groups of this many, so that neighbouring
+/// segments still share rows of B.
 const SORTED_TOGETHER: usize = 1024;
+/// The most segments in a row. One invocation adds them up, 16 in each iteration, and lavapipe ends
+/// loops after 65,535 iterations.
+const MOST_SEGMENTS: usize = 1 << 19;
 
 /// The lanes for a row of `entries` in a matrix-vector product.
 pub(super) fn lanes_for(entries: usize) -> usize {
@@ -34,7 +39,7 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    /// Lists `rows` in segments of at most `longest` entries, for a dense factor of `columns`.
+    /// Lists `rows` in segments of `longest` entries as a rule, for a dense factor of `columns`.
     pub(super) fn new(
         device: &Device,
         offsets: &[u32],
@@ -45,6 +50,10 @@ impl Schedule {
         let (mut segments, mut long_rows, mut partial_sums) = (Vec::new(), Vec::new(), 0);
         for row in rows {
             let (start, end) = (offsets[row], offsets[row + 1]);
+            let entries = (end - start) as usize;
+            // In a matrix-vector product, the lanes share a segment and each adds up only its part.
+            let chain = longest_chain(entries) * if columns == 1 { MAX_LANES } else { 1 };
+            let longest = longest.min(chain).max(entries / MOST_SEGMENTS);
             let pieces = (end - start).div_ceil(longest as u32);
             if pieces <= 1 {
                 segments.push([row as u32, start, end, NONE]);

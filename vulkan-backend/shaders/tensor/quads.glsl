@@ -1,13 +1,11 @@
-// Two batches of matrices of one shape, walked together quad by quad.
+// Batches of matrices of one shape, walked together quad by quad.
 
 #include "operand.glsl"
 
 layout(local_size_x_id = 0) in;
-layout(constant_id = 1) const uint Y_ACCESS = F32;
-layout(constant_id = 2) const uint X_ACCESS = F32;
-layout(constant_id = 3) const uint OPERATION = 0;
+layout(constant_id = 1) const uint OPERATION = 0;
 // Quads that an invocation has in flight.
-layout(constant_id = 4) const uint UNROLL = 1;
+layout(constant_id = 2) const uint UNROLL = 1;
 
 // The line and depth of a matrix's `index`-th quad.
 ivec2 locate(uint index, int lines, int depth) {

@@ -1,0 +1,300 @@
+//! Device tensors, their views and sparse matrices as operands, and the way back to their storage.
+
+use std::any::Any;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use tilewise_core::{DType, Element, Layout, Scalar, Shape, with_dtype};
+use tilewise_sparse::dispatch::{Array, DeviceView, DispatchError, DispatchKeySet, Operand};
+
+use super::{DENSE, Result, SPARSE, with_sums};
+use crate::runtime::Block;
+use crate::sparse::{OwnedCsr, RawCsr};
+use crate::tensor::RawView;
+use crate::vector::Function;
+use crate::{Device, DeviceBuffer, DeviceCsr, DeviceTensor, TensorViewExpand, TensorViewExpandMut};
+
+fn lend(view: RawView<'_>) -> Option<DeviceView<'_>> {
+    Some(DeviceView::dense(view.block, view.layout))
+}
+
+macro_rules! dense_operands {
+    ($($type:ty { $($more:item)* })*) => {$(
+        impl<T: Element> Operand for $type {
+            fn keys(&self) -> DispatchKeySet {
+                DENSE
+            }
+            fn dtype(&self) -> DType {
+                T::DTYPE
+            }
+            fn shape(&self) -> Shape {
+                self.view().shape()
+            }
+            fn device(&self) -> Option<DeviceView<'_>> {
+                lend(self.view().into_raw())
+            }
+            fn fetch(&self) -> Option<Result<Array>> {
+                Some(super::transfer::download(self))
+            }
+            $($more)*
+        }
+    )*};
+}
+
+dense_operands! {
+    TensorViewExpand<'_, T> {}
+    TensorViewExpandMut<'_, T> {
+        fn device_mut(&mut self) -> Option<DeviceView<'_>> {
+            lend(self.raw())
+        }
+    }
+    DeviceTensor<T> {
+        fn device_mut(&mut self) -> Option<DeviceView<'_>> {
+            lend(self.view().into_raw())
+        }
+        fn as_any(&self) -> Option<&dyn Any> {
+            Some(self)
+        }
+        fn as_any_mut(&mut self) -> Option<&mut dyn Any> {
+            Some(self)
+        }
+    }
+}
+
+/// A sparse matrix of `f16` or `bf16`. Sparse kernels compute in `f32`, so its values are stored as
+/// `f32`.
+pub(super) struct Widened {
+    csr: DeviceCsr<f32>,
+    dtype: DType,
+}
+
+/// A sparse matrix of a type that the device has no kernels for. Every call on it falls back to the
+/// CPU, so it stays in host memory.
+pub(super) struct Parked(pub(super) Array);
+
+macro_rules! sparse_operands {
+    ($([$($generics:tt)*] $type:ty, |$x:ident| $dtype:expr, $shape:expr, $stored:expr, $storage:expr;)*) => {$(
+        impl<$($generics)*> Operand for $type {
+            fn keys(&self) -> DispatchKeySet {
+                SPARSE
+            }
+            fn dtype(&self) -> DType {
+                let $x = self;
+                $dtype
+            }
+            fn shape(&self) -> Shape {
+                let $x = self;
+                $shape
+            }
+            fn stored(&self) -> usize {
+                let $x = self;
+                $stored
+            }
+            fn device(&self) -> Option<DeviceView<'_>> {
+                let $x = self;
+                Some(DeviceView::sparse($storage))
+            }
+            fn fetch(&self) -> Option<Result<Array>> {
+                Some(super::transfer::download(self))
+            }
+            fn as_any(&self) -> Option<&dyn Any> {
+                Some(self)
+            }
+            fn as_any_mut(&mut self) -> Option<&mut dyn Any> {
+                Some(self)
+            }
+        }
+    )*};
+}
+
+sparse_operands! {
+    [A: Scalar] DeviceCsr<A>, |x| x.values().raw().dtype, Shape::matrix(x.shape().0, x.shape().1), x.nnz(), x;
+    [] Widened, |x| x.dtype, Operand::shape(&x.csr), x.csr.nnz(), &x.csr;
+    [] Parked, |x| x.0.dtype(), x.0.shape(), x.0.stored(), x;
+}
+
+/// The elements of a dense operand. Conjugation is ignored, since no shader takes complex numbers.
+pub(super) fn dense(x: &dyn Operand) -> Result<RawView<'_>> {
+    let view = x.device().and_then(|view| within_bounds(view, x.dtype()));
+    view.ok_or_else(|| misfit("a dense", x))
+}
+
+/// Like [`dense`], for an operand that will be written.
+pub(super) fn dense_mut(x: &mut dyn Operand) -> Result<RawView<'_>> {
+    match x.device_mut().is_some() {
+        true => dense(x),
+        false => Err(misfit("a writable dense", x)),
+    }
+}
+
+/// The view, if it lies within its buffer and is aligned. This must be checked, since any operand
+/// can pair a buffer with a layout and a type of its own, and shaders check nothing.
+fn within_bounds(view: DeviceView<'_>, dtype: DType) -> Option<RawView<'_>> {
+    let (block, layout): (&Arc<Block>, _) = (view.storage()?, view.layout()?);
+    let bytes = (layout.span() as u64).checked_mul(dtype.size() as u64)?;
+    let fits = bytes <= block.buffer().size() && block.address().is_aligned(dtype.size());
+    fits.then(|| RawView::new(block, layout, dtype))
+}
+
+/// A buffer of `T`s that shares the memory under `view`, for the calls that need the element type.
+pub(super) struct Typed<T> {
+    buffer: DeviceBuffer<T>,
+    layout: Layout,
+}
+
+impl<T: Element> Typed<T> {
+    pub(super) fn new(view: RawView<'_>) -> Self {
+        assert_eq!(view.dtype, T::DTYPE);
+        Self {
+            buffer: DeviceBuffer::from_block(view.block.clone(), view.layout.span()),
+            layout: view.layout,
+        }
+    }
+
+    pub(super) fn view(&self) -> crate::Result<TensorViewExpand<'_, T>> {
+        TensorViewExpand::from_layout(&self.buffer, self.layout)
+    }
+
+    pub(super) fn view_mut(&mut self) -> crate::Result<TensorViewExpandMut<'_, T>> {
+        TensorViewExpandMut::from_layout(&mut self.buffer, self.layout)
+    }
+}
+
+/// A new tensor, whose every element `write` sets.
+///
+/// Unlike those of [`Device::allocate`], its rows are not padded, so that it can be reshaped
+/// without a copy wherever a host tensor could.
+pub(super) fn written(
+    device: &Device,
+    shape: Shape,
+    dtype: DType,
+    write: &mut dyn FnMut(RawView<'_>) -> Result<()>,
+) -> Result<Array> {
+    let layout = Layout::packed(shape)?;
+    let block = Block::array(device, layout.len(), dtype.size())?;
+    write(RawView::new(&block, layout, dtype))?;
+    with_dtype!(dtype, T => {
+        let buffer = DeviceBuffer::<T>::from_block(block, layout.len());
+        Ok(Array::new(DeviceTensor::from_buffer(buffer, shape)?))
+    })
+}
+
+/// A copy of `x` in the type `dtype`.
+pub(super) fn cast(device: &Device, x: RawView<'_>, dtype: DType) -> Result<Array> {
+    written(device, x.shape(), dtype, &mut |copy| {
+        convert(device, copy, x)
+    })
+}
+
+/// Copies between views of one shape.
+pub(super) fn convert(device: &Device, to: RawView<'_>, x: RawView<'_>) -> Result<()> {
+    match to.dtype == x.dtype {
+        true => Ok(device.copy_raw(to, x)?),
+        false => Ok(device.map_raw(to, Function::Cast, &[x])?),
+    }
+}
+
+/// A dense operand in the type of its sums; `spare` keeps a copy alive if one is needed.
+pub(super) fn widened<'a>(
+    device: &Device,
+    x: &'a dyn Operand,
+    spare: &'a mut Option<Array>,
+) -> Result<RawView<'a>> {
+    match x.dtype().accumulator() {
+        sums if sums == x.dtype() => dense(x),
+        sums => dense(&**spare.insert(cast(device, dense(x)?, sums)?)),
+    }
+}
+
+/// The matrix that a sparse operand stands for, in the type of its sums.
+pub(super) enum Matrix<'a, A: Scalar> {
+    Stored(&'a DeviceCsr<A>),
+    Transposed(DeviceCsr<A>),
+}
+
+impl<'a, A: Scalar> Matrix<'a, A> {
+    pub(super) fn of(x: &'a dyn Operand) -> Result<Self> {
+        let lent = x
+            .device()
+            .and_then(|view| Some((view.storage::<DeviceCsr<A>>()?, view.is_transposed())));
+        match lent.ok_or_else(|| misfit("a sparse", x))? {
+            (stored, false) => Ok(Self::Stored(stored)),
+            (stored, true) => Ok(Self::Transposed(stored.transposed()?)),
+        }
+    }
+}
+
+impl<A: Scalar> Deref for Matrix<'_, A> {
+    type Target = DeviceCsr<A>;
+
+    fn deref(&self) -> &DeviceCsr<A> {
+        match self {
+            Self::Stored(matrix) => matrix,
+            Self::Transposed(matrix) => matrix,
+        }
+    }
+}
+
+/// Lets `work` use the matrix that a sparse operand stands for.
+pub(super) fn with_matrix<R>(
+    x: &dyn Operand,
+    work: impl FnOnce(RawCsr<'_>) -> Result<R>,
+) -> Result<R> {
+    let (single, double);
+    work(match x.dtype() {
+        DType::F64 => {
+            double = Matrix::<f64>::of(x)?;
+            double.raw()
+        }
+        _ => {
+            single = Matrix::<f32>::of(x)?;
+            single.raw()
+        }
+    })
+}
+
+/// A sparse operand that will be written. It must be a matrix, and not a view of one.
+pub(super) fn matrix_mut(x: &mut dyn Operand) -> Result<RawCsr<'_>> {
+    let is_writable = x.as_any_mut().is_some();
+    let x = &*x;
+    let widened = || Some(x.downcast_ref::<Widened>()?.csr.raw());
+    let own = with_sums!(x.dtype(), A => x.downcast_ref().map(DeviceCsr::<A>::raw));
+    let matrix = own.or_else(widened).filter(|_| is_writable);
+    matrix.ok_or_else(|| misfit("a writable sparse", x))
+}
+
+/// Rounds values that are kept as `f32` to those of their own type.
+pub(super) fn round(device: &Device, values: RawView<'_>, dtype: DType) -> Result<()> {
+    match values.dtype == dtype {
+        true => Ok(()),
+        false => convert(device, values, dense(&cast(device, values, dtype)?)?),
+    }
+}
+
+/// A sparse operand of the type `dtype`, from a matrix in the type of its sums.
+pub(super) fn sparse_array(device: &Device, matrix: OwnedCsr, dtype: DType) -> Result<Array> {
+    round(device, matrix.raw().values, dtype)?;
+    with_sums!(dtype, A => Ok(wrap(DeviceCsr::<A>::from_owned(matrix)?, dtype)))
+}
+
+/// Like [`sparse_array`], for values that need no rounding.
+pub(super) fn wrap<A: Scalar>(matrix: DeviceCsr<A>, dtype: DType) -> Array {
+    match Array::new(matrix).downcast() {
+        Ok(csr) if dtype == DType::F32 => Array::new(csr),
+        Ok(csr) => Array::new(Widened { csr, dtype }),
+        Err(double) => double,
+    }
+}
+
+#[cold]
+fn misfit(kind: &str, found: &dyn Operand) -> DispatchError {
+    let place = if found.host().is_some() {
+        " in host memory"
+    } else {
+        ""
+    };
+    DispatchError::wrong_operand(
+        format_args!("{kind} operand on Vulkan"),
+        format_args!("{found:?}{place}"),
+    )
+}

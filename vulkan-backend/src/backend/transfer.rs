@@ -1,0 +1,247 @@
+//! The operators that move, make and copy operands.
+
+use std::sync::Arc;
+
+use tilewise_core::{DType, Element, Scalar, Shape, TensorView, bf16, f16, with_dtype};
+use tilewise_sparse::dispatch::ops::{self, parse_dtype, parse_shape, same_shape, same_type};
+use tilewise_sparse::dispatch::{Array, Call, DispatchKey, Dispatcher, Operand, Scope};
+use tilewise_sparse::{Csr, SparseError, SparseTensor};
+
+use super::operands::{
+    Matrix, Parked, Typed, cast, convert, dense, dense_mut, matrix_mut, with_matrix, wrap, written,
+};
+use super::{BOTH, DENSE, ORIGIN, Registrar, Result, SPARSE, with_sums};
+use crate::sparse::{OwnedCsr, Pattern};
+use crate::tensor::RawView;
+use crate::{Device, DeviceCsr};
+
+pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
+    let limit = add.backend.memory_limit;
+    let limited = ops::DOWNLOAD.kernel(move |call, (x,)| match x.stored_bytes() {
+        bytes if bytes > limit => Err(SparseError::MemoryLimit { bytes, limit }.into()),
+        _ => download_view(call, x),
+    });
+    add.dispatcher
+        .register_for_good(ops::DOWNLOAD.name(), BOTH, &limited, ORIGIN)?;
+    add.on(BOTH, ops::SYNCHRONIZE, |device, _, ()| Ok(device.wait()?))?;
+    register_dense(add)?;
+    register_sparse(add)
+}
+
+fn register_dense(add: &Registrar<'_>) -> Result<()> {
+    add.on(DENSE, ops::UPLOAD, |device, call, (x,)| {
+        written(device, x.shape(), x.dtype(), &mut |copy| {
+            write(call, copy, x)
+        })
+    })?;
+    add.on(DENSE, ops::UPLOAD_INTO, |_, call, (to, x)| {
+        same_type(to, x).and_then(|_| same_shape(to, x))?;
+        write(call, dense_mut(to)?, x)
+    })?;
+    add.on(DENSE, ops::DOWNLOAD_INTO, |_, call, (to, x)| {
+        same_type(to, x).and_then(|_| same_shape(to, x))?;
+        if is_conjugated(x) {
+            return ops::COPY.call_from(call, DispatchKey::CPU, (to, &download_view(call, x)?));
+        }
+        with_dtype!(x.dtype(), T => Ok(Typed::<T>::new(dense(x)?).view()?.read_into(to.dense_mut()?)?))
+    })?;
+    add.on(DENSE, ops::ZEROS, |device, _, (shape, dtype)| {
+        written(
+            device,
+            parse_shape(&shape)?,
+            parse_dtype(dtype)?,
+            &mut |zeros| {
+                let mut work = device.work();
+                work.zero(zeros.block)?;
+                Ok(work.queue()?)
+            },
+        )
+    })?;
+    add.where_able(
+        DENSE,
+        ops::TRANSPOSE,
+        |_, &(x,)| !is_conjugated(x),
+        |device, _, (x,)| cast(device, dense(&x.view().transposed())?, x.dtype()),
+    )?;
+    add.where_able(
+        DENSE,
+        ops::COPY,
+        |device, (to, x)| can_convert(device, *x, to.dtype()),
+        |device, _, (to, x)| {
+            same_shape(to, x)?;
+            convert(device, dense_mut(to)?, dense(x)?)
+        },
+    )?;
+    add.where_able(
+        DENSE,
+        ops::GATHER,
+        |_, &(table, _)| !is_conjugated(table),
+        |device, _, (table, indices)| {
+            written(
+                device,
+                ops::gathered_shape(table, indices)?,
+                table.dtype(),
+                &mut |rows| Ok(device.gather_rows_raw(rows, dense(table)?, dense(indices)?)?),
+            )
+        },
+    )
+}
+
+fn register_sparse(add: &Registrar<'_>) -> Result<()> {
+    add.on(SPARSE, ops::UPLOAD, |device, call, (x,)| {
+        if !device.supports(x.dtype()) {
+            return Ok(Array::new(Parked(ops::UPLOAD.call_from(
+                call,
+                x.keys(),
+                (x,),
+            )?)));
+        }
+        with_sums!(x.dtype(), A => {
+            let matrix = match x.sparse::<A>() {
+                Ok(matrix) => device.upload_sparse(&matrix),
+                Err(_) => device.upload_sparse(&host_csr::<A>(call.dispatcher(), x)?),
+            };
+            Ok(wrap(matrix?, x.dtype()))
+        })
+    })?;
+    for operator in [ops::UPLOAD_INTO, ops::COPY] {
+        add.on(SPARSE, operator, |_, call, (to, x)| overwrite(call, to, x))?;
+    }
+    add.where_able(
+        SPARSE,
+        ops::TRANSPOSE,
+        |device, &(x,)| device.supports(x.dtype()),
+        |device, _, (x,)| cast_sparse(device, &x.view().transposed(), x.dtype()),
+    )?;
+    add.where_able(
+        SPARSE,
+        ops::CAST,
+        |device, &(x, dtype)| {
+            device.supports(x.dtype()) && parse_dtype(dtype).is_ok_and(|to| device.supports(to))
+        },
+        |device, _, (x, dtype)| cast_sparse(device, x, parse_dtype(dtype)?),
+    )?;
+    add.where_able(SPARSE, ops::DIAGONAL, |device, &(x,)| device.supports(x.dtype()), |device, _, (x,)| {
+        with_sums!(x.dtype(), A => cast(device, dense(&Matrix::<A>::of(x)?.diagonal(0)?)?, x.dtype()))
+    })
+}
+
+fn is_conjugated(x: &dyn Operand) -> bool {
+    x.device().is_some_and(|view| view.is_conjugated())
+}
+
+fn can_convert(device: &Device, x: &dyn Operand, to: DType) -> bool {
+    !is_conjugated(x) && (x.dtype() == to || device.supports(x.dtype()) && device.supports(to))
+}
+
+/// Overwrites `to` with a dense host operand of its shape and type.
+fn write(call: &Call<'_>, to: RawView<'_>, x: &dyn Operand) -> Result<()> {
+    if x.host().is_some_and(|view| !view.is_plain()) {
+        return write(call, to, &ops::DOWNLOAD.call_from(call, x.keys(), (x,))?);
+    }
+    with_dtype!(to.dtype, T => Ok(Typed::<T>::new(to).view_mut()?.write(x.dense()?)?))
+}
+
+/// A host copy of any operand. The CPU finishes a view that the device cannot compute.
+fn download_view(call: &Call<'_>, x: &dyn Operand) -> Result<Array> {
+    let Some(view) = x.device() else {
+        return download(x);
+    };
+    let (stored, parked);
+    let mut host = match view.storage::<Parked>() {
+        Some(Parked(host)) => {
+            parked = host.view();
+            if view.is_transposed() {
+                parked.transposed()
+            } else {
+                parked
+            }
+        }
+        None if view.is_conjugated() => {
+            stored = download(x)?;
+            stored.view()
+        }
+        None => return download(x),
+    };
+    if view.is_conjugated() {
+        host = host.conjugated();
+    }
+    ops::DOWNLOAD.call_from(call, host.keys(), (&host,))
+}
+
+/// A host copy of a tensor or a matrix of this crate, which is never conjugated.
+pub(super) fn download(x: &dyn Operand) -> Result<Array> {
+    if let Some(Parked(host)) = x.downcast_ref() {
+        return with_dtype!(x.dtype(), T => Ok(Array::new(host.sparse::<T>()?.to_csr()?)));
+    }
+    let narrowed = || Matrix::<f32>::of(x)?.to_host().map_err(Into::into);
+    Ok(match x.dtype() {
+        dtype if !x.is_sparse() => {
+            with_dtype!(dtype, T => Array::new(Typed::<T>::new(dense(x)?).view()?.to_host()?))
+        }
+        DType::F16 => Array::new(narrow::<f16>(narrowed())?),
+        DType::BF16 => Array::new(narrow::<bf16>(narrowed())?),
+        dtype => with_sums!(dtype, A => Array::new(Matrix::<A>::of(x)?.to_host()?)),
+    })
+}
+
+fn narrow<T: Element<Acc = f32>>(wide: Result<Csr<f32>>) -> Result<Csr<T>> {
+    Ok(wide?.map(T::narrow)?)
+}
+
+/// A sparse host operand as CSR of the type `A`.
+fn host_csr<A: Scalar>(dispatcher: &Dispatcher, x: &dyn Operand) -> Result<Csr<A>> {
+    let cast = ops::CAST.handle(dispatcher)?;
+    cast.call(&Scope::new(), (x, A::DTYPE.name()))?.into_csr()
+}
+
+fn cast_sparse(device: &Device, x: &dyn Operand, dtype: DType) -> Result<Array> {
+    with_matrix(x, |x| {
+        let copy = OwnedCsr::allocate(x.pattern, dtype.accumulator())?;
+        // From `f64` to 16 bits in one step, so that it is rounded once.
+        convert(
+            device,
+            copy.raw().values,
+            dense(&cast(device, x.values, dtype)?)?,
+        )?;
+        with_sums!(dtype, A => Ok(wrap(DeviceCsr::<A>::from_owned(copy)?, dtype)))
+    })
+}
+
+/// Gives `to` the values of `x`, which may be on the device or in host memory.
+fn overwrite(call: &Call<'_>, to: &mut dyn Operand, x: &dyn Operand) -> Result<()> {
+    same_type(to, x).and_then(|_| same_shape(to, x))?;
+    if let Some(Parked(old)) = to.downcast_mut() {
+        let new = ops::DOWNLOAD.call_from(call, x.keys(), (x,))?;
+        return ops::COPY.call_from(call, old.keys(), (&mut **old, &new));
+    }
+    let to = matrix_mut(to)?;
+    with_sums!(x.dtype(), A => with_values::<A>(call.dispatcher(), to.pattern, x, &mut |values| {
+        Ok(to.pattern.device().copy_raw(to.values, values)?)
+    }))
+}
+
+/// Hands `take` the values of `x` on the device, once it is sure that `x` has this `pattern`.
+pub(super) fn with_values<A: Scalar>(
+    dispatcher: &Dispatcher,
+    pattern: &Arc<Pattern>,
+    x: &dyn Operand,
+    take: &mut dyn FnMut(RawView<'_>) -> Result<()>,
+) -> Result<()> {
+    let on_host = match x.host() {
+        Some(_) => host_csr::<A>(dispatcher, x)?,
+        None => match Matrix::<A>::of(x)? {
+            new if Arc::ptr_eq(new.raw().pattern, pattern) => return take(new.raw().values),
+            new => new.to_host()?,
+        },
+    };
+    // Patterns that are not shared are compared on the host.
+    let old = pattern.to_host()?;
+    let differs = |&row: &usize| old.row(row).map(|it| it.0) != on_host.row(row).map(|it| it.0);
+    if let Some(row) = (0..old.shape().0).find(differs) {
+        return Err(SparseError::PatternChanged { row }.into());
+    }
+    let values =
+        TensorView::new(on_host.values(), Shape::vector(on_host.values().len())).finish()?;
+    take(pattern.device().upload(values)?.view().raw())
+}
