@@ -4,11 +4,11 @@ use std::io::{self, Read, Write};
 
 use tilewise_core::{Element, Shape, Tensor};
 
-use super::error::{Fault, Result, fault};
+use super::error::Result;
+use super::job::{Job, Summary};
 use super::matrix::Order;
 use super::memory::{grow, volume};
 use super::number::Number;
-use super::reader::Job;
 use super::scalar::Scalar;
 
 /// The elements converted at a time; their [`Number`]s fit in the second-level cache.
@@ -24,6 +24,11 @@ pub(super) struct Array {
 }
 
 impl Array {
+    pub(super) fn summary(&self) -> Summary {
+        let Self { scalar, shape, .. } = *self;
+        Summary::new(scalar.dtype(), scalar.name, shape, scalar.is_integer())
+    }
+
     pub(super) fn read<T: Element>(
         &self,
         input: &mut dyn Read,
@@ -36,16 +41,12 @@ impl Array {
 
     /// The elements in the order of the file.
     fn values<T: Element>(&self, input: &mut dyn Read, job: &mut Job) -> Result<Vec<T>> {
-        job.limit.admit(&[(volume(&self.shape), size_of::<T>())])?;
         if self.scalar.element != Some(T::DTYPE) {
             return self.convert(input, |number| number.to_element(&mut job.warnings));
         }
         self.collect(input, |bytes, values| {
-            values.extend(
-                bytes
-                    .chunks_exact(size_of::<T>())
-                    .map(bytemuck::pod_read_unaligned::<T>),
-            );
+            let stored = bytes.chunks_exact(size_of::<T>());
+            values.extend(stored.map(bytemuck::pod_read_unaligned::<T>));
             Ok(())
         })
     }
@@ -77,17 +78,13 @@ impl Array {
         while values.len() < total {
             let count = CHUNK.min(total - values.len());
             let bytes = &mut buffer[..count * self.scalar.size];
-            input
-                .read_exact(bytes)
-                .map_err(|error| match error.kind() {
-                    io::ErrorKind::UnexpectedEof => {
-                        fault!(
-                            CutShort,
-                            "it has fewer than the {total} values that its header gives"
-                        )
-                    }
-                    _ => Fault::from(error),
-                })?;
+            match input.read_exact(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => bail!(
+                    CutShort,
+                    "it has fewer than the {total} values that its header gives"
+                ),
+                outcome => outcome?,
+            }
             if self.is_big_endian != cfg!(target_endian = "big") {
                 self.scalar.swap_bytes(bytes);
             }

@@ -6,8 +6,22 @@ use std::{fmt, io};
 use tilewise_core::DType;
 use tilewise_sparse::SparseError;
 
-use super::memory::Bytes;
-pub(super) use super::warning::{Warning, Warnings};
+/// A [`Fault`] of a kind that carries a description, with `format!`'s arguments.
+macro_rules! fault {
+    ($kind:ident, $($description:tt)+) => {
+        $crate::io::error::Fault::from($crate::io::error::ErrorKind::$kind(format!($($description)+)))
+    };
+}
+
+/// Returns a [`fault!`].
+macro_rules! bail {
+    ($($fault:tt)+) => { return Err(fault!($($fault)+)) };
+}
+
+/// Returns a [`fault!`] unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($fault:tt)+) => { if !$condition { bail!($($fault)+) } };
+}
 
 /// A file could not be read or written. It prints as `path: line N: cause`.
 #[derive(Debug)]
@@ -52,9 +66,9 @@ pub enum ErrorKind {
     /// The operating system refused.
     #[error(transparent)]
     Io(io::Error),
-    /// The extension is not that of a known format.
+    /// Neither the extension nor, for an input, the contents are those of a known format.
     #[error(
-        "unknown kind of file; the extension must be .mtx, .mtx.gz, .npy, .npz or .safetensors"
+        "unknown kind of file; the extension must be .mtx, .mtx.gz, .npy, .npz or .safetensors, or text be named as FILE:edges or FILE:table"
     )]
     UnknownExtension,
     /// The file breaks the rules of its format, in the way described.
@@ -93,6 +107,16 @@ pub enum ErrorKind {
         /// The limit, in bytes.
         limit: u64,
     },
+    /// A write to a whole archive would drop arrays that it holds, or their names.
+    #[error(
+        "the file holds {}; write to FILE:NAME to keep that, or delete the file first",
+        list(arrays)
+    )]
+    #[non_exhaustive]
+    Occupied {
+        /// The names in the archive.
+        arrays: Vec<String>,
+    },
     /// An archive lacks the array that was named, or has several and none was named.
     #[error("{}", describe_choice(name.as_deref(), available))]
     #[non_exhaustive]
@@ -104,14 +128,22 @@ pub enum ErrorKind {
     },
 }
 
-fn describe_choice(name: Option<&str>, available: &[String]) -> String {
+fn list(names: &[String]) -> String {
     const SHOWN: usize = 20;
-    // The names come from the file, and must not steer a terminal.
-    let shown = available[..available.len().min(SHOWN)].join(", ");
-    let mut list = shown.replace(char::is_control, "\u{fffd}");
-    if available.len() > SHOWN {
-        list += &format!(" and {} more", available.len() - SHOWN);
+    let shown = names.iter().take(SHOWN).map(|name| match &**name {
+        "" => "a sparse matrix".into(),
+        // The names come from the file, and must not steer a terminal.
+        name => name.replace(char::is_control, "\u{fffd}"),
+    });
+    let list = shown.collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(SHOWN) {
+        0 => list,
+        more => format!("{list} and {more} more"),
     }
+}
+
+fn describe_choice(name: Option<&str>, available: &[String]) -> String {
+    let list = list(available);
     match name {
         _ if available.is_empty() => "the file holds no array".into(),
         Some(name) => format!("no array is named `{name}`; the file holds {list}"),
@@ -132,6 +164,11 @@ impl Fault {
     pub(super) fn at_line(self, line: u64) -> Self {
         let line = Some(line);
         Self { line, ..self }
+    }
+
+    /// The same message, for one more array that the fault spoils.
+    pub(super) fn retold(&self) -> Self {
+        ErrorKind::Malformed(self.kind.to_string()).into()
     }
 
     pub(super) fn in_file(self, path: &Path) -> Error {
@@ -168,21 +205,32 @@ impl From<SparseError> for Fault {
     }
 }
 
-/// A [`Fault`] of a kind that carries a description, with `format!`'s arguments.
-macro_rules! fault {
-    ($kind:ident, $($description:tt)+) => {
-        $crate::io::error::Fault::from($crate::io::ErrorKind::$kind(format!($($description)+)))
-    };
-}
-pub(super) use fault;
-
 /// Text from a file, made safe and short enough to show in a message.
 pub(super) fn excerpt(text: &[u8]) -> String {
     const SHOWN: usize = 40;
     let ellipsis = if text.len() > SHOWN { "..." } else { "" };
-    format!("{}{ellipsis}", text[..text.len().min(SHOWN)].escape_ascii())
+    let shown = String::from_utf8_lossy(&text[..text.len().min(SHOWN)]);
+    format!("{}{ellipsis}", shown.escape_debug())
 }
 
 pub(super) fn quote(text: &[u8]) -> String {
     format!("`{}`", excerpt(text))
+}
+
+/// A size that prints in a readable unit.
+pub(super) struct Bytes(pub(super) u64);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+        match self.0 {
+            bytes @ ..1024 => write!(f, "{bytes} bytes"),
+            u64::MAX => f.write_str("more than 16 EiB"),
+            bytes => {
+                let power = bytes.ilog(1024);
+                let amount = bytes as f64 / 1024_u64.pow(power) as f64;
+                write!(f, "{amount:.1} {}", UNITS[power as usize - 1])
+            }
+        }
+    }
 }

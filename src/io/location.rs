@@ -2,30 +2,50 @@
 
 use std::path::{Path, PathBuf};
 
-use super::error::{ErrorKind, Result, fault};
+use super::error::{ErrorKind, Fault, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FileFormat {
-    MatrixMarket { gzip: bool },
+    /// Text, whose syntax is `None` if only its contents can tell.
+    Text(Option<Syntax>),
     Npy,
     Npz,
     Safetensors,
+    /// The index of a checkpoint in several `.safetensors` files.
+    Shards,
     Rust,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Syntax {
+    MatrixMarket,
+    Edges,
+    Table,
+}
+
+/// The extension in lower case, and whether `.gz` follows it.
+pub(super) fn extension(path: &Path) -> (String, bool) {
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_ascii_lowercase();
+    let mut parts = name.split('.').skip(1).collect::<Vec<_>>();
+    let gzip = parts.pop_if(|last| *last == "gz").is_some();
+    (parts.pop().unwrap_or_default().to_owned(), gzip)
+}
+
 impl FileFormat {
-    fn of(path: &Path) -> Result<Self> {
-        let name = path.file_name().unwrap_or_default();
-        let name = name.to_string_lossy().to_ascii_lowercase();
-        let (name, gzip) = name
-            .strip_suffix(".gz")
-            .map_or((&*name, false), |rest| (rest, true));
-        let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-        match (extension, gzip) {
-            ("mtx" | "mm", _) => Ok(Self::MatrixMarket { gzip }),
+    pub(super) fn of(path: &Path) -> Result<Self> {
+        let (extension, gzip) = extension(path);
+        match (&*extension, gzip) {
+            ("mtx" | "mm", _) => Ok(Self::Text(Some(Syntax::MatrixMarket))),
             ("npy", false) => Ok(Self::Npy),
             ("npz", false) => Ok(Self::Npz),
             ("safetensors", false) => Ok(Self::Safetensors),
+            ("json", false) if path.with_extension("").extension() == Some("index".as_ref()) => {
+                Ok(Self::Shards)
+            }
             ("rs", false) => Ok(Self::Rust),
             ("tar" | "tgz" | "zip", _) => Err(fault!(
                 Unsupported,
@@ -35,12 +55,15 @@ impl FileFormat {
                 Unsupported,
                 "pickles are not read, since they can run any code; save the tensor as .safetensors"
             )),
-            _ => Err(ErrorKind::UnknownExtension.into()),
+            _ => Ok(Self::Text(None)),
         }
     }
 
-    fn has_names(self) -> bool {
-        matches!(self, Self::Npz | Self::Safetensors | Self::Rust)
+    pub(super) fn has_names(self) -> bool {
+        matches!(
+            self,
+            Self::Npz | Self::Safetensors | Self::Shards | Self::Rust
+        )
     }
 }
 
@@ -53,53 +76,52 @@ pub(super) struct Location {
 }
 
 impl Location {
-    /// Splits at the first colon that follows the extension of a format with names. Other colons
-    /// belong to the path or to the name.
+    /// Splits at the first colon that follows the extension of a format with names, or before the
+    /// `edges` or `table` that ends that of a text. Other colons belong to the path or to the name.
     pub(super) fn parse(location: &Path) -> Result<Self> {
         let text = location
             .to_str()
             .filter(|_| !location.is_file())
             .unwrap_or_default();
-        let named = text.match_indices(':').find_map(|(colon, _)| {
-            let path = Path::new(&text[..colon]);
-            Some(Self {
-                format: FileFormat::of(path)
-                    .ok()
-                    .filter(|format| format.has_names())?,
-                path: path.to_owned(),
-                name: Some(text[colon + 1..].to_owned()),
-            })
-        });
-        match named {
-            None => Self::whole_file(location),
+        for (colon, _) in text.match_indices(':') {
+            let (path, name) = (PathBuf::from(&text[..colon]), &text[colon + 1..]);
+            let (format, name) = match (FileFormat::of(&path), name) {
+                (Ok(FileFormat::Text(_)), "edges") => (FileFormat::Text(Some(Syntax::Edges)), None),
+                (Ok(FileFormat::Text(_)), "table") => (FileFormat::Text(Some(Syntax::Table)), None),
+                (Ok(format), _) if format.has_names() => (format, Some(name.to_owned())),
+                _ => continue,
+            };
             // A script's unset variable would otherwise replace a whole archive.
-            Some(Self {
-                name: Some(name), ..
-            }) if name.is_empty() => Err(fault!(Unsupported, "the name after the colon is empty")),
-            Some(named) => Ok(named),
+            ensure!(
+                name.as_deref() != Some(""),
+                Unsupported,
+                "the name after the colon is empty"
+            );
+            return Ok(Self { path, name, format });
         }
-    }
-
-    fn whole_file(path: &Path) -> Result<Self> {
         Ok(Self {
-            format: FileFormat::of(path)?,
-            path: path.to_owned(),
+            format: FileFormat::of(location)?,
+            path: location.to_owned(),
             name: None,
         })
     }
 }
 
-/// The one of an archive's `available` arrays that `name` means. An only array needs no name.
-pub(super) fn choose(name: Option<&str>, mut available: Vec<String>) -> Result<String> {
-    match (name, &available[..]) {
+/// The one of an archive's `available` arrays that `name` means. An only array needs no name,
+/// and neither does one that has none.
+pub(super) fn choose(name: Option<&str>, available: &[String]) -> Result<String> {
+    match (name, available) {
         (Some(name), names) if names.iter().any(|known| known == name) => Ok(name.to_owned()),
+        (None, names) if names.contains(&String::new()) => Ok(String::new()),
         (None, [only]) => Ok(only.clone()),
-        _ => {
-            available.sort();
-            let name = name.map(str::to_owned);
-            Err(ErrorKind::NoSuchArray { name, available }.into())
-        }
+        _ => Err(no_such_array(name, available)),
     }
+}
+
+pub(super) fn no_such_array(name: Option<&str>, available: &[String]) -> Fault {
+    let (name, mut available) = (name.map(str::to_owned), available.to_vec());
+    available.sort();
+    ErrorKind::NoSuchArray { name, available }.into()
 }
 
 #[cfg(test)]
@@ -117,17 +139,10 @@ mod tests {
 
     #[test]
     fn only_a_colon_after_an_archive_starts_a_name() {
-        check(
-            "model.safetensors:fc.weight",
-            "model.safetensors",
-            Some("fc.weight"),
-        );
-        check(
-            r"C:\data\A.NPZ:kernel:0",
-            r"C:\data\A.NPZ",
-            Some("kernel:0"),
-        );
-        check("arrays.npz:x.npy", "arrays.npz", Some("x.npy"));
-        check("run-12:30/a.MTX.GZ", "run-12:30/a.MTX.GZ", None);
+        check("m.safetensors:fc.w", "m.safetensors", Some("fc.w"));
+        check(r"C:\d\A.NPZ:kernel:0", r"C:\d\A.NPZ", Some("kernel:0"));
+        check("arrays.npz:table", "arrays.npz", Some("table"));
+        check("12:30/a.MTX.GZ", "12:30/a.MTX.GZ", None);
+        check("12:30/a.txt:table", "12:30/a.txt", None);
     }
 }

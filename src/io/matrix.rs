@@ -2,9 +2,10 @@
 
 use tilewise_core::{DType, Element, Shape, Tensor, TensorView};
 use tilewise_sparse::dispatch::{Array, DispatchKeySet, HostView, HostViewMut, Operand};
-use tilewise_sparse::{Csr, SparseError, SparseTensor};
+use tilewise_sparse::{Coo, Csr, SparseError, SparseTensor};
 
 use super::error;
+use super::memory::{available_memory, volume};
 
 /// The contents of a file. It is an [`Operand`] as it is.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +15,9 @@ pub enum Matrix<T: Element> {
     Dense(Tensor<T>),
     /// A sparse matrix, whatever its format in the file.
     Sparse(Csr<T>),
+    /// A sparse matrix whose rows are nearly all empty, so that CSR's offsets would dwarf its
+    /// entries. These are sorted, and no position is repeated.
+    Hypersparse(Coo<T>),
 }
 
 impl<T: Element> Matrix<T> {
@@ -29,18 +33,29 @@ impl<T: Element> Matrix<T> {
     pub fn into_dense(self) -> Result<Tensor<T>, SparseError> {
         match self {
             Self::Dense(tensor) => Ok(tensor),
-            Self::Sparse(csr) => csr.to_dense(),
+            _ => {
+                check_fits(volume(&self.shape()).saturating_mul(size_of::<T>() as u64))?;
+                let matrix = self
+                    .operand()
+                    .sparse()
+                    .expect("the other variants are sparse");
+                matrix.to_dense()
+            }
         }
     }
 
     /// The matrix in CSR. A dense one loses its zeros.
     ///
     /// # Errors
-    /// If a dense tensor does not have two axes.
+    /// If a dense tensor does not have two axes, or a hypersparse matrix's rows do not fit in memory.
     pub fn into_sparse(self) -> Result<Csr<T>, SparseError> {
         match self {
             Self::Dense(tensor) => Csr::from_dense(tensor.matrix()?),
             Self::Sparse(csr) => Ok(csr),
+            Self::Hypersparse(coo) => {
+                check_fits(coo.shape().0 as u64 * size_of::<u32>() as u64)?;
+                coo.to_csr()
+            }
         }
     }
 
@@ -48,7 +63,15 @@ impl<T: Element> Matrix<T> {
         match self {
             Self::Dense(tensor) => tensor,
             Self::Sparse(csr) => csr,
+            Self::Hypersparse(coo) => coo,
         }
+    }
+}
+
+fn check_fits(bytes: u64) -> Result<(), SparseError> {
+    match available_memory() {
+        limit if bytes > limit => Err(SparseError::MemoryLimit { bytes, limit }),
+        _ => Ok(()),
     }
 }
 
@@ -77,6 +100,7 @@ impl<T: Element> Operand for Matrix<T> {
         match self {
             Self::Dense(tensor) => tensor.host_mut(),
             Self::Sparse(csr) => csr.host_mut(),
+            Self::Hypersparse(coo) => coo.host_mut(),
         }
     }
 }
@@ -86,6 +110,7 @@ impl<T: Element> From<Matrix<T>> for Array {
         match matrix {
             Matrix::Dense(tensor) => Self::new(tensor),
             Matrix::Sparse(csr) => Self::new(csr),
+            Matrix::Hypersparse(coo) => Self::new(coo),
         }
     }
 }

@@ -1,23 +1,34 @@
 //! The memory limit, and allocation that fails with an error.
 
-use std::{fmt, io};
+use std::io;
 
-use sysinfo::{MemoryRefreshKind, System};
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
-use super::error::{ErrorKind, Fault, Result};
+use super::error::{Bytes, ErrorKind, Fault, Result};
 
 /// The bytes that this process can expect to allocate, which is the default memory limit.
 ///
-/// It is the least of the system's available memory, the control group's limit and the process's
-/// own limits (`ulimit -v` and `-d`). Where none is known, it is `u64::MAX`.
+/// It is the least of the system's available memory, what is left to the process's own control
+/// group under its limit and its ancestors', and `ulimit -v` and `-d`. Where none is known, it is
+/// `u64::MAX`.
 pub fn available_memory() -> u64 {
-    let mut system = System::new();
-    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-    let group = system.cgroup_limits();
+    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let system = System::new_with_specifics(memory).ok();
+    let free = system
+        .as_ref()
+        .map(System::available_memory)
+        .filter(|&bytes| bytes > 0);
+    let group = system
+        .zip(sysinfo::get_current_pid().ok())
+        .and_then(|(mut system, pid)| {
+            let nothing = ProcessRefreshKind::nothing().without_tasks();
+            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
+            system.process(pid)?.cgroup_limits()
+        });
+    // The group's `free_memory` leaves out the page cache, which the system would give back.
     let group = group.map(|group| group.total_memory.saturating_sub(group.rss));
-    let limits = [Some(system.available_memory()), group, process_limit()];
-    let known = limits.into_iter().flatten().filter(|&bytes| bytes > 0);
-    known.min().unwrap_or(u64::MAX)
+    let limits = [free, group, process_limit()];
+    limits.into_iter().flatten().min().unwrap_or(u64::MAX)
 }
 
 #[cfg(target_os = "linux")]
@@ -37,6 +48,10 @@ fn process_limit() -> Option<u64> {
 pub(super) struct Limit(pub(super) u64);
 
 impl Limit {
+    pub(super) fn or_available(bytes: Option<u64>) -> Self {
+        Self(bytes.unwrap_or_else(available_memory))
+    }
+
     /// Refuses `arrays`, each a count and an element size, unless they fit together.
     pub(super) fn admit(self, arrays: &[(u64, usize)]) -> Result<()> {
         let sizes = arrays
@@ -72,22 +87,4 @@ pub(super) fn grow<T>(vector: &mut Vec<T>, more: usize, total: usize) -> Result<
             let cause = format!("out of memory: the system refused {bytes}");
             Fault::from(io::Error::new(io::ErrorKind::OutOfMemory, cause))
         })
-}
-
-/// A size that prints in a readable unit.
-pub(super) struct Bytes(pub(super) u64);
-
-impl fmt::Display for Bytes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-        match self.0 {
-            bytes @ ..1024 => write!(f, "{bytes} bytes"),
-            u64::MAX => f.write_str("more than 16 EiB"),
-            bytes => {
-                let power = bytes.ilog(1024);
-                let amount = bytes as f64 / 1024_u64.pow(power) as f64;
-                write!(f, "{amount:.1} {}", UNITS[power as usize - 1])
-            }
-        }
-    }
 }

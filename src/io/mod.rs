@@ -1,7 +1,8 @@
-//! Reading and writing Matrix Market, NumPy, SciPy and safetensors files.
+//! Reading and writing Matrix Market, NumPy, SciPy and safetensors files, edge lists and tables.
 //!
 //! The extension picks the format: `.mtx`, `.mtx.gz`, `.npy`, `.npz` or `.safetensors`, and for
-//! writing also `.rs`. `FILE:NAME` picks one array of an `.npz` or `.safetensors` file.
+//! writing also `.rs`. `FILE:NAME` picks one array of an `.npz` or `.safetensors` file, or of a sharded
+//! checkpoint's `.index.json`. `FILE:edges` and `FILE:table` are delimited text.
 //!
 //! ```
 //! use tilewise::io::{self, Matrix};
@@ -19,9 +20,13 @@
 //! [`Reader`] tells what a file holds before its values are read, [`ReadOptions`] sets limits and
 //! receives warnings, and [`Writer`] chooses how a matrix is stored.
 
+#[macro_use]
+mod error;
+
 mod array;
 mod atomic;
-mod error;
+mod delimited;
+mod job;
 mod location;
 mod matrix;
 mod memory;
@@ -33,23 +38,27 @@ mod reader;
 mod rust;
 mod safetensors;
 mod scalar;
+mod shards;
 mod source;
+mod target;
+mod text;
 mod triplets;
 mod warning;
 mod writer;
 
-use std::io::Write;
 use std::path::Path;
 
 use tilewise_core::Element;
 use tilewise_sparse::dispatch::Operand;
 
+pub(crate) use self::atomic::lock;
 pub use self::error::{Error, ErrorKind};
+pub use self::job::Summary;
 pub use self::matrix::Matrix;
 pub use self::memory::available_memory;
 pub use self::reader::{ReadOptions, Reader};
 pub use self::warning::Warning;
-pub use self::writer::Writer;
+pub use self::writer::{Writer, write_bytes};
 
 /// Reads a file with the default [`ReadOptions`], converting its values to `T`.
 ///
@@ -65,16 +74,4 @@ pub fn read<T: Element>(path: impl AsRef<Path>) -> Result<Matrix<T>, Error> {
 /// As for [`Writer::new`] and [`Writer::write`].
 pub fn write(path: impl AsRef<Path>, matrix: &dyn Operand) -> Result<(), Error> {
     Writer::new(path)?.write(matrix)
-}
-
-/// Writes a file that is not a matrix, such as a [trace](crate::Trace::to_chrome_json). It too
-/// appears whole or not at all.
-///
-/// # Errors
-/// If the system refuses. An existing file is then as it was.
-pub fn write_bytes(path: impl AsRef<Path>, bytes: &[u8]) -> Result<(), Error> {
-    let path = path.as_ref();
-    atomic::check(path)
-        .and_then(|()| atomic::replace(path, |file| Ok(file.write_all(bytes)?)))
-        .map_err(|fault| fault.in_file(path))
 }

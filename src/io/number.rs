@@ -1,8 +1,12 @@
 //! The rules by which a value in a file becomes an element.
 
+use std::fmt;
+use std::ops::Neg;
+
 use tilewise_core::{DType, Element, c64};
 
-use super::error::{ErrorKind, Fault, Result, Warnings};
+use super::error::{ErrorKind, Fault, Result};
+use super::warning::Warnings;
 
 /// A value exactly as a file gives it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,34 +19,46 @@ pub(super) enum Number {
 impl Number {
     /// The exact value of an element.
     pub(super) fn of<T: Element>(element: T) -> Self {
-        let value = element.to_c64();
         match T::DTYPE {
-            dtype if dtype.is_complex() => Self::Complex(value),
-            dtype if dtype.is_integer() => Self::Integer((value.re as i64).into()),
-            _ => Self::Real(value.re),
+            dtype if dtype.is_complex() => Self::Complex(element.to_c64()),
+            dtype if dtype.is_integer() => Self::Integer(element.to_i64().into()),
+            _ => Self::Real(element.to_f64()),
         }
     }
 
-    /// The nearest `T`.
-    ///
-    /// Rounding a real number is what a float type is for. Rounding an integer gets a warning.
-    /// Overflow, or dropping a fraction or an imaginary part, is an error.
     #[inline(always)]
-    pub(super) fn to_element<T: Element>(self, warnings: &mut Warnings) -> Result<T> {
-        let value = match self {
+    pub(super) fn nearest(self) -> c64 {
+        match self {
             // The conversion from i64 is one instruction, and the one from i128 is a call.
             Self::Integer(n) => i64::try_from(n)
                 .map_or_else(|_| n as f64, |n| n as f64)
                 .into(),
             Self::Real(real) => real.into(),
             Self::Complex(complex) => complex,
-        };
-        let element = narrow::<T>(value)?;
-        if let Self::Integer(integer) = self {
-            let held = element.to_c64().re;
+        }
+    }
+
+    /// The value, if it is a whole number.
+    #[inline(always)]
+    pub(super) fn whole(self) -> Option<i128> {
+        match self {
+            Self::Integer(integer) => Some(integer),
+            Self::Real(re) | Self::Complex(c64 { re, im: 0.0 }) => {
+                (re.fract() == 0.0 && re.abs() < i128::MAX as f64).then_some(re as i128)
+            }
+            Self::Complex(_) => None,
+        }
+    }
+
+    /// The nearest `T`. Rounding a real number is what a float type is for, but rounding an integer
+    /// gets a warning.
+    #[inline(always)]
+    pub(super) fn to_element<T: Element>(self, warnings: &mut Warnings) -> Result<T> {
+        let element = self.narrow::<T>()?;
+        if let (Self::Integer(integer), false) = (self, T::DTYPE.is_integer()) {
             let is_exact = match integer.unsigned_abs() >> f64::MANTISSA_DIGITS {
-                0 => held == value.re,
-                _ => held as i128 == integer,
+                0 => element.to_f64() == integer as i64 as f64,
+                _ => element.to_f64() as i128 == integer,
             };
             if !is_exact {
                 warnings.rounded(integer, T::DTYPE);
@@ -50,31 +66,55 @@ impl Number {
         }
         Ok(element)
     }
-}
 
-/// `value` rounded to `T`, unless that loses more than low bits.
-#[inline(always)]
-pub(super) fn narrow<T: Element>(value: c64) -> Result<T> {
-    let element = T::from_c64(value);
-    let held = element.to_c64();
-    let kept = |part: f64, held: f64| held.is_finite() || !part.is_finite();
-    let fits = match T::DTYPE {
-        dtype if dtype.is_integer() => held == value,
-        dtype if dtype.is_complex() => kept(value.re, held.re) && kept(value.im, held.im),
-        _ => kept(value.re, held.re) && value.im == 0.0,
-    };
-    if fits {
-        Ok(element)
-    } else {
-        Err(out_of_range(value, T::DTYPE))
+    /// The nearest `T`, unless that overflows, or drops a fraction or an imaginary part.
+    #[inline(always)]
+    pub(super) fn narrow<T: Element>(self) -> Result<T> {
+        if T::DTYPE.is_integer() {
+            let element = self
+                .whole()
+                .and_then(|n| i64::try_from(n).ok()?.checked_cast());
+            return element.ok_or_else(|| self.out_of_range(T::DTYPE));
+        }
+        let value = self.nearest();
+        let element = T::from_c64(value);
+        let held = element.to_c64();
+        let kept = |part: f64, held: f64| held.is_finite() || !part.is_finite();
+        let fits = match T::DTYPE.is_complex() {
+            true => kept(value.re, held.re) && kept(value.im, held.im),
+            false => kept(value.re, held.re) && value.im == 0.0,
+        };
+        fits.then_some(element)
+            .ok_or_else(|| self.out_of_range(T::DTYPE))
+    }
+
+    #[cold]
+    fn out_of_range(self, dtype: DType) -> Fault {
+        let value = self.to_string();
+        ErrorKind::OutOfRange { value, dtype }.into()
     }
 }
 
-#[cold]
-fn out_of_range(value: c64, dtype: DType) -> Fault {
-    let value = match value {
-        c64 { re, im: 0.0 } => format!("{re:?}").trim_end_matches(".0").to_owned(),
-        c64 { re, im } => format!("{re:?}{im:+?}i"),
-    };
-    ErrorKind::OutOfRange { value, dtype }.into()
+impl Neg for Number {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        match self {
+            Self::Integer(integer) => Self::Integer(-integer),
+            Self::Real(real) => Self::Real(-real),
+            Self::Complex(complex) => Self::Complex(-complex),
+        }
+    }
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Integer(integer) => integer.fmt(f),
+            Self::Real(re) | Self::Complex(c64 { re, im: 0.0 }) => {
+                f.write_str(format!("{re:?}").trim_end_matches(".0"))
+            }
+            Self::Complex(c64 { re, im }) => write!(f, "{re:?}{im:+?}i"),
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Opening a file of any format, and reading it as any element type.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,14 +9,20 @@ use tilewise_core::{DType, Element, Executor, ScopedThreads, Shape};
 use tilewise_sparse::Format;
 
 use super::array::Array;
-use super::error::{self, Error, Warning, Warnings, fault};
-use super::location::{FileFormat, Location};
+use super::delimited::{Delimited, uncommented};
+use super::error::{self, Error};
+use super::job::{Job, Summary};
+use super::location::{FileFormat, Location, Syntax, choose};
 use super::matrix::Matrix;
-use super::memory::{Limit, available_memory};
-use super::mtx::MatrixMarket;
-use super::npz::Npz;
+use super::memory::Limit;
+use super::mtx::{MatrixMarket, is_banner};
+use super::npy;
+use super::npz::{Archive, Member};
+use super::safetensors::Safetensors;
+use super::shards::{self, Shards};
 use super::source::{ProgressHandler, Source};
-use super::{npy, safetensors};
+use super::text::blocks::Blocks;
+use super::warning::{Warning, Warnings};
 
 type WarningHandler = Arc<dyn Fn(&Warning) + Send + Sync>;
 
@@ -53,7 +60,8 @@ impl ReadOptions {
         self
     }
 
-    /// Refuses a file that takes more bytes than this to read, in place of [`available_memory`].
+    /// Refuses a file that takes more bytes than this to read, in place of
+    /// [`available_memory`](super::available_memory).
     #[must_use]
     pub fn with_memory_limit(mut self, bytes: u64) -> Self {
         self.memory_limit = Some(bytes);
@@ -74,29 +82,135 @@ impl ReadOptions {
         self
     }
 
-    /// Opens `FILE` or `FILE:NAME` and reads its header.
+    /// Opens `FILE` or `FILE:NAME` and reads its header. An edge list or a table has none, and is
+    /// parsed here.
     ///
     /// # Errors
-    /// If the file cannot be opened, its extension is unknown, its header is not valid, or it has
+    /// If the file cannot be opened, its format is unknown, its header is not valid, or it has
     /// no such array.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Reader, Error> {
         let path = path.as_ref();
         let location = Location::parse(path).map_err(|fault| fault.in_file(path))?;
-        let job = Job {
+        let mut job = Job {
             threads: ScopedThreads::new(self.threads).threads(),
-            limit: Limit(self.memory_limit.unwrap_or_else(available_memory)),
+            limit: Limit::or_available(self.memory_limit),
             warnings: Warnings::default(),
         };
-        let body = Body::open(&location, self.on_progress.clone(), job.limit);
-        let body = body.map_err(|fault| fault.in_file(&location.path))?;
-        let (summary, on_warning) = (body.summary(), self.on_warning.clone());
+        let opened = self.start(&location, &mut job);
+        let (summary, body) = opened.map_err(|fault| fault.in_file(&location.path))?;
         Ok(Reader {
             path: path.to_owned(),
+            location,
             summary,
             body,
             job,
-            on_warning,
+            on_warning: self.on_warning.clone(),
         })
+    }
+
+    fn start(&self, location: &Location, job: &mut Job) -> error::Result<(Summary, Body)> {
+        let open = |path: &Path| Source::open(path, self.on_progress.clone());
+        let (mut source, name) = (open(&location.path)?, location.name.as_deref());
+        let (file, name, names) = match location.format {
+            FileFormat::Text(syntax) => return start_text(source, syntax, job),
+            _ if is_banner(source.peek()?) => return start_text(source, None, job),
+            FileFormat::Npy => {
+                let array = npy::array(&npy::read_header(&mut source, job.limit)?)?;
+                return Ok((array.summary(), Body::Array(array, source)));
+            }
+            FileFormat::Npz => {
+                let mut archive = Archive::open(source, job.limit)?;
+                let (summary, member) = Member::find(&mut archive, name)?;
+                return Ok((summary, Body::Npz(archive, member)));
+            }
+            FileFormat::Safetensors => {
+                let file = Safetensors::open(source, job.limit)?;
+                let names = file.names();
+                (file, choose(name, &names)?, names)
+            }
+            FileFormat::Shards => {
+                let map = Shards::open(source, job.limit)?.weight_map;
+                let names: Vec<_> = map.keys().cloned().collect();
+                let name = choose(name, &names)?;
+                let shard = open(&shards::locate(&location.path, &map[&name])?)?;
+                (Safetensors::open(shard, job.limit)?, name, names)
+            }
+            FileFormat::Rust => bail!(Unsupported, "Rust source is written, but not read"),
+        };
+        let (summary, array, source) = file.into_tensor(&name, &names, job)?;
+        Ok((summary, Body::Array(array, source)))
+    }
+
+    /// The name of each array in an `.npz` file, a `.safetensors` file or a sharded checkpoint,
+    /// with what its header says or why it cannot be read.
+    ///
+    /// # Errors
+    /// If the file is none of these, or its index cannot be read.
+    pub fn list(
+        &self,
+        path: impl AsRef<Path>,
+    ) -> Result<BTreeMap<String, Result<Summary, Error>>, Error> {
+        let (path, limit) = (path.as_ref(), Limit::or_available(self.memory_limit));
+        let mut arrays = BTreeMap::new();
+        let mut add =
+            |names: Vec<String>, describe: &mut dyn FnMut(&str) -> error::Result<Summary>| {
+                for name in names {
+                    let summary = describe(&name).map_err(|fault| fault.in_file(path));
+                    arrays.insert(name, summary);
+                }
+            };
+        let tensors = |path: &Path| Safetensors::open(Source::open(path, None)?, limit);
+        let listed = FileFormat::of(path).and_then(|format| {
+            match format {
+                FileFormat::Npz => {
+                    let mut archive = Archive::open(Source::open(path, None)?, limit)?;
+                    add(archive.names(), &mut |name| {
+                        Ok(Member::find(&mut archive, Some(name))?.0)
+                    });
+                }
+                FileFormat::Safetensors => {
+                    let mut file = tensors(path)?;
+                    add(file.names(), &mut |name| Ok(file.describe(name)?.summary()));
+                }
+                FileFormat::Shards => {
+                    for (shard, names) in Shards::open(Source::open(path, None)?, limit)?.by_shard()
+                    {
+                        let open = || tensors(&shards::locate(path, &shard)?);
+                        match open() {
+                            Ok(mut file) => {
+                                add(names, &mut |name| Ok(file.describe(name)?.summary()));
+                            }
+                            Err(fault) => add(names, &mut |_| Err(fault.retold())),
+                        }
+                    }
+                }
+                _ => bail!(Unsupported, "the file is no archive"),
+            }
+            Ok(())
+        });
+        listed.map(|()| arrays).map_err(|fault| fault.in_file(path))
+    }
+}
+
+fn start_text(
+    source: Source,
+    syntax: Option<Syntax>,
+    job: &mut Job,
+) -> error::Result<(Summary, Body)> {
+    let mut blocks = Blocks::open(source)?;
+    let first =
+        blocks.line(|line| is_banner(line) || !uncommented(line).trim_ascii().is_empty())?;
+    first.iter().for_each(|line| blocks.put_back(line));
+    match (syntax, first.is_some_and(|line| is_banner(&line))) {
+        (Some(Syntax::MatrixMarket), _) | (None, true) => {
+            MatrixMarket::open(blocks).map(|text| (text.summary(), Body::MatrixMarket(text)))
+        }
+        (_, true) => bail!(
+            Malformed,
+            "this is Matrix Market; name it without :edges or :table"
+        ),
+        _ => Delimited::open(blocks, syntax, job)
+            .map(|text| (text.summary.clone(), Body::Delimited(text.into()))),
     }
 }
 
@@ -111,8 +225,10 @@ impl fmt::Debug for ReadOptions {
 
 /// An open file whose header has been read, but not yet its values.
 pub struct Reader {
+    /// As it was given, with any name.
     path: PathBuf,
-    summary: Summary,
+    pub(super) location: Location,
+    pub(super) summary: Summary,
     body: Body,
     job: Job,
     on_warning: Option<WarningHandler>,
@@ -127,8 +243,18 @@ impl Reader {
         ReadOptions::new().open(path)
     }
 
-    /// The element type that suits the file: its own if there is one, and otherwise f64. Matrix
-    /// Market text gives f64 or c64.
+    /// The file, without any `:NAME`.
+    pub fn file(&self) -> &Path {
+        &self.location.path
+    }
+
+    /// Whether the file says that its values are whole numbers, whatever [`dtype`](Self::dtype) is.
+    pub fn is_integer(&self) -> bool {
+        self.summary.is_integer
+    }
+
+    /// The element type that suits the file: its own if there is one, f16 for 8-bit floats, and
+    /// otherwise f64. Text gives f64 or c64.
     pub fn dtype(&self) -> DType {
         self.summary.dtype
     }
@@ -143,12 +269,13 @@ impl Reader {
         self.summary.shape
     }
 
-    /// Whether [`read`](Self::read) gives a [`Matrix::Sparse`].
+    /// Whether [`read`](Self::read) gives a sparse matrix. A sparse array with more or fewer than
+    /// two axes reads as dense.
     pub fn is_sparse(&self) -> bool {
-        self.summary.format.is_some()
+        self.summary.format.is_some() && self.shape().rank() == 2
     }
 
-    /// The format that a sparse matrix has in the file.
+    /// The format that a sparse array has in the file.
     pub fn sparse_format(&self) -> Option<Format> {
         self.summary.format
     }
@@ -159,15 +286,16 @@ impl Reader {
     /// If the file is not valid or is cut short, if it exceeds the memory limit, or if a value
     /// overflows `T` or would lose its fraction or its imaginary part.
     pub fn read<T: Element>(mut self) -> Result<Matrix<T>, Error> {
-        let matrix = self
-            .body
-            .read(&mut self.job)
-            .map_err(|fault| fault.in_file(&self.path))?;
+        let job = &mut self.job;
+        let matrix = match self.body {
+            Body::MatrixMarket(text) => text.read(job),
+            Body::Delimited(text) => text.read(job),
+            Body::Array(array, mut source) => array.read(&mut source, job).map(Matrix::Dense),
+            Body::Npz(mut archive, member) => member.read(&mut archive, job),
+        };
+        let matrix = matrix.map_err(|fault| fault.in_file(&self.path))?;
         if let Some(report) = self.on_warning {
-            self.job
-                .warnings
-                .drain()
-                .for_each(|warning| report(&warning));
+            job.warnings.drain().for_each(|warning| report(&warning));
         }
         Ok(matrix)
     }
@@ -182,75 +310,10 @@ impl fmt::Debug for Reader {
     }
 }
 
-/// The settings and the findings of one read.
-pub(super) struct Job {
-    pub(super) threads: usize,
-    pub(super) limit: Limit,
-    pub(super) warnings: Warnings,
-}
-
-/// What a header tells.
-#[derive(Debug)]
-pub(super) struct Summary {
-    pub(super) dtype: DType,
-    pub(super) stored_type: String,
-    pub(super) shape: Shape,
-    /// `None` if the file reads as dense.
-    pub(super) format: Option<Format>,
-}
-
-impl From<&Array> for Summary {
-    fn from(array: &Array) -> Self {
-        Self {
-            dtype: array.scalar.dtype(),
-            stored_type: array.scalar.name.to_owned(),
-            shape: array.shape,
-            format: None,
-        }
-    }
-}
-
 /// The part of a file that follows its header.
 enum Body {
     MatrixMarket(MatrixMarket),
+    Delimited(Box<Delimited>),
     Array(Array, Source),
-    Npz(Npz),
-}
-
-impl Body {
-    fn open(
-        location: &Location,
-        on_progress: Option<ProgressHandler>,
-        limit: Limit,
-    ) -> error::Result<Self> {
-        let mut source = Source::open(&location.path, on_progress)?;
-        let name = location.name.as_deref();
-        Ok(match location.format {
-            FileFormat::MatrixMarket { .. } => Self::MatrixMarket(MatrixMarket::open(source)?),
-            FileFormat::Npy => Self::Array(npy::Header::read(&mut source)?.into_array()?, source),
-            FileFormat::Npz => Self::Npz(Npz::open(source, name)?),
-            FileFormat::Safetensors => {
-                Self::Array(safetensors::open(&mut source, name, limit)?, source)
-            }
-            FileFormat::Rust => {
-                return Err(fault!(Unsupported, "Rust source is written, but not read"));
-            }
-        })
-    }
-
-    fn summary(&self) -> Summary {
-        match self {
-            Self::MatrixMarket(text) => text.summary(),
-            Self::Array(array, _) => array.into(),
-            Self::Npz(archive) => archive.summary(),
-        }
-    }
-
-    fn read<T: Element>(self, job: &mut Job) -> error::Result<Matrix<T>> {
-        match self {
-            Self::MatrixMarket(text) => text.read(job),
-            Self::Array(array, mut source) => array.read(&mut source, job).map(Matrix::Dense),
-            Self::Npz(archive) => archive.read(job),
-        }
-    }
+    Npz(Archive, Member),
 }

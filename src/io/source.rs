@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::error::{Result, fault};
+use super::error::Result;
 
 /// Takes the bytes read so far and the length of the file.
 pub(super) type ProgressHandler = Arc<dyn Fn(u64, u64) + Send + Sync>;
@@ -15,6 +16,8 @@ pub(super) struct Source {
     /// `None` for a pipe.
     len: Option<u64>,
     done: u64,
+    /// The bytes that may be read. It bounds the memory of a library that has taken the file over.
+    pub(super) allowance: Arc<AtomicU64>,
     on_progress: Option<ProgressHandler>,
 }
 
@@ -23,13 +26,12 @@ impl Source {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
         let len = metadata.is_file().then_some(metadata.len());
-        if len == Some(0) {
-            return Err(fault!(CutShort, "it is empty"));
-        }
+        ensure!(len != Some(0), CutShort, "it is empty");
         Ok(Self {
             file: BufReader::new(file),
             len,
             done: 0,
+            allowance: Arc::new(u64::MAX.into()),
             on_progress,
         })
     }
@@ -38,13 +40,17 @@ impl Source {
         self.len
     }
 
-    pub(super) fn starts_with(&mut self, magic: &[u8]) -> io::Result<bool> {
-        Ok(io::BufRead::fill_buf(&mut self.file)?.starts_with(magic))
+    /// Some of the next bytes, which stay to be read.
+    pub(super) fn peek(&mut self) -> io::Result<&[u8]> {
+        io::BufRead::fill_buf(&mut self.file)
     }
 }
 
 impl Read for Source {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.done > self.allowance.load(Ordering::Relaxed) {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
         let count = self.file.read(buffer)?;
         self.done += count as u64;
         if let (Some(report), Some(len)) = (&self.on_progress, self.len) {

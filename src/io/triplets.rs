@@ -4,66 +4,48 @@
 //! result's if the file was sorted by rows, and otherwise each is freed as soon as it is moved.
 
 use tilewise_core::{Element, Executor, ScopedThreads, Shape, Tensor, zeroed_vec};
-use tilewise_sparse::Csr;
+use tilewise_sparse::{Coo, Csr, is_hypersparse};
 
-use super::error::{Result, fault};
+use super::error::Result;
+use super::job::Job;
 use super::matrix::Matrix;
 use super::memory::{Limit, grow, volume};
-use super::number::narrow;
-use super::reader::Job;
+use super::number::Number;
 
 /// Fewer entries than this do not repay starting a thread.
 const ENTRIES_PER_THREAD: usize = 1 << 16;
 
 /// Entries in any order, whose indices have been checked against the shape.
+#[derive(Default)]
 pub(super) struct Triplets<T> {
     pub(super) rows: Vec<u32>,
     pub(super) cols: Vec<u32>,
     pub(super) values: Vec<T>,
 }
 
-impl<T> Default for Triplets<T> {
-    fn default() -> Self {
-        Self {
-            rows: Vec::new(),
-            cols: Vec::new(),
-            values: Vec::new(),
-        }
-    }
-}
-
 /// Refuses `entries` triplets for a matrix of `shape` unless they, and the matrix, fit.
 pub(super) fn admit<T>(shape: &[usize], entries: u64, limit: Limit) -> Result<()> {
     let result = match *shape {
+        [rows, _] if is_hypersparse(rows, entries as usize) => (0, 0),
         [rows, _] => (rows as u64, size_of::<u32>()),
         _ => (volume(shape), size_of::<T>()),
     };
     limit.admit(&[(entries, 2 * size_of::<u32>() + 2 * size_of::<T>()), result])?;
-    let counts = shape.iter().map(|&length| length as u64).chain([entries]);
-    match counts.max().filter(|&count| count > u32::MAX.into()) {
-        Some(count) => Err(fault!(
-            Unsupported,
-            "{count} is beyond the 32-bit indices of a file's matrix"
-        )),
-        None => Ok(()),
-    }
-}
-
-impl<T> Triplets<T> {
-    pub(super) fn transposed(self) -> Self {
-        Self {
-            rows: self.cols,
-            cols: self.rows,
-            values: self.values,
-        }
-    }
-
-    pub(super) fn positions(&self) -> impl Iterator<Item = (u32, u32)> {
-        self.rows.iter().copied().zip(self.cols.iter().copied())
-    }
+    let (cols, leading) = shape.split_last().unwrap_or((&1, &[]));
+    let count = entries.max(*cols as u64).max(volume(leading));
+    ensure!(
+        count <= u32::MAX.into(),
+        Unsupported,
+        "{count} is beyond the 32-bit indices of a file's matrix"
+    );
+    Ok(())
 }
 
 impl<T: Element> Triplets<T> {
+    pub(super) fn positions(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.rows.iter().copied().zip(self.cols.iter().copied())
+    }
+
     /// No entries yet, in memory that the system provides as it is used, in huge pages if it can.
     pub(super) fn with_room(entries: usize, has_indices: bool) -> Result<Self> {
         let indices = || zeroed_vec(if has_indices { entries } else { 0 });
@@ -104,10 +86,39 @@ impl<T: Element> Triplets<T> {
         extend(&mut self.values, &other.values, total)
     }
 
+    /// The entries in order, with those at one position made one by `merge`.
+    pub(super) fn merged(mut self, limit: Limit, merge: fn(T, T) -> Result<T>) -> Result<Self> {
+        let count = self.values.len();
+        limit.admit(&[(count as u64, 5 * size_of::<u32>() + 2 * size_of::<T>())])?;
+        let mut order = Vec::new();
+        grow(&mut order, count, count)?;
+        order.extend(self.positions().zip(0_u32..));
+        order.sort_unstable();
+        let values = std::mem::take(&mut self.values);
+        self.clear();
+        self.reserve(count)?;
+        for run in order.chunk_by(|a, b| a.0 == b.0) {
+            let ((row, col), first) = run[0];
+            let mut others = run[1..].iter().map(|&(_, place)| values[place as usize]);
+            self.push(row, col, others.try_fold(values[first as usize], merge)?);
+        }
+        Ok(self)
+    }
+
     /// Sums entries at the same position. The sparse formats have two axes, so any other `shape`
     /// gives a dense tensor, whose last axis the columns index if it has more than one.
     pub(super) fn into_matrix(self, shape: Shape, job: &Job) -> Result<Matrix<T>> {
+        admit::<T>(&shape, self.values.len() as u64, job.limit)?;
         let width = match *shape {
+            [height, width] if is_hypersparse(height, self.values.len()) => {
+                let Self { rows, cols, values } = self.merged(job.limit, sum)?;
+                return Ok(Matrix::Hypersparse(Coo::new(
+                    (height, width),
+                    rows,
+                    cols,
+                    values,
+                )?));
+            }
             [rows, cols] => return self.into_csr((rows, cols), job.threads).map(Matrix::Sparse),
             [_, .., last] => last,
             _ => 1,
@@ -145,9 +156,12 @@ impl<T: Element> Triplets<T> {
     }
 }
 
-/// `a + b`, or an error where that overflows.
+/// `a + b`, or an error where that overflows an integer type.
 fn sum<T: Element>(a: T, b: T) -> Result<T> {
-    narrow(a.to_c64() + b.to_c64())
+    match (Number::of(a), Number::of(b)) {
+        (Number::Integer(a), Number::Integer(b)) => Number::Integer(a + b).narrow(),
+        _ => Ok(T::from_c64(a.to_c64() + b.to_c64())),
+    }
 }
 
 /// Where each row starts, and last the number of entries.

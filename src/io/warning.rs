@@ -7,28 +7,32 @@ use tilewise_core::DType;
 
 /// Something odd about a file that was read all the same. Each kind is reported once, with its
 /// first instance.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Warning {
     /// A skew-symmetric matrix has a diagonal entry that is not zero.
+    #[error("skew-symmetric, but entry ({row}, {row}) is not zero; read as written")]
     #[non_exhaustive]
     SkewDiagonal {
         /// The entry's row, counted from 1 as in the file.
         row: usize,
     },
     /// A Hermitian matrix has a diagonal entry that is not real.
+    #[error("Hermitian, but entry ({row}, {row}) is not real; read as written")]
     #[non_exhaustive]
     ComplexDiagonal {
         /// The entry's row, counted from 1 as in the file.
         row: usize,
     },
     /// An `integer` matrix has a value that is not an integer.
+    #[error("the field is `integer`, but a value is {value:?}; read as written")]
     #[non_exhaustive]
     Fraction {
         /// The value.
         value: f64,
     },
     /// The element type holds an integer only after rounding it.
+    #[error("{dtype} cannot hold the integer {value} exactly; it was rounded")]
     #[non_exhaustive]
     RoundedInteger {
         /// The integer, as text.
@@ -36,37 +40,18 @@ pub enum Warning {
         /// The element type.
         dtype: DType,
     },
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::SkewDiagonal { row } => {
-                write!(
-                    f,
-                    "skew-symmetric, but entry ({row}, {row}) is not zero; read as written"
-                )
-            }
-            Self::ComplexDiagonal { row } => {
-                write!(
-                    f,
-                    "Hermitian, but entry ({row}, {row}) is not real; read as written"
-                )
-            }
-            Self::Fraction { value } => {
-                write!(
-                    f,
-                    "the field is `integer`, but a value is {value:?}; read as written"
-                )
-            }
-            Self::RoundedInteger { value, dtype } => {
-                write!(
-                    f,
-                    "{dtype} cannot hold the integer {value} exactly; it was rounded"
-                )
-            }
-        }
-    }
+    /// A table starts with the row 0, 1, 2 and so on, which pandas writes as a header.
+    #[error(
+        "the first row counts from 0 and was read as values; if it is a header, start it with #"
+    )]
+    NumberedRow,
+    /// A checkpoint holds a scale for the tensor, which was not applied.
+    #[error("the values are quantised; read as stored, without the scale {scale:?}")]
+    #[non_exhaustive]
+    Unscaled {
+        /// The name of the scale's tensor.
+        scale: String,
+    },
 }
 
 /// The first warning of each kind.
@@ -76,11 +61,8 @@ pub(super) struct Warnings(Vec<Warning>);
 impl Warnings {
     #[cold]
     pub(super) fn note(&mut self, warning: Warning) {
-        if self
-            .0
-            .iter()
-            .all(|seen| discriminant(seen) != discriminant(&warning))
-        {
+        let is_new = |seen| discriminant(seen) != discriminant(&warning);
+        if self.0.iter().all(is_new) {
             self.0.push(warning);
         }
     }

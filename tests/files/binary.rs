@@ -9,22 +9,7 @@ use tilewise::io::{self, ReadOptions, Writer};
 use tilewise_core::Tensor;
 use tilewise_sparse::Format;
 
-use crate::support::{Scratch, elements, message, read_with};
-
-fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
-    let header = format!("{{'descr': {descr}, 'fortran_order': {fortran}, 'shape': {shape}, }}\n");
-    [
-        b"\x93NUMPY\x01\x00",
-        &(header.len() as u16).to_le_bytes()[..],
-        header.as_bytes(),
-        data,
-    ]
-    .concat()
-}
-
-fn safetensors(index: &str, data: &[u8]) -> Vec<u8> {
-    [&(index.len() as u64).to_le_bytes(), index.as_bytes(), data].concat()
-}
+use crate::support::{Scratch, elements, message, npy, read_with, safetensors};
 
 fn sample() -> Tensor<f64> {
     Tensor::from_fn([4, 4], |[i, j]| ((i + 2 * j) % 3) as f64).unwrap()
@@ -58,7 +43,7 @@ fn bad_files_name_the_cause() {
     let mut flipped = archive.clone();
     flipped[250] ^= 1;
     let paths = [
-        scratch.file("a.csv", "1,2"),
+        scratch.file("a.png", b"\x89PNG\r\n\x1a\n\0\0\0\r"),
         scratch.file("a.tar.gz", "x"),
         scratch.file("a.pt", "x"),
         scratch.file("text.npy", "1 2 3"),
@@ -71,6 +56,8 @@ fn bad_files_name_the_cause() {
             "vast.npy",
             npy("'<f8'", "False", "(4294967296, 4294967296)", &[]),
         ),
+        scratch.file("nested.npy", npy(&"(".repeat(500), "False", "(1,)", &[])),
+        scratch.file("order.npy", npy("'<f8'", "Maybe", "(1,)", &[])),
         scratch.file("negative.npy", npy("'<f8'", "False", "(-1,)", &[])),
         scratch.file(
             "rank.npy",
@@ -91,7 +78,7 @@ fn bad_files_name_the_cause() {
         scratch.file("json.safetensors", safetensors("{\"w\":", &[])),
         scratch.file("short.safetensors", tensor("F32", "[4]", 16)),
         scratch.file("size.safetensors", tensor("F32", "[3]", 8)),
-        scratch.file("type.safetensors", tensor("F8_E4M3", "[8]", 8)),
+        scratch.file("type.safetensors", tensor("F4", "[16]", 8)),
     ];
     let read = |path| read_with::<f64>(ReadOptions::new().with_memory_limit(2 << 30), path);
     let messages: Vec<_> = paths

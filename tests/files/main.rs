@@ -1,7 +1,9 @@
 //! Users' own data: file formats, other crates' matrices, and the examples.
 
+mod archives;
 mod binary;
 mod collections;
+mod delimited;
 mod examples;
 mod interop;
 mod matrix_market;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use proptest::prelude::*;
-use tilewise::io::{self, Error, Matrix, ReadOptions, Warning};
+use tilewise::io::{self, Error, Matrix, ReadOptions, Warning, Writer};
 use tilewise_core::{Element, Tensor, c64, f16};
 use tilewise_sparse::{Coo, SparseTensor};
 
@@ -61,6 +61,10 @@ fn untidy_files_read_like_a_clean_one() {
             .replace("-0.5", "-.5")
             .replace("2 2 1", "+2 000000002 +1."),
         CLEAN.trim_end().to_owned(),
+        CLEAN.replace("250", "0.25+003").replace("-0.5", "-5Q-1"),
+        CLEAN
+            .replace("2 3 3", "2.0 3.0 3.0")
+            .replace("1 3 ", "1e+00 3.000 "),
         format!("{REAL}2 3 4\n2 2 1\n1 3 -0.5\n1 1 200\n1 1 50\n"),
     ];
     for text in variants {
@@ -69,12 +73,22 @@ fn untidy_files_read_like_a_clean_one() {
 }
 
 #[test]
-fn gzip_is_told_by_the_contents_and_extensions_have_any_case() {
+fn the_contents_tell_gzip_the_encoding_and_the_format() {
     let scratch = Scratch::new();
     let (head, tail) = CLEAN.as_bytes().split_at(50);
     let expected = parse::<f64>(CLEAN).unwrap().0;
     for (name, bytes) in [
         ("A.MTX", CLEAN.into()),
+        ("a.txt", format!("% first\n{CLEAN}").into()),
+        ("a.npy", CLEAN.into()),
+        ("a", gzip(CLEAN.as_bytes())),
+        (
+            "utf-16.mtx",
+            format!("\u{feff}{CLEAN}")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect(),
+        ),
         ("plain.mtx.gz", CLEAN.into()),
         ("packed.mtx", gzip(CLEAN.as_bytes())),
         ("two-members.Mtx.GZ", [gzip(head), gzip(tail)].concat()),
@@ -102,10 +116,41 @@ fn long_and_special_numbers() {
 }
 
 #[test]
+fn long_integers_stay_exact() {
+    let odd = (1_i64 << 53) + 1;
+    check(
+        file("array real general", &format!("2 1; {odd}; {odd}.00")),
+        &[odd; 2],
+        "",
+    );
+    check(
+        file("array integer skew-symmetric", &format!("2 2; {odd}")),
+        &[0, -odd, odd, 0],
+        "",
+    );
+    let twice = format!("coordinate integer general\n1 2\n1 {odd}\n1 2");
+    check(format!("%%MatrixMarket vector {twice}"), &[odd + 2], "");
+}
+
+#[test]
+fn a_hypersparse_matrix_is_read_as_sorted_triplets() {
+    let text = file(
+        "coordinate real general",
+        "4000000000 9 3; 4000000000 2 1; 5 9 2; 4000000000 2 4",
+    );
+    let expected = Coo::from_triplets((4_000_000_000, 9), [(4, 8, 2.0), (3_999_999_999, 1, 5.0)]);
+    assert_eq!(
+        parse(text).unwrap().0,
+        Matrix::Hypersparse(expected.unwrap())
+    );
+}
+
+#[test]
 fn vectors_have_one_axis() {
     for body in [
         "array real general\n3\n1\n0\n2",
         "coordinate real general\n3 3\n3 1\n1 1\n3 1",
+        "coordinate real general\n3\n1 1\n3 2",
     ] {
         let vector = Tensor::from_vec(vec![1.0, 0.0, 2.0], [3]).unwrap();
         assert_eq!(
@@ -113,6 +158,80 @@ fn vectors_have_one_axis() {
             Matrix::Dense(vector)
         );
     }
+}
+
+#[test]
+fn what_has_one_meaning_is_read() {
+    check(
+        file("coordinate pattern general", "2 2 2; 1 2 1; 2 1 1.0"),
+        &[0, 1, 1, 0],
+        "",
+    );
+    check(
+        file("array real general", "2 1; 0.25-104; 0.5+101"),
+        &[2.5e-105, 5e100],
+        "",
+    );
+    check(
+        "%%MatrixMarket vector array real general\n2 1\n4\n5",
+        &[4, 5],
+        "",
+    );
+    check(
+        "%%MatrixMarket vector coordinate real general\n2 1 1\n2 1 5",
+        &[0, 5],
+        "",
+    );
+}
+
+#[test]
+fn a_symmetry_is_written_if_the_matrix_has_one() {
+    let (scratch, z) = (Scratch::new(), c64::new);
+    let write = |matrix: &Matrix<c64>| {
+        Writer::new(scratch.path("a.mtx"))
+            .unwrap()
+            .symmetric()
+            .write(matrix)
+    };
+    for (values, symmetry, lines) in [
+        (
+            [z(1.0, 1.0), z(2.0, 3.0), z(2.0, 3.0), z(4.0, 0.0)],
+            "complex symmetric",
+            3,
+        ),
+        (
+            [z(0.0, 0.0), z(2.0, 3.0), z(-2.0, -3.0), z(0.0, 0.0)],
+            "skew-symmetric",
+            1,
+        ),
+        (
+            [z(1.0, 0.0), z(2.0, 3.0), z(2.0, -3.0), z(4.0, 0.0)],
+            "hermitian",
+            3,
+        ),
+    ] {
+        let dense = Matrix::Dense(Tensor::from_vec(values.into(), [2, 2]).unwrap());
+        let csr = dense.clone().into_sparse().unwrap();
+        for matrix in [
+            Matrix::Hypersparse(csr.to_coo().unwrap()),
+            Matrix::Sparse(csr),
+            dense,
+        ] {
+            write(&matrix).unwrap();
+            let text = std::fs::read_to_string(scratch.path("a.mtx")).unwrap();
+            assert!(
+                text.contains(symmetry) && text.lines().count() == 2 + lines,
+                "{text}"
+            );
+            check(text, &values, "");
+        }
+    }
+    let upper = Coo::from_triplets((2, 2), [(0, 1, z(5.0, 0.0))]).unwrap();
+    let refusal = write(&Matrix::Hypersparse(upper)).unwrap_err();
+    assert!(
+        message(&refusal).contains("not symmetric: (1, 2) is 5"),
+        "{refusal}"
+    );
 }
 
 #[test]
@@ -185,7 +304,7 @@ fn bad_files_name_the_line_and_the_cause() {
     let files = [
         Vec::new(),
         b"2 2 1\n1 1 1\n".to_vec(),
-        b"\xFF\xFE%\0%\0".to_vec(),
+        b"% only a comment".to_vec(),
         REAL.into(),
         file("coordinate real", "1 1 0").into(),
         file("sparse real general", "1 1 0").into(),
@@ -193,17 +312,18 @@ fn bad_files_name_the_line_and_the_cause() {
         file("coordinate real symmetric", "2 3 0").into(),
         file("coordinate real symmetric", "2 2 2; 1 2 5; 2 1 5").into(),
         file("coordinate complex general", "1 1 1; 1 1 1").into(),
-        file("coordinate pattern general", "1 1 1; 1 1 1").into(),
+        file("coordinate pattern general", "1 1 1; 1 1 2").into(),
         file("array real general", "100000 100000; 1").into(),
         real("2 2"),
         real("2 -2 1"),
         real("2 2 1; 0 1 1"),
         real("2 2 1; 1 3 1"),
-        real("2 2 1; 1.0 1 1"),
+        real("2 2 1; 1.5 1 1"),
         real("2 2 1; 1"),
         real("2 2 1; 1 1"),
         real("2 2 1; 1 1 2,5"),
         real("2 2 1; 1 1 2.5x"),
+        real("2 2 1; 1 1 25-104"),
         real("2 2 1; 1 1 1 1"),
         real("2 2 1; 1 1 1e310"),
         real("2 2 3; 1 1 1; 2 2 1"),

@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::Arc;
 
-use tilewise::io::{self, Matrix, Writer};
+use tilewise::Operand;
+use tilewise::io::{self, ErrorKind, Matrix, Writer};
 use tilewise_core::{Tensor, c64};
-use tilewise_sparse::{Csr, Format};
+use tilewise_sparse::{Coo, Csr, Format};
 
 use crate::support::{Scratch, elements, message, succeed};
 
@@ -69,6 +71,87 @@ fn a_named_array_joins_or_replaces_those_of_an_archive() {
 }
 
 #[test]
+fn writers_of_one_archive_take_turns() {
+    let scratch = Scratch::new();
+    for file in ["m.npz", "m.safetensors", "m.rs"] {
+        std::thread::scope(|scope| {
+            for name in 0..8 {
+                let path = scratch.path(&format!("{file}:w{name}"));
+                scope.spawn(move || io::write(path, &counting(&[999])).unwrap());
+            }
+        });
+        let refusal = Writer::new(scratch.path(file)).unwrap_err();
+        assert!(
+            matches!(refusal.kind(), ErrorKind::Occupied { arrays, .. } if arrays.len() == 8),
+            "{refusal}"
+        );
+    }
+    assert_eq!(scratch.names(), ["m.npz", "m.rs", "m.safetensors"]);
+}
+
+#[test]
+fn a_stopped_write_leaves_the_old_file() {
+    let scratch = Scratch::new();
+    let writer = Writer::new(scratch.file("a.npz", "old")).unwrap();
+    let refusal = writer
+        .with_stop(Arc::new(true.into()))
+        .write(&counting(&[9]))
+        .unwrap_err();
+    assert_eq!(message(&refusal), "a.npz: the write was stopped");
+    assert_eq!(scratch.names(), ["a.npz"]);
+    assert_eq!(fs::read(scratch.path("a.npz")).unwrap(), b"old");
+}
+
+#[test]
+fn every_copy_is_under_the_limit() {
+    let scratch = Scratch::new();
+    let dense = counting(&[40, 40]);
+    let sparse: Csr<f32> = Csr::from_dense(dense.matrix().unwrap()).unwrap();
+    let tall = Coo::<f32>::from_triplets((1 << 30, 4), [(7, 1, 1.0)]).unwrap();
+    let corners = Coo::<f32>::from_triplets((4, 900), [(0, 899, 1.0), (3, 0, 1.0)]).unwrap();
+    let limited = |name| {
+        Writer::new(scratch.path(name))
+            .unwrap()
+            .with_memory_limit(5000)
+    };
+    for outcome in [
+        limited("a.npy").write(&dense.view().transposed()),
+        limited("a.npz").sparse(Format::Csr).write(&dense),
+        limited("a.npz").sparse(Format::Coo).write(&sparse),
+        limited("a.npz").sparse(Format::Csr).write(&tall),
+        limited("a.npz").sparse(Format::Dia).write(&corners),
+        limited("a.rs").write(&tall),
+    ] {
+        assert!(matches!(
+            outcome.unwrap_err().kind(),
+            ErrorKind::TooLarge { .. }
+        ));
+    }
+}
+
+#[test]
+fn i64_is_exact_in_every_format() {
+    let scratch = Scratch::new();
+    let dense = Tensor::from_vec(vec![i64::MIN, 0, (1 << 53) + 1, i64::MAX], [2, 2]).unwrap();
+    let sparse: Csr<i64> = Csr::from_dense(dense.matrix().unwrap()).unwrap();
+    for matrix in [Matrix::Dense(dense.clone()), Matrix::Sparse(sparse)] {
+        for path in [
+            "a.mtx",
+            "a.npy",
+            "a.npz",
+            "a.safetensors",
+            "a.csv:table",
+            "a.txt:edges",
+        ]
+        .map(|name| scratch.path(name))
+        {
+            io::write(&path, &matrix).unwrap();
+            assert_eq!(elements::<i64>(io::read(&path).unwrap()), dense.as_slice());
+        }
+    }
+}
+
+#[test]
 fn strided_views_and_empty_matrices_are_written() {
     let (scratch, matrix) = (Scratch::new(), counting(&[2, 3]));
     for path in ["a.mtx", "a.npy", "a.npz", "a.safetensors"].map(|name| scratch.path(name)) {
@@ -108,11 +191,18 @@ fn rust_statics_compile_to_the_same_values() {
     let dense = Tensor::from_vec(vec![0.1, -1e30, f32::INFINITY, f32::NAN], [2, 2]).unwrap();
     let sparse = Csr::<i8>::new((2, 3), vec![0, 2, 3], vec![0, 2, 1], vec![-128, 7, 9]).unwrap();
     io::write(scratch.path("1st-layer.rs"), &dense).unwrap();
-    io::write(scratch.path("second.rs:pruned"), &sparse).unwrap();
+    for (name, matrix) in [
+        ("pruned", &dense as &dyn Operand),
+        ("kept", &dense),
+        ("pruned", &sparse),
+    ] {
+        io::write(scratch.path(&format!("second.rs:{name}")), matrix).unwrap();
+    }
     let program = r#"
         include!("1st-layer.rs");
         include!("second.rs");
         fn main() {
+            assert_eq!(KEPT_VALUES.len(), KEPT_SHAPE.iter().product());
             let indices: &[u16] = &PRUNED_INDICES;
             print!("{MATRIX_1ST_LAYER_SHAPE:?} {MATRIX_1ST_LAYER_VALUES:?} ");
             print!("{PRUNED_SHAPE:?} {PRUNED_OFFSETS:?} {indices:?} {PRUNED_VALUES:?}");

@@ -32,6 +32,7 @@ ELEMENT_TYPES = {
     "complex128": "c64",
     "int8": "i8",
     "int32": "i32",
+    "int64": "i64",
 }
 NUMPY_CODES = ["b1", "f2", "f4", "f8", "c8", "c16"] + [
     f"{sign}{size}" for sign in "iu" for size in (1, 2, 4, 8)
@@ -54,7 +55,7 @@ def describe(file: str, matrix: Any, dtype: str | None = None) -> Case:
     return Case(
         file=file,
         shape=list(dense.shape),
-        format=matrix.format if sp.issparse(matrix) and dense.ndim == 2 else "dense",
+        format=matrix.format if sp.issparse(matrix) else "dense",
         dtype=dtype or ELEMENT_TYPES.get(dense.dtype.name, "f64"),
         bits=parts.view(np.uint64).reshape(-1, 2).tolist(),
     )
@@ -140,10 +141,37 @@ def scipy_files(folder: Path) -> Iterator[Case]:
         )
 
 
+def saved_parts(folder: Path) -> Iterator[Case]:
+    """The attributes of sparse arrays, as people pass them to `savez`."""
+    attributes = ("data", "shape", "indices", "indptr", "row", "col", "offsets")
+    for kind, prefix in itertools.product(
+        ("csr", "csc", "coo", "bsr", "dia"), ("", "adj_", "adj.")
+    ):
+        matrix = getattr(sp, f"{kind}_array")(sample("f4"))
+        parts: dict[str, Any] = {
+            prefix + name: getattr(matrix, name)
+            for name in attributes
+            if hasattr(matrix, name)
+        }
+        name = f"parts-{kind}-{prefix}.npz"
+        np.savez(folder / name, labels=np.arange(4), **parts)
+        yield describe(f"{name}:adj" if prefix else name, matrix)
+
+
+def byte_floats(folder: Path) -> Iterator[Case]:
+    """Every finite or infinite value of each 8-bit float."""
+    for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"):
+        values = np.arange(256, dtype="u1").view(getattr(ml_dtypes, f"float8_{kind}"))
+        values = values[~np.isnan(values)]
+        name = f"{kind}.safetensors"
+        safetensors.numpy.save_file({"w": values}, folder / name)
+        yield describe(name, values, "bf16" if kind == "e8m0fnu" else "f16")
+
+
 def safetensors_files(folder: Path) -> Iterator[Case]:
     tensors = {f"layer.{code}": sample(code) for code in NUMPY_CODES if code != "c16"}
     tensors["layer.bf16"] = sample(ml_dtypes.bfloat16, (2, 3, 4))
-    unreadable = {"layer.f8_e4m3": sample(ml_dtypes.float8_e4m3fn)}
+    unreadable = {"layer.deep": sample("f4", (1,) * 7)}
     path = folder / "model.safetensors"
     safetensors.numpy.save_file(tensors | unreadable, path, metadata={"format": "pt"})
     for name, tensor in tensors.items():
@@ -151,7 +179,7 @@ def safetensors_files(folder: Path) -> Iterator[Case]:
 
 
 def write(folder: Path) -> None:
-    kinds = (numpy_files, scipy_files, safetensors_files)
+    kinds = (numpy_files, scipy_files, saved_parts, byte_floats, safetensors_files)
     print(json.dumps([case for files in kinds for case in files(folder)]))
 
 

@@ -33,7 +33,7 @@ fn we_read_what_they_write() {
     };
     let cases: Vec<Case> = serde_json::from_str(&cases).unwrap();
     assert!(cases.len() > 200);
-    for case in cases {
+    for case in &cases {
         let reader = Reader::open(scratch.path(&case.file)).unwrap();
         let format = reader
             .sparse_format()
@@ -44,7 +44,7 @@ fn we_read_what_they_write() {
                 format.to_lowercase(),
                 reader.dtype().name()
             ),
-            (&case.shape[..], case.format, case.dtype.as_str()),
+            (&case.shape[..], case.format.clone(), case.dtype.as_str()),
             "{}",
             case.file
         );
@@ -59,6 +59,21 @@ fn we_read_what_they_write() {
             case.file
         );
     }
+    // SciPy finds each sparse array in its own format and shape after a conversion.
+    let mut sparse = cases;
+    sparse.retain(|case| case.file.starts_with("sparse-"));
+    let (copies, list) = (Scratch::new(), scratch.path("cases.json"));
+    for case in &mut sparse {
+        let reader = Reader::open(scratch.path(&case.file)).unwrap();
+        let writer = Writer::new(copies.path(&case.file)).unwrap().like(&reader);
+        with_dtype!(reader.dtype(), T => writer.write(&reader.read::<T>().unwrap()).unwrap());
+        case.file = copies.path(&case.file).display().to_string();
+    }
+    std::fs::write(&list, serde_json::to_string(&sparse).unwrap()).unwrap();
+    assert_eq!(
+        python("check", &[&list]).unwrap().trim(),
+        sparse.len().to_string()
+    );
     for name in ["pickled.npy", "pickled.npz"] {
         assert!(matches!(
             Reader::open(scratch.path(name)).unwrap_err().kind(),

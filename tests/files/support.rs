@@ -74,6 +74,21 @@ pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+pub(crate) fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    let header = format!("{{'descr': {descr}, 'fortran_order': {fortran}, 'shape': {shape}, }}\n");
+    [
+        b"\x93NUMPY\x01\x00",
+        &(header.len() as u16).to_le_bytes()[..],
+        header.as_bytes(),
+        data,
+    ]
+    .concat()
+}
+
+pub(crate) fn safetensors(index: &str, data: &[u8]) -> Vec<u8> {
+    [&(index.len() as u64).to_le_bytes(), index.as_bytes(), data].concat()
+}
+
 /// A folder that is deleted at the end of the test.
 pub(crate) struct Scratch(TempDir);
 

@@ -2,10 +2,9 @@
 
 use tilewise_core::Shape;
 
-use super::blocks::Blocks;
 use super::cursor::Cursor;
-use super::padding::Padding;
-use crate::io::error::{Fault, Result, fault, quote};
+use crate::io::error::{Result, quote};
+use crate::io::text::blocks::Blocks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Field {
@@ -23,6 +22,7 @@ pub(super) enum Symmetry {
     Hermitian,
 }
 
+const BANNER: &[u8] = b"MatrixMarket";
 const OBJECTS: [(&str, bool); 2] = [("matrix", false), ("vector", true)];
 const FORMATS: [(&str, bool); 2] = [("coordinate", true), ("array", false)];
 const FIELDS: [(&str, Field); 7] = [
@@ -51,180 +51,132 @@ pub(super) struct Header {
     pub(super) symmetry: Symmetry,
     pub(super) rows: usize,
     pub(super) cols: usize,
-    /// The number of entries that must follow.
-    pub(super) entries: u64,
-    /// The number of the size line.
-    pub(super) lines: u64,
-    pub(super) padding: Padding,
+    /// The number of entries that must follow. A sparse vector's size line may leave it out.
+    pub(super) entries: Option<u64>,
+}
+
+/// What follows the first word of a banner, which starts with one percent sign or more.
+fn after_banner(line: &[u8]) -> Option<&[u8]> {
+    let line = line.trim_ascii_start();
+    let signs = line.iter().take_while(|&&byte| byte == b'%').count();
+    let (word, rest) = line[signs..].split_at_checked(BANNER.len())?;
+    let is_whole = rest.first().is_none_or(u8::is_ascii_whitespace);
+    (signs > 0 && is_whole && word.eq_ignore_ascii_case(BANNER)).then_some(rest)
+}
+
+pub(in crate::io) fn is_banner(line: &[u8]) -> bool {
+    after_banner(line).is_some()
 }
 
 impl Header {
     /// Reads as far as the size line, and leaves the rest in `blocks`.
-    pub(super) fn read(blocks: &mut Blocks, padding: Padding) -> Result<Self> {
-        let (mut block, mut header, mut line, mut bytes) = (Vec::new(), None, 0, 0);
-        while blocks
-            .next(&mut block)
-            .map_err(|fault| fault.at_line(line + 1))?
-        {
-            padding
-                .check(bytes, 0)
-                .map_err(|fault| fault.at_line(line))?;
-            bytes += block.len() as u64;
-            let mut cursor = Cursor::new(if line == 0 {
-                without_mark(&block)?
-            } else {
-                &block
-            });
-            while !cursor.rest().is_empty() {
-                line += 1;
-                let here = |fault: Fault| fault.at_line(line);
-                match &mut header {
-                    None => header = Self::banner(&mut cursor).map_err(here)?,
-                    Some(_) if cursor.end_line() => {}
-                    Some(header) => {
-                        (header.lines, header.padding) = (line, padding);
-                        header.size_line(&mut cursor).map_err(here)?;
-                        blocks.put_back(cursor.rest());
-                        return Ok(*header);
-                    }
-                }
-            }
-        }
-        let missing = if header.is_some() {
-            "size line"
-        } else {
-            "banner"
+    pub(super) fn read(blocks: &mut Blocks) -> Result<Self> {
+        let has_fields = |line: &[u8]| !Cursor::new(line).is_empty();
+        let banner = blocks.line(|line| is_banner(line) || has_fields(line))?;
+        let mut header =
+            Self::banner(banner).map_err(|fault| fault.at_line(blocks.lines.max(1)))?;
+        let sized = match blocks.line(has_fields)? {
+            Some(line) => header.size_line(Cursor::new(&line)),
+            None => Err(fault!(CutShort, "it has no size line")),
         };
-        Err(fault!(CutShort, "it has no {missing}").at_line(line.max(1)))
+        sized
+            .map(|()| header)
+            .map_err(|fault| fault.at_line(blocks.lines))
     }
 
-    /// Takes one line, which is the banner unless it is blank or a comment.
-    fn banner(cursor: &mut Cursor) -> Result<Option<Self>> {
-        let start = *cursor;
-        let first = cursor.word();
-        let is_banner = [&b"%%MatrixMarket"[..], b"%MatrixMarket"]
-            .iter()
-            .any(|banner| first.eq_ignore_ascii_case(banner));
-        if !is_banner {
-            *cursor = start;
-            return cursor.end_line().then_some(None).ok_or_else(|| {
-                let example = "%%MatrixMarket matrix coordinate real general";
-                fault!(
-                    Malformed,
-                    "no banner; the file must start with a line like `{example}`"
-                )
-            });
-        }
+    fn banner(line: Option<Vec<u8>>) -> Result<Self> {
+        let line = line.ok_or_else(|| fault!(CutShort, "it has no banner"))?;
+        let Some(cursor) = &mut after_banner(&line).map(Cursor::new) else {
+            let example = "%%MatrixMarket matrix coordinate real general";
+            bail!(
+                Malformed,
+                "no banner; the file must start with a line like `{example}`"
+            );
+        };
         let header = Self {
             is_vector: keyword(cursor, "object", &OBJECTS)?,
             is_coordinate: keyword(cursor, "format", &FORMATS)?,
             field: keyword(cursor, "field", &FIELDS)?,
             symmetry: keyword(cursor, "symmetry", &SYMMETRIES)?,
             rows: 0,
-            cols: 0,
-            entries: 0,
-            lines: 0,
-            padding: Padding::default(),
+            cols: 1,
+            entries: None,
         };
-        cursor.finish_line()?;
+        cursor.finish()?;
         if header.is_vector && header.symmetry != Symmetry::General {
-            return Err(fault!(Malformed, "a vector's symmetry must be `general`"));
+            bail!(Malformed, "a vector's symmetry must be `general`");
         }
         if !header.is_coordinate && header.field == Field::Pattern {
-            return Err(fault!(Malformed, "an `array` cannot be a `pattern`"));
+            bail!(Malformed, "an `array` cannot be a `pattern`");
         }
-        Ok(Some(header))
+        Ok(header)
     }
 
-    fn size_line(&mut self, cursor: &mut Cursor) -> Result<()> {
-        let rows = count(cursor, "rows")?;
-        let cols = if self.is_vector {
-            1
-        } else {
-            count(cursor, "columns")?
-        };
-        if self.symmetry != Symmetry::General && rows != cols {
-            return Err(fault!(
-                Malformed,
-                "a matrix with symmetry cannot be {rows}×{cols}"
-            ));
+    fn size_line(&mut self, mut cursor: Cursor) -> Result<()> {
+        self.rows = count(&mut cursor, "rows")?;
+        // Some programs give a vector the sizes and the indices of a column.
+        let mut ahead = cursor;
+        let more = (0..2).filter(|_| !ahead.token().is_empty()).count();
+        self.is_vector &= more <= self.is_coordinate.into();
+        if !self.is_vector {
+            self.cols = count(&mut cursor, "columns")?;
         }
-        (self.rows, self.cols) = (rows, cols);
-        let (rows, cols) = (rows as u64, cols as u64);
+        let (rows, cols) = (self.rows as u64, self.cols as u64);
         self.entries = match self.symmetry {
-            _ if self.is_coordinate => count(cursor, "entries")? as u64,
-            Symmetry::General => rows.saturating_mul(cols),
-            Symmetry::Skew => rows.saturating_mul(rows.saturating_sub(1)) / 2,
-            _ => rows.saturating_mul(rows.saturating_add(1)) / 2,
+            _ if self.is_coordinate && self.is_vector && cursor.is_empty() => None,
+            symmetry if symmetry != Symmetry::General && rows != cols => {
+                bail!(Malformed, "a matrix with symmetry cannot be {rows}×{cols}")
+            }
+            _ if self.is_coordinate => Some(count(&mut cursor, "entries")? as u64),
+            Symmetry::General => Some(rows.saturating_mul(cols)),
+            Symmetry::Skew => Some(rows.saturating_mul(rows.saturating_sub(1)) / 2),
+            _ => Some(rows.saturating_mul(rows.saturating_add(1)) / 2),
         };
-        cursor.finish_line()
+        cursor.finish()
     }
 
     pub(super) fn shape(&self) -> Shape {
         let axes = &[self.rows, self.cols][..if self.is_vector { 1 } else { 2 }];
         Shape::new(axes).expect("a shape can have two axes")
     }
-
-    /// The field and the symmetry as a banner spells them.
-    pub(super) fn describe(&self) -> String {
-        format!(
-            "{} {}",
-            spelling(self.field, &FIELDS),
-            spelling(self.symmetry, &SYMMETRIES)
-        )
-    }
 }
 
-/// The start of a file without its byte-order mark.
-fn without_mark(text: &[u8]) -> Result<&[u8]> {
-    match text {
-        [0xEF, 0xBB, 0xBF, rest @ ..] => Ok(rest),
-        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => {
-            Err(fault!(Unsupported, "the text is UTF-16; save it as UTF-8 or ASCII").at_line(1))
-        }
-        _ => Ok(text),
-    }
+/// The field and the symmetry as a banner spells them.
+pub(super) fn describe(field: Field, symmetry: Symmetry) -> String {
+    [spelling(field, &FIELDS), spelling(symmetry, &SYMMETRIES)].join(" ")
 }
 
 fn keyword<K: Copy>(cursor: &mut Cursor, what: &str, known: &[(&str, K)]) -> Result<K> {
-    let word = cursor.word();
-    let found = known
-        .iter()
-        .find(|(name, _)| word.eq_ignore_ascii_case(name.as_bytes()));
-    found.map(|&(_, meaning)| meaning).ok_or_else(|| {
-        let names = known
-            .iter()
-            .map(|&(name, _)| name)
-            .collect::<Vec<_>>()
-            .join(", ");
-        let word = if word.is_empty() {
-            "missing".into()
-        } else {
-            quote(word)
-        };
-        fault!(
-            Malformed,
-            "the banner's {what} is {word}; it must be one of {names}"
-        )
-    })
+    let word = cursor.token();
+    let is_word = |name: &str| word.eq_ignore_ascii_case(name.as_bytes());
+    if let Some(&(_, meaning)) = known.iter().find(|(name, _)| is_word(name)) {
+        return Ok(meaning);
+    }
+    let names: Vec<_> = known.iter().map(|&(name, _)| name).collect();
+    let word = match word {
+        [] => "missing".into(),
+        _ => quote(word),
+    };
+    bail!(
+        Malformed,
+        "the banner's {what} is {word}; it must be one of {}",
+        names.join(", ")
+    )
 }
 
 fn spelling<K: PartialEq>(meaning: K, known: &[(&'static str, K)]) -> &'static str {
-    known
-        .iter()
-        .find(|(_, other)| *other == meaning)
-        .map_or("", |&(name, _)| name)
+    let found = known.iter().find(|(_, other)| *other == meaning);
+    found.map_or("", |&(name, _)| name)
 }
 
 fn count(cursor: &mut Cursor, what: &str) -> Result<usize> {
-    let word = cursor.token();
-    let count = str::from_utf8(word).ok().and_then(|word| word.parse().ok());
-    count.ok_or_else(|| match word {
-        [] => fault!(Malformed, "the size line lacks the number of {what}"),
-        _ => fault!(
+    match cursor.whole() {
+        (_, Some(count)) if usize::try_from(count).is_ok() => Ok(count as usize),
+        ([], _) => bail!(Malformed, "the size line lacks the number of {what}"),
+        (word, _) => bail!(
             Malformed,
             "{} is not a possible number of {what}",
             quote(word)
         ),
-    })
+    }
 }

@@ -1,83 +1,78 @@
-//! Matrix Market text, plain or compressed with gzip.
+//! Matrix Market text.
 //!
-//! `blocks` cuts the text into runs of whole lines, `entries` parses them on several threads and
-//! joins the results in order, and `symmetry` adds the triangle that the file leaves out.
+//! After the `header`, `entries` parses the lines, and `symmetry` adds the triangle that the file
+//! leaves out.
 
-mod blocks;
 mod cursor;
 mod decimal;
 mod entries;
 mod header;
 mod line;
-mod padding;
 mod symmetry;
 mod write;
 
-use std::io::Read;
-
-use flate2::read::MultiGzDecoder;
 use tilewise_core::{DType, Element};
 use tilewise_sparse::Format;
 
-use self::blocks::Blocks;
+pub(super) use self::header::is_banner;
 use self::header::{Field, Header, Symmetry};
-use self::padding::Padding;
 pub(super) use self::write::{write_dense, write_sparse};
 use super::error::Result;
+use super::job::{Job, Summary};
 use super::matrix::{Matrix, Order};
-use super::memory::{Limit, volume};
-use super::reader::{Job, Summary};
-use super::source::Source;
+use super::memory::volume;
+use super::text::blocks::Blocks;
+use super::text::pipeline::{self, Run};
 use super::triplets::{self, Triplets};
-
-const GZIP_MAGIC: &[u8] = &[0x1F, 0x8B];
 
 /// A file whose header has been read.
 pub(super) struct MatrixMarket {
     header: Header,
     body: Blocks,
-    /// The bytes in the file, if it is not a pipe.
-    len: Option<u64>,
 }
 
 impl MatrixMarket {
-    /// Tells gzip by the contents: browsers unpack downloads without renaming them.
-    pub(super) fn open(mut source: Source) -> Result<Self> {
-        let len = source.len();
-        let text: Box<dyn Read + Send> = match source.starts_with(GZIP_MAGIC)? {
-            true => Box::new(MultiGzDecoder::new(source)),
-            false => Box::new(source),
-        };
-        let mut body = Blocks::new(text);
-        Ok(Self {
-            header: Header::read(&mut body, Padding::of_file(len))?,
-            body,
-            len,
-        })
+    pub(super) fn open(mut body: Blocks) -> Result<Self> {
+        Header::read(&mut body).map(|header| Self { header, body })
     }
 
     pub(super) fn summary(&self) -> Summary {
         let header = &self.header;
-        Summary {
-            dtype: if header.field == Field::Complex {
-                DType::C64
-            } else {
-                DType::F64
-            },
-            shape: header.shape(),
-            format: (header.is_coordinate && !header.is_vector).then_some(Format::Coo),
-            stored_type: header.describe(),
-        }
+        let dtype = match header.field {
+            Field::Complex => DType::C64,
+            _ => DType::F64,
+        };
+        let stored_type = header::describe(header.field, header.symmetry);
+        let is_integer = matches!(header.field, Field::Integer | Field::Pattern);
+        let mut summary = Summary::new(dtype, &stored_type, header.shape(), is_integer);
+        summary.format = header.is_coordinate.then_some(Format::Coo);
+        summary
     }
 
     pub(super) fn read<T: Element>(self, job: &mut Job) -> Result<Matrix<T>> {
-        let Self { header, body, len } = self;
-        let shape = header.shape();
-        admit::<T>(&header, job.limit).map_err(|fault| fault.at_line(header.lines))?;
+        let Self { header, body } = self;
+        let (shape, claimed) = (header.shape(), header.entries.unwrap_or(0));
+        let admitted = match header.is_coordinate {
+            true => triplets::admit::<T>(&shape, claimed, job.limit),
+            false => job
+                .limit
+                .admit(&[claimed, volume(&shape)].map(|count| (count, size_of::<T>()))),
+        };
+        admitted.map_err(|fault| fault.at_line(body.lines))?;
         // A header may claim any number of entries, but a file hardly holds more than it has bytes.
-        let likely = header.entries.min(len.unwrap_or(0)) as usize;
+        let likely = claimed.min(body.len.unwrap_or(0)) as usize;
         let room = Triplets::with_room(likely, header.is_coordinate)?;
-        let mut entries = entries::read(&header, body, room, job)?;
+        let Run {
+            mut entries, lines, ..
+        } = pipeline::read(&header, body, room, job)?;
+        let found = entries.values.len() as u64;
+        if found < claimed {
+            let fault = fault!(
+                CutShort,
+                "it has {found} of the {claimed} entries of the size line"
+            );
+            return Err(fault.at_line(lines));
+        }
         if header.is_coordinate {
             symmetry::mirror_triplets(&mut entries, header.symmetry, job)?;
             return entries.into_matrix(shape, job);
@@ -90,18 +85,5 @@ impl MatrixMarket {
             }
         };
         dense.map(Matrix::Dense)
-    }
-}
-
-/// Refuses a file whose size line claims more than the limit allows.
-fn admit<T>(header: &Header, limit: Limit) -> Result<()> {
-    let shape = header.shape();
-    if header.is_coordinate {
-        triplets::admit::<T>(&shape, header.entries, limit)
-    } else {
-        limit.admit(&[
-            (header.entries, size_of::<T>()),
-            (volume(&shape), size_of::<T>()),
-        ])
     }
 }

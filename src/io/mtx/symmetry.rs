@@ -1,21 +1,55 @@
 //! Adding the triangle that a symmetric, skew-symmetric or Hermitian file leaves out.
 
+use bytemuck::bytes_of;
 use tilewise_core::{Element, zeroed_vec};
 
 use super::header::Symmetry;
-use crate::io::error::{Result, Warning, Warnings, fault};
+use crate::io::error::Result;
+use crate::io::job::Job;
 use crate::io::memory::grow;
-use crate::io::number::narrow;
-use crate::io::reader::Job;
+use crate::io::number::Number;
 use crate::io::triplets::{self, Triplets};
+use crate::io::warning::{Warning, Warnings};
 
 impl Symmetry {
+    /// The first symmetry that holds for all `entries` of a matrix whose elements `get` gives.
+    pub(super) fn of<T: Element>(
+        (rows, cols): (usize, usize),
+        entries: &mut dyn Iterator<Item = (usize, usize, T)>,
+        get: &dyn Fn(usize, usize) -> T,
+    ) -> Result<Self> {
+        ensure!(
+            rows == cols,
+            Unsupported,
+            "a {rows}×{cols} matrix is not symmetric"
+        );
+        let mut possible = vec![Self::Symmetric, Self::Skew, Self::Hermitian];
+        for (row, col, value) in entries {
+            let other = get(col, row);
+            // A NaN equals nothing, but has the same bits as its copy.
+            let is_other = |image: T| image == other || bytes_of(&image) == bytes_of(&other);
+            possible.retain(|symmetry| symmetry.mirror(value).is_ok_and(is_other));
+            let (i, j) = (row + 1, col + 1);
+            ensure!(
+                !possible.is_empty(),
+                Unsupported,
+                "the matrix is not symmetric: ({i}, {j}) is {value}, and ({j}, {i}) is {other}"
+            );
+        }
+        Ok(possible[0])
+    }
+
+    /// Whether a file that tilewise writes lists this position.
+    pub(super) fn lists(self, row: usize, col: usize) -> bool {
+        self == Self::General || row >= col + usize::from(self == Self::Skew)
+    }
+
     /// The entry at (j, i), given the one at (i, j).
     fn mirror<T: Element>(self, value: T) -> Result<T> {
         match self {
             Self::General | Self::Symmetric => Ok(value),
-            Self::Skew => narrow(-value.to_c64()),
-            Self::Hermitian => narrow(value.to_c64().conj()),
+            Self::Skew => (-Number::of(value)).narrow(),
+            Self::Hermitian => Ok(value.conj()),
         }
     }
 
@@ -51,11 +85,8 @@ pub(super) fn mirror_triplets<T: Element>(
     }
     entries.reserve(above + below)?;
     for entry in 0..given {
-        let (row, col, value) = (
-            entries.rows[entry],
-            entries.cols[entry],
-            entries.values[entry],
-        );
+        let (row, col) = (entries.rows[entry], entries.cols[entry]);
+        let value = entries.values[entry];
         if row == col {
             symmetry.check_diagonal(row as usize, value, &mut job.warnings);
         } else {
@@ -67,7 +98,7 @@ pub(super) fn mirror_triplets<T: Element>(
 
 /// Refuses a file with both (i, j) and (j, i): summing them would double a full matrix that was
 /// merely labelled symmetric.
-fn refuse_pairs<T>(entries: &Triplets<T>, above: usize) -> Result<()> {
+fn refuse_pairs<T: Element>(entries: &Triplets<T>, above: usize) -> Result<()> {
     let mut upper = Vec::new();
     grow(&mut upper, above, above)?;
     upper.extend(entries.positions().filter(|(row, col)| row < col));

@@ -1,109 +1,146 @@
 //! Writing archives as `numpy.savez` and `scipy.sparse.save_npz` do.
 
-use std::io::{Seek, Write};
-use std::path::Path;
+use std::io::Write;
 
 use tilewise_core::{DType, Element, Shape};
 use tilewise_sparse::{SparseTensor, SparseView};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-use super::scipy::FORMATS;
-use super::{Archive, member};
-use crate::io::error::{Result, fault};
+use super::archive::Archive;
+use crate::io::atomic::Output;
+use crate::io::error::Result;
+use crate::io::memory::volume;
 use crate::io::npy;
-use crate::io::source::Source;
 
-/// Writes one uncompressed array, after all the others of the archive at `keep`.
+/// Writes one uncompressed array. The other arrays of `old` stay if `joins`.
 pub(in crate::io) fn write_dense<T: Element>(
-    output: impl Write + Seek,
+    output: &mut Output,
     name: &str,
     shape: Shape,
     values: &[T],
-    keep: Option<&Path>,
+    old: Option<Archive>,
+    joins: bool,
 ) -> Result<()> {
-    let mut archive = Output::new(output, CompressionMethod::Stored);
-    if let Some(path) = keep {
-        archive.copy_others(path, name)?;
+    if let Some(old) = old.as_ref().filter(|_| joins) {
+        let names = old.names();
+        ensure!(
+            names != [""],
+            Unsupported,
+            "the file is one sparse matrix, and takes no further array"
+        );
+        let is_whole =
+            old.prefix(name).is_none() && (!old.has(name) || names.iter().any(|it| it == name));
+        ensure!(
+            is_whole,
+            Unsupported,
+            "`{name}` is a sparse matrix, or a part of one; choose another name"
+        );
     }
-    npy::write(archive.start(name)?, &shape, values)?;
-    archive.finish()
+    let file = format!("{name}.npy");
+    let mut members = Members::new(output, None, old, &|other| joins && other != file)?;
+    npy::write(members.start(name)?, &shape, values)?;
+    members.finish()
 }
 
-/// Writes the compressed parts of a sparse array.
+/// Writes the compressed parts of a sparse array of `shape`. The rows of `matrix` number all its
+/// axes but the last.
 pub(in crate::io) fn write_sparse<T: Element>(
-    output: impl Write + Seek,
+    output: &mut Output,
+    shape: Shape,
     matrix: SparseView<T>,
+    old: Option<Archive>,
 ) -> Result<()> {
-    let format = matrix.format();
-    let known = FORMATS.iter().find(|&&(_, known)| known == format);
-    let (name, _) = known.ok_or_else(|| fault!(Unsupported, "SciPy has no {format} format"))?;
-    let (rows, cols) = matrix.shape();
-
-    let mut archive = Output::new(output, CompressionMethod::Deflated);
-    archive.scalar("format", "S3", name.as_bytes())?;
-    archive.scalar("_is_array", "b1", &[1])?;
-    archive.integers("shape", &[rows as i64, cols as i64])?;
-    let mut data_shape = vec![matrix.values().len()];
-    match matrix {
-        SparseView::Csr(csr) => archive.compressed(csr.offsets(), csr.indices())?,
-        SparseView::Csc(csc) => archive.compressed(csc.offsets(), csc.indices())?,
-        SparseView::Bsr(bsr) => {
-            archive.compressed(bsr.offsets(), bsr.indices())?;
+    let (format, count) = (matrix.format(), matrix.values().len());
+    let mut members = Members::new(output, Some(3), old, &|_| false)?;
+    members.scalar("format", "S3", format.name().as_bytes())?;
+    members.scalar("_is_array", "b1", &[1])?;
+    members.integers(
+        "shape",
+        &[shape.rank()],
+        shape.iter().map(|&len| len as i64),
+    )?;
+    let mut data_shape = vec![count];
+    match (matrix, shape.rank()) {
+        (SparseView::Csr(csr), 1 | 2) => members.compressed(csr.offsets(), csr.indices())?,
+        (SparseView::Csc(csc), 2) => members.compressed(csc.offsets(), csc.indices())?,
+        (SparseView::Bsr(bsr), 2) => {
+            members.compressed(bsr.offsets(), bsr.indices())?;
             data_shape = vec![bsr.indices().len(), bsr.block().0, bsr.block().1];
         }
-        SparseView::Coo(coo) => {
-            archive.integers("row", coo.row_indices())?;
-            archive.integers("col", coo.column_indices())?;
+        (SparseView::Coo(coo), 2) => {
+            members.indices("row", coo.row_indices())?;
+            members.indices("col", coo.column_indices())?;
         }
-        SparseView::Dia(dia) => {
-            archive.integers("offsets", dia.offsets())?;
-            data_shape = vec![dia.offsets().len(), cols];
+        (SparseView::Coo(coo), rank @ 1..) => {
+            let leading = (0..rank - 1).flat_map(|axis| {
+                let (step, len) = (volume(&shape[axis + 1..rank - 1]), shape[axis] as u64);
+                coo.row_indices()
+                    .iter()
+                    .map(move |&row| (u64::from(row) / step % len) as i64)
+            });
+            let last = coo.column_indices().iter().map(|&col| col.into());
+            members.integers("coords", &[rank, count], leading.chain(last))?;
         }
-        _ => unreachable!("`FORMATS` lists only the formats above"),
+        (SparseView::Dia(dia), 2) => {
+            members.integers(
+                "offsets",
+                &[dia.offsets().len()],
+                dia.offsets().iter().copied(),
+            )?;
+            data_shape = vec![dia.offsets().len(), shape[1]];
+        }
+        (_, 2) => bail!(Unsupported, "SciPy has no {format} format"),
+        _ => bail!(
+            Unsupported,
+            "SciPy has no {format} format for the shape {shape}"
+        ),
     }
-    // SciPy's sparse arrays cannot hold half precision.
-    let write = if T::DTYPE == DType::F16 {
-        npy::write_as_f32
-    } else {
-        npy::write
-    };
-    write(archive.start("data")?, &data_shape, matrix.values())?;
-    archive.finish()
+    let (data, values) = (members.start("data")?, matrix.values());
+    match T::DTYPE {
+        // SciPy's sparse arrays cannot hold half precision.
+        DType::F16 => {
+            npy::write_as::<f32>(data, &data_shape, &mut values.iter().map(|it| it.cast()))?;
+        }
+        _ => npy::write(data, &data_shape, values)?,
+    }
+    members.finish()
 }
 
-struct Output<W: Write + Seek> {
-    zip: ZipWriter<W>,
+struct Members<'a, 'b> {
+    zip: ZipWriter<&'a mut Output<'b>>,
     options: SimpleFileOptions,
 }
 
-impl<W: Write + Seek> Output<W> {
-    fn new(output: W, method: CompressionMethod) -> Self {
-        let level = (method == CompressionMethod::Deflated).then_some(3);
+impl<'a, 'b> Members<'a, 'b> {
+    /// Starts with the files of `old` that are no arrays, and the arrays that `stays` names.
+    fn new(
+        output: &'a mut Output<'b>,
+        level: Option<i64>,
+        old: Option<Archive>,
+        stays: &dyn Fn(&str) -> bool,
+    ) -> Result<Self> {
+        let mut zip = ZipWriter::new(output);
+        if let Some(Archive { zip: mut old, .. }) = old {
+            zip.set_raw_comment(old.comment().into())?;
+            for index in 0..old.len() {
+                let file = old.by_index_raw(index)?;
+                if file
+                    .name()
+                    .map_or(true, |name| !name.ends_with(".npy") || stays(&name))
+                {
+                    zip.raw_copy_file(file)?;
+                }
+            }
+        }
+        let method = level.map_or(CompressionMethod::Stored, |_| CompressionMethod::Deflated);
         let options = SimpleFileOptions::default().compression_method(method);
-        Self {
-            zip: ZipWriter::new(output),
-            options: options.compression_level(level).large_file(true),
-        }
-    }
-
-    fn copy_others(&mut self, path: &Path, name: &str) -> Result<()> {
-        let mut old = Archive::new(Source::open(path, None)?)?;
-        if old.is_sparse_matrix() {
-            return Err(fault!(
-                Unsupported,
-                "the file is one sparse matrix, and takes no further array"
-            ));
-        }
-        let replaced = old.zip.index_for_name(&member(name));
-        for index in (0..old.zip.len()).filter(|&index| Some(index) != replaced) {
-            self.zip.raw_copy_file(old.zip.by_index_raw(index)?)?;
-        }
-        Ok(())
+        let options = options.compression_level(level).large_file(true);
+        Ok(Self { zip, options })
     }
 
     fn start(&mut self, name: &str) -> Result<&mut dyn Write> {
-        self.zip.start_file(member(name), self.options)?;
+        self.zip.start_file(format!("{name}.npy"), self.options)?;
         Ok(&mut self.zip)
     }
 
@@ -114,27 +151,36 @@ impl<W: Write + Seek> Output<W> {
     }
 
     /// SciPy's indices are signed, and 32 bits wide where that is enough.
-    fn integers<I: Copy + Into<i64>>(&mut self, name: &str, values: &[I]) -> Result<()> {
-        let output = self.start(name)?;
-        if values
-            .iter()
-            .all(|&value| i32::try_from(value.into()).is_ok())
-        {
-            npy::write_header(output, "i4", &[values.len()])?;
-            npy::write_each(output, values, |value| (value.into() as i32).to_le_bytes())
-        } else {
-            npy::write_header(output, "i8", &[values.len()])?;
-            npy::write_each(output, values, |value| value.into().to_le_bytes())
+    fn integers(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        mut values: impl Iterator<Item = i64> + Clone,
+    ) -> Result<()> {
+        match values.clone().all(|value| i32::try_from(value).is_ok()) {
+            true => npy::write_as(
+                self.start(name)?,
+                shape,
+                &mut values.map(|value| value as i32),
+            ),
+            false => npy::write_as(self.start(name)?, shape, &mut values),
         }
     }
 
+    fn indices(&mut self, name: &str, indices: &[u32]) -> Result<()> {
+        self.integers(
+            name,
+            &[indices.len()],
+            indices.iter().map(|&index| index.into()),
+        )
+    }
+
     fn compressed(&mut self, offsets: &[u32], indices: &[u32]) -> Result<()> {
-        self.integers("indptr", offsets)?;
-        self.integers("indices", indices)
+        self.indices("indptr", offsets)?;
+        self.indices("indices", indices)
     }
 
     fn finish(self) -> Result<()> {
-        self.zip.finish()?;
-        Ok(())
+        Ok(self.zip.finish().map(drop)?)
     }
 }

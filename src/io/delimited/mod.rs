@@ -1,0 +1,9 @@
+//! Edge lists and tables: rows of numbers, as programs, spreadsheets and people save them.
+
+mod dialect;
+mod read;
+mod write;
+
+pub(super) use self::dialect::uncommented;
+pub(super) use self::read::Delimited;
+pub(super) use self::write::{write_edges, write_table};

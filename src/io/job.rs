@@ -1,0 +1,50 @@
+//! What the readers of all formats are given, and what they tell of a header.
+
+use std::collections::HashMap;
+
+use tilewise_core::{DType, Shape};
+use tilewise_sparse::Format;
+
+use super::memory::Limit;
+use super::warning::Warnings;
+
+/// The settings and the findings of one read.
+pub(super) struct Job {
+    pub(super) threads: usize,
+    pub(super) limit: Limit,
+    pub(super) warnings: Warnings,
+}
+
+/// What a file says about one array, apart from its values.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    /// The element type that suits the array.
+    pub dtype: DType,
+    /// The file's own word for the values, such as `uint16` or `pattern symmetric`.
+    pub stored_type: String,
+    /// The length of each axis.
+    pub shape: Shape,
+    /// The sparse format in the file; `None` if it stores every element.
+    pub format: Option<Format>,
+    pub(super) is_integer: bool,
+    /// The array's name in an archive.
+    pub(super) name: Option<String>,
+    pub(super) metadata: Option<HashMap<String, String>>,
+    /// The size of a BSR matrix's blocks.
+    pub(super) block: Option<(usize, usize)>,
+}
+
+impl Summary {
+    pub(super) fn new(dtype: DType, stored_type: &str, shape: Shape, is_integer: bool) -> Self {
+        Self {
+            dtype,
+            stored_type: stored_type.to_owned(),
+            shape,
+            format: None,
+            is_integer,
+            name: None,
+            metadata: None,
+            block: None,
+        }
+    }
+}

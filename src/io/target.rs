@@ -1,0 +1,84 @@
+//! What a file holds before it is written, so that a write drops none of it unasked.
+
+use std::fs;
+
+use super::error::{ErrorKind, Result};
+use super::location::{FileFormat, Location};
+use super::memory::Limit;
+use super::npz::Archive;
+use super::rust;
+use super::safetensors::Safetensors;
+use super::source::Source;
+
+/// The names of arrays that were saved without one: a sparse matrix's, NumPy's and ours.
+const UNNAMED: [&str; 3] = ["", "arr_0", "tensor"];
+
+/// The old contents of an output, if it is of a format with named arrays.
+#[derive(Default)]
+pub(super) struct Target {
+    pub(super) names: Vec<String>,
+    pub(super) npz: Option<Archive>,
+    pub(super) safetensors: Option<Safetensors>,
+    pub(super) rust: String,
+}
+
+impl Target {
+    pub(super) fn open(location: &Location, limit: Limit) -> Result<Self> {
+        let mut target = Self::default();
+        let len = fs::metadata(&location.path)
+            .ok()
+            .filter(fs::Metadata::is_file);
+        let len = len.map_or(0, |metadata| metadata.len());
+        if len == 0 || !location.format.has_names() {
+            return Ok(target);
+        }
+        let mut source = Source::open(&location.path, None)?;
+        // A file that does not even start like an archive has no arrays, and is replaced like any.
+        let (start, joins) = (source.peek()?, location.name.is_some());
+        match location.format {
+            FileFormat::Npz if joins || start.starts_with(b"PK") => {
+                target.names = target.npz.insert(Archive::open(source, limit)?).names();
+            }
+            FileFormat::Safetensors if joins || start.get(8) == Some(&b'{') => {
+                target.names = target
+                    .safetensors
+                    .insert(Safetensors::open(source, limit)?)
+                    .names();
+            }
+            FileFormat::Rust => {
+                limit.admit(&[(len, 1)])?;
+                target.rust = fs::read_to_string(&location.path)?;
+                let sections = rust::sections(&target.rust);
+                target.names = sections
+                    .filter_map(|(name, _)| Some(name?.to_owned()))
+                    .collect();
+            }
+            _ => {}
+        }
+        target.names.sort();
+        if !joins && target.names.len() > 1 {
+            return Err(ErrorKind::Occupied {
+                arrays: target.names,
+            }
+            .into());
+        }
+        Ok(target)
+    }
+
+    /// The name of an array that takes the place of the whole file: the one that the file's only
+    /// array has, or its `own`. It is an error if these differ, since one would be lost.
+    pub(super) fn only_name<'a>(&'a self, own: Option<&'a str>) -> Result<Option<&'a str>> {
+        let old = self.names.first().map(String::as_str);
+        match (old.filter(|name| is_named(name)), own) {
+            (Some(old), Some(own)) if old != own => Err(ErrorKind::Occupied {
+                arrays: self.names.clone(),
+            }
+            .into()),
+            (old, own) => Ok(old.or(own)),
+        }
+    }
+}
+
+pub(super) fn is_named(name: &str) -> bool {
+    !UNNAMED.contains(&name)
+}

@@ -1,0 +1,6 @@
+//! What the text formats share: lines in blocks, numbers, parsing on several threads, and writing.
+
+pub(super) mod blocks;
+pub(super) mod pipeline;
+pub(super) mod token;
+pub(super) mod write;
