@@ -13,7 +13,7 @@ use tilewise::{
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// The residual to reach, as a share of `b`.
+/// The norm of the residual to reach, relative to the norm of `b`.
 const TOLERANCE: f64 = 1e-8;
 
 fn main() -> Result<()> {
@@ -49,7 +49,7 @@ pub(crate) fn run(context: &Context, file: Option<&str>, dtype: DType) -> Result
         if size <= goal {
             return Ok(iterations);
         }
-        // Scaled to a norm of one, the residual is safe from `f32`'s limits.
+        // Scaling the residual to a norm of one keeps it from overflowing or underflowing in `f32`.
         host.scale(&mut residual, 1.0 / size)?;
         let residual = context.upload(&host.cast(&residual, dtype)?)?;
         let tolerance = (goal / size).max(100.0 * dtype.epsilon());

@@ -39,7 +39,7 @@ pub(crate) fn run(context: &Context, file: Option<&str>) -> Result<Tensor<f32>> 
         let layer = MatmulOptions::new()
             .with_bias(&bias)
             .with_activation(Activation::Relu);
-        // The dense factors go first, since they narrow what the sparse product reads.
+        // Multiplying by the weights first leaves fewer columns for the sparse product to read.
         let hidden = context.matmul_with(&a, &context.matmul(&x?, &w1?)?, layer)?;
         let y = context.matmul(&a, &context.matmul(&hidden, &w2?)?)?;
         context.download(&y)?.into_tensor()?

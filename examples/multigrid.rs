@@ -43,14 +43,14 @@ pub(crate) fn run(context: &Context, file: Option<&str>) -> Result<String> {
     let mut rng = fastrand::Rng::with_seed(1);
     let x = context.upload(&Tensor::from_fn([coarse], |_| rng.f32() - 0.5)?)?;
     for step in 0..STEPS {
-        // As in a step of time or of Newton's method: new values in the same places.
+        // The values change and the pattern stays, as in a time step or a step of Newton's method.
         fine.values_mut()
             .iter_mut()
             .for_each(|value| *value *= 0.5 + rng.f32());
         context.upload_into(&mut a, &fine)?;
         let product = rap.run(&r, ap.run(&a, &p)?)?;
 
-        // It must act on a vector as its three factors do in turn.
+        // Check: the product must act on a vector as its three factors do in turn.
         let expected = context.matmul(&r, &context.matmul(&a, &context.matmul(&p, &x)?)?)?;
         let error = context.sub(&context.matmul(product, &x)?, &expected)?;
         let share =

@@ -12,7 +12,8 @@ use tilewise::{Context, Coo, Csr, Factor, MatmulOptions, SparseTensor, Tensor, i
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const DAMPING: f32 = 0.85;
-/// The error shrinks by at least the damping each time, to below `f32`'s precision.
+/// Each iteration multiplies the error by at most `DAMPING`, so this many take it below the
+/// precision of `f32`.
 const ITERATIONS: usize = 100;
 
 fn main() -> Result<()> {
@@ -45,7 +46,8 @@ pub(crate) fn run(context: &Context, file: Option<&str>) -> Result<Vec<f32>> {
     let (uniform, mut ranks, mut next) = (even()?, even()?, even()?);
     for _ in 0..ITERATIONS {
         follow_links.run(&mut next, &ranks)?;
-        // Whatever did not follow a link, by chance or at a dead end, jumps to any vertex.
+        // The rank that did not follow a link, because of the damping or because its vertex has no
+        // links, is spread evenly over all vertices.
         let followed = context.sum(&next)?;
         context.axpy(&mut next, 1.0, &uniform)?;
         context.axpy(&mut next, -Factor::of(&followed), &uniform)?;

@@ -13,8 +13,8 @@ use crate::{Precision, gpu};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Device {
-    /// A GPU if a product is large enough to repay starting it and copying the operands, and
-    /// otherwise the CPU. Never a software Vulkan driver.
+    /// A discrete GPU if a product is large enough to repay starting it and copying the operands,
+    /// and otherwise the CPU. An integrated GPU is not assumed to be faster.
     #[default]
     Auto,
     /// The CPU.

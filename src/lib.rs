@@ -15,12 +15,14 @@
 //! | To | Use |
 //! |---|---|
 //! | Multiply any mix of dense and sparse operands | [`Context::matmul`] |
-//! | Repeat a product without analysing or allocating again | [`Context::plan`], [`Context::plan_sparse`] |
+//! | Repeat a product without analysing or allocating again | [`Context::prepare_left`], [`Context::prepare_right`], [`Context::plan_sparse`] |
 //! | Keep data on a GPU | [`Context::on`], [`Context::upload`] |
-//! | Pass your own slices or CSR arrays, without a copy | [`TensorView`], [`CsrView`] |
+//! | Pass your own memory, without a copy | A slice or a `Vec`, [`TensorView`], [`CsrView`] |
+//! | Slice, reshape, transpose or conjugate on any device | [`ArrayView`] |
 //! | Pass matrices of `ndarray`, `nalgebra` or `sprs` | `interop`, with the feature of that name |
 //! | Read and write files | [`io`] |
 //! | See, check or cheapen what runs | [`Context::traced`], [`Context::verified`], [`Context::autocast`] |
+//! | Test a device's kernels against known answers | [`Context::check_kernels`] |
 //! | Find and remember the fastest kernels for this machine | [`tune`] |
 //! | Add an operator, a backend or a mode | [`dispatch`] |
 //! | Run your own compute shader | `vulkan`, with the feature `glsl` to compile it at run time |
@@ -40,17 +42,19 @@ pub mod tune;
 #[doc = include_str!("../README.md")]
 struct Readme;
 
-pub use context::{Context, ContextBuilder, Factor, MatmulOptions, Plan, SparsePlan};
+pub use context::{Context, ContextBuilder, Factor, KernelCheck, Plan, SparsePlan};
 pub use device::{Device, DeviceInfo, DeviceKind, ParseDeviceError, devices};
 pub use error::{Error, Result};
 pub use modes::{Autocast, Mismatch, Trace, TraceEvent};
 pub use tilewise_core as base;
 pub use tilewise_core::{
-    Activation, DType, Element, Shape, Tensor, TensorView, TensorViewMut, bf16, c32, c64, f16,
-    with_dtype,
+    Activation, Channels, DType, Element, Executor, FixedScale, Map, Requantization, Rounding,
+    Shape, Tensor, TensorView, TensorViewMut, bf16, c32, c64, f16, with_dtype,
 };
 pub use tilewise_sparse as sparse;
-pub use tilewise_sparse::dispatch::{self, Array, Number, Operand, ops::Precision};
+pub use tilewise_sparse::dispatch::{
+    self, Array, ArrayView, ArrayViewMut, MatmulOptions, Number, Operand, Precision,
+};
 pub use tilewise_sparse::{Bsr, Coo, Csc, CscView, Csr, CsrView, Dia, Ell, Format, SparseTensor};
 pub use tilewise_stage as stage;
 #[cfg(feature = "vulkan")]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tilewise_core::{DType, Executor, ThreadPool, with_dtype};
+use tilewise_core::{Executor, ThreadPool};
 use tilewise_sparse::dispatch::ops::{self, CpuFallback};
 use tilewise_sparse::dispatch::{BackendKeys, CpuBackend, DispatchKey, DispatchKeySet, Dispatcher};
 
@@ -53,7 +53,8 @@ impl ContextBuilder {
         Self { threads, ..self }
     }
 
-    /// Refuses a result of more bytes than this in host memory, in place of [`io::available_memory`].
+    /// Refuses a result that takes more than this many bytes of host memory. The default limit is
+    /// [`io::available_memory`].
     pub fn with_memory_limit(self, bytes: u64) -> Self {
         Self {
             memory_limit: Some(bytes),
@@ -61,7 +62,7 @@ impl ContextBuilder {
         }
     }
 
-    /// Makes a call that the GPU has no kernel for an error. By default it runs on the CPU.
+    /// If `true`, a call that the GPU has no kernel for is an error. By default it runs on the CPU.
     pub fn forbid_fallback(self, forbid_fallback: bool) -> Self {
         Self {
             forbid_fallback,
@@ -93,16 +94,15 @@ impl ContextBuilder {
         } = self;
         let dispatcher = Dispatcher::new();
         ops::define(&dispatcher)?;
-        modes::register(&dispatcher)?;
 
-        let pool = ThreadPool::new(threads)?;
+        let pool = Arc::new(ThreadPool::new(threads)?);
         let (threads, memory) = (
             pool.threads(),
             memory_limit.unwrap_or_else(io::available_memory),
         );
-        let add = |cpu: CpuBackend, &dtype| with_dtype!(dtype, T => cpu.with_type::<T>());
-        let cpu = DType::ALL.iter().fold(CpuBackend::new(pool), add);
+        let cpu = CpuBackend::new(pool.clone()).with_all_types();
         cpu.with_memory_limit(memory).register(&dispatcher)?;
+        modes::register(&dispatcher, memory)?;
 
         let gpu = Gpu::register(&dispatcher, device, memory)?;
         #[cfg(feature = "vulkan")]
@@ -138,12 +138,14 @@ impl ContextBuilder {
         });
         placement.register(&dispatcher)?;
 
-        // Handles are fastest while the tables that they were made with last, so they come last.
+        // A handle is fastest if nothing is registered for its operator after it is made, so the
+        // handles are made last.
         let handles = Handles::new(&dispatcher)?;
         Ok(Context {
             shared: Arc::new(Shared {
                 dispatcher,
                 handles,
+                pool,
                 placement,
                 fallback,
             }),

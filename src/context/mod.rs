@@ -1,9 +1,14 @@
 //! The context: a dispatcher with both backends and the modes registered.
 
 mod builder;
-mod operators;
+mod check;
+mod copies;
+mod elementwise;
+mod estimate;
+mod handles;
 mod plan;
 mod product;
+mod runner;
 mod select;
 mod tuning;
 
@@ -11,25 +16,28 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::ContextBuilder;
-pub use operators::Factor;
+pub use check::KernelCheck;
+pub use elementwise::Factor;
 pub use plan::{Plan, SparsePlan};
-pub use product::MatmulOptions;
-use tilewise_core::DType;
+pub(crate) use runner::Run;
+use tilewise_core::{DType, Executor, ThreadPool};
 use tilewise_sparse::dispatch::ops::CpuFallback;
 use tilewise_sparse::dispatch::{
     Arguments, Choice, DispatchKey, DispatchKeySet, Dispatcher, Returns, Scope, TypedHandle,
 };
 
-use self::operators::Handles;
-use self::select::Placement;
+use self::handles::Handles;
+use self::select::{Placement, is_mixed};
 use crate::modes::Settings;
 use crate::{Autocast, Device, DeviceInfo, Result, Trace};
 
 /// Runs products and other operators on the CPU or a GPU.
 ///
-/// An operator runs where its operands are. For a product of operands in host memory the context's
-/// [`Device`] decides, and the result comes back to the host. To keep data on a GPU between calls,
-/// [`upload`](Self::upload) it.
+/// An operator with an operand on a GPU runs there, and any host operands are copied up for it. For
+/// a product of host operands the context's [`Device`] decides, and the result comes back to the
+/// host. To keep data on a GPU between calls, [`upload`](Self::upload) it.
+///
+/// A context is also an [`Executor`], which lends its threads to the lower layers' functions.
 ///
 /// Clones, and the contexts that methods such as [`verified`](Self::verified) derive, are cheap.
 /// They share the threads, the device and the [`dispatcher`](Self::dispatcher).
@@ -44,6 +52,7 @@ pub struct Context {
 struct Shared {
     dispatcher: Dispatcher,
     handles: Handles,
+    pool: Arc<ThreadPool>,
     placement: Arc<Placement>,
     fallback: CpuFallback,
 }
@@ -65,7 +74,7 @@ impl Context {
         Self::builder().with_device(device).build()
     }
 
-    /// The way to set threads, limits and the fallback's policy.
+    /// A builder, for setting the threads, the limits and the fallback's policy.
     pub fn builder() -> ContextBuilder {
         ContextBuilder::default()
     }
@@ -160,7 +169,61 @@ impl Context {
             .map_or(scope, |observer| scope.observed_by(observer))
     }
 
+    /// Whether calls pass through any mode.
+    fn has_modes(&self) -> bool {
+        !(self.included - DispatchKey::BACKEND_SELECT).is_empty()
+    }
+
+    /// The context for work of the library's own, which no mode or observer should see.
+    fn without_modes(&self) -> Self {
+        Self {
+            included: DispatchKeySet::EMPTY,
+            observer: None,
+            ..self.clone()
+        }
+    }
+
+    /// Calls an operator that runs where its operands are. `BackendSelect` has nothing to do for
+    /// it, unless they are on several backends.
+    #[inline]
     fn call<A: Arguments, R: Returns>(
+        &self,
+        operator: impl FnOnce(&Handles) -> &TypedHandle<A, R>,
+        arguments: A::Borrowed<'_>,
+    ) -> Result<R> {
+        self.dispatch(
+            self.included - DispatchKey::BACKEND_SELECT,
+            operator,
+            arguments,
+        )
+    }
+
+    /// Calls a product, for which `BackendSelect` may also choose a device or a tuned kernel.
+    #[inline]
+    fn multiply<A: Arguments, R: Returns>(
+        &self,
+        operator: impl FnOnce(&Handles) -> &TypedHandle<A, R>,
+        arguments: A::Borrowed<'_>,
+    ) -> Result<R> {
+        self.dispatch(self.included, operator, arguments)
+    }
+
+    #[inline]
+    fn dispatch<A: Arguments, R: Returns>(
+        &self,
+        included: DispatchKeySet,
+        operator: impl FnOnce(&Handles) -> &TypedHandle<A, R>,
+        arguments: A::Borrowed<'_>,
+    ) -> Result<R> {
+        let mut keys = A::keys(&arguments) | included;
+        if is_mixed(keys) {
+            keys = keys | DispatchKey::BACKEND_SELECT;
+        }
+        Ok(operator(&self.shared.handles).redispatch(&self.scope(), keys, arguments)?)
+    }
+
+    /// Calls an operator that moves data, and so takes its operands wherever they are.
+    fn transfer<A: Arguments, R: Returns>(
         &self,
         operator: impl FnOnce(&Handles) -> &TypedHandle<A, R>,
         arguments: A::Borrowed<'_>,
@@ -175,11 +238,18 @@ impl Context {
         operator: impl FnOnce(&Handles) -> &TypedHandle<A, R>,
         arguments: A::Borrowed<'_>,
     ) -> Result<R> {
-        Ok(operator(&self.shared.handles).redispatch(
-            &self.scope(),
-            self.included | key,
-            arguments,
-        )?)
+        let keys = (self.included - DispatchKey::BACKEND_SELECT) | key;
+        Ok(operator(&self.shared.handles).redispatch(&self.scope(), keys, arguments)?)
+    }
+}
+
+impl Executor for Context {
+    fn threads(&self) -> usize {
+        self.shared.pool.threads()
+    }
+
+    fn broadcast(&self, workers: usize, job: &(dyn Fn() + Sync)) {
+        self.shared.pool.broadcast(workers, job);
     }
 }
 

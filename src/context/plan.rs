@@ -1,57 +1,75 @@
-//! Products that are analysed once and run many times.
+//! Products that are prepared once and run many times.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use tilewise_core::Shape;
-use tilewise_sparse::dispatch::ops::{Side, shape_argument};
-use tilewise_sparse::dispatch::{Array, Choice, DispatchKey, Operand, Subject};
+use tilewise_sparse::dispatch::{Algorithm, Array, MatmulOptions, Operand, Outline, Product, Side};
 
-use super::{Context, MatmulOptions};
+use super::Context;
+use super::product::describe;
+use super::runner::Runner;
 use crate::Result;
+use crate::dispatch::DispatchError;
+use crate::dispatch::ops::{same_shape, same_type};
 
-/// A product with a dense result, planned for one fixed operand, of which it keeps a copy.
-/// It prints what it chose and why.
+/// A product with a dense result, prepared for one fixed factor, which it keeps in the form that
+/// suits its kernel. It prints what it chose and why.
 ///
 /// ```
-/// use tilewise::{Context, MatmulOptions, Tensor};
+/// use tilewise::{Context, Tensor};
 ///
-/// let a = Tensor::from_vec(vec![0.0f64, 1.0, 1.0, 1.0], [2, 2])?;
-/// let (mut x, mut y) = (Tensor::from_vec(vec![0.0, 1.0], [2])?, Tensor::zeros([2])?);
+/// let a = Tensor::from_vec(vec![0.0, 1.0, 1.0, 1.0], [2, 2])?;
+/// let (mut x, mut y) = (vec![0.0, 1.0], vec![0.0; 2]);
 ///
-/// let mut plan = Context::new()?.plan(&a, x.shape(), MatmulOptions::new())?;
+/// let mut plan = Context::new()?.prepare_left(&a)?;
 /// for _ in 0..10 {
 ///     plan.run(&mut y, &x)?;
 ///     std::mem::swap(&mut x, &mut y);
 /// }
-/// assert_eq!(x.as_slice(), [55.0, 89.0]);
+/// assert_eq!(x, [55.0, 89.0]);
 /// # Ok::<(), tilewise::Error>(())
 /// ```
 #[derive(Debug)]
 pub struct Plan<'a> {
-    site: Site,
-    fixed: Array,
+    runner: Runner,
     side: Side,
-    other: Shape,
+    /// The fixed factor as modes see it: a copy if the context has modes, and otherwise an outline.
+    fixed: Array,
     options: MatmulOptions<'a>,
-    choices: Choices,
 }
 
 /// A product of two sparse matrices whose pattern is worked out once, and whose values are
-/// recomputed as the operands' change. It prints what it chose and why.
+/// recomputed when the operands' values change. It prints what it chose and why.
 #[derive(Debug)]
 pub struct SparsePlan {
-    site: Site,
+    runner: Runner,
     c: Array,
-    downloaded: Option<Array>,
-    choices: Choices,
 }
 
+/// A plan runs where its fixed factor is, or on the GPU if the context names one. A run allocates
+/// nothing if its operands are there too, and have the shapes of the run before.
 impl Context {
-    /// Plans the products of `a` with dense operands of the shape `b_shape`.
+    /// Prepares the products of `a` with dense operands of any width.
     ///
-    /// The plan runs where `a` is, or on the GPU if the context names one. A run allocates nothing
-    /// if its operands are there too.
+    /// # Errors
+    /// If `a` is a scalar, or memory runs out.
+    pub fn prepare_left(&self, a: &dyn Operand) -> Result<Plan<'static>> {
+        let depth = a.shape().last().copied();
+        self.plan(a, depth.as_slice(), MatmulOptions::new())
+    }
+
+    /// Prepares the products of any number of dense rows with `b`, such as a layer's weights.
+    ///
+    /// # Errors
+    /// If `b` is a scalar, or memory runs out.
+    pub fn prepare_right(&self, b: &dyn Operand) -> Result<Plan<'static>> {
+        let shape = b.shape();
+        let depth = shape.get(shape.rank().saturating_sub(2)).copied();
+        self.plan_right(depth.as_slice(), b, MatmulOptions::new())
+    }
+
+    /// Like [`prepare_left`](Self::prepare_left), with the shape that the other factor is expected
+    /// to have, and the options of each run.
     ///
     /// # Errors
     /// If the shapes do not fit, an option does not suit them, or memory runs out.
@@ -61,10 +79,10 @@ impl Context {
         b_shape: impl AsRef<[usize]>,
         options: MatmulOptions<'a>,
     ) -> Result<Plan<'a>> {
-        self.plan_for(a, Side::Left, Shape::new(b_shape)?, options)
+        Plan::new(self, Side::Left, a, Shape::new(b_shape)?, options)
     }
 
-    /// Like [`plan`](Self::plan), for a fixed right operand, such as a layer's weights.
+    /// Like [`plan`](Self::plan), for a fixed right factor.
     ///
     /// # Errors
     /// As for `plan`.
@@ -74,34 +92,7 @@ impl Context {
         b: &dyn Operand,
         options: MatmulOptions<'a>,
     ) -> Result<Plan<'a>> {
-        self.plan_for(b, Side::Right, Shape::new(a_shape)?, options)
-    }
-
-    fn plan_for<'a>(
-        &self,
-        x: &dyn Operand,
-        side: Side,
-        other: Shape,
-        options: MatmulOptions<'a>,
-    ) -> Result<Plan<'a>> {
-        let (site, precision) = (Site::new(self, x), options.precision.name());
-        // With `BackendSelect`, planning follows a tuned choice.
-        let (fixed, choices) = Choices::of(self, |context| {
-            let spare = &mut None;
-            let (x, other) = (site.bring(x, spare)?, shape_argument(&other)?);
-            context.call(
-                |op| &op.matmul_plan,
-                (x, other, side == Side::Right, precision, options.kernel),
-            )
-        })?;
-        Ok(Plan {
-            site,
-            fixed,
-            side,
-            other,
-            options,
-            choices,
-        })
+        Plan::new(self, Side::Right, b, Shape::new(a_shape)?, options)
     }
 
     /// Multiplies two sparse matrices, and keeps what makes it faster to do so again.
@@ -109,94 +100,117 @@ impl Context {
     /// # Errors
     /// As for [`matmul`](Self::matmul).
     pub fn plan_sparse(&self, a: &dyn Operand, b: &dyn Operand) -> Result<SparsePlan> {
-        let site = Site::new(self, a);
-        let (c, choices) = Choices::of(&site.context, |context| {
-            let [spare_a, spare_b] = &mut [None, None];
-            context.call(
-                |op| &op.spgemm_plan,
-                (site.bring(a, spare_a)?, site.bring(b, spare_b)?, None),
-            )
-        })?;
-        let downloaded = site.is_remote.then(|| self.download(&c)).transpose()?;
-        Ok(SparsePlan {
-            site,
-            c,
-            downloaded,
-            choices,
-        })
+        let product = Product::new(a, b, MatmulOptions::new())?;
+        let (c, prepared) = self.multiply(|op| &op.spgemm_plan, product)?;
+        let runner = Runner::new(self, prepared, None);
+        Ok(SparsePlan { runner, c })
     }
 }
 
-impl Plan<'_> {
-    /// Writes the product of the plan's operand and `x` to `c`, with whatever the options add.
-    ///
-    /// # Errors
-    /// If `x` has not the planned shape, and as for [`Context::matmul_into`].
-    pub fn run(&mut self, c: &mut dyn Operand, x: &dyn Operand) -> Result<()> {
-        let (expected, found) = (self.other, x.shape());
-        if expected != found {
-            return Err(tilewise_core::Error::ShapeMismatch { expected, found }.into());
-        }
-        let (site, [spare_x, spare_bias]) = (&self.site, &mut [None, None]);
-        let (x, mut options) = (site.bring(x, spare_x)?, self.options);
-        options.bias = options
-            .bias
-            .map(|bias| site.bring(bias, spare_bias))
-            .transpose()?;
-        let (a, b) = match self.side {
-            Side::Left => (&*self.fixed as _, x),
-            Side::Right => (x, &*self.fixed as _),
-        };
-        let Some(mut copy) = site.copy(c)? else {
-            return site.context.matmul_into(c, a, b, options);
-        };
-        site.context.matmul_into(&mut copy, a, b, options)?;
-        site.context.download_into(c, &copy)
+impl<'a> Plan<'a> {
+    fn new(
+        context: &Context,
+        side: Side,
+        x: &dyn Operand,
+        other: Shape,
+        options: MatmulOptions<'a>,
+    ) -> Result<Self> {
+        let (other, configuration) = (Outline::dense(x.dtype(), other), &mut None);
+        let [a, b] = side.arrange(x, &other);
+        let product = describe(a, b, options, configuration)?;
+        let prepared = context.multiply(|op| &op.matmul_plan, (side, product))?;
+        Ok(Self {
+            runner: Runner::new(context, prepared, Some(side)),
+            side,
+            fixed: match context.has_modes() {
+                true => context.without_modes().duplicate(x)?,
+                false => Array::new(Outline::of(x)),
+            },
+            options,
+        })
     }
 
-    /// Takes the values of an operand with the shape, type and pattern of the planned one.
+    /// The same plan, whose runs follow `options`.
+    pub(crate) fn with_options(self, options: MatmulOptions<'_>) -> Plan<'_> {
+        Plan {
+            runner: self.runner,
+            side: self.side,
+            fixed: self.fixed,
+            options,
+        }
+    }
+
+    /// Writes the product of the fixed factor and `x` to `c`, with whatever the plan's options add.
     ///
     /// # Errors
-    /// If it has others. The plan then keeps its old values.
-    pub fn update(&mut self, x: &dyn Operand) -> Result<()> {
-        match x.host() {
-            Some(_) => self.site.context.upload_into(&mut self.fixed, x),
-            None => self.site.context.copy(&mut self.fixed, x),
+    /// As for [`Context::matmul_into`], and if `x` is sparse.
+    pub fn run(&mut self, c: &mut dyn Operand, x: &dyn Operand) -> Result<()> {
+        self.run_with(c, x, self.options)
+    }
+
+    /// Like [`run`](Self::run), with other options for this run, such as another alpha and beta.
+    ///
+    /// # Errors
+    /// As for `run`.
+    pub fn run_with(
+        &mut self,
+        c: &mut dyn Operand,
+        x: &dyn Operand,
+        options: MatmulOptions<'_>,
+    ) -> Result<()> {
+        if x.is_sparse() {
+            let found = format_args!("{x:?}");
+            return Err(
+                DispatchError::wrong_operand("a dense factor beside the plan's", found).into(),
+            );
         }
+        if ![Algorithm::Automatic, self.options.algorithm].contains(&options.algorithm) {
+            let expected = "the kernel that the plan was made with";
+            return Err(DispatchError::wrong_operand(expected, "another for one run").into());
+        }
+        let options = options.with_algorithm(self.options.algorithm);
+        let ([a, b], configuration) = (self.side.arrange(&*self.fixed, x), &mut None);
+        // The plan has already parsed any configuration in the options. It is parsed again only if
+        // there are modes, since a mode may multiply without the plan.
+        let product = match self.runner.context().has_modes() {
+            true => describe(a, b, options, configuration)?,
+            false => Product::new(a, b, options)?,
+        };
+        product.check_output(c)?;
+        self.runner.run(c, product)
+    }
+
+    /// Takes the values of an operand with the shape, type and pattern of the fixed factor.
+    ///
+    /// # Errors
+    /// If its shape, type or pattern differs. The plan then keeps its old values.
+    pub fn update(&mut self, x: &dyn Operand) -> Result<()> {
+        same_type(&self.fixed, x)?;
+        same_shape(&self.fixed, x)?;
+        if x.is_sparse() != self.fixed.is_sparse() {
+            let (expected, found) = (format_args!("{:?}", self.fixed), format_args!("{x:?}"));
+            return Err(DispatchError::wrong_operand(expected, found).into());
+        }
+        let context = self.runner.context();
+        let copy = context
+            .has_modes()
+            .then(|| context.without_modes().duplicate(x))
+            .transpose()?;
+        self.runner.update(x)?;
+        self.fixed = copy.unwrap_or_else(|| Array::new(Outline::of(x)));
+        Ok(())
     }
 
     /// The name of the algorithm, as [`MatmulOptions::with_kernel`] takes it.
     pub fn kernel(&self) -> &str {
-        self.choices.kernel()
-    }
-}
-
-impl Plan<'_> {
-    /// The same plan, whose runs follow `options`.
-    pub(crate) fn with_options(self, options: MatmulOptions<'_>) -> Plan<'_> {
-        let Self {
-            site,
-            fixed,
-            side,
-            other,
-            choices,
-            ..
-        } = self;
-        Plan {
-            site,
-            fixed,
-            side,
-            other,
-            options,
-            choices,
-        }
+        self.runner.kernel()
     }
 }
 
 impl SparsePlan {
     /// The latest product, on the operands' device.
     pub fn result(&self) -> &Array {
-        self.downloaded.as_ref().unwrap_or(&self.c)
+        &self.c
     }
 
     /// Recomputes the product from operands with the patterns of the planned ones.
@@ -204,114 +218,25 @@ impl SparsePlan {
     /// # Errors
     /// If a pattern or the element type differs.
     pub fn run(&mut self, a: &dyn Operand, b: &dyn Operand) -> Result<&Array> {
-        let (site, [spare_a, spare_b]) = (&self.site, &mut [None, None]);
-        let (a, b) = (site.bring(a, spare_a)?, site.bring(b, spare_b)?);
-        site.context
-            .call(|op| &op.spgemm_into, (&mut *self.c as _, a, b))?;
-        if let Some(downloaded) = &mut self.downloaded {
-            site.context.download_into(downloaded, &self.c)?;
-        }
-        Ok(self.result())
+        let product = Product::new(a, b, MatmulOptions::new())?;
+        self.runner.run(&mut *self.c, product)?;
+        Ok(&self.c)
     }
 
     /// The name of the algorithm.
     pub fn kernel(&self) -> &str {
-        self.choices.kernel()
+        self.runner.kernel()
     }
 }
 
 impl fmt::Display for Plan<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.choices.fmt(f)
+        self.runner.fmt(f)
     }
 }
 
 impl fmt::Display for SparsePlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.choices.fmt(f)
-    }
-}
-
-/// Where a plan runs, which is settled when it is made.
-#[derive(Debug)]
-struct Site {
-    context: Context,
-    /// Whether the plan is on a GPU although it was made from host memory.
-    is_remote: bool,
-}
-
-impl Site {
-    fn new(context: &Context, a: &dyn Operand) -> Self {
-        let is_remote = context.shared.placement.wanted.is_vulkan() && a.host().is_some();
-        // A GPU remembers nothing of a dense plan, so there each run looks up its tuned choice.
-        let is_on_gpu = is_remote || a.host().is_none();
-        let included = match is_on_gpu && !a.is_sparse() && !context.tuning_cache().is_empty() {
-            true => context.included,
-            false => context.included - DispatchKey::BACKEND_SELECT,
-        };
-        Self {
-            context: Context {
-                included,
-                ..context.clone()
-            },
-            is_remote,
-        }
-    }
-
-    /// A copy on the GPU, if `x` needs one.
-    fn copy(&self, x: &dyn Operand) -> Result<Option<Array>> {
-        (self.is_remote && x.host().is_some())
-            .then(|| self.context.upload(x))
-            .transpose()
-    }
-
-    /// `x`, or a copy that `spare` keeps alive.
-    fn bring<'a>(
-        &self,
-        x: &'a dyn Operand,
-        spare: &'a mut Option<Array>,
-    ) -> Result<&'a dyn Operand> {
-        *spare = self.copy(x)?;
-        Ok(spare.as_deref().map_or(x, |copy| copy))
-    }
-}
-
-/// What planning chose.
-#[derive(Debug)]
-struct Choices(Vec<Choice>);
-
-impl Choices {
-    fn of(
-        context: &Context,
-        plan: impl FnOnce(&Context) -> Result<Array>,
-    ) -> Result<(Array, Self)> {
-        let heard = Arc::new(Mutex::new(Vec::new()));
-        let writer = heard.clone();
-        let planned = plan(&context.observed(move |choice| {
-            writer
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .push(choice);
-        }))?;
-        let choices = heard
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .split_off(0);
-        Ok((planned, Self(choices)))
-    }
-
-    fn kernel(&self) -> &str {
-        let kernel = self
-            .0
-            .iter()
-            .rfind(|choice| choice.subject == Subject::Kernel);
-        kernel.map_or("unnamed", |choice| &choice.name)
-    }
-}
-
-impl fmt::Display for Choices {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> = self.0.iter().map(Choice::to_string).collect();
-        f.write_str(&lines.join("\n"))
+        self.runner.fmt(f)
     }
 }

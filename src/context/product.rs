@@ -1,118 +1,41 @@
 //! Products.
 
-use tilewise_core::Activation;
-use tilewise_sparse::dispatch::{Array, Number, Operand};
+use tilewise_sparse::dispatch::{
+    Algorithm, Arguments, Array, DispatchKey, DispatchKeySet, MatmulOptions, Operand, Product,
+    Returns, TypedHandle,
+};
 
 use super::Context;
-use crate::{Precision, Result};
+use crate::Result;
+use crate::tune::Configuration;
 
-/// Everything in `C = activation(alpha·A·B + beta·C + bias)` but the matrices, and how to compute it.
-///
-/// ```
-/// use tilewise::{Activation, Context, MatmulOptions, Tensor};
-///
-/// let x = Tensor::from_vec(vec![1.0f32, 2.0], [1, 2])?;
-/// let weights = Tensor::from_vec(vec![1.0f32, -1.0, 1.0, -1.0], [2, 2])?;
-/// let bias = Tensor::from_vec(vec![0.5f32, 0.5], [2])?;
-///
-/// let layer = MatmulOptions::new().with_bias(&bias).with_activation(Activation::Relu);
-/// let y = Context::new()?.matmul_with(&x, &weights, layer)?;
-/// assert_eq!(y.into_tensor::<f32>()?.as_slice(), [3.5, 0.0]);
-/// # Ok::<(), tilewise::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct MatmulOptions<'a> {
-    alpha: Number,
-    beta: Number,
-    pub(super) bias: Option<&'a dyn Operand>,
-    activation: Option<&'static str>,
-    pub(super) precision: Precision,
-    pub(super) kernel: Option<&'a str>,
-}
-
-impl Default for MatmulOptions<'_> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<'a> MatmulOptions<'a> {
-    /// `C = A·B`, at the operands' precision, by the kernel that suits them.
-    pub const fn new() -> Self {
-        Self {
-            alpha: Number::ONE,
-            beta: Number::ZERO,
-            bias: None,
-            activation: None,
-            precision: Precision::Exact,
-            kernel: None,
-        }
-    }
-
-    /// Scales the product.
-    pub fn with_alpha(self, alpha: impl Into<Number>) -> Self {
-        Self {
-            alpha: alpha.into(),
-            ..self
-        }
-    }
-
-    /// Scales the old values of an existing output and adds them. With zero they are not read.
-    pub fn with_beta(self, beta: impl Into<Number>) -> Self {
-        Self {
-            beta: beta.into(),
-            ..self
-        }
-    }
-
-    /// Adds a dense bias of the result's type: of shape `n` to each row, or `m×1` to each column.
-    pub fn with_bias(self, bias: &'a dyn Operand) -> Self {
-        Self {
-            bias: Some(bias),
-            ..self
-        }
-    }
-
-    /// Applies an activation after the bias.
-    pub fn with_activation(self, activation: Activation) -> Self {
-        let name = (activation != Activation::Identity).then(|| activation.name());
-        Self {
-            activation: name,
-            ..self
-        }
-    }
-
-    /// Lets a GPU compute an `f32` or `bf16` product at this precision.
-    pub fn with_precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
-    }
-
-    /// Insists on an algorithm, by the name that a [`Plan`](super::Plan) prints. The error for an
-    /// unknown name lists the known ones. A tuned [configuration](crate::tune::Configuration)'s text
-    /// does as well; that of the empty one, `default`, insists on nothing.
-    pub fn with_kernel(self, name: &'a str) -> Self {
-        Self {
-            kernel: crate::tune::kernel_argument(name),
-            ..self
-        }
-    }
-}
-
-/// Products of any mix of dense and sparse operands, of one element type and on one device.
+/// Products of any mix of dense and sparse operands of one element type.
 ///
 /// Vectors and batches follow the rules of NumPy's `matmul`. The result has the operands'
-/// [accumulator](crate::DType::accumulator) type.
+/// [accumulator](crate::DType::accumulator) type, unless the options ask for a narrower one.
 impl Context {
     /// `a·b`: sparse if both are, and otherwise dense.
     ///
     /// # Errors
-    /// If the operands do not fit one another in shape, type or device, or memory runs out.
+    /// If the operands do not fit one another in shape or type, an integer result does not fit its
+    /// type, or memory runs out.
     pub fn matmul(&self, a: &dyn Operand, b: &dyn Operand) -> Result<Array> {
         self.matmul_with(a, b, MatmulOptions::new())
     }
 
     /// `activation(alpha·a·b + bias)`.
+    ///
+    /// ```
+    /// use tilewise::{Activation, Context, MatmulOptions, Tensor};
+    ///
+    /// let weights = Tensor::from_vec(vec![1.0f32, -1.0, 1.0, -1.0], [2, 2])?;
+    /// let layer = MatmulOptions::new().with_bias(&[0.5f32, 0.5]).with_activation(Activation::Relu);
+    ///
+    /// let context = Context::new()?;
+    /// let y = context.matmul_with(&[1.0f32, 2.0], &weights, layer)?;
+    /// assert_eq!(context.to_vec::<f32>(&y)?, [3.5, 0.0]);
+    /// # Ok::<(), tilewise::Error>(())
+    /// ```
     ///
     /// # Errors
     /// As for [`matmul`](Self::matmul), and if an option does not suit the operands.
@@ -122,24 +45,17 @@ impl Context {
         b: &dyn Operand,
         options: MatmulOptions<'_>,
     ) -> Result<Array> {
-        let MatmulOptions {
-            alpha,
-            bias,
-            activation,
-            precision,
-            kernel,
-            ..
-        } = options;
-        self.call(
-            |op| &op.matmul,
-            (a, b, alpha, bias, activation, precision.name(), kernel),
-        )
+        let configuration = &mut None;
+        let product = describe(a, b, options, configuration)?;
+        let keys = self.keys_for(&self.shared.handles.matmul, &product);
+        self.dispatch(keys, |op| &op.matmul, product)
     }
 
-    /// `c = activation(alpha·a·b + beta·c + bias)`, for a dense `c`.
+    /// `c = activation(alpha·a·b + beta·c + bias)`, for a dense `c` of any type that is summed as
+    /// the operands are.
     ///
     /// # Errors
-    /// As for [`matmul_with`](Self::matmul_with), and if `c` has not the result's shape and type.
+    /// As for [`matmul_with`](Self::matmul_with), and if `c` does not have the result's shape.
     pub fn matmul_into(
         &self,
         c: &mut dyn Operand,
@@ -147,28 +63,10 @@ impl Context {
         b: &dyn Operand,
         options: MatmulOptions<'_>,
     ) -> Result<()> {
-        let MatmulOptions {
-            alpha,
-            beta,
-            bias,
-            activation,
-            precision,
-            kernel,
-        } = options;
-        self.call(
-            |op| &op.matmul_into,
-            (
-                c as _,
-                a,
-                b,
-                alpha,
-                beta,
-                bias,
-                activation,
-                precision.name(),
-                kernel,
-            ),
-        )
+        let configuration = &mut None;
+        let product = describe(a, b, options, configuration)?;
+        let keys = self.keys_for(&self.shared.handles.matmul_into, &product);
+        self.dispatch(keys, |op| &op.matmul_into, (c as _, product))
     }
 
     /// The entries of the dense product `a·b` where the sparse `mask` has entries, each times the
@@ -177,6 +75,42 @@ impl Context {
     /// # Errors
     /// As for [`matmul`](Self::matmul).
     pub fn sddmm(&self, mask: &dyn Operand, a: &dyn Operand, b: &dyn Operand) -> Result<Array> {
-        self.call(|op| &op.sddmm, (mask, a, b))
+        let product = Product::new(a, b, MatmulOptions::new())?;
+        self.multiply(|op| &op.sddmm, (mask, product))
     }
+
+    /// The context's keys, without `BackendSelect` if that has nothing to choose or to report, and
+    /// nobody has overridden the operator. For a tiny product it would take as long as the kernel.
+    #[inline(always)]
+    fn keys_for<A: Arguments, R: Returns>(
+        &self,
+        operator: &TypedHandle<A, R>,
+        product: &Product<'_>,
+    ) -> DispatchKeySet {
+        let is_idle = self.included.contains(DispatchKey::BACKEND_SELECT)
+            && self.observer.is_none()
+            && operator.is_current()
+            && self.shared.placement.has_no_choice(product);
+        match is_idle {
+            true => self.included - DispatchKey::BACKEND_SELECT,
+            false => self.included,
+        }
+    }
+}
+
+/// The product that a caller asks for. If the kernel's name is the text of a configuration, that
+/// is read here, once, and `configuration` keeps it alive.
+#[inline(always)]
+pub(super) fn describe<'a>(
+    a: &'a dyn Operand,
+    b: &'a dyn Operand,
+    mut options: MatmulOptions<'a>,
+    configuration: &'a mut Option<Configuration>,
+) -> Result<Product<'a>> {
+    if let Algorithm::Named(text) = options.algorithm
+        && let Ok(parsed) = text.parse()
+    {
+        options.algorithm = Algorithm::from(&*configuration.insert(parsed));
+    }
+    Ok(Product::new(a, b, options)?)
 }

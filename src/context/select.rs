@@ -1,38 +1,26 @@
-//! `BackendSelect`: where a product of operands in host memory runs.
+//! `BackendSelect`: where a call runs, and by which tuned choice.
+//!
+//! A call with an operand on a device runs there, and its host operands are copied up. For a
+//! product of host operands, the context's [`Device`] decides.
 
 use std::sync::Arc;
 
-use tilewise_core::DType;
-use tilewise_sparse::dispatch::ops::{self, ProductShape, run_on};
+use tilewise_sparse::dispatch::ops::{self, Factors, In, Out, call_on};
 use tilewise_sparse::dispatch::{
-    BackendKeys, Call, Choice, DispatchError, DispatchKey, Dispatcher, Kernel, Operand, Stack,
-    Subject,
+    Arguments, Array, BackendKeys, Call, Choice, DispatchError, DispatchKey, DispatchKeySet,
+    Dispatcher, Kernel, Operand, Operator, Product, Returns, Side, Subject,
 };
 
+use super::estimate;
+use super::runner::Run;
 use crate::gpu::Gpu;
-use crate::tune::{Cache, Target, with_tuned_kernel};
+use crate::tune::{Cache, Target, with_tuned_choice};
 use crate::{Device, DeviceInfo, DeviceKind};
 
-// From `cargo xtask bench gpu` on an H100 in a Xeon virtual machine. They only have to tell a tenth of
-// a second from a second.
-/// Opening the device and building the first pipeline.
-const START_UP_SECONDS: f64 = 0.6;
-/// A small product, there and back.
-const LAUNCH_SECONDS: f64 = 8e-5;
-/// Two factors up and a result down, by one host thread and by eight.
-const TRANSFER_BYTES_PER_SECOND: [f64; 2] = [5e9, 1.9e10];
-/// `f32` multiplications a second.
-const DISCRETE_RATE: f64 = 2.4e13;
+type Result<T> = std::result::Result<T, DispatchError>;
 
-/// The same on one Zen 3 core.
-const CORE_RATE: f64 = 4e10;
-
-// The rest are estimates.
-const INTEGRATED_RATE: f64 = 4e11;
-/// How much slower a multiplication is in a sparse product, on either.
-const SPARSE_PENALTY: f64 = 8.0;
-/// How much slower most GPUs are in `f64`.
-const DOUBLE_PENALTY: f64 = 32.0;
+const KEY: DispatchKey = DispatchKey::BACKEND_SELECT;
+const ORIGIN: &str = "tilewise device option";
 
 /// A context's devices, and its rule for choosing between them.
 pub(super) struct Placement {
@@ -43,48 +31,63 @@ pub(super) struct Placement {
     pub(super) cache: Cache,
 }
 
+/// Whether operands with these keys are on more than one backend.
+#[inline]
+pub(super) fn is_mixed(keys: DispatchKeySet) -> bool {
+    let others = |backend: BackendKeys| keys - DispatchKeySet::MODES - backend.both();
+    keys.backend()
+        .is_some_and(|backend| !others(backend).is_empty())
+}
+
 impl Placement {
-    pub(super) fn register(self: &Arc<Self>, on: &Dispatcher) -> Result<(), DispatchError> {
-        let (key, origin) = (DispatchKey::BACKEND_SELECT, "tilewise device option");
-        on.register_fallback(key, Kernel::fallthrough(), origin)?
+    pub(super) fn register(self: &Arc<Self>, on: &Dispatcher) -> Result<()> {
+        on.register_fallback(KEY, Kernel::fallthrough(), ORIGIN)?
             .keep();
-        let placement = self.clone();
-        let select = Kernel::boxed(move |call, stack| placement.select(call, stack));
-        for name in [
-            ops::MATMUL.name(),
-            ops::MATMUL_INTO.name(),
-            ops::SDDMM.name(),
-        ] {
-            on.register_impl(name, key, select.clone(), origin)?.keep();
+        let gather = Kernel::boxed(|call, stack| match is_mixed(call.keys_below()) {
+            true => ops::run_on(call.backend(), call, stack),
+            false => call.redispatch_boxed(stack),
+        });
+        for name in ops::names_without(&[ops::TRANSFER, ops::PRODUCT, ops::PLAN]) {
+            on.register_impl(name, KEY, gather.clone(), ORIGIN)?.keep();
         }
+        self.serve(on, ops::MATMUL, Self::matmul)?;
+        self.serve(on, ops::SPGEMM, Self::matmul)?;
+        self.serve(on, ops::MATMUL_INTO, Self::matmul_into)?;
+        self.serve(on, ops::SPGEMM_INTO, Self::matmul_into)?;
+        self.serve(on, ops::SDDMM, |placement, call, arguments| {
+            let reason = "a sampled product costs less than copying its operands";
+            call_on::<(In, Factors), _>(placement.unweighed(call, reason), call, arguments)
+        })?;
+        self.serve(on, ops::MATMUL_PLAN, |placement, call, (side, product)| {
+            let backend = placement.unweighed(call, "a plan stays with its operand");
+            placement.tuned(call, backend, &product, true, |product| {
+                call_on::<(Side, Factors), _>(backend, call, (side, *product))
+            })
+        })?;
+        self.serve(on, ops::SPGEMM_PLAN, |placement, call, product| {
+            let backend = placement.unweighed(call, "a plan stays with its operands");
+            call_on::<Factors, _>(backend, call, product)
+        })
+    }
+
+    fn serve<A: Arguments, R: Returns>(
+        self: &Arc<Self>,
+        on: &Dispatcher,
+        operator: Operator<A, R>,
+        kernel: impl Fn(&Self, &Call<'_>, A::Borrowed<'_>) -> Result<R> + Send + Sync + 'static,
+    ) -> Result<()> {
         let placement = self.clone();
-        let stay = Kernel::boxed(move |call, stack| placement.stay(call, stack));
-        on.register_impl(ops::MATMUL_PLAN.name(), key, stay, origin)?
-            .keep();
+        let kernel =
+            move |call: &Call<'_>, arguments: A::Borrowed<'_>| kernel(&placement, call, arguments);
+        operator.implement(on, KEY, ORIGIN, kernel)?.keep();
         Ok(())
     }
 
-    pub(super) fn target(&self, device: &DeviceInfo) -> Target {
-        match device.kind {
-            DeviceKind::Cpu => Target::cpu(),
+    pub(super) fn target(&self, backend: BackendKeys) -> Target {
+        match backend {
+            BackendKeys::CPU => Target::cpu(),
             _ => self.gpu.target(),
         }
-    }
-
-    /// Runs a call where its operands are.
-    fn stay(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
-        let device = match call.keys_below().backend() {
-            Some(BackendKeys::CPU) => &self.cpu,
-            Some(BackendKeys::VULKAN) => self.device(),
-            _ => return call.redispatch_boxed(stack),
-        };
-        with_tuned_kernel(
-            &self.cache,
-            || self.target(device),
-            call,
-            stack,
-            |stack| call.redispatch_boxed(stack),
-        )
     }
 
     pub(super) fn device(&self) -> &DeviceInfo {
@@ -95,128 +98,188 @@ impl Placement {
     }
 
     pub(super) fn backend(&self) -> BackendKeys {
-        match self.device().kind {
-            DeviceKind::Cpu => BackendKeys::CPU,
-            _ => BackendKeys::VULKAN,
-        }
+        backend_of(self.device())
     }
 
-    fn select(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
-        if call.keys_below().backend() != Some(BackendKeys::CPU) {
-            return self.stay(call, stack);
-        }
-        let (device, reason) = match self.wanted {
-            Device::Auto => self.weigh(call, stack)?,
-            _ => (self.device(), "it was asked for"),
+    /// Whether the product runs on the CPU by the default kernel, whatever the devices are.
+    #[inline]
+    pub(super) fn has_no_choice(&self, product: &Product<'_>) -> bool {
+        !self.wanted.is_vulkan()
+            && estimate::is_tiny(product)
+            && product.a.keys().backend() == Some(BackendKeys::CPU)
+            && self.cache.is_empty()
+    }
+
+    fn matmul(&self, call: &Call<'_>, product: Product<'_>) -> Result<Array> {
+        let run = |backend| {
+            self.tuned(call, backend, &product, false, |product| {
+                match self.is_streamed(call, backend, product) {
+                    true => self.streamed(call, product),
+                    false => call_on::<Factors, _>(backend, call, *product),
+                }
+            })
         };
-        let explanation = format_args!("{}; {reason}", device.name);
-        call.scope()
-            .report(|| Choice::new(Subject::Device, device.device, explanation));
-        match device.kind {
-            DeviceKind::Cpu => self.stay(call, stack),
-            _ => with_tuned_kernel(
-                &self.cache,
-                || self.target(device),
-                call,
-                stack,
-                |stack| self.run_on_gpu(call, stack),
-            ),
-        }
-    }
-
-    fn run_on_gpu(&self, call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
-        if let (Some(a), Some(b)) = (call.tensor(stack, "a"), call.tensor(stack, "b")) {
-            let bytes = Work::of(a, b)?.bytes;
-            if self.gpu.stream(call, stack, bytes)? {
-                return Ok(());
+        let (backend, is_a_guess) = self.choose(call, &product);
+        match run(backend) {
+            Err(error) if is_a_guess || self.is_left_to_cpu(&error) => {
+                run(self.after_failure(call, &error))
             }
+            outcome => outcome,
         }
-        run_on(BackendKeys::VULKAN, call, stack)
     }
 
-    /// Starts Vulkan only if the best of GPUs would win.
-    fn weigh(
+    fn matmul_into(
         &self,
         call: &Call<'_>,
-        stack: &Stack<'_>,
-    ) -> Result<(&DeviceInfo, &str), DispatchError> {
-        let cpu = |reason| Ok((&self.cpu, reason));
-        let tensor = |name| call.tensor(stack, name);
-        let (Some(a), Some(b), None) = (tensor("a"), tensor("b"), tensor("mask")) else {
-            return cpu("a sampled product costs less than copying its operands");
-        };
-        if a.is_sparse() && b.is_sparse() {
-            return cpu("a sparse result costs about as much to copy back as to compute");
+        (c, product): (&mut dyn Operand, Product<'_>),
+    ) -> Result<()> {
+        if let Some(run) = Run::of(call, c, &product) {
+            return run.finish(call, c, product);
         }
-        if call.text(stack, "kernel").is_some() {
-            return cpu("a kernel was named, but no device");
+        let run = |backend, c: &mut dyn Operand| {
+            let is_away = c.keys().backend() != Some(backend);
+            let mut run = |product: &Product<'_>| {
+                let arguments = (&mut *c as _, *product);
+                match self.is_streamed(call, backend, product) {
+                    true => ops::MATMUL_INTO.call_from(call, DispatchKey::VULKAN, arguments),
+                    false => call_on::<(Out, Factors), _>(backend, call, arguments),
+                }
+            };
+            // If a tuned run fails, the default runs next. But a failure while copying C back from
+            // a device may have overwritten old values that the default needs, so such a product is
+            // not tuned.
+            match is_away && product.reads_output() {
+                true => run(&product),
+                false => self.tuned(call, backend, &product, false, run),
+            }
+        };
+        let (backend, is_a_guess) = self.choose(call, &product);
+        if !is_a_guess {
+            return match run(backend, c) {
+                Err(error) if self.is_left_to_cpu(&error) => {
+                    run(self.after_failure(call, &error), c)
+                }
+                outcome => outcome,
+            };
         }
-        let work = Work::of(a, b)?;
-        let start_up = if self.gpu.is_open() {
-            0.0
-        } else {
-            START_UP_SECONDS
-        };
-        if work.on_cpu(self.threads) <= start_up + work.on_gpu(DISCRETE_RATE, self.threads) {
-            return cpu("the product is too small to repay starting a GPU and copying to it");
-        }
-        let gpu = match self.gpu.open() {
-            Ok(gpu) => gpu,
-            Err(reason) => return cpu(reason),
-        };
-        let rate = if gpu.kind == DeviceKind::Discrete {
-            DISCRETE_RATE
-        } else {
-            INTEGRATED_RATE
-        };
-        if !gpu.dtypes.contains(&a.dtype()) {
-            cpu("the GPU has no kernel for this element type")
-        } else if (a.is_sparse() || b.is_sparse()) && work.bytes > gpu.memory as f64 / 2.0 {
-            cpu("the product would take over half of the GPU's memory")
-        } else if work.on_cpu(self.threads) <= work.on_gpu(rate, self.threads) {
-            cpu("the GPU is too slow to repay copying to it")
-        } else {
-            Ok((gpu, "the product is large enough to repay copying to it"))
-        }
-    }
-}
-
-/// What a product costs.
-struct Work {
-    /// Counted in dense real ones.
-    multiplications: f64,
-    is_double: bool,
-    bytes: f64,
-}
-
-impl Work {
-    fn of(a: &dyn Operand, b: &dyn Operand) -> Result<Self, DispatchError> {
-        let (shape, dtype) = (ProductShape::of(a.shape(), b.shape())?, a.dtype());
-        let parts = if dtype.is_complex() { 4.0 } else { 1.0 };
-        let penalty = if a.is_sparse() || b.is_sparse() {
-            SPARSE_PENALTY
-        } else {
-            1.0
-        };
-        let factors = a.stored_bytes() as f64 + b.stored_bytes() as f64;
-        let results: f64 = shape.result.iter().map(|&size| size as f64).product();
-        Ok(Self {
-            multiplications: shape.multiplications(a, b) * parts * penalty,
-            is_double: matches!(dtype, DType::F64 | DType::C64),
-            bytes: factors + results * dtype.accumulator().size() as f64,
+        // A GPU that fails half-way may have written part of C, whose old values the CPU needs.
+        let keys = c.keys();
+        let old = product
+            .reads_output()
+            .then(|| ops::DOWNLOAD.call_from(call, keys, (&*c,)));
+        let old = old.transpose()?;
+        run(backend, c).or_else(|error| {
+            if let Some(old) = old {
+                ops::COPY.call_from(call, keys, (&mut *c, &old))?;
+            }
+            run(self.after_failure(call, &error), c)
         })
     }
 
-    fn on_cpu(&self, threads: usize) -> f64 {
-        let penalty = if self.is_double { 2.0 } else { 1.0 };
-        self.multiplications * penalty / (CORE_RATE * threads as f64)
+    /// The backend for a product, and whether it is a GPU that `Device::Auto` picked.
+    #[inline]
+    fn choose(&self, call: &Call<'_>, product: &Product<'_>) -> (BackendKeys, bool) {
+        if self.wanted != Device::Auto || call.backend() != BackendKeys::CPU {
+            return (self.unweighed(call, ""), false);
+        }
+        match estimate::faster_gpu(&self.gpu, self.threads, product) {
+            Ok(gpu) => (
+                chosen(
+                    call,
+                    gpu,
+                    "the product is large enough to repay copying to it",
+                ),
+                true,
+            ),
+            Err(reason) => (chosen(call, &self.cpu, reason), false),
+        }
     }
 
-    fn on_gpu(&self, rate: f64, threads: usize) -> f64 {
-        let [alone, together] = TRANSFER_BYTES_PER_SECOND;
-        let penalty = if self.is_double { DOUBLE_PENALTY } else { 1.0 };
-        LAUNCH_SECONDS
-            + self.bytes / together.min(alone * threads as f64)
-            + self.multiplications * penalty / rate
+    /// The backend of the operands if one is on a device, and otherwise the one that was asked for.
+    /// `reason` says why [`Device::Auto`] means the CPU here.
+    #[inline]
+    fn unweighed(&self, call: &Call<'_>, reason: &str) -> BackendKeys {
+        match (call.backend(), self.wanted) {
+            (BackendKeys::CPU, Device::Auto) => chosen(call, &self.cpu, reason),
+            (BackendKeys::CPU, _) => chosen(call, self.device(), "it was asked for"),
+            (device, _) => device,
+        }
     }
+
+    /// Whether the CPU should take over after this error: the GPU could not build a pipeline, and
+    /// the context's device is `Device::Auto`.
+    fn is_left_to_cpu(&self, error: &DispatchError) -> bool {
+        self.wanted == Device::Auto && Gpu::lacks_pipeline(error)
+    }
+
+    #[cold]
+    fn after_failure(&self, call: &Call<'_>, error: &DispatchError) -> BackendKeys {
+        chosen(call, &self.cpu, &format!("the GPU failed: {error}"))
+    }
+
+    #[inline]
+    fn tuned<R>(
+        &self,
+        call: &Call<'_>,
+        backend: BackendKeys,
+        product: &Product<'_>,
+        is_planned: bool,
+        mut run: impl FnMut(&Product<'_>) -> Result<R>,
+    ) -> Result<R> {
+        if self.cache.is_empty() || ![BackendKeys::CPU, BackendKeys::VULKAN].contains(&backend) {
+            return run(product);
+        }
+        let target = || self.target(backend);
+        with_tuned_choice(
+            &self.cache,
+            &target,
+            call.scope(),
+            product,
+            is_planned,
+            &mut run,
+        )
+    }
+
+    /// Whether the operands are dense, in host memory, and too large to upload whole. Vulkan's
+    /// kernel then takes them as they are, and passes them through the device in blocks.
+    #[inline]
+    fn is_streamed(&self, call: &Call<'_>, backend: BackendKeys, product: &Product<'_>) -> bool {
+        backend == BackendKeys::VULKAN
+            && call.keys_below() == DispatchKey::CPU.into()
+            && self.device().dtypes.contains(&product.dtype)
+            && estimate::bytes(product) > self.gpu.room() as f64
+    }
+
+    fn streamed(&self, call: &Call<'_>, product: &Product<'_>) -> Result<Array> {
+        let zeros = (
+            ops::shape_argument(&product.shape.result())?,
+            product.output_dtype().name(),
+        );
+        let mut c = ops::ZEROS.call_from(call, DispatchKey::CPU, zeros)?;
+        let mut product = *product;
+        product.options = product.options.with_beta(0);
+        ops::MATMUL_INTO.call_from(call, DispatchKey::VULKAN, (&mut *c, product))?;
+        Ok(c)
+    }
+}
+
+fn backend_of(device: &DeviceInfo) -> BackendKeys {
+    match device.kind {
+        DeviceKind::Cpu => BackendKeys::CPU,
+        _ => BackendKeys::VULKAN,
+    }
+}
+
+/// Tells the observer of the device, and gives its backend.
+#[inline]
+fn chosen(call: &Call<'_>, device: &DeviceInfo, reason: &str) -> BackendKeys {
+    let choice = || {
+        Choice::new(
+            Subject::Device,
+            device.device,
+            format_args!("{}; {reason}", device.name),
+        )
+    };
+    call.scope().report(choice);
+    backend_of(device)
 }

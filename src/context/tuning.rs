@@ -1,9 +1,8 @@
 //! Tuning a context's products.
 
-use tilewise_sparse::dispatch::ops::{ProductShape, same_type};
-use tilewise_sparse::dispatch::{DispatchError, DispatchKey, DispatchKeySet, Operand};
+use tilewise_sparse::dispatch::{DispatchError, DispatchKey, MatmulOptions, Operand, Product};
 
-use super::{Context, MatmulOptions};
+use super::Context;
 use crate::Result;
 use crate::tune::{self, Cache, Problem, Tuned, Tuner};
 
@@ -27,7 +26,7 @@ impl Context {
     }
 
     /// Like [`tune`](Self::tune), for the runs of a [`plan`](Self::plan). It differs only where one
-    /// operand is sparse, since a plan can afford to lay that out anew.
+    /// operand is sparse, since a plan can afford to convert that operand to another layout.
     ///
     /// # Errors
     /// As for `tune`.
@@ -53,26 +52,19 @@ impl Context {
         tuner: Tuner<'_>,
         is_planned: bool,
     ) -> Result<Tuned> {
-        let shapes = [a.shape(), b.shape()];
-        ProductShape::of(shapes[0], shapes[1])?;
-        same_type(a, b)?;
-        let problem = Problem::new([Some(a), Some(b)], shapes, options.precision, is_planned);
-        let problem = problem
+        let product = Product::new(a, b, MatmulOptions::new().with_precision(options.precision))?;
+        let problem = Problem::new(&product, is_planned)
             .ok_or_else(|| DispatchError::wrong_operand("two matrices to tune", "a batch"))?;
 
         let placement = &self.shared.placement;
-        let target = placement.target(placement.device());
+        let target = placement.target(placement.backend());
         let gpu = (!target.is_cpu).then_some(&placement.gpu);
         // Without `BackendSelect` the cache is not consulted, so the default is the shipped one.
-        let plain = Self {
-            included: DispatchKeySet::EMPTY,
-            observer: None,
-            ..self.clone()
-        };
+        let plain = self.without_modes();
         let report = tune::search(&plain, (gpu, placement.threads), &problem, [a, b], tuner)?;
 
         let key = problem.key(&target);
-        // A search that was cut short does not undo the work of an earlier one.
+        // An interrupted search replaces an earlier result only if it found a greater speed-up.
         let earlier = placement
             .cache
             .get(&key)

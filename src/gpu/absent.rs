@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tilewise_sparse::dispatch::{Call, DispatchError, Dispatcher, Stack};
+use tilewise_sparse::dispatch::{DispatchError, Dispatcher};
 
 use crate::tune::{Candidates, Failure, Problem, Target};
 use crate::{Device, DeviceInfo, Result};
@@ -37,17 +37,20 @@ impl Gpu {
         Err(ABSENT.into())
     }
 
-    pub(crate) fn stream(
-        &self,
-        _: &Call<'_>,
-        _: &mut Stack<'_>,
-        _: f64,
-    ) -> Result<bool, DispatchError> {
-        Ok(false)
+    pub(crate) fn room(&self) -> u64 {
+        0
+    }
+
+    pub(crate) fn lacks_pipeline(_: &DispatchError) -> bool {
+        false
     }
 
     pub(crate) fn is_open(&self) -> bool {
         false
+    }
+
+    pub(crate) fn rate(&self) -> Result<f64, &str> {
+        Err(ABSENT)
     }
 
     pub(crate) fn open(&self) -> Result<&DeviceInfo, &str> {

@@ -1,7 +1,11 @@
 //! The mode that runs `f32` products at a lower precision.
 
 use tilewise_core::DType;
-use tilewise_sparse::dispatch::{Call, Choice, DispatchError, Stack, Subject, Value, ops};
+use tilewise_sparse::dispatch::ops::{self, Factors, Out};
+use tilewise_sparse::dispatch::{
+    Call, Choice, DispatchError, DispatchKey, Dispatcher, Kernel, Product, Registration, Side,
+    Subject,
+};
 
 use super::Settings;
 use crate::Precision;
@@ -15,19 +19,15 @@ pub enum Autocast {
     F16,
     /// Rounds both operands to `bf16`, on any device.
     BF16,
-    /// Gives products that would be exact this precision, which only a GPU makes use of.
+    /// Runs products that would be `Exact` at this precision instead. Only a GPU makes use of it.
     Precision(Precision),
 }
 
 impl Autocast {
-    /// What the mode will do to this call, if anything.
-    pub(super) fn of(call: &Call<'_>, stack: &[Value<'_>]) -> Option<Self> {
-        let is_f32 = |name| call.tensor(stack, name).map(|x| x.dtype() == DType::F32);
-        let applies = is_f32("a").or(is_f32("x"))? && is_f32("b").unwrap_or(true);
-        call.scope()
-            .settings::<Settings>()?
-            .autocast
-            .filter(|_| applies)
+    /// What the mode will do to this product, if anything.
+    pub(super) fn of(call: &Call<'_>, product: &Product<'_>) -> Option<Self> {
+        let settings = call.scope().settings::<Settings>()?;
+        settings.autocast.filter(|_| product.dtype == DType::F32)
     }
 
     pub(super) fn dtype(self) -> Option<DType> {
@@ -39,37 +39,58 @@ impl Autocast {
     }
 }
 
-pub(super) fn lower(call: &Call<'_>, stack: &mut Stack<'_>) -> Result<(), DispatchError> {
-    let position = |name| call.schema().position(name);
-    let report = |to: &str| {
-        let reason = format_args!("the f32 product runs as {to}");
-        call.scope()
-            .report(|| Choice::new(Subject::Mode, "autocast", reason));
+/// Lets `run` compute `product` at the precision that the mode asks for.
+fn lower<R>(
+    call: &Call<'_>,
+    mut product: Product<'_>,
+    run: impl FnOnce(Product<'_>) -> Result<R, DispatchError>,
+) -> Result<R, DispatchError> {
+    let Some(dtype) = Autocast::of(call, &product).and_then(Autocast::dtype) else {
+        lower_precision(call, &mut product);
+        return run(product);
     };
-    match Autocast::of(call, stack) {
-        Some(Autocast::Precision(precision)) => {
-            let is_exact = |&index: &usize| stack[index].as_str() == Some(Precision::Exact.name());
-            if let Some(index) = position("precision").filter(is_exact) {
-                stack[index] = Value::Str(precision.name().into());
-                report(precision.name());
-            }
-        }
-        // A plan keeps its `f32` values, and each run rounds both operands.
-        Some(autocast) => {
-            if let (Some(dtype), Some(a), Some(b)) =
-                (autocast.dtype(), position("a"), position("b"))
-            {
-                for index in [a, b] {
-                    let Some(x) = stack[index].as_tensor() else {
-                        continue;
-                    };
-                    stack[index] =
-                        Value::Array(ops::CAST.call_from(call, x.keys(), (x, dtype.name()))?);
-                }
-                report(dtype.name());
-            }
-        }
-        None => {}
+    let [a, b] =
+        [product.a, product.b].map(|x| ops::CAST.call_from(call, x.keys(), (x, dtype.name())));
+    report(call, dtype.name());
+    run(Product::new(&a?, &b?, product.options)?)
+}
+
+fn lower_precision(call: &Call<'_>, product: &mut Product<'_>) {
+    if let Some(Autocast::Precision(precision)) = Autocast::of(call, product)
+        && product.options.precision == Precision::Exact
+    {
+        product.options.precision = precision;
+        report(call, precision.name());
     }
-    call.redispatch_boxed(stack)
+}
+
+fn report(call: &Call<'_>, to: &str) {
+    let reason = format_args!("the f32 product runs as {to}");
+    call.scope()
+        .report(|| Choice::new(Subject::Mode, "autocast", reason));
+}
+
+pub(super) fn register(on: &Dispatcher, origin: &str) -> Result<(), DispatchError> {
+    let key = DispatchKey::AUTOCAST;
+    let registrations = [
+        on.register_fallback(key, Kernel::fallthrough(), origin),
+        ops::MATMUL.implement(on, key, origin, |call, product| {
+            lower(call, product, |product| {
+                call.redispatch::<Factors, _>(product)
+            })
+        }),
+        ops::MATMUL_INTO.implement(on, key, origin, |call, (c, product)| {
+            lower(call, product, |product| {
+                call.redispatch::<(Out, Factors), _>((c as _, product))
+            })
+        }),
+        // A plan keeps its `f32` values, and each run rounds both operands.
+        ops::MATMUL_PLAN.implement(on, key, origin, |call, (side, mut product)| {
+            lower_precision(call, &mut product);
+            call.redispatch::<(Side, Factors), _>((side, product))
+        }),
+    ];
+    registrations
+        .into_iter()
+        .try_for_each(|it| it.map(Registration::keep))
 }

@@ -1,4 +1,4 @@
-//! The modes that ship with the front door. Each sees a call on its way to the backend.
+//! The modes that every context has registered. Each sees a call on its way to the backend.
 
 mod autocast;
 mod trace;
@@ -9,47 +9,35 @@ use tilewise_sparse::dispatch::{DispatchError, DispatchKey, Dispatcher, Kernel, 
 pub use trace::{Trace, TraceEvent};
 pub use verify::Mismatch;
 
+use crate::context::Run;
+
 /// What a context tells its modes, through the scope of each call.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
     pub(crate) trace: Option<Trace>,
     pub(crate) autocast: Option<Autocast>,
+    /// Set while the call is a plan's run.
+    pub(crate) plan: Option<Run>,
 }
 
-pub(crate) fn register(on: &Dispatcher) -> Result<(), DispatchError> {
+/// Verification takes no more than `memory_limit` bytes of scratch.
+pub(crate) fn register(on: &Dispatcher, memory_limit: u64) -> Result<(), DispatchError> {
     const ORIGIN: &str = "tilewise modes";
     on.register_fallback(DispatchKey::TRACE, Kernel::boxed(trace::record), ORIGIN)?
         .keep();
-    let products = [
+    on.register_fallback(DispatchKey::VERIFY, Kernel::fallthrough(), ORIGIN)?
+        .keep();
+    let check = Kernel::boxed(move |call, stack| verify::check(call, stack, memory_limit));
+    for name in [
         ops::MATMUL.name(),
         ops::MATMUL_INTO.name(),
         ops::SPGEMM.name(),
         ops::SPGEMM_PLAN.name(),
         ops::SPGEMM_INTO.name(),
         ops::SDDMM.name(),
-    ];
-    let lowered = [
-        ops::MATMUL.name(),
-        ops::MATMUL_INTO.name(),
-        ops::MATMUL_PLAN.name(),
-    ];
-    for (key, kernel, operators) in [
-        (
-            DispatchKey::VERIFY,
-            Kernel::boxed(verify::check),
-            &products[..],
-        ),
-        (
-            DispatchKey::AUTOCAST,
-            Kernel::boxed(autocast::lower),
-            &lowered[..],
-        ),
     ] {
-        on.register_fallback(key, Kernel::fallthrough(), ORIGIN)?
+        on.register_impl(name, DispatchKey::VERIFY, check.clone(), ORIGIN)?
             .keep();
-        for name in operators {
-            on.register_impl(name, key, kernel.clone(), ORIGIN)?.keep();
-        }
     }
-    Ok(())
+    autocast::register(on, ORIGIN)
 }

@@ -14,7 +14,7 @@ use super::Settings;
 /// A record of the calls of [traced](crate::Context::traced) contexts. It prints as a table, and
 /// clones share one record.
 ///
-/// A traced call waits for its GPU, so that its time is the work's.
+/// A traced call waits for its GPU, so that its time covers the work and not only the queueing.
 ///
 /// ```
 /// use tilewise::{Context, Tensor, Trace};

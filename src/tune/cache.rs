@@ -4,6 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
+
 use super::{CacheError, Choice, Key, Table, file};
 
 /// Tuned choices. Clones share them.
@@ -24,8 +26,9 @@ impl Cache {
     /// The cache that contexts use by default: in the folder that `TILEWISE_CACHE_DIR` names, or
     /// else in the user's cache folder.
     pub fn for_user() -> Self {
-        let folder =
-            variable("TILEWISE_CACHE_DIR").or_else(|| Some(user_caches()?.join("tilewise")));
+        let named = env::var_os("TILEWISE_CACHE_DIR").filter(|name| !name.is_empty());
+        let usual = || Some(choose_native_strategy().ok()?.cache_dir().join("tilewise"));
+        let folder = named.map(PathBuf::from).or_else(usual);
         folder.map_or_else(Self::in_memory, Self::open)
     }
 
@@ -43,7 +46,7 @@ impl Cache {
         }))
     }
 
-    /// An empty cache with no file. A context that has one starts from the shipped defaults.
+    /// An empty cache with no file. A context with such a cache starts from the untuned defaults.
     pub fn in_memory() -> Self {
         Self(Arc::default())
     }
@@ -99,19 +102,5 @@ impl Cache {
 
     fn write(&self) -> RwLockWriteGuard<'_, Table> {
         self.0.table.write().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name)
-        .filter(|value| !value.is_empty())
-        .map(PathBuf::from)
-}
-
-fn user_caches() -> Option<PathBuf> {
-    match env::consts::OS {
-        "windows" => variable("LOCALAPPDATA"),
-        "macos" => Some(env::home_dir()?.join("Library/Caches")),
-        _ => variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache"))),
     }
 }

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use atomic_write_file::AtomicWriteFile;
 use serde::{Deserialize, Serialize};
 
 use super::{Choice, Key, Table};
@@ -53,12 +54,23 @@ struct Entry {
     default_seconds: Option<f64>,
 }
 
-/// JSON has no infinity and no NaN, and a `Duration` nothing negative.
+/// `seconds`, or zero if it is out of range. JSON cannot hold an infinity or a NaN, and a
+/// `Duration` cannot be negative.
 fn plausible(seconds: f64) -> f64 {
     if (0.0..1e9).contains(&seconds) {
         seconds
     } else {
         0.0
+    }
+}
+
+/// Files from release 0.1.0 have other names for three of Vulkan's sparse kernels.
+fn respelled(configuration: &str) -> &str {
+    match configuration {
+        "kernel=blocks" => "kernel=block",
+        "kernel=diagonals" => "kernel=diagonal",
+        "kernel=sliced" => "kernel=ell",
+        other => other,
     }
 }
 
@@ -103,8 +115,7 @@ pub(super) fn load(path: &Path) -> Result<Table, CacheError> {
             .fold(Key::new(entry.kernel), |key, (name, value)| {
                 key.with(name, value)
             });
-        let configuration = entry
-            .configuration
+        let configuration = respelled(&entry.configuration)
             .parse()
             .map_err(|cause| damaged(&cause))?;
         Ok((
@@ -150,17 +161,11 @@ pub(super) fn remove(path: &Path) -> Result<(), CacheError> {
     })
 }
 
-/// Waits for the other writers. The system lets go of the lock when its holder ends, however that is.
+/// Waits for the other writers. Windows locks only a file that is open for reading or writing, and
+/// not one that is open for appending.
 fn lock(path: &Path) -> io::Result<File> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let file = File::options()
-        .create(true)
-        .append(true)
-        .open(path.with_extension("lock"))?;
-    match file.lock() {
-        Err(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
-        _ => Ok(file),
-    }
+    File::create(path.with_extension("lock")).and_then(crate::io::lock)
 }
 
 fn set_aside(path: &Path) -> io::Result<()> {
@@ -170,7 +175,6 @@ fn set_aside(path: &Path) -> io::Result<()> {
         .map_or(Ok(()), |name| fs::rename(path, name))
 }
 
-/// The lock lets every writer use one name for its draft, so those that are killed leave no litter.
 fn replace(path: &Path, table: &Table) -> io::Result<()> {
     let entry = |(key, choice): (&Key, &Choice)| Entry {
         kernel: key.kernel().into(),
@@ -190,9 +194,7 @@ fn replace(path: &Path, table: &Table) -> io::Result<()> {
         header,
         choices: table.iter().map(entry).collect(),
     })?;
-    let draft = path.with_extension("draft");
-    let mut file = File::create(&draft)?;
+    let mut file = AtomicWriteFile::open(path)?;
     writeln!(file, "{text}")?;
-    file.sync_all()?;
-    fs::rename(draft, path)
+    file.commit()
 }

@@ -20,9 +20,9 @@
 //!
 //! To tune a kernel of your own, implement [`Tunable`] and hand it to [`Tuner::run`].
 
-mod apply;
 mod cache;
 mod file;
+mod follow;
 mod problem;
 mod product;
 
@@ -34,11 +34,11 @@ pub use tilewise_stage::tune::{
     Strategy, Table, Trial, Tunable, Tuner, Value, size_class,
 };
 
-pub(crate) use self::apply::with_tuned_kernel;
 pub use self::cache::Cache;
 pub use self::file::CacheError;
+pub(crate) use self::follow::with_tuned_choice;
 pub(crate) use self::problem::{Problem, Target};
-pub(crate) use self::product::{Candidates, kernel_argument, search};
+pub(crate) use self::product::{Candidates, search};
 
 /// A [`Tuner`] on the system's clock.
 pub fn tuner<'a>() -> Tuner<'a> {

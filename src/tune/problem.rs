@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 use tilewise_core::simd::Isa;
-use tilewise_core::{MatrixLayout, Mnk, Shape, with_dtype};
-use tilewise_sparse::dispatch::ops::ProductShape;
+use tilewise_core::{Layout, MatrixLayout, Mnk, with_dtype};
+use tilewise_sparse::dispatch::Product;
 use tilewise_sparse::{SparseTensor, SparseView};
 
 use super::{Key, size_class};
@@ -26,15 +26,17 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// The thread count is no part of it, since that must not change a result's bits.
+    /// This CPU. The thread count is left out, so that changing it cannot select another tuned
+    /// choice, and so change a result's bits.
     pub(crate) fn cpu() -> Self {
         static MODEL: LazyLock<String> = LazyLock::new(|| {
             let system = System::new_with_specifics(
                 RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()),
             );
             let brand = system
-                .cpus()
-                .first()
+                .as_ref()
+                .ok()
+                .and_then(|system| system.cpus().first())
                 .map(|cpu| cpu.brand().trim())
                 .filter(|brand| !brand.is_empty());
             brand.unwrap_or(std::env::consts::ARCH).into()
@@ -53,8 +55,8 @@ impl Target {
 /// A product, as far as the choice of its kernel depends on it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Problem<'a> {
-    /// A plan does not know its second factor, which it takes for dense and row-major.
-    factors: [Option<&'a dyn Operand>; 2],
+    /// A plan has only the outline of its second factor, which counts as row-major.
+    factors: [&'a dyn Operand; 2],
     pub(crate) size: Mnk,
     pub(crate) dtype: DType,
     pub(crate) precision: Precision,
@@ -62,27 +64,19 @@ pub(crate) struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
-    /// `None` for what is never tuned: batches, and factors that do not fit.
-    pub(crate) fn new(
-        factors: [Option<&'a dyn Operand>; 2],
-        [a, b]: [Shape; 2],
-        precision: Precision,
-        is_planned: bool,
-    ) -> Option<Self> {
-        let ProductShape { m, n, k, batch, .. } = ProductShape::of(a, b).ok()?;
-        let dtype = factors[0].or(factors[1])?.dtype();
-        let problem = Self {
-            factors,
-            size: Mnk::new(m, n, k),
-            dtype,
-            precision,
+    /// `None` for a batch, which is never tuned.
+    pub(crate) fn new(product: &Product<'a>, is_planned: bool) -> Option<Self> {
+        (product.shape.count() == 1).then_some(Self {
+            factors: [product.a, product.b],
+            size: product.shape.size,
+            dtype: product.dtype,
+            precision: product.options.precision,
             is_planned,
-        };
-        batch.iter().all(|&length| length == 1).then_some(problem)
+        })
     }
 
     pub(super) fn is_sparse(&self) -> [bool; 2] {
-        self.factors.map(|x| x.is_some_and(|x| x.is_sparse()))
+        self.factors.map(|x| x.is_sparse())
     }
 
     /// The columns of the dense factor, as a sparse kernel sees them.
@@ -106,10 +100,14 @@ impl<'a> Problem<'a> {
 
     pub(super) fn layouts(&self) -> [MatrixLayout; 2] {
         self.factors.map(|x| {
-            let strides = x.filter(|x| x.host().is_some() && !x.is_sparse()).and_then(|x| {
-                with_dtype!(x.dtype(), T => Some(x.dense::<T>().ok()?.into_matrix().ok()?.has_contiguous_rows()))
-            });
-            if strides == Some(false) { MatrixLayout::ColumnMajor } else { MatrixLayout::RowMajor }
+            let layout = x.host().and_then(|view| view.layout().copied());
+            let has_strided_rows = |layout: Layout| {
+                matches!((&*layout.shape(), layout.strides()), ([_, columns], [_, across]) if *columns > 1 && *across != 1)
+            };
+            match layout.is_some_and(has_strided_rows) {
+                true => MatrixLayout::ColumnMajor,
+                false => MatrixLayout::RowMajor,
+            }
         })
     }
 
@@ -125,9 +123,9 @@ impl<'a> Problem<'a> {
         for (name, value) in TARGET_FACTS.into_iter().zip(&target.facts) {
             key = key.with(name, value);
         }
-        // An upload packs its operand, and only a GPU has other precisions.
+        // A GPU's operands are row-major once uploaded, and only a GPU has other precisions.
         for ((name, x), layout) in ["a", "b"].into_iter().zip(self.factors).zip(self.layouts()) {
-            key = match x.filter(|x| x.is_sparse()) {
+            key = match x.is_sparse().then_some(x) {
                 Some(x) => key.with(name, structure(x, target.is_cpu)),
                 None if target.is_cpu && layout == MatrixLayout::ColumnMajor => {
                     key.with(name, "column-major")
@@ -143,7 +141,8 @@ impl<'a> Problem<'a> {
                 self.precision
             },
         );
-        // A plan can afford to lay a sparse matrix out anew, and a single product cannot.
+        // Only a plan can afford to convert a sparse matrix to another layout, so plans and single
+        // products have separate choices.
         match self.is_sparse() {
             [false, false] | [true, true] => key,
             _ => key.with("use", if self.is_planned { "plan" } else { "once" }),
@@ -171,7 +170,7 @@ fn structure(x: &dyn Operand, is_on_host: bool) -> String {
 fn sample(offsets: &[u32], indices: &[u32]) -> String {
     let rows = offsets.len() - 1;
     let (mut longest, mut band) = (0, 0);
-    // An odd step does not fall in with the period of a grid or of a graph's generator.
+    // An odd step avoids lining up with the period of a grid or of a graph's generator.
     for row in (0..rows).step_by((rows / SAMPLED_ROWS) | 1) {
         let columns = &indices[offsets[row] as usize..offsets[row + 1] as usize];
         longest = columns.len().max(longest);

@@ -1,28 +1,15 @@
-//! A product of the front door as something to tune.
+//! A product of a `Context`, as something to tune.
 
 use std::time::Duration;
 
 use tilewise_core::{Element, ThreadPool, with_dtype};
 use tilewise_sparse::KernelDispatcher;
+use tilewise_sparse::dispatch::Algorithm;
 use tilewise_stage::tune::GemmTuning;
 
 use super::{Axis, Clock, Configuration, Failure, Problem, Report, SearchSpace, Tunable, Tuner};
 use crate::gpu::Gpu;
-use crate::{
-    Array, Context, DType, MatmulOptions, Operand, Plan, Result, SparseTensor, Tensor, c64,
-};
-
-/// The axis of an algorithm's name.
-const KERNEL: &str = "kernel";
-
-/// How a backend is told of the configuration with this `text`: by an algorithm's name if that is
-/// all of it. `None` leaves the choice to the backend.
-pub(crate) fn kernel_argument(text: &str) -> Option<&str> {
-    match text.split_once('=') {
-        Some((KERNEL, name)) if !name.contains('=') => Some(name),
-        _ => Some(text).filter(|&text| text != "default"),
-    }
-}
+use crate::{Array, Context, DType, Format, MatmulOptions, Operand, Plan, Result, c64};
 
 /// The configurations that a backend has for a product.
 pub(crate) struct Candidates {
@@ -35,7 +22,7 @@ impl Candidates {
     pub(crate) fn named(kernels: &[&'static str]) -> Self {
         Self {
             space: SearchSpace::default(),
-            axes: vec![Axis::new(KERNEL, kernels.iter().copied())],
+            axes: vec![Axis::new(Algorithm::KERNEL_AXIS, kernels.iter().copied())],
             admits: Box::new(|_| true),
         }
     }
@@ -64,17 +51,17 @@ pub(crate) fn search(
         (None, _) => Candidates::named(KernelDispatcher::SPGEMM_KERNELS),
         (Some(gpu), _) => gpu.candidates(problem),
     };
-    let [a, b] = operands.map(|x| context.upload(&with_dtype!(x.dtype(), T => stand_in::<T>(x)?)));
+    let [a, b] = operands.map(|x| context.upload(&stand_in(context, x)?));
     let (a, b, options) = (
         a?,
         b?,
         MatmulOptions::new().with_precision(problem.precision),
     );
     let reference = context.verified().matmul_with(&a, &b, options)?;
-    let c = context.cast(&reference, reference.dtype())?;
+    let c = context.duplicate(&reference)?;
     let is_dense = !(a.is_sparse() || b.is_sparse());
     let is_planned = problem.is_planned && !is_dense && !c.is_sparse();
-    // Any other product also works on the host, which the device's clock does not see.
+    // Any other product also does work on the host, which the device's clock would miss.
     let stopwatch = gpu.filter(|_| is_dense || is_planned);
     Ok(tuner.run(&mut ProductTuning {
         context,
@@ -91,18 +78,18 @@ pub(crate) fn search(
 
 /// An operand of the shape and pattern of `x`, with small random integers for values. Their sums
 /// are exact in any order and at any precision.
-fn stand_in<T: Element>(x: &dyn Operand) -> Result<Array> {
+fn stand_in(context: &Context, x: &dyn Operand) -> Result<Array> {
+    let mut copy = match x.is_sparse() {
+        true => context.to_sparse(x, Format::Csr)?,
+        false => context.download(x)?,
+    };
     let mut rng = fastrand::Rng::with_seed(x.stored() as u64);
     let mut part = || f64::from(rng.i8(1..=3) * if rng.bool() { 1 } else { -1 });
-    let random = || T::from_c64(c64::new(part(), part()));
-    if x.is_sparse() {
-        let mut matrix = x.sparse::<T>()?.to_csr()?;
-        matrix.values_mut().fill_with(random);
-        return Ok(Array::new(matrix));
-    }
-    let mut tensor = Tensor::zeros(x.shape())?;
-    tensor.as_mut_slice().fill_with(random);
-    Ok(Array::new(tensor))
+    with_dtype!(x.dtype(), T => {
+        let values = copy.stored_mut::<T>()?.into_slice().unwrap_or_default();
+        values.fill_with(|| T::from_c64(c64::new(part(), part())));
+    });
+    Ok(copy)
 }
 
 struct ProductTuning<'a> {
@@ -119,8 +106,7 @@ struct ProductTuning<'a> {
 }
 
 enum Candidate {
-    /// The configuration's text.
-    Once(String),
+    Once(Configuration),
     Planned(Box<Plan<'static>>),
 }
 
@@ -140,20 +126,13 @@ impl Tunable for ProductTuning<'_> {
     }
 
     fn prepare(&mut self, configuration: &Configuration) -> Result<Candidate, Failure> {
-        let kernel = configuration.to_string();
         if !self.is_planned {
-            return Ok(Candidate::Once(kernel));
+            return Ok(Candidate::Once(configuration.clone()));
         }
+        let options = self.options.with_algorithm(configuration);
         let plan = match self.b.is_sparse() {
-            false => {
-                self.context
-                    .plan(&self.a, self.b.shape(), self.options.with_kernel(&kernel))?
-            }
-            true => self.context.plan_right(
-                self.a.shape(),
-                &self.b,
-                self.options.with_kernel(&kernel),
-            )?,
+            false => self.context.plan(&self.a, self.b.shape(), options)?,
+            true => self.context.plan_right(self.a.shape(), &self.b, options)?,
         };
         Ok(Candidate::Planned(Box::new(
             plan.with_options(self.options),
@@ -162,7 +141,9 @@ impl Tunable for ProductTuning<'_> {
 
     fn poison(&mut self) -> Result<(), Failure> {
         let poison = if self.c.dtype().is_integer() {
-            i32::MAX.into()
+            // This value is far from any result, and a result can be subtracted from it without
+            // overflow.
+            (1 << 30).into()
         } else {
             f64::NAN
         };
@@ -173,15 +154,16 @@ impl Tunable for ProductTuning<'_> {
         match candidate {
             Candidate::Planned(plan) if self.b.is_sparse() => plan.run(&mut self.c, &self.a)?,
             Candidate::Planned(plan) => plan.run(&mut self.c, &self.b)?,
-            Candidate::Once(kernel) if self.c.is_sparse() => {
-                self.c =
-                    self.context
-                        .matmul_with(&self.a, &self.b, self.options.with_kernel(kernel))?;
-            }
-            Candidate::Once(kernel) => {
-                let options = self.options.with_kernel(kernel);
-                self.context
-                    .matmul_into(&mut self.c, &self.a, &self.b, options)?;
+            Candidate::Once(configuration) => {
+                let (a, b, options) = (
+                    &self.a,
+                    &self.b,
+                    self.options.with_algorithm(&*configuration),
+                );
+                match self.c.is_sparse() {
+                    true => self.c = self.context.matmul_with(a, b, options)?,
+                    false => self.context.matmul_into(&mut self.c, a, b, options)?,
+                }
             }
         }
         Ok(())

@@ -104,7 +104,19 @@ fn built_in_operators_run_on_it_through_the_fallback() {
         (Tensor::zeros([5, 3]).unwrap(), before + 2)
     );
 
-    insta::assert_snapshot!(context.matmul(&tape_a, &b).unwrap_err(), @"the operands are on Tape and on CPU; bring them together with `upload` or `download`");
+    // A host operand joins the others, and a plan needs no kernel of its own either.
+    let mixed: Tape = context.matmul(&tape_a, &b).unwrap().downcast().unwrap();
+    assert_eq!(elements(&mixed.play().unwrap()), reference(&a, &b));
+    let (mut plan, mut planned) = (
+        context.prepare_left(&tape_a).unwrap(),
+        dense::<f32>([5, 3], 3),
+    );
+    plan.run(&mut planned, &tape_b).unwrap();
+    assert_eq!(elements(&planned), reference(&a, &b));
+
+    let other = context.dispatcher().claim_backend("Disk").unwrap();
+    insta::assert_snapshot!(context.matmul(&tape_a, &Tape::record(other, &b).unwrap()).unwrap_err(), @"the operands are on Disk and on Tape; bring them together with `upload` or `download`");
+    insta::assert_snapshot!(context.norm(&tilewise::ArrayView::new(&c)).unwrap_err(), @"expected a dense f32 operand in host memory, found dense f32 5×3, a view of an operand that lends none");
     fallback.forbid(true);
     insta::assert_snapshot!(context.norm(&c).unwrap_err(), @"Tape has no kernel for tilewise::norm(dense f32 5×3), and the fallback to the CPU is forbidden");
 }

@@ -118,7 +118,8 @@ fn an_error_is_one_line_and_leaves_the_output_alone() {
         "matmul b.npy a.mtx.gz -o c.npy",
         "matmul b.npy x.npy --transpose-b -o c.npy",
         "matmul a.mtx.gz bad.mtx -o c.npy",
-        "matmul a.mtx.gz b.txt -o c.npy",
+        "matmul a.mtx.gz b.pt -o c.npy",
+        "convert a.mtx.gz c.mtx --symmetric",
         "matmul a.mtx.gz b.npy -o c.csv",
         "matmul a.mtx.gz b.npy -o c.npy --kernel quick",
         "convert a.mtx.gz c.npy --memory-limit 4K",
@@ -300,6 +301,32 @@ fn one_entry_among_a_million_rows_shows_in_the_picture() {
         matches!(inked[..], [(0, 0), (523_776, 100..=180)]),
         "{inked:?}"
     );
+}
+
+#[cfg(unix)]
+#[test]
+fn text_is_read_from_a_pipe() {
+    let folder = Folder::new();
+    fs::write(folder.path("x.txt"), "1\n10\n").unwrap();
+    for (name, text, product) in [
+        (
+            "/dev/stdin",
+            "%%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 3\n",
+            "30.0\n0.0\n",
+        ),
+        (
+            "/dev/stdin:edges",
+            "# Directed graph\n# From To\n0\t1\n1\t0\n",
+            "10.0\n1.0\n",
+        ),
+    ] {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        std::io::Write::write_all(&mut writer, text.as_bytes()).unwrap();
+        drop(writer);
+        let mut command = folder.command(&format!("matmul {name} x.txt -o y.txt:table"));
+        assert!(command.stdin(reader).status().unwrap().success());
+        assert_eq!(fs::read_to_string(folder.path("y.txt")).unwrap(), product);
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
 use crate::folder::Folder;
+use crate::support::skip;
 
 const BANNER: &str = "%%MatrixMarket matrix coordinate pattern general\n";
 
@@ -79,7 +80,6 @@ fn a_header_that_claims_a_trillion_entries_is_refused() {
             "sparse.mtx",
             format!("{BANNER}1000000 1000000 1000000000000\n1 1\n").into(),
         ),
-        ("rows.mtx", format!("{BANNER}4000000000 1 1\n1 1\n").into()),
         (
             "dense.mtx",
             "%%MatrixMarket matrix array real general\n1000000 1000000\n1\n".into(),
@@ -210,6 +210,78 @@ fn a_product_too_large_to_hold_is_refused() {
 }
 
 #[test]
+fn a_hypersparse_matrix_takes_memory_by_its_entries() {
+    let folder = Folder::new();
+    // A cycle through a thousand of the billion vertices.
+    let vertex = |step: usize| step % 1000 * 1_000_000 + 7;
+    let lines = |from: usize, to: usize| {
+        let mut pairs: Vec<_> = (0..1000)
+            .map(|step| (vertex(step + from), vertex(step + to)))
+            .collect();
+        pairs.sort();
+        let lines = pairs
+            .iter()
+            .map(|(row, column)| format!("{row} {column} 1.0\n"));
+        "%%MatrixMarket matrix coordinate real general\n1000000000 1000000000 1000\n".to_owned()
+            + &lines.collect::<String>()
+    };
+    fs::write(folder.path("h.mtx"), lines(0, 1)).unwrap();
+    let succeed = |line: &str| {
+        let output = run(&folder, &format!("{line} --memory-limit 10M"));
+        assert!(output.status.success(), "{line}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    succeed("convert h.mtx h.npz --dtype f32");
+    for (line, from, to) in [
+        ("convert h.npz c.mtx", 0, 1),
+        ("matmul h.mtx h.npz -o c.mtx --verify", 0, 2),
+        ("matmul h.mtx h.mtx -o c.mtx --transpose-a", 0, 0),
+        ("matmul h.mtx h.mtx -o c.mtx --transpose-b", 0, 0),
+        (
+            "matmul h.mtx h.mtx -o c.mtx --transpose-a --transpose-b",
+            2,
+            0,
+        ),
+    ] {
+        succeed(line);
+        assert!(
+            fs::read_to_string(folder.path("c.mtx")).unwrap() == lines(from, to),
+            "{line}"
+        );
+    }
+    let info = succeed("info h.mtx --spy h.png");
+    assert!(info.contains("999999000 empty"), "{info}");
+    check(
+        &folder,
+        "convert h.mtx c.npz --format csr",
+        &["needs 3.7 GiB"],
+    );
+}
+
+#[test]
+fn a_long_row_with_one_entry_takes_memory_by_that_entry() {
+    let folder = Folder::new();
+    fs::write(
+        folder.path("row.mtx"),
+        format!("{BANNER}1 2000000000 1\n1 77\n"),
+    )
+    .unwrap();
+    fs::write(folder.path("one.mtx"), format!("{BANNER}1 1 1\n1 1\n")).unwrap();
+    for (operands, entry) in [
+        ("one.mtx row.mtx", "1 77 1.0"),
+        ("row.mtx row.mtx --transpose-a", "77 77 1.0"),
+    ] {
+        let output = run(
+            &folder,
+            &format!("matmul {operands} -o c.mtx --verify --memory-limit 100M"),
+        );
+        assert!(output.status.success(), "{output:?}");
+        let text = fs::read_to_string(folder.path("c.mtx")).unwrap();
+        assert_eq!(text.lines().skip(2).collect::<Vec<_>>(), [entry]);
+    }
+}
+
+#[test]
 fn a_billion_empty_columns_cost_nothing_or_are_refused() {
     let folder = Folder::new();
     let text = format!("{BANNER}4 1000000000 2\n1 999999999\n3 999999999\n");
@@ -221,5 +293,46 @@ fn a_billion_empty_columns_cost_nothing_or_are_refused() {
         &folder,
         "convert wide.mtx c.npz --format csc",
         &["needs 3.7 GiB"],
+    );
+}
+
+/// The groups are plain folders, which the command is shown in a mount namespace of its own.
+#[test]
+fn the_limit_is_that_of_the_nested_control_group() {
+    let folder = Folder::new();
+    let groups = folder.path("groups");
+    fs::create_dir_all(groups.join("job/step")).unwrap();
+    for (group, limit) in [("", "max"), ("job", "104857600"), ("job/step", "max")] {
+        for (file, text) in [("max", limit), ("current", "0"), ("stat", "anon 0")] {
+            fs::write(
+                groups.join(group).join(format!("memory.{file}")),
+                format!("{text}\n"),
+            )
+            .unwrap();
+        }
+    }
+    let mount = format!("1 0 0:1 / {} rw - cgroup2 cgroup2 rw\n", groups.display());
+    fs::write(folder.path("mountinfo"), mount).unwrap();
+    fs::write(folder.path("cgroup"), "0::/job/step\n").unwrap();
+    fs::write(folder.path("large.npy"), npy("<f8", "20000000,", &[])).unwrap();
+    let inside = |line: &str| {
+        let script = "mount --bind cgroup /proc/$$/cgroup && mount --bind mountinfo /proc/$$/mountinfo && exec";
+        let mut shell = Command::new("unshare");
+        shell.args([
+            "-rm",
+            "sh",
+            "-c",
+            &format!("{script} \"$0\" {line}"),
+            env!("CARGO_BIN_EXE_tilewise"),
+        ]);
+        shell.current_dir(folder.path("")).output()
+    };
+    if !inside("--version").is_ok_and(|output| output.status.success()) {
+        return skip("no mount namespaces");
+    }
+    let refusal = String::from_utf8(inside("info large.npy").unwrap().stderr).unwrap();
+    assert!(
+        refusal.ends_with("the memory limit is 100.0 MiB\n"),
+        "{refusal}"
     );
 }

@@ -4,18 +4,26 @@ mod backend;
 mod cases;
 #[cfg(feature = "cli")]
 mod cli;
+mod devices;
 #[cfg(feature = "cli")]
 mod folder;
+mod hypersparse;
+mod integers;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod limits;
 mod modes;
 mod operators;
+mod plans;
 mod products;
 mod real_matrices;
 mod soak;
+#[cfg(feature = "cli")]
+mod stored;
 mod support;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod terminal;
 mod tuning;
+mod verify;
+mod views;
 #[cfg(feature = "vulkan")]
 mod vulkan;

@@ -87,7 +87,7 @@ fn a_mismatch_names_its_place() {
 }
 
 #[test]
-fn verify_accepts_what_rounding_overflow_and_wrapping_explain() {
+fn verify_accepts_what_rounding_and_overflow_explain() {
     let context = cpu().verified();
     let mut odd = noise([40, 40], 1);
     odd.as_mut_slice()[..4].copy_from_slice(&[f32::INFINITY, f32::NAN, 3e38, 1e-44]);
@@ -96,8 +96,6 @@ fn verify_accepts_what_rounding_overflow_and_wrapping_explain() {
     context
         .matmul(&tenths, &tenths.view().transposed())
         .unwrap();
-    let large = Tensor::filled([9, 9], 1_234_567i32).unwrap();
-    context.matmul(&large, &large).unwrap();
 }
 
 #[test]
@@ -183,7 +181,11 @@ fn autocast_passes_a_precision_to_the_kernel() {
         context.dispatcher(),
         DispatchKey::CPU,
         file!(),
-        |_, arguments| Err(tilewise::dispatch::DispatchError::kernel(arguments.5)),
+        |_, product| {
+            Err(tilewise::dispatch::DispatchError::kernel(
+                product.options.precision.name(),
+            ))
+        },
     );
     let (_guard, a) = (tell.unwrap(), noise([2, 2], 1));
     let lowered = context.autocast(Autocast::Precision(Precision::Split));
@@ -196,7 +198,9 @@ fn a_trace_has_each_call_as_a_row_and_as_an_event() {
     let (trace, a, x) = (Trace::new(), sparse::<f32>([9, 7], 1), dense::<f32>([7], 2));
     let context = cpu().traced(&trace);
     context.norm(&context.matmul(&a, &x).unwrap()).unwrap();
-    context.matmul(&a, &a).unwrap_err();
+    context
+        .matmul_with(&a, &x, MatmulOptions::new().with_kernel("none"))
+        .unwrap_err();
 
     let table = trace.to_string();
     let untimed = table
@@ -206,7 +210,7 @@ fn a_trace_has_each_call_as_a_row_and_as_an_event() {
     operator          kernel        operands
     tilewise::matmul  CPU > csr     sparse f32 9×7, dense f32 7
     tilewise::norm    CPU           dense f32 9
-    tilewise::matmul  CPU > failed  sparse f32 9×7, sparse f32 9×7
+    tilewise::matmul  CPU > failed  sparse f32 9×7, dense f32 7
     ");
 
     let chrome: serde_json::Value = serde_json::from_str(&trace.to_chrome_json()).unwrap();

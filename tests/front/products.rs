@@ -1,9 +1,13 @@
-//! Products and plans, on every device.
+//! Products, on every device.
 
 use insta::assert_snapshot;
+use tilewise::base::Epilogue;
 use tilewise::dispatch::Subject;
+use tilewise::sparse::SparseIndex;
+use tilewise::stage::{GemmOptions, batched_gemm};
 use tilewise::{
-    Activation, Array, Context, Csr, DType, Device, Format, MatmulOptions, Tensor, c64,
+    Activation, Array, ArrayView, Channels, Context, Csr, DType, Device, Element, FixedScale,
+    Format, MatmulOptions, Operand, Requantization, SparseTensor, Tensor, c64, f16,
 };
 
 use crate::support::*;
@@ -82,7 +86,7 @@ fn vectors_and_batches_follow_numpy() {
     );
     for context in every_device().map(|context| context.verified()) {
         let dense_a = context.to_dense(&a).unwrap();
-        for a in [&a as &dyn tilewise::Operand, &dense_a] {
+        for a in [&a as &dyn Operand, &dense_a] {
             let product = |a, b| elements(&context.matmul(a, b).unwrap());
             assert_eq!(product(a, &x), reference(a, &column).reshaped([7]).unwrap());
             assert_eq!(product(&x, a), reference(&row, a).reshaped([7]).unwrap());
@@ -180,83 +184,6 @@ fn sddmm_keeps_the_masks_pattern() {
 }
 
 #[test]
-fn a_plan_runs_on_either_side_and_takes_new_values() {
-    for context in every_device() {
-        for (is_sparse, columns) in [(false, 5), (true, 1), (true, 5)] {
-            let fixed = |seed| match is_sparse {
-                true => Array::new(sparse::<f32>([11, 11], seed)),
-                false => Array::new(dense::<f32>([11, 11], seed)),
-            };
-            let (tall, wide) = (
-                dense::<f32>([11, columns], 1),
-                dense::<f32>([columns, 11], 2),
-            );
-            let mut left = context
-                .plan(&fixed(3), tall.shape(), MatmulOptions::new())
-                .unwrap();
-            let mut right = context
-                .plan_right(wide.shape(), &fixed(3), MatmulOptions::new())
-                .unwrap();
-            assert!(left.to_string().contains(left.kernel()));
-            for seed in [3, 4] {
-                let (mut c, mut d) = (tall.clone(), wide.clone());
-                left.run(&mut c, &tall)
-                    .and_then(|()| right.run(&mut d, &wide))
-                    .unwrap();
-                assert_eq!(elements(&c), reference(&fixed(seed), &tall));
-                assert_eq!(elements(&d), reference(&wide, &fixed(seed)));
-                left.update(&fixed(4))
-                    .and_then(|()| right.update(&fixed(4)))
-                    .unwrap();
-            }
-            assert!(left.run(&mut tall.clone(), &wide).is_err());
-        }
-        assert_eq!(context.fallbacks(), 0);
-    }
-}
-
-#[test]
-fn a_plan_refuses_another_pattern_and_keeps_its_values() {
-    let (a, x) = (sparse::<f32>([11, 11], 1), dense::<f32>([11, 1], 2));
-    let other = cpu().transpose(&a).unwrap();
-    for context in every_device() {
-        let (mut plan, mut y) = (
-            context.plan(&a, x.shape(), MatmulOptions::new()).unwrap(),
-            x.clone(),
-        );
-        assert!(plan.update(&other).is_err());
-        plan.run(&mut y, &x).unwrap();
-        assert_eq!(elements(&y), reference(&a, &x));
-        assert!(
-            context
-                .plan_sparse(&a, &a)
-                .unwrap()
-                .run(&a, &other)
-                .is_err()
-        );
-    }
-}
-
-#[test]
-fn a_sparse_plan_recomputes_its_values() {
-    let operands = |seed| {
-        (
-            sparse::<f32>([13, 17], seed),
-            sparse::<f32>([17, 9], seed + 1),
-        )
-    };
-    let ((a, b), (new_a, new_b)) = (operands(1), operands(3));
-    for context in every_device() {
-        let mut plan = context.verified().plan_sparse(&a, &b).unwrap();
-        assert_eq!(elements(plan.result()), reference(&a, &b));
-        assert_eq!(
-            elements(plan.run(&new_a, &new_b).unwrap()),
-            reference(&new_a, &new_b)
-        );
-    }
-}
-
-#[test]
 fn a_named_kernel_runs() {
     let names = ["half-packed", "panels", "panels", "hash"];
     for ((a, b), name) in mixes().zip(names) {
@@ -345,7 +272,121 @@ fn misfits_are_explained() {
     expected a writable dense or CSR f32 operand in host memory, found dense f32 2×4
     expected a dense bias of shape 4 or 2×1, found dense f32 2×3
     expected f32, found 0+1i
-    expected a mask of shape 2×4, found sparse f32 3×3
+    expected a sparse mask of shape 2×4, found sparse f32 3×3
     the result needs 32 bytes, over the limit of 16
     ");
+}
+
+#[test]
+fn a_bias_of_another_type_is_named_as_the_cause() {
+    let (a, bias) = (dense::<f16>([2, 2], 1), dense::<f16>([2], 2));
+    let error = cpu().matmul_with(&a, &a, MatmulOptions::new().with_bias(&bias));
+    assert_snapshot!(error.unwrap_err(), @"expected a bias of f32, in which f16 products are summed, found dense f16 2");
+}
+
+#[test]
+fn a_new_result_can_be_narrow() {
+    for context in every_device().map(|context| context.verified()) {
+        for (a, b) in mixes().take(3) {
+            for factors in [DType::F32, DType::BF16] {
+                let (a, b) = (
+                    cpu().cast(&a, factors).unwrap(),
+                    cpu().cast(&b, factors).unwrap(),
+                );
+                let c = context
+                    .matmul_with(&a, &b, MatmulOptions::new().with_output(DType::BF16))
+                    .unwrap();
+                assert_eq!((c.dtype(), elements(&c)), (DType::BF16, reference(&a, &b)));
+            }
+            assert!(
+                context
+                    .matmul_with(&a, &b, MatmulOptions::new().with_output(DType::F64))
+                    .is_err()
+            );
+        }
+    }
+}
+
+#[test]
+fn an_int8_layer_gives_what_the_dense_kernel_gives() {
+    let (x, w, bias) = (
+        dense::<i8>([5, 17], 1),
+        dense::<i8>([17, 9], 2),
+        dense::<i32>([9], 3),
+    );
+    let scales: Vec<_> = (1..=9)
+        .map(|n| FixedScale::from_f64(0.3 * f64::from(n)).unwrap())
+        .collect();
+    let requantization = Requantization::new(Channels::PerColumn(&scales), -5);
+    let epilogue = Epilogue::new()
+        .with_zero_points(3, -2)
+        .with_bias(Channels::PerColumn(bias.as_slice()))
+        .with_requantization(requantization);
+    let mut expected = Tensor::<i8>::zeros([5, 9]).unwrap();
+    batched_gemm(expected.view_mut(), &x, &w, &epilogue, GemmOptions::new()).unwrap();
+    assert!(
+        expected.as_slice().contains(&i8::MIN)
+            && expected.as_slice().iter().any(|y| y.unsigned_abs() < 100)
+    );
+
+    let layer = MatmulOptions::new()
+        .with_zero_points(3, -2)
+        .with_bias(&bias)
+        .with_requantization(requantization);
+    let all_stored =
+        Csr::<i8>::from_dense(Tensor::filled([17, 9], 1).unwrap().matrix().unwrap()).unwrap();
+    let all_stored = all_stored.with_values(w.as_slice().to_vec()).unwrap();
+    for context in every_device().map(|context| context.verified()) {
+        for w in [&w as &dyn Operand, &all_stored] {
+            let y = context.matmul_with(&x, w, layer).unwrap();
+            assert_eq!(y.into_tensor::<i8>().unwrap(), expected);
+            let mut y = Tensor::<i8>::zeros([5, 9]).unwrap();
+            context
+                .prepare_right(w)
+                .unwrap()
+                .run_with(&mut y, &x, layer)
+                .unwrap();
+            assert_eq!(y, expected);
+        }
+        assert!(
+            context
+                .matmul_with(
+                    &[1.0f32],
+                    &[1.0f32],
+                    MatmulOptions::new().with_zero_points(1, 0)
+                )
+                .is_err()
+        );
+    }
+}
+
+fn multiplies_with_indices<T: Element, I: SparseIndex>() {
+    let narrow = sparse::<T>([12, 18], 1);
+    let a = narrow.to_index::<I>().unwrap();
+    let (x, wide, left) = (
+        dense::<T>([18, 1], 2),
+        dense::<T>([18, 5], 3),
+        dense::<T>([1, 12], 4),
+    );
+    for context in every_device().map(|context| context.verified()) {
+        for &format in Format::ALL {
+            let a = a.to_format(format).unwrap();
+            let product =
+                |a: &dyn Operand, b: &dyn Operand| elements(&context.matmul(a, b).unwrap());
+            assert_eq!(product(&a, &x), reference(&narrow, &x));
+            assert_eq!(product(&a, &wide), reference(&narrow, &wide));
+            assert_eq!(product(&left, &a), reference(&left, &narrow));
+            assert_eq!(
+                product(&a, &ArrayView::new(&a).transposed()),
+                reference(&narrow, &narrow.view().transposed())
+            );
+        }
+    }
+}
+
+#[test]
+fn sparse_operands_may_have_16_and_64_bit_indices() {
+    multiplies_with_indices::<f32, u16>();
+    multiplies_with_indices::<f32, u64>();
+    multiplies_with_indices::<i8, u16>();
 }

@@ -189,6 +189,24 @@ fn a_choice_that_does_not_fit_or_is_another_devices_leaves_the_default() {
 }
 
 #[test]
+fn a_plans_tuned_choice_gives_way_where_it_cannot_run() {
+    let (a, mut c) = (dense::<f32>([40, 40], 1), dense::<f32>([40, 40], 2));
+    let mut context = context_with(Device::Cpu, Cache::in_memory());
+    let key = tune_square(&mut context, &a).key;
+    force(&context, &key, "kernel=streamed");
+    let (mut plan, strided) = (
+        context.plan(&a, [40, 40], MatmulOptions::new()).unwrap(),
+        a.view().transposed(),
+    );
+    assert_eq!(plan.kernel(), "streamed");
+    plan.run(&mut c, &strided).unwrap();
+    assert_eq!(elements(&c), reference(&a, &strided));
+
+    let forced = context.plan(&a, [40, 40], MatmulOptions::new().with_kernel("streamed"));
+    assert!(forced.unwrap().run(&mut c, &strided).is_err());
+}
+
+#[test]
 fn a_file_of_version_1_is_read_and_written_as_it_is() {
     let (folder, path) = folder_with(VERSION_1);
     let cache = Cache::open(folder.path());
@@ -203,6 +221,33 @@ fn a_file_of_version_1_is_read_and_written_as_it_is() {
     );
     cache.insert(key, choice).unwrap();
     assert_eq!(fs::read_to_string(path).unwrap(), VERSION_1);
+}
+
+#[test]
+fn the_first_releases_names_of_vulkan_kernels_take_effect() {
+    let (a, options) = (sparse::<f32>([40, 40], 1), MatmulOptions::new());
+    // The CPU has kernels of the same names, so the test does not depend on a driver.
+    for device in devices() {
+        let (folder, path) = folder_with(VERSION_1);
+        let mut context = context_with(device, Cache::open(folder.path()));
+        let (x, tuner) = (dense::<f32>([40, 1], 2), tune::tuner().with_evaluations(1));
+        let key = context.tune_plan(&a, &x, options, tuner).unwrap().key;
+        for (old, new) in [
+            ("blocks", "block"),
+            ("diagonals", "diagonal"),
+            ("sliced", "ell"),
+        ] {
+            force(&context, &key, &format!("kernel={old}"));
+            assert!(
+                fs::read_to_string(&path)
+                    .unwrap()
+                    .contains(&format!("kernel={old}"))
+            );
+            let later = context_with(device, Cache::open(folder.path()));
+            assert_eq!(later.tuning_cache().table().len(), 3);
+            assert_eq!(later.plan(&a, [40], options).unwrap().kernel(), new);
+        }
+    }
 }
 
 #[test]
@@ -253,8 +298,8 @@ fn a_folder_that_cannot_be_written_is_no_error() {
         permissions.set_readonly(is_read_only);
         fs::set_permissions(&folder, permissions).unwrap();
     };
-    // Permissions do not stop the administrator, but a folder in the draft's place does.
-    fs::create_dir(path.with_extension("draft")).unwrap();
+    // Permissions do not stop the administrator, but a folder in the lock's place does.
+    fs::create_dir(path.with_extension("lock")).unwrap();
     set_read_only(true);
     let (mut context, a) = (
         context_with(Device::Cpu, Cache::open(folder.path())),
@@ -306,12 +351,13 @@ fn processes_that_write_at_once_lose_nothing() {
 
 #[test]
 fn a_writer_that_is_killed_leaves_a_whole_file_and_no_lock() {
-    let (folder, path) = folder_with(VERSION_1);
-    let draft = path.with_extension("draft");
+    let (folder, _) = folder_with(VERSION_1);
     for round in 0..5 {
         let before = Cache::open(folder.path()).table().len();
         let mut child = writer(folder.path(), &format!("round-{round} 2000"));
-        while !draft.exists() && child.try_wait().unwrap().is_none() {
+        while Cache::open(folder.path()).table().len() == before
+            && child.try_wait().unwrap().is_none()
+        {
             std::hint::spin_loop();
         }
         child.kill().unwrap();
@@ -322,7 +368,6 @@ fn a_writer_that_is_killed_leaves_a_whole_file_and_no_lock() {
         cache
             .insert(Key::new("survivor"), choice("default"))
             .unwrap();
-        assert!(!draft.exists());
     }
 }
 

@@ -2,7 +2,7 @@
 
 use tilewise::dispatch::Subject;
 use tilewise::vulkan::{self, DeviceTensor};
-use tilewise::{Activation, Context, MatmulOptions};
+use tilewise::{Activation, Array, Context, Device, MatmulOptions};
 
 use crate::support::*;
 
@@ -63,4 +63,76 @@ fn a_host_product_larger_than_the_device_streams_through_it() {
         c
     });
     assert_eq!(found, expected);
+}
+
+#[test]
+fn with_auto_a_gpu_that_builds_no_pipeline_leaves_the_product_to_the_cpu() {
+    let Some(info) = vulkan::devices()
+        .map_err(skip)
+        .ok()
+        .map(|mut all| all.remove(0).with_rate(1e13))
+    else {
+        return;
+    };
+    let mut limits = info.limits();
+    limits.pipelines = 0;
+    let broken = Context::builder()
+        .with_threads(1)
+        .with_vulkan(info.open_within(limits).unwrap());
+    let (a, adding) = (
+        dense::<f32>([640, 640], 1),
+        MatmulOptions::new().with_beta(1.0),
+    );
+    assert!(broken.clone().build().unwrap().matmul(&a, &a).is_err());
+
+    let (auto, mut expected) = (broken.with_device(Device::Auto).build().unwrap(), a.clone());
+    cpu().matmul_into(&mut expected, &a, &a, adding).unwrap();
+    for mut c in [Array::new(a.clone()), auto.upload(&a).unwrap()] {
+        let ((), heard) = choices(&auto, |auto| {
+            auto.matmul_into(&mut c, &a, &a, adding).unwrap();
+        });
+        let device = heard
+            .iter()
+            .rfind(|choice| choice.subject == Subject::Device)
+            .unwrap();
+        assert!(
+            device.name == "cpu" && device.reason.contains("the GPU failed"),
+            "{device}"
+        );
+        assert_eq!(c.into_tensor::<f32>().unwrap(), expected);
+    }
+    assert_eq!(
+        elements(&auto.matmul(&a, &a).unwrap()),
+        elements(&cpu().matmul(&a, &a).unwrap())
+    );
+}
+
+#[test]
+fn device_views_and_sparse_matrices_are_operands() {
+    let Some(context) = vulkan() else { return };
+    let (device, a, x) = (
+        context.vulkan().unwrap(),
+        sparse::<f32>([9, 11], 1),
+        dense::<f32>([3, 11], 2),
+    );
+    let (device_a, device_x) = (
+        device.upload_sparse(&a).unwrap(),
+        device.upload(&x).unwrap(),
+    );
+    let mut y = device.zeros::<f32>([3, 9]).unwrap();
+    let (mut columns, options) = (y.view_mut().transposed(), MatmulOptions::new());
+    context
+        .matmul_into(
+            &mut columns,
+            &device_a,
+            &device_x.view().transposed(),
+            options,
+        )
+        .unwrap();
+    assert_eq!(
+        elements(&y.to_host().unwrap().view().transposed()),
+        reference(&a, &x.view().transposed())
+    );
+    assert!(context.fill(&mut y.view(), 0.0).is_err());
+    assert_eq!(context.fallbacks(), 0);
 }

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tilewise::dispatch::ops::ProductShape;
+use tilewise::base::ProductShape;
+use tilewise::dispatch::Product;
 use tilewise::{Array, Context, Device, DeviceKind, Operand, SparseTensor, Trace, with_dtype};
 
 use crate::product::Options;
@@ -115,7 +116,7 @@ impl Bench<'_> {
                 true => context.matmul_with(a, b, product),
                 false => {
                     // The planned kernel is the one to check and explain, and it may not be the unplanned one.
-                    let shape = ProductShape::of(a.shape(), b.shape())?.result;
+                    let shape = ProductShape::of(a.shape(), b.shape())?.result();
                     let mut c = zeros_beside(context, a, &shape)?;
                     plan(context)?.run(&mut c, varying).map(|()| c)
                 }
@@ -210,7 +211,7 @@ fn flops(a: &Array, b: &Array) -> Result<f64> {
             a.indices().iter().map(length).sum()
         })
     } else {
-        ProductShape::of(a.shape(), b.shape())?.multiplications(a, b)
+        Product::new(a, b, tilewise::MatmulOptions::new())?.multiplications()
     };
     Ok(multiplications * if a.dtype().is_complex() { 8.0 } else { 2.0 })
 }

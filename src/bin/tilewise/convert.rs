@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tilewise::{DType, Format};
 
-use crate::files::{Resources, one_of};
+use crate::files::{self, Resources, one_of};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -13,6 +13,7 @@ An output that ends in .rs is Rust source with dense or CSR statics, for firmwar
 
 Examples:
   tilewise convert A.mtx.gz A.npz --format csr
+  tilewise convert graph.txt:edges graph.mtx --symmetric
   tilewise convert model.safetensors:up.weight up.npy --dtype f32
   tilewise convert pruned.npy weights.rs --format csr --dtype i8")]
 pub(crate) struct Args {
@@ -22,9 +23,12 @@ pub(crate) struct Args {
     /// The file to write; its extension picks the file format
     #[arg(value_name = "OUT")]
     output: PathBuf,
-    /// How to store the matrix [default: dense or sparse, as it is]
+    /// How to store the matrix [default: as it is]
     #[arg(long, value_enum)]
     format: Option<Storage>,
+    /// Write only the lower triangle, as a Matrix Market file with symmetry
+    #[arg(long)]
+    symmetric: bool,
     /// The type to write [default: the file's]
     #[arg(long, value_parser = one_of(DType::ALL, DType::name))]
     dtype: Option<DType>,
@@ -53,7 +57,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Some(Storage::Bsr) => writer.sparse(Format::Bsr),
         Some(Storage::Dia) => writer.sparse(Format::Dia),
     };
+    let writer = match args.symmetric {
+        true => writer.symmetric(),
+        false => writer,
+    };
     let input = args.resources.open(&args.input)?;
     let dtype = args.dtype.unwrap_or(input.reader.dtype());
-    Ok(writer.write(&input.read(dtype)?)?)
+    let writer = writer.like(&input.reader);
+    files::write(writer, &input.read(dtype, args.dtype.is_some())?)
 }

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tilewise::base::zeroed_vec;
+use tilewise::io::{self, ErrorKind};
 use tilewise::sparse::Structure;
-use tilewise::{Array, Csr, Element, Format, with_dtype};
+use tilewise::{Array, Coo, Csr, Element, Format, SparseTensor, with_dtype};
 
-use crate::files::Resources;
+use crate::files::{self, Resources};
 use crate::{console, spy};
 
 /// From this share of stored entries up, dense kernels beat sparse ones.
@@ -20,7 +21,7 @@ Examples:
   tilewise info A.mtx.gz --spy A.png
   tilewise info model.safetensors:up.weight --json")]
 pub(crate) struct Args {
-    /// The file to describe
+    /// The file to describe, or the archive to list
     file: PathBuf,
     /// Print one JSON object
     #[arg(long)]
@@ -33,19 +34,21 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let input = args.resources.open(&args.file)?;
+    let input = match args.resources.open(&args.file) {
+        Err(error) if args.spy.is_none() && needs_name(&error) => return list(args),
+        opened => opened?,
+    };
+    files::keep_apart("--spy", args.spy.as_deref(), input.reader.file())?;
     let (stored_type, format) = (
         input.reader.stored_type().to_owned(),
         input.reader.sparse_format(),
     );
     let (shape, dtype) = (input.reader.shape(), input.reader.dtype());
-    let x = input.read(dtype)?;
+    let x = input.read(dtype, true)?;
     let entries = x.stored();
-    let (nonzeros, pattern) = with_dtype!(dtype, T => survey::<T>(x)?);
-    let structure = pattern
-        .as_ref()
-        .map(|pattern| Structure::of(pattern))
-        .transpose()?;
+    let (nonzeros, pattern) =
+        with_dtype!(dtype, T => survey::<T>(x, args.resources.memory_limit())?);
+    let structure = pattern.as_deref().map(Structure::of).transpose()?;
     let sparse = structure
         .as_ref()
         .filter(|structure| structure.density() < DENSE_FROM);
@@ -59,7 +62,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
                 args.file.display()
             )
         })?;
-        tilewise::io::write_bytes(path, &spy::png(&pattern)?)?;
+        io::write_bytes(path, &spy::png(&*pattern)?)?;
     }
     if args.json {
         return console::print(json!({
@@ -132,14 +135,77 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     )
 }
 
-/// The number of values that are not zero and, for a matrix, where its entries are.
-fn survey<T: Element>(x: Array) -> Result<(usize, Option<Csr<i8>>)> {
+fn needs_name(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref().map(io::Error::kind);
+    matches!(kind, Some(ErrorKind::NoSuchArray { name: None, available, .. }) if !available.is_empty())
+}
+
+/// Prints what the headers of an archive say about each array.
+fn list(args: &Args) -> Result<()> {
+    let (mut objects, mut rows) = (Vec::new(), Vec::new());
+    for (name, summary) in args.resources.read_options().list(&args.file)? {
+        let shown = name.escape_debug().to_string();
+        match summary {
+            Ok(it) => {
+                let format = it.format.map_or("dense", Format::name);
+                objects.push(json!({ "name": name, "shape": *it.shape, "dtype": it.dtype.name(), "stored_type": it.stored_type, "format": format }));
+                rows.push([
+                    shown,
+                    it.shape.to_string(),
+                    format!("{}, {format}", it.stored_type),
+                ]);
+            }
+            Err(error) => {
+                objects.push(json!({ "name": name, "error": error.kind().to_string() }));
+                rows.push([shown, "?".into(), error.kind().to_string()]);
+            }
+        }
+    }
+    match args.json {
+        true => console::print(json!({ "arrays": objects })),
+        false => console::table(&rows),
+    }
+}
+
+/// Where a matrix has its entries.
+type Pattern = Box<dyn SparseTensor<i8>>;
+
+/// The number of values that are not zero and, for a matrix, its pattern.
+fn survey<T: Element>(x: Array, limit: u64) -> Result<(usize, Option<Pattern>)> {
     let count = |values: &[T]| values.iter().filter(|&&value| value != T::ZERO).count();
-    let csr = match (x.is_sparse(), x.shape().rank()) {
-        (true, _) => x.into_csr::<T>()?,
-        (false, 2) => Csr::from_dense(x.dense::<T>()?.into_matrix()?)?,
-        (false, _) => return Ok((count(x.into_tensor()?.as_slice()), None)),
+    if !x.is_sparse() {
+        let x = x.into_tensor::<T>()?;
+        let nonzeros = count(x.as_slice());
+        let [rows, columns] = *x.shape() else {
+            return Ok((nonzeros, None));
+        };
+        let bytes = (rows as u64)
+            .saturating_mul(4)
+            .saturating_add(5 * nonzeros as u64);
+        ensure!(
+            bytes <= limit,
+            "the pattern needs {bytes} bytes, but the memory limit is {limit}"
+        );
+        let (mut offsets, mut indices) = (zeroed_vec(rows + 1)?, zeroed_vec(nonzeros)?);
+        indices.clear();
+        for (row, end) in x.as_slice().chunks(columns.max(1)).zip(&mut offsets[1..]) {
+            indices.extend(
+                (0..columns)
+                    .filter(|&at| row[at] != T::ZERO)
+                    .map(|at| at as u32),
+            );
+            *end = u32::try_from(indices.len())?;
+        }
+        let pattern = Csr::new((rows, columns), offsets, indices, zeroed_vec(nonzeros)?)?;
+        return Ok((nonzeros, Some(Box::new(pattern))));
+    }
+    let (nonzeros, blanks) = (count(x.sparse()?.values()), zeroed_vec(x.stored())?);
+    let pattern: Pattern = match x.downcast::<Coo<T>>() {
+        Ok(coo) => {
+            let (shape, (rows, columns, _)) = (coo.shape(), coo.into_parts());
+            Box::new(Coo::new(shape, rows, columns, blanks)?)
+        }
+        Err(x) => Box::new(x.into_csr::<T>()?.with_values(blanks)?),
     };
-    let (nonzeros, blanks) = (count(csr.values()), zeroed_vec(csr.values().len())?);
-    Ok((nonzeros, Some(csr.with_values(blanks)?)))
+    Ok((nonzeros, Some(pattern)))
 }

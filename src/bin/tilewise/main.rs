@@ -6,6 +6,7 @@ mod convert;
 mod devices;
 mod files;
 mod info;
+mod integers;
 mod matmul;
 mod operands;
 mod ops;
@@ -26,6 +27,7 @@ use clap::Parser;
     version,
     after_help = "\
 Files: .mtx, .mtx.gz, .npy, .npz and .safetensors. FILE:NAME picks one array of several.
+FILE:edges is an edge list, and FILE:table a dense matrix as delimited text.
 
 Examples:
   tilewise bench

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::console;
 use crate::product::Options;
+use crate::{console, files};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -36,6 +36,7 @@ pub(crate) fn run(
     }: &Args,
 ) -> Result<()> {
     let writer = options.resources.writer(output)?;
+    options.keep_trace_from(writer.file())?;
     let context = options.context(options.device)?;
     let [a, b] = options.operands(&context, [a, b])?;
     let (c, account) = options.with_trace(|trace| {
@@ -49,5 +50,5 @@ pub(crate) fn run(
         console::print(account.json(&context, device, [&a, &b, &c]))?;
     }
     // Last, so that no failure can follow a change to the output.
-    Ok(writer.write(&c)?)
+    files::write(writer, &c)
 }

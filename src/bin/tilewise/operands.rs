@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use tilewise::dispatch::ops::ProductShape;
+use tilewise::base::ProductShape;
 use tilewise::dispatch::{DispatchKeySet, HostView};
 use tilewise::{
-    Array, Context, DType, Element, MatmulOptions, Operand, Precision, Shape, Tensor, with_dtype,
+    Array, Context, Coo, DType, Element, MatmulOptions, Operand, Precision, Shape, Tensor,
+    with_dtype,
 };
 
-use crate::files::{Resources, one_of};
+use crate::files::{Input, Resources, one_of};
+use crate::integers;
 
 // The options that say which product of two operands is meant.
 #[derive(Debug, clap::Args)]
@@ -31,19 +33,28 @@ impl Form {
     }
 }
 
-/// Reads both files, unless their headers show that they cannot be multiplied.
+/// Opens both files, unless their headers show that they cannot be multiplied.
+pub(crate) fn open(resources: &Resources, paths: [&Path; 2], form: &Form) -> Result<[Input; 2]> {
+    let inputs = [resources.open(paths[0])?, resources.open(paths[1])?];
+    let shapes = inputs.each_ref().map(|input| input.reader.shape());
+    check_shapes(paths, shapes, [form.transpose_a, form.transpose_b])?;
+    Ok(inputs)
+}
+
+/// Reads both factors as `dtype`, or else as a type that rounds no integer.
 pub(crate) fn read(
     context: &Context,
-    resources: &Resources,
-    paths: [&Path; 2],
+    [a, b]: [Input; 2],
     form: &Form,
     dtype: Option<DType>,
 ) -> Result<[Array; 2]> {
-    let flips = [form.transpose_a, form.transpose_b];
-    let (a, b) = (resources.open(paths[0])?, resources.open(paths[1])?);
-    check_shapes(paths, [a.reader.shape(), b.reader.shape()], flips)?;
-    let dtype = dtype.unwrap_or(a.reader.dtype().promote(b.reader.dtype()));
-    let (a, b) = (a.read(dtype)?, b.read(dtype)?);
+    let (is_named, own) = (dtype.is_some(), [a.reader.dtype(), b.reader.dtype()]);
+    let is_exact = !is_named && a.reader.is_integer() && b.reader.is_integer();
+    let dtype = match dtype {
+        None if is_exact && own.contains(&DType::I64) => DType::I64,
+        _ => dtype.unwrap_or(own[0].promote(own[1])),
+    };
+    let (a, b) = (a.read(dtype, is_named)?, b.read(dtype, is_named)?);
     // The kernels for a sparse A read both factors by rows, and would copy a transposed one in
     // every product. But rows that are nearly all empty would cost more than the product does.
     let needs_rows = a.is_sparse();
@@ -53,16 +64,19 @@ pub(crate) fn read(
         (true, false) => transposed_in_place(x),
         (true, true) => Ok(context.transpose(&x)?),
     };
-    Ok([
-        oriented(a, flips[0], needs_rows)?,
-        oriented(b, flips[1], needs_rows && !has_idle_rows)?,
-    ])
+    let a = oriented(a, form.transpose_a, needs_rows)?;
+    let b = oriented(b, form.transpose_b, needs_rows && !has_idle_rows)?;
+    match is_exact && dtype == DType::F64 {
+        true => integers::widened(context, [a, b]),
+        false => Ok([a, b]),
+    }
 }
 
 fn transposed_in_place(x: Array) -> Result<Array> {
-    Ok(with_dtype!(x.dtype(), T => match x.is_sparse() {
-        true => Array::new(x.into_csr::<T>()?.transposed()),
-        false => Array::new(Transposed(x.into_tensor::<T>()?)),
+    Ok(with_dtype!(x.dtype(), T => match x.downcast::<Coo<T>>() {
+        Ok(coo) => Array::new(coo.transposed()),
+        Err(x) if x.is_sparse() => Array::new(x.into_csr::<T>()?.transposed()),
+        Err(x) => Array::new(Transposed(x.into_tensor::<T>()?)),
     }))
 }
 

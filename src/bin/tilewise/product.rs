@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tilewise::dispatch::{Choice, Subject};
 use tilewise::{Array, Context, DType, Device, DeviceInfo, MatmulOptions, Operand, Trace};
 
-use crate::files::{Resources, one_of};
+use crate::files::{self, Resources, one_of};
 use crate::{console, operands};
 
 #[derive(Debug, clap::Args)]
@@ -63,7 +63,15 @@ impl Options {
     }
 
     pub(crate) fn operands(&self, context: &Context, paths: [&Path; 2]) -> Result<[Array; 2]> {
-        operands::read(context, &self.resources, paths, &self.form, self.dtype)
+        let inputs = operands::open(&self.resources, paths, &self.form)?;
+        for input in &inputs {
+            self.keep_trace_from(input.reader.file())?;
+        }
+        operands::read(context, inputs, &self.form, self.dtype)
+    }
+
+    pub(crate) fn keep_trace_from(&self, file: &Path) -> Result<()> {
+        files::keep_apart("--trace", self.trace.as_deref(), file)
     }
 
     /// Runs `work` under the modes that were asked for, and keeps an account of what it chose.

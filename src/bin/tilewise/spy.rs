@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tilewise::{Csr, SparseTensor};
+use tilewise::SparseTensor;
 
 /// The pixels along the longer side, and the fewest along the shorter.
 const LONG_SIDE: usize = 1024;
@@ -19,7 +19,7 @@ pub(crate) fn parse_path(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 /// A greyscale PNG, white where there is no entry. Ink grows with the logarithm of a cell's entries.
-pub(crate) fn png(pattern: &Csr<i8>) -> Result<Vec<u8>> {
+pub(crate) fn png(pattern: &dyn SparseTensor<i8>) -> Result<Vec<u8>> {
     let (rows, columns) = pattern.shape();
     let [down, across] = [rows, columns].map(|size| Axis::new(size, rows.max(columns)));
     let mut counts = vec![0u64; down.cells * across.cells];

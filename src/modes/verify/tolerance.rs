@@ -1,8 +1,19 @@
-//! How far from right an entry of a product may be.
+//! How large the error in an entry of a product may be.
 
-use tilewise_core::{DType, c64, f16};
+use tilewise_core::{DType, bf16, f16};
 
+use super::claim::Claim;
 use crate::{Autocast, Precision};
+
+/// The numeric contract keeps a sum of up to `LONG_SUM_TERMS` terms within this share of the sum of
+/// their magnitudes.
+const LONG_SUM: f64 = 1e-4;
+const LONG_SUM_TERMS: f64 = 4e7;
+
+/// A GPU takes a sum of up to `SHORT_SUM_TERMS` terms in chains of up to `LONGEST_CHAIN`, since
+/// shorter ones would slow the usual products.
+const SHORT_SUM_TERMS: usize = 1 << 16;
+const LONGEST_CHAIN: f64 = 8192.0;
 
 /// The sizes that the rounding errors of one entry are bounded by.
 #[derive(Clone, Copy, Default)]
@@ -19,6 +30,7 @@ pub(super) struct Sizes {
 
 pub(super) struct Tolerance {
     sums: DType,
+    output: DType,
     /// The relative error of a term whose factors were rounded to a narrower type.
     rounding: f64,
     /// Factors below this may have been lost.
@@ -28,12 +40,9 @@ pub(super) struct Tolerance {
 }
 
 impl Tolerance {
-    pub(super) fn new(
-        operands: DType,
-        precision: Option<Precision>,
-        autocast: Option<Autocast>,
-    ) -> Self {
-        let precision = match (precision.unwrap_or_default(), autocast) {
+    pub(super) fn new(claim: &Claim<'_>) -> Self {
+        let (operands, autocast) = (claim.product.dtype, claim.autocast);
+        let precision = match (claim.product.options.precision, autocast) {
             _ if !matches!(operands, DType::F32 | DType::BF16) => Precision::Exact,
             (Precision::Exact, Some(Autocast::Precision(lowered))) => lowered,
             (precision, _) => precision,
@@ -41,6 +50,7 @@ impl Tolerance {
         let narrowed = autocast.and_then(Autocast::dtype);
         Self {
             sums: operands.accumulator(),
+            output: claim.c.dtype(),
             rounding: narrowed.map_or(0.0, |dtype| 1.01 * dtype.epsilon()),
             floor: smallest_normal(narrowed.unwrap_or(operands)),
             scaled: match precision {
@@ -51,23 +61,39 @@ impl Tolerance {
         }
     }
 
-    /// The worst case. It allows as much again for the reference's own errors, in `f64`.
+    /// The error that the numeric contract allows a sum. It is the smaller of two bounds: the worst
+    /// case of adding the terms in any order, and the worst case of a single-precision sum that is
+    /// taken in blocks. The errors of the reference, which is in `f64`, are added to it.
     pub(super) fn bound(&self, sizes: Sizes) -> f64 {
         let parts = if self.sums.is_complex() { 2.0 } else { 1.0 };
-        let steps = parts * (sizes.count + 4) as f64;
-        (steps * self.sums.epsilon().max(f64::EPSILON) + self.rounding) * sizes.terms
+        let steps = (sizes.count + 4) as f64;
+        // Each step is off by half an epsilon at most, so the other half covers the reference.
+        let any_order = steps * self.sums.epsilon();
+        let in_blocks = match sizes.count {
+            ..=SHORT_SUM_TERMS => (LONGEST_CHAIN + 64.0) * f64::from(f32::EPSILON) / 2.0,
+            _ => LONG_SUM * (steps / LONG_SUM_TERMS).max(1.0),
+        };
+        let in_blocks = in_blocks + steps * f64::EPSILON;
+        (parts * any_order.min(in_blocks) + self.rounding) * sizes.terms
             + self.floor * sizes.factors
             + product(self.scaled * sizes.count as f64, sizes.peak)
-            + steps * smallest_normal(self.sums)
+            + parts * steps * smallest_normal(self.sums)
     }
 
-    /// `found − expected`. Integer sums wrap, so they are compared modulo 2³².
-    pub(super) fn difference(&self, found: c64, expected: c64) -> c64 {
-        const MODULUS: f64 = (1u64 << 32) as f64;
-        let difference = found - expected;
-        match self.sums.is_integer() {
-            true => difference - (difference.re / MODULUS).round() * MODULUS,
-            false => difference,
+    /// The error of storing a sum of up to this magnitude in the output's type.
+    pub(super) fn narrowing(&self, largest: f64) -> f64 {
+        match self.output == self.sums {
+            true => 0.0,
+            false => self.output.epsilon() * largest + smallest_normal(self.output),
+        }
+    }
+
+    /// Whether a sum of this magnitude may be beyond the output's type.
+    pub(super) fn may_narrow_to_infinity(&self, largest: f64) -> bool {
+        match self.output {
+            DType::F16 => largest > f16::MAX.into(),
+            DType::BF16 => largest > bf16::MAX.into(),
+            _ => false,
         }
     }
 
@@ -78,7 +104,7 @@ impl Tolerance {
     }
 }
 
-/// The product of two magnitudes, in which nothing times infinity is nothing.
+/// The product of two magnitudes, except that zero times infinity is zero.
 pub(super) fn product(x: f64, y: f64) -> f64 {
     if x == 0.0 || y == 0.0 { 0.0 } else { x * y }
 }

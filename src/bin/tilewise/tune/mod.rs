@@ -113,12 +113,9 @@ fn jobs(args: &Args, cache: &Cache) -> Result<Vec<Job>> {
     let own = match (&args.a, &args.b) {
         (Some(a), Some(b)) => {
             let host = args.resources.context().with_device(Device::Cpu).build()?;
+            let inputs = operands::open(&args.resources, [a, b], &args.form)?;
             Some(Arc::new(operands::read(
-                &host,
-                &args.resources,
-                [a, b],
-                &args.form,
-                args.dtype,
+                &host, inputs, &args.form, args.dtype,
             )?))
         }
         _ => None,
