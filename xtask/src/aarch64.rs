@@ -9,7 +9,9 @@ use crate::test;
 const RUNNER: &str = "qemu-aarch64 -L /usr/aarch64-linux-gnu";
 
 /// Tests of plans, threads and sizes that are slow under emulation. The rest force every kernel.
-const SLOW: [&str; 5] = [
+const SLOW: [&str; 7] = [
+    "long::",
+    "long_sums::forty_million",
     "plans::",
     "reuse::the_least_workspace",
     "spgemm::every_pair_of_formats",

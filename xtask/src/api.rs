@@ -1,6 +1,6 @@
-//! `cargo xtask api`: each library's public API against its listing in `api/`.
+//! `cargo xtask api`: each library's public API against its listing in `xtask/api`.
 //!
-//! A line that goes or changes breaks users. The listing comes from rustdoc's JSON, so it leaves out
+//! A line that goes or changes may break users. The listing comes from rustdoc's JSON, so it leaves out
 //! what is hidden from the documentation, and `public-api` must be as new as the compiler.
 
 use std::collections::BTreeSet;
@@ -48,7 +48,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut changed = Vec::new();
     for library in LIBRARIES {
         let (path, found) = (
-            shell::root().join(format!("api/{library}.txt")),
+            shell::root().join(format!("xtask/api/{library}.txt")),
             listing(library)?,
         );
         if args.bless {
@@ -76,6 +76,7 @@ fn listing(library: &str) -> Result<String> {
     let json = shell::target().join(format!("doc/{}.json", library.replace('-', "_")));
     let api = public_api::Builder::from_rustdoc_json(json)
         .omit_blanket_impls(true)
+        .omit_auto_derived_impls(true)
         .build();
     let api = api.context("cannot read this rustdoc's JSON; update xtask's `public-api`")?;
     let is_noise = |line: &String| {

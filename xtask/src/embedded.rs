@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection};
 
 use crate::cross::{self, Toolchain};
+use crate::python;
 use crate::shell::{self, Run};
 
 struct Board {
@@ -32,77 +33,110 @@ const BOARDS: [Board; 2] = [
     },
 ];
 
-/// Each program, and the most bytes of code and of RAM that it may take.
-const PROGRAMS: [(&str, Option<[u64; 2]>); 2] =
-    [("network", Some([32 << 10, 4 << 10])), ("products", None)];
+/// The programs that have no heap.
+const PROGRAMS: [&str; 3] = ["network", "products", "layers"];
 
-/// A program that faults spins for ever; a sound one ends within a second.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The most bytes of code and of RAM that `network` may take.
+const NETWORK_BUDGET: [u64; 2] = [10 << 10, 4 << 10];
+
+/// The most instructions that some layers may take on the Cortex-M4F.
+const LAYER_BUDGETS: [(&str, u64); 3] = [
+    ("128×1×256 i8", 52_000),
+    ("64×64×64 i8", 440_000),
+    ("128×1×256 i8, 90% pruned", 20_000),
+];
+
+/// TensorFlow Lite Micro's interpreter, which is built for Linux on x86-64 only.
+const INTERPRETER: &[&str] = &["tflite-micro==0.dev20261023182759"];
+
+/// A program that faults spins for ever; a sound one ends within half a minute.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 pub(crate) fn run(toolchain: &Toolchain) -> Result<()> {
-    BOARDS
-        .iter()
-        .try_for_each(|board| build(toolchain, board))?;
-    println!(
-        "\n{:<10}{:<12}{:>8}{:>11}{:>8}",
-        "program", "core", "code", "constants", "RAM"
-    );
-    let mut excesses = Vec::new();
-    for (program, budget) in PROGRAMS {
-        for Board {
-            core,
-            target,
-            machine,
-            ..
-        } in BOARDS
-        {
-            let image = cross::output().join(target).join("release").join(program);
-            let stack = emulate(&image, machine).with_context(|| format!("{program} on {core}"))?;
-            let code = section_bytes(&image, &[".vector_table", ".text"])?;
-            let constants = section_bytes(&image, &[".rodata", ".data"])?;
-            let ram = stack + section_bytes(&image, &[".data", ".bss", ".uninit"])?;
-            println!("{program:<10}{core:<12}{code:>8}{constants:>11}{ram:>8}");
-            if let Some([most_code, most_ram]) = budget
-                && (code > most_code || ram > most_ram)
-            {
-                excesses.push(format!(
-                    "{program} on {core} may take {most_code} bytes of code and {most_ram} of RAM"
-                ));
-            }
+    check_references()?;
+    let build = "build --locked --release --manifest-path xtask/firmware/Cargo.toml";
+    let mut runs = Vec::new();
+    for board in &BOARDS {
+        toolchain.cargo(build, board.target)?.run()?;
+        for program in PROGRAMS {
+            runs.push(Measured::of(program, board)?);
         }
     }
-    with_a_heap(toolchain, &BOARDS[0])?;
-    println!("\nIn bytes. Flash holds code and constants; RAM holds stack, workspace and statics.");
-    ensure!(excesses.is_empty(), "over budget: {}", excesses.join("; "));
-    Ok(())
+    // The operator dispatcher needs `alloc`, which needs atomics.
+    let build = format!("{build} --features heap --bin dispatch");
+    toolchain.cargo(&build, BOARDS[0].target)?.run()?;
+    runs.push(Measured::of("dispatch", &BOARDS[0])?);
+
+    print_sizes(&runs);
+    print_instructions(&runs);
+    check_budgets(&runs)
 }
 
-fn build(toolchain: &Toolchain, board: &Board) -> Result<()> {
-    let words = "build --locked --release --manifest-path xtask/firmware/Cargo.toml";
-    toolchain.cargo(words, board.target)?.run()
+/// Checks that the outputs which the firmware and the tests expect are still the interpreter's.
+fn check_references() -> Result<()> {
+    if !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        eprintln!("SKIPPED: reference.py: tflite-micro is not built for this system");
+        return Ok(());
+    }
+    shell::command(python::with(INTERPRETER)?)
+        .args(["xtask/firmware/model/reference.py", "--check"])
+        .run()
 }
 
-/// Builds the crates with `alloc`, which needs atomics, and runs the program that calls through the
-/// operator dispatcher.
-fn with_a_heap(toolchain: &Toolchain, board: &Board) -> Result<()> {
-    let words = "build --quiet --locked --release --manifest-path xtask/firmware/Cargo.toml --features heap --bin dispatch";
-    toolchain.cargo(words, board.target)?.run()?;
-    let image = cross::output().join(board.target).join("release/dispatch");
-    let stack = emulate(&image, board.machine).context("dispatch")?;
-    let code = section_bytes(&image, &[".vector_table", ".text"])?;
-    let constants = section_bytes(&image, &[".rodata", ".data"])?;
-    let ram = stack + section_bytes(&image, &[".data", ".bss", ".uninit"])?;
-    println!(
-        "{:<10}{:<12}{code:>8}{constants:>11}{ram:>8}",
-        "dispatch", board.core
-    );
-    Ok(())
+/// A program that has run, and has found its own results right.
+struct Measured {
+    program: &'static str,
+    core: &'static str,
+    code: u64,
+    constants: u64,
+    statics: u64,
+    /// Lines of a figure's kind, its value and what it is of.
+    report: String,
 }
 
-/// Runs a program, which checks its own results, and returns the bytes of stack that it used.
-fn emulate(image: &Path, machine: &str) -> Result<u64> {
+impl Measured {
+    fn of(program: &'static str, board: &Board) -> Result<Self> {
+        let core = board.core;
+        let image = cross::output()
+            .join(board.target)
+            .join("release")
+            .join(program);
+        let bytes = fs::read(&image)?;
+        let elf = object::File::parse(&*bytes)?;
+        let size = |names: &[&str]| {
+            let sections = names.iter().filter_map(|name| elf.section_by_name(name));
+            sections.map(|section| section.size()).sum()
+        };
+        Ok(Self {
+            program,
+            core,
+            code: size(&[".vector_table", ".text"]),
+            constants: size(&[".rodata", ".data"]),
+            statics: size(&[".data", ".bss", ".uninit"]),
+            report: emulate(&image, board.machine)
+                .with_context(|| format!("{program} on {core}"))?,
+        })
+    }
+
+    /// The figures of one kind, each after what it is of.
+    fn figures(&self, kind: &str) -> impl Iterator<Item = (&str, u64)> {
+        self.report.lines().filter_map(move |line| {
+            let (value, subject) = line.strip_prefix(kind)?.trim_start().split_once(' ')?;
+            Some((subject, value.parse().ok()?))
+        })
+    }
+
+    fn ram(&self) -> u64 {
+        self.statics + self.figures("stack").map(|(_, bytes)| bytes).sum::<u64>()
+    }
+}
+
+/// Runs a program, and returns what it printed.
+fn emulate(image: &Path, machine: &str) -> Result<String> {
     let mut qemu = shell::command("qemu-system-arm")
         .args(["-M", machine, "-nographic", "-nic", "none"])
+        // Each instruction takes 2³ ns of emulated time, by which the firmware counts them.
+        .args(["-icount", "shift=3"])
         .args(["-semihosting-config", "enable=on,target=native", "-kernel"])
         .arg(image)
         .stdin(Stdio::null())
@@ -120,15 +154,68 @@ fn emulate(image: &Path, machine: &str) -> Result<u64> {
     let output = qemu.wait_with_output()?;
     let report = String::from_utf8([output.stdout, output.stderr].concat())?;
     ensure!(output.status.success(), "{}\n{report}", output.status);
-    let stack = report
-        .lines()
-        .find_map(|line| line.strip_prefix("stack ")?.parse().ok());
-    stack.with_context(|| format!("no stack size in {report:?}"))
+    ensure!(report.contains("stack "), "no stack size in {report:?}");
+    Ok(report)
 }
 
-fn section_bytes(image: &Path, names: &[&str]) -> Result<u64> {
-    let bytes = fs::read(image)?;
-    let elf = object::File::parse(&*bytes)?;
-    let sections = names.iter().filter_map(|name| elf.section_by_name(name));
-    Ok(sections.map(|section| section.size()).sum())
+fn print_sizes(runs: &[Measured]) {
+    println!(
+        "\n{:<22}{:>8}{:>11}{:>8}",
+        "Bytes", "code", "constants", "RAM"
+    );
+    for run in runs {
+        let Measured {
+            program,
+            core,
+            code,
+            constants,
+            ..
+        } = run;
+        println!(
+            "{program:<10}{core:<12}{code:>8}{constants:>11}{:>8}",
+            run.ram()
+        );
+    }
+    println!("Flash holds code and constants; RAM holds the stack and the statics.\n");
+    for run in runs {
+        for (subject, count) in run.figures("right") {
+            println!("{} on {}: {count} {subject} right", run.program, run.core);
+        }
+    }
+}
+
+fn instructions<'a>(runs: &'a [Measured], board: &Board) -> impl Iterator<Item = (&'a str, u64)> {
+    let on_board = runs.iter().filter(|run| run.core == board.core);
+    on_board.flat_map(|run| run.figures("instructions"))
+}
+
+fn print_instructions(runs: &[Measured]) {
+    let [first, second] = &BOARDS;
+    println!(
+        "\n{:<46}{:>12}{:>12}",
+        "Instructions (m×n×k)", first.core, second.core
+    );
+    for ((layer, one), (_, other)) in instructions(runs, first).zip(instructions(runs, second)) {
+        println!("{layer:<46}{one:>12}{other:>12}");
+    }
+}
+
+fn check_budgets(runs: &[Measured]) -> Result<()> {
+    let [most_code, most_ram] = NETWORK_BUDGET;
+    for run in runs.iter().filter(|run| run.program == "network") {
+        ensure!(
+            run.code <= most_code && run.ram() <= most_ram,
+            "network on {} may take {most_code} bytes of code and {most_ram} of RAM",
+            run.core
+        );
+    }
+    for (layer, most) in LAYER_BUDGETS {
+        let found = instructions(runs, &BOARDS[0]).find(|&(name, _)| name == layer);
+        let (_, count) = found.with_context(|| format!("{layer} was not counted"))?;
+        ensure!(
+            count <= most,
+            "{layer} takes {count} instructions, and may take {most}"
+        );
+    }
+    Ok(())
 }

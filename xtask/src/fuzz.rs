@@ -9,7 +9,17 @@ use anyhow::{Context, Result};
 
 use crate::shell::{self, Run};
 
-const TARGETS: [&str; 6] = ["mtx", "npy", "npz", "safetensors", "schema", "settings"];
+const TARGETS: [&str; 9] = [
+    "mtx",
+    "edges",
+    "table",
+    "npy",
+    "npz",
+    "safetensors",
+    "shards",
+    "schema",
+    "settings",
+];
 
 /// What `cargo fuzz` passes, less the sanitizer, which needs a nightly compiler.
 const COVERAGE: &str = "--cfg fuzzing -Cpasses=sancov-module \

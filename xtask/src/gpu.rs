@@ -1,11 +1,11 @@
-//! `cargo xtask gpu` and `cargo xtask lavapipe`: the Vulkan backend's tests, beyond the one run of
-//! them that `cargo xtask test` makes.
+//! `cargo xtask gpu`, `lavapipe` and `swiftshader`: the Vulkan backend's tests, beyond the one run
+//! of them that `cargo xtask test` makes.
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::shell::{self, Run};
 use crate::{bench, test};
@@ -14,13 +14,20 @@ const LIMITS: &str = "TILEWISE_TEST_LIMITS";
 
 /// A few tests that between them launch every shader but those for matrix cores, which lavapipe
 /// has only with subgroups of 8.
-const EVERY_SHADER: [&str; 5] = [
+const EVERY_SHADER: [&str; 9] = [
     "cases::tiles_assume_no_subgroup_size",
+    "drivers::rows_may_want_more_lanes",
+    "operators::reductions_take_views",
     "sparse::skewed_and_wide_matrices",
     "sparse::plans_take_views",
+    "sparse_operators::matrices_are_added",
+    "sparse_operators::rows_and_columns",
     "vector::operations_take_views",
     "vector::views_of_any_rank",
 ];
+
+/// The tests of sparse matrices, generated and real.
+const SPARSE: [&str; 3] = ["sparse::", "sparse_operators::", "matrices::"];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Lavapipe {
@@ -28,6 +35,13 @@ pub(crate) struct Lavapipe {
     /// `mesa-lavapipe` and `vulkan-validation-layers`; without one, micromamba makes it
     #[arg(long, env = "TILEWISE_MESA")]
     prefix: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct SwiftShader {
+    /// The driver's manifest, such as the one in Debian's `chromium-common`
+    #[arg(default_value = "/usr/lib/chromium/vk_swiftshader_icd.json")]
+    manifest: PathBuf,
 }
 
 impl Lavapipe {
@@ -68,7 +82,8 @@ pub(crate) fn run() -> Result<()> {
     bench::gpu::run(&bench::gpu::Args::default())
 }
 
-/// Tests every kernel under validation, at each subgroup size and within the minimum limits.
+/// Runs the shaders under validation at each subgroup size and within the minimum limits, and then
+/// the sparse tests on the system's Mesa.
 pub(crate) fn run_on_lavapipe(args: Lavapipe) -> Result<()> {
     let prefix = args.prefix()?;
     // This build of Mesa 26 crashes on any shader with 16 lanes, so those take the system's.
@@ -80,18 +95,32 @@ pub(crate) fn run_on_lavapipe(args: Lavapipe) -> Result<()> {
             // lavapipe's subgroups have a lane for each 32 bits of its vectors.
             .env("LP_NATIVE_VECTOR_WIDTH", (32 * lanes).to_string())
             .env("TILEWISE_TEST_SUBGROUP", lanes.to_string());
+        // These tests are small, so compiling their shaders is what takes the time.
+        cargo.env("GALLIVM_PERF", "nopt").args(EVERY_SHADER);
         if lanes == 8 {
-            // `cargo xtask test` has run this size as it is, and left its shaders in Mesa's cache.
+            // `cargo xtask test` has run this size as it is.
             cargo.env(LIMITS, "minimum");
-            cargo.args(["--skip", "matrices::", "--skip", "large::"]);
-        } else {
-            // These tests are small, so compiling their shaders is what takes the time.
-            cargo.env("GALLIVM_PERF", "nopt").args(EVERY_SHADER);
         }
         eprintln!("Subgroups of {lanes}");
         test::watch(cargo, true)?;
     }
-    Ok(())
+
+    // This is the driver that users without a GPU have, and its compiler is older.
+    eprintln!("The system's Mesa");
+    let mut cargo = tests();
+    select_under(Path::new("/usr"), &mut cargo);
+    cargo.env("GALLIVM_PERF", "nopt").arg("--").args(SPARSE);
+    test::watch(cargo, true)
+}
+
+/// Runs the portable shaders through a compiler that is not Mesa's.
+pub(crate) fn run_on_swiftshader(args: SwiftShader) -> Result<()> {
+    let manifest = (args.manifest.canonicalize())
+        .with_context(|| format!("cannot find {}", args.manifest.display()))?;
+    let mut cargo = tests();
+    cargo.env("VK_ICD_FILENAMES", manifest);
+    cargo.arg("--").args(EVERY_SHADER);
+    test::watch(cargo, true)
 }
 
 fn install_mesa() -> Result<PathBuf> {

@@ -19,12 +19,13 @@ const FEATURE_SETS: &[(&str, &str)] = &[
 ];
 
 /// The workspaces that only xtask builds, and the builds of each that clippy checks.
-const OTHER_WORKSPACES: [(&str, &[&str]); 3] = [
+const OTHER_WORKSPACES: [(&str, &[&str]); 4] = [
     ("xtask/peers/Cargo.toml", &["--workspace"]),
     (
         "xtask/firmware/Cargo.toml",
         &["", "--features heap --bin dispatch"],
     ),
+    ("xtask/wasm/Cargo.toml", &[""]),
     ("xtask/fuzz/Cargo.toml", &["--no-default-features"]),
 ];
 

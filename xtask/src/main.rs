@@ -14,6 +14,7 @@ mod python;
 mod shell;
 mod soak;
 mod test;
+mod wasm;
 
 use clap::Parser;
 
@@ -25,14 +26,18 @@ enum Task {
     Test(test::Args),
     /// Check formatting, clippy, the documentation, the public API, each feature set and the Python scripts
     Lint,
-    /// Build for Cortex-M, run the firmware under QEMU, and print its flash and RAM use
+    /// Build for Cortex-M, run the firmware under QEMU, and print its sizes and instruction counts
     Embedded(cross::Toolchain),
     /// Run the CPU kernels' tests for 64-bit Arm under qemu-user
     Aarch64(aarch64::Args),
+    /// Run the CPU kernels on WebAssembly with SIMD, under Node.js
+    Wasm(cross::Toolchain),
     /// Test the Vulkan backend on the first GPU, and time it against cuBLAS and cuSPARSE
     Gpu,
     /// Test the Vulkan backend on lavapipe, at each subgroup size and within the minimum limits
     Lavapipe(gpu::Lavapipe),
+    /// Run each shader that needs no optional feature on SwiftShader
+    Swiftshader(gpu::SwiftShader),
     /// Run the CPU kernels' tests under valgrind
     Memcheck(memcheck::Args),
     /// Run mixed products from eight threads, on the CPU and on lavapipe, watching the memory
@@ -58,8 +63,10 @@ fn main() -> anyhow::Result<()> {
         Task::Lint => lint::run(),
         Task::Embedded(toolchain) => embedded::run(&toolchain),
         Task::Aarch64(args) => aarch64::run(&args),
+        Task::Wasm(toolchain) => wasm::run(&toolchain),
         Task::Gpu => gpu::run(),
         Task::Lavapipe(args) => gpu::run_on_lavapipe(args),
+        Task::Swiftshader(args) => gpu::run_on_swiftshader(args),
         Task::Memcheck(args) => memcheck::run(&args),
         Task::Soak(args) => soak::run(args),
         Task::Fuzz(args) => fuzz::run(&args),

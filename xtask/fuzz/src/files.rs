@@ -37,6 +37,88 @@ pub const MTX: Target = Target {
     },
 };
 
+pub const EDGES: Target = Target {
+    check: |input| delimited(":edges", input),
+    seeds: || {
+        let texts = [
+            "# From To\n0\t1\n4000000000\t0\n",
+            "source;target;weight\r\n0;1;2,5\r\n;;\r\n0;1;9007199254740993\r\n",
+        ];
+        texts
+            .map(Vec::from)
+            .into_iter()
+            .chain([written("a.csv.gz:edges", None)])
+            .collect()
+    },
+};
+
+pub const TABLE: Target = Target {
+    check: |input| {
+        ["", ":table"]
+            .into_iter()
+            .for_each(|name| delimited(name, input))
+    },
+    seeds: || {
+        let texts = [
+            "\u{feff}Title 1\n\"a,\nb\",c\n,\"1.5\", 2e3,\n% remark\n,nan,-0 # another\n",
+            "0 1 2 3\r 4\t5  6 0.25-104",
+            "1\n10\n",
+        ];
+        texts
+            .map(Vec::from)
+            .into_iter()
+            .chain([written("a.tsv:table", None)])
+            .collect()
+    },
+};
+
+/// Whatever is read is also written, and reads the same again.
+fn delimited(name: &str, input: &[u8]) {
+    check("a.txt", name, input);
+    if let Some(matrix) = read::<f64>(&format!("a.txt{name}")) {
+        let copy = if name == ":edges" {
+            "b.csv:edges"
+        } else {
+            "b.csv:table"
+        };
+        let writer = Writer::new(scratch(copy))
+            .unwrap()
+            .with_memory_limit(1 << 20);
+        writer.write(&matrix).unwrap();
+        // As text, since a NaN equals nothing.
+        assert_eq!(
+            format!("{:?}", read::<f64>(copy)),
+            format!("{:?}", Some(matrix))
+        );
+    }
+}
+
+/// The index is in a folder of its own, with one shard of i8 and beside a file of f32.
+pub const SHARDS: Target = Target {
+    check: |input| {
+        let index = "model/m.safetensors.index.json";
+        check(index, ":tensor", input);
+        let arrays = ReadOptions::new()
+            .with_memory_limit(1 << 18)
+            .list(scratch(index));
+        let mut readable = arrays
+            .into_iter()
+            .flatten()
+            .flat_map(|(_, summary)| summary);
+        assert!(readable.all(|summary| summary.stored_type == "int8"));
+    },
+    seeds: || {
+        fs::create_dir_all(scratch("model")).unwrap();
+        written("a.safetensors", None);
+        let inside = Tensor::<i8>::zeros([2]).unwrap();
+        tilewise::io::write(scratch("model/a.safetensors"), &inside).unwrap();
+        let index = |shard| {
+            format!(r#"{{"metadata":{{}},"weight_map":{{"tensor":"{shard}"}}}}"#).into_bytes()
+        };
+        ["a.safetensors", "../a.safetensors"].map(index).into()
+    },
+};
+
 pub const NPY: Target = Target {
     check: |input| check("a.npy", "", input),
     seeds: || {
@@ -67,7 +149,12 @@ pub const SAFETENSORS: Target = Target {
 pub const NPZ: Target = Target {
     check: |input| match input.starts_with(b"PK") {
         true => check("a.npz", "", input),
-        false => check("a.npz", "", &zipped(input)),
+        false => {
+            let archive = zipped(input);
+            ["", ":csc", ":adj"]
+                .into_iter()
+                .for_each(|name| check("a.npz", name, &archive));
+        }
     },
     seeds: || {
         let formats = [
@@ -94,9 +181,17 @@ pub const NPZ: Target = Target {
             ("data", bytes("2,", &[5, 7])),
             ("coords", bytes("3, 2", &[0, 1, 2, 0, 1, 1])),
         ]);
+        let parts = listed([
+            ("adj_shape", bytes("2,", &[2, 2])),
+            ("adj_data", bytes("2,", &[5, 7])),
+            ("adj_indices", bytes("2,", &[1, 1])),
+            ("adj_indptr", bytes("3,", &[0, 2, 2])),
+            ("adj_compressed_axes", bytes("1,", &[1])),
+            ("adj_fill_value", bytes("", &[0])),
+        ]);
         archives
             .flat_map(|archive| [unzipped(&archive), archive])
-            .chain([three_axes])
+            .chain([three_axes, parts])
             .collect()
     },
 };
@@ -122,19 +217,20 @@ fn read<T: Element>(location: &str) -> Option<Matrix<T>> {
     let (shape, is_sparse) = (reader.shape(), reader.is_sparse());
     let matrix = reader.read::<T>().map_err(explain).ok()?;
     assert_eq!(
-        (matrix.shape(), matches!(matrix, Matrix::Sparse(_))),
+        (matrix.shape(), !matches!(matrix, Matrix::Dense(_))),
         (shape, is_sparse)
     );
     if let Matrix::Sparse(csr) = &matrix {
         CsrView::from_slices(csr.shape(), csr.offsets(), csr.indices(), csr.values()).unwrap();
     }
+    assert!(!matches!(&matrix, Matrix::Hypersparse(coo) if !coo.is_canonical()));
     Some(matrix)
 }
 
 /// The quick paths for usual lines and numbers look ahead, and take no line near the end of a text.
 /// So blank lines after it change which path reads it, and must change nothing else.
 fn agrees_with_spaced_text(input: &[u8]) {
-    if input.starts_with(&[0x1F, 0x8B]) {
+    if matches!(input, [0x1F, 0x8B, ..] | [0xFE | 0xFF, ..]) {
         return;
     }
     let [plain, spaced] = [&[][..], &[b'\n'; 256]].map(|more| {
@@ -142,6 +238,10 @@ fn agrees_with_spaced_text(input: &[u8]) {
         read::<c64>("a.mtx").map(|matrix| {
             let (values, pattern) = match &matrix {
                 Matrix::Sparse(csr) => (csr.values(), [csr.offsets(), csr.indices()].concat()),
+                Matrix::Hypersparse(coo) => (
+                    coo.values(),
+                    [coo.row_indices(), coo.column_indices()].concat(),
+                ),
                 Matrix::Dense(tensor) => (tensor.as_slice(), Vec::new()),
                 _ => unreachable!(),
             };

@@ -21,6 +21,9 @@ struct Target {
 static TARGET: LazyLock<Target> =
     LazyLock::new(|| match env::var("TILEWISE_FUZZ_TARGET").as_deref() {
         Ok("mtx") => files::MTX,
+        Ok("edges") => files::EDGES,
+        Ok("table") => files::TABLE,
+        Ok("shards") => files::SHARDS,
         Ok("npy") => files::NPY,
         Ok("npz") => files::NPZ,
         Ok("safetensors") => files::SAFETENSORS,

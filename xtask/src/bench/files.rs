@@ -1,36 +1,48 @@
-//! Reading Matrix Market text against `scipy.io.mmread`.
+//! Reading Matrix Market text against `scipy.io.mmread`, and edge lists against pandas.
 
 use std::fs;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::build_peer;
 use super::statistics::median;
 use crate::python;
 use crate::shell::{self, Run};
 
-/// The kinds of file that `benches/read.py` writes.
-const KINDS: [&str; 4] = ["rows", "columns", "shuffled", "symmetric"];
+/// The kinds of file that `read.py` writes, each with its extension.
+const KINDS: [(&str, &str); 6] = [
+    ("rows", "mtx"),
+    ("columns", "mtx"),
+    ("shuffled", "mtx"),
+    ("symmetric", "mtx"),
+    ("edges", "tsv"),
+    ("weighted", "csv"),
+];
+const PANDAS: &str = "pandas==3.1.2";
 const ROUNDS: usize = 5;
 
 pub(super) fn run() -> Result<()> {
-    let (ours, interpreter) = (build()?, python::with(python::SCIENTIFIC)?);
+    let ours = build_peer("read-time")?;
+    let interpreter = python::with(&[python::SCIENTIFIC, &[PANDAS]].concat())?;
     let script = |command| {
         let mut script = shell::command(&interpreter);
-        script.args(["benches/read.py", command]);
+        script.args(["xtask/peers/files/read.py", command]);
         script
     };
-    println!("file       threads  tilewise MB/s  mmread MB/s  ratio  with tocsr  peak memory");
-    for kind in KINDS {
-        let file = shell::target().join(format!("{kind}.mtx"));
+    println!("file       threads  tilewise MB/s  Python MB/s  ratio  with tocsr  peak memory");
+    for (kind, extension) in KINDS {
+        let file = shell::target().join(format!("{kind}.{extension}"));
         if !file.exists() {
             script("write").arg(&file).arg(kind).run()?;
         }
+        let suffix = if extension == "mtx" { "" } else { ":edges" };
+        let location = format!("{}{suffix}", file.display());
         let megabytes = fs::metadata(&file)?.len() as f64 / 1e6;
         for threads in ["1", "2"] {
             // Each round is our seconds, peak and size, then SciPy's seconds without and with CSR.
             let round = |_| {
-                let ours = numbers(shell::command(&ours).arg(&file).arg(threads))?;
+                let ours = numbers(shell::command(&ours).arg(&location).arg(threads))?;
                 Ok([ours, numbers(script("read").arg(&file).arg(threads))?].concat())
             };
             let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
@@ -47,24 +59,6 @@ pub(super) fn run() -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Returns the path of our program.
-fn build() -> Result<String> {
-    let words = "build --release --locked --no-default-features --bench read --message-format json";
-    let messages = shell::cargo(words).read()?;
-    let executable = |line| {
-        Some(
-            serde_json::from_str::<serde_json::Value>(line).ok()?["executable"]
-                .as_str()?
-                .to_owned(),
-        )
-    };
-    messages
-        .lines()
-        .rev()
-        .find_map(executable)
-        .context("cargo built no program")
 }
 
 fn numbers(command: &mut Command) -> Result<Vec<f64>> {

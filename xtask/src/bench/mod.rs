@@ -34,6 +34,8 @@ enum Suite {
     Dense(dense::Args),
     /// What the operator dispatcher adds to a call, counted with callgrind
     Dispatch,
+    /// Small products through a context, against the kernels that they end in
+    Context,
     /// Products on Vulkan, against cuBLAS and cuSPARSE
     Gpu(gpu::Args),
     /// Sparse products on the CPU, against MKL, SciPy, faer and sprs
@@ -54,6 +56,7 @@ impl Suite {
             Self::Sparse(sparse::Args::default()),
             Self::Scaling,
             Self::Dispatch,
+            Self::Context,
             Self::Files,
         ]
     }
@@ -62,6 +65,7 @@ impl Suite {
         match self {
             Self::Dense(args) => dense::run(&args),
             Self::Dispatch => dispatch::run(),
+            Self::Context => timed(build_peer("context-cost")?).run(),
             Self::Gpu(args) => gpu::run(&args),
             Self::Sparse(args) => sparse::run(&args),
             Self::Scaling => timed(build_peer("sparse-peers")?).arg("scaling").run(),

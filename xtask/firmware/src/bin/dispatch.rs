@@ -12,7 +12,7 @@ use embedded_alloc::LlffHeap;
 use tilewise_core::{Serial, Tensor};
 use tilewise_sparse::Csr;
 use tilewise_sparse::dispatch::{
-    CpuBackend, DispatchError, Dispatcher, Kernel, Number, Scope, Value, ops,
+    CpuBackend, DispatchError, Dispatcher, Kernel, MatmulOptions, Product, Scope, Value, ops,
 };
 
 #[global_allocator]
@@ -39,7 +39,7 @@ fn is_right() -> Result<bool, DispatchError> {
     let matmul = ops::MATMUL.handle(dispatcher)?;
     let square = matmul.call(
         &Scope::new(),
-        (&dense, &dense, Number::ONE, None, None, "exact", None),
+        Product::new(&dense, &dense, MatmulOptions::new())?,
     )?;
 
     let mut stack = vec![Value::Tensor(&sparse), Value::Array(square)];

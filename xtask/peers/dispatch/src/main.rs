@@ -8,9 +8,10 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tilewise_core::Tensor;
-use tilewise_sparse::dispatch::ops::{self, In, Out};
+use tilewise_sparse::dispatch::ops::{self, Factors, In, Out};
 use tilewise_sparse::dispatch::{
-    Arguments, DispatchError, DispatchKey, Dispatcher, Number, Operand, Operator, Scope,
+    Arguments, DispatchError, DispatchKey, Dispatcher, MatmulOptions, Operand, Operator, Product,
+    Scope,
 };
 
 #[global_allocator]
@@ -34,7 +35,10 @@ struct Add;
 
 impl Case for Add {
     type A = (Out, In, In);
-    const OPERATOR: Operator<Self::A, ()> = ops::ADD_INTO;
+    const OPERATOR: Operator<Self::A, ()> = Operator::new(
+        "bench::add.into(Tensor(a!) c, Tensor a, Tensor b) -> ()",
+        &[],
+    );
 
     fn arguments<'a>(
         c: &'a mut dyn Operand,
@@ -44,11 +48,11 @@ impl Case for Add {
     }
 }
 
-/// The library's longest schema: nine arguments.
+/// An output and a product, whose description is checked again when it is unboxed.
 struct Matmul;
 
 impl Case for Matmul {
-    type A = ops::MatmulIntoArguments;
+    type A = (Out, Factors);
     const OPERATOR: Operator<Self::A, ()> = ops::MATMUL_INTO;
 
     fn arguments<'a>(
@@ -57,14 +61,7 @@ impl Case for Matmul {
     ) -> <Self::A as Arguments>::Borrowed<'a> {
         (
             c,
-            x,
-            x,
-            Number::ONE,
-            Number::ZERO,
-            None,
-            None,
-            "exact",
-            None,
+            Product::new(x, x, MatmulOptions::new()).expect("it is square"),
         )
     }
 }
@@ -89,7 +86,7 @@ fn main() -> Result<()> {
 
 fn measure<C: Case>(way: &str, calls: usize, threads: usize) -> Result<()> {
     let dispatcher = Dispatcher::new();
-    ops::define(&dispatcher)?;
+    C::OPERATOR.define(&dispatcher, file!())?.keep();
     C::OPERATOR
         .implement(&dispatcher, DispatchKey::CPU, file!(), |_, arguments| {
             kernel(arguments)

@@ -7,6 +7,7 @@ mod cusparse;
 mod dense;
 mod host;
 mod matrices;
+mod operators;
 mod sparse;
 mod timing;
 mod tuning;
@@ -24,7 +25,7 @@ use crate::cuda::Cuda;
 #[derive(Parser)]
 struct Args {
     /// The parts to run
-    #[arg(value_enum, default_values = ["host", "dense", "edges", "sparse", "spgemm"])]
+    #[arg(value_enum, default_values = ["host", "dense", "edges", "sparse", "spgemm", "operators"])]
     parts: Vec<Part>,
     /// Run only the cases whose names contain one of these
     #[arg(long, value_delimiter = ',')]
@@ -46,6 +47,8 @@ enum Part {
     Edges,
     Sparse,
     Spgemm,
+    /// Maps, reductions and gathers, which have no peer here
+    Operators,
     /// What a product of host operands pays. Its start-up figure needs it to come first
     Host,
     /// Time every configuration of the dense kernels, and write the tables
@@ -108,6 +111,7 @@ fn main() -> Result<()> {
         Part::Edges => dense::run_edges(&bench),
         Part::Sparse => sparse::run(&bench, false),
         Part::Spgemm => sparse::run(&bench, true),
+        Part::Operators => operators::run(&bench),
         Part::Host => host::run(&bench),
         Part::Tables => tuning::run(&bench, true),
         Part::Tuning => tuning::run(&bench, false),

@@ -1,4 +1,4 @@
-//! `read FILE THREADS` prints the seconds that reading a sparse matrix takes, the process's peak
+//! `read-time FILE THREADS` prints the seconds that reading a sparse matrix takes, the process's peak
 //! memory and the matrix's size. `cargo xtask bench files` runs it beside SciPy.
 
 use std::error::Error;
@@ -9,8 +9,7 @@ use tilewise::io::ReadOptions;
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [file, threads, ..] = &arguments[..] else {
-        eprintln!("run this through `cargo xtask bench files`");
-        return Ok(());
+        return Err("run this through `cargo xtask bench files`".into());
     };
     let options = ReadOptions::new().with_threads(threads.parse()?);
     let start = Instant::now();
