@@ -21,8 +21,8 @@ pub(super) const DEEP: usize = 64;
 pub(super) const STREAMED_ROWS: usize = 8;
 
 /// Up to this many rows of A, converting packed panels in registers for each row is faster than
-/// converting them once into a stage. On AVX-512, `i8` breaks even at two.
-const SINGLE_ROWS: usize = 2;
+/// converting them once into a stage. Measured on AVX-512 (Zen 5).
+const SINGLE_ROWS: usize = 4;
 
 /// A B of up to this many elements stays in the nearest caches without being packed.
 pub(super) const CACHED: usize = 128 * 128;

@@ -342,7 +342,10 @@ impl<
 
 /// [`Simd::dot_pairs`], for an `A` that is `i32`.
 #[inline(always)]
-fn dot_pairs<A: Scalar, S: Simd>(a: VectorOf<A, S>, b: VectorOf<A, S>) -> VectorOf<A, S> {
+pub(super) fn dot_pairs<A: Scalar, S: Simd>(
+    a: VectorOf<A, S>,
+    b: VectorOf<A, S>,
+) -> VectorOf<A, S> {
     let (simd, a, b) = (a.simd(), a.lanes(), b.lanes());
     let sums = S::dot_pairs(
         Vector::load(simd, bytemuck::cast_slice(&a)),

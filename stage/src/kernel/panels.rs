@@ -4,8 +4,9 @@ use core::ops::Range;
 use core::slice;
 
 use tilewise_core::simd::{Simd, Vector, VectorOf, prefetch};
-use tilewise_core::{Element, MatrixView};
+use tilewise_core::{DType, Element, MatrixView};
 
+use super::micro::dot_pairs;
 use super::tile::widest;
 use super::{CACHE_LINE, Conversion};
 
@@ -115,7 +116,7 @@ impl<'a, T: Element> Panels<'a, T> {
                 repeat!(vector < vectors => {
                     // SAFETY: it is a vector of the strip, in one of the rows that were asked for.
                     let values = unsafe { slice::from_raw_parts(row.add(vector * lanes), lanes) };
-                    sums[vector] = conversion.load(simd, values).scaled_add(factor, sums[vector]);
+                    sums[vector] = add_product::<T, S>(sums[vector], conversion.load(simd, values), factor);
                 });
             });
             offset += self.width;
@@ -127,4 +128,19 @@ impl<'a, T: Element> Panels<'a, T> {
         });
         sums.len()
     }
+}
+
+/// `sums + factor · values`. An `i8` less its zero point fits 16 bits, and multiplying those is at
+/// least twice as fast as multiplying whole lanes.
+#[inline(always)]
+fn add_product<T: Element, S: Simd>(
+    sums: VectorOf<T::Acc, S>,
+    values: VectorOf<T::Acc, S>,
+    factor: T::Acc,
+) -> VectorOf<T::Acc, S> {
+    if const { matches!(T::DTYPE, DType::I8) } {
+        let low_half = T::Acc::from_i64(factor.to_i64() & 0xffff);
+        return sums + dot_pairs::<T::Acc, S>(values, Vector::splat(sums.simd(), low_half));
+    }
+    values.scaled_add(factor, sums)
 }
