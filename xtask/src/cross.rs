@@ -19,11 +19,15 @@ impl Toolchain {
     ///
     /// A bare-metal target that is not installed is built from the standard library's source.
     pub(crate) fn cargo(&self, words: &str, target: &str) -> Result<Command> {
-        let mut cargo = shell::command(self.program("cargo"));
+        // Cargo would prefer rustup's clippy to the one beside it.
+        let is_clippy = words.starts_with("clippy");
+        let program = if is_clippy { "cargo-clippy" } else { "cargo" };
+        let mut cargo = shell::command(self.program(program));
         cargo
             .args(words.split_whitespace())
             .args(["--target", target]);
         cargo
+            .env("CARGO", self.program("cargo"))
             .env("RUSTC", self.program("rustc"))
             .env("RUSTDOC", self.program("rustdoc"));
         cargo.env("CARGO_TARGET_DIR", output());

@@ -13,6 +13,7 @@ mod package;
 mod python;
 mod shell;
 mod soak;
+mod systems;
 mod test;
 mod wasm;
 
@@ -32,6 +33,8 @@ enum Task {
     Aarch64(aarch64::Args),
     /// Run the CPU kernels on WebAssembly with SIMD, under Node.js
     Wasm(cross::Toolchain),
+    /// Check the workspace with clippy for Windows and for Apple Silicon
+    Systems(cross::Toolchain),
     /// Test the Vulkan backend on the first GPU, and time it against cuBLAS and cuSPARSE
     Gpu,
     /// Test the Vulkan backend on lavapipe, at each subgroup size and within the minimum limits
@@ -64,6 +67,7 @@ fn main() -> anyhow::Result<()> {
         Task::Embedded(toolchain) => embedded::run(&toolchain),
         Task::Aarch64(args) => aarch64::run(&args),
         Task::Wasm(toolchain) => wasm::run(&toolchain),
+        Task::Systems(toolchain) => systems::run(&toolchain),
         Task::Gpu => gpu::run(),
         Task::Lavapipe(args) => gpu::run_on_lavapipe(args),
         Task::Swiftshader(args) => gpu::run_on_swiftshader(args),
