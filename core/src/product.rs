@@ -32,7 +32,7 @@ impl ProductShape {
     /// # Errors
     ///
     /// If an operand is a scalar, the inner sizes differ, or the batches do not broadcast.
-    #[inline]
+    #[inline(always)]
     pub fn of(a: Shape, b: Shape) -> Result<Self> {
         let mismatch = || Error::Product { a, b };
         let (a_batch, m, k): (&[usize], _, _) = match *a {
@@ -47,9 +47,7 @@ impl ProductShape {
         };
         let batch = match (a_batch, b_batch) {
             ([], []) => Shape::default(),
-            _ => Shape::new(a_batch)?
-                .broadcast_with(Shape::new(b_batch)?)
-                .map_err(|_| mismatch())?,
+            _ => broadcast(a_batch, b_batch).ok_or_else(mismatch)?,
         };
         Ok(Self {
             batch,
@@ -72,6 +70,20 @@ impl ProductShape {
         shape
     }
 
+    /// Whether `sizes` are those of the [`result`](Self::result).
+    #[inline]
+    pub fn has_result(&self, sizes: &[usize]) -> bool {
+        let Mnk { m, n, .. } = self.size;
+        let batch = match (self.left_is_vector, self.right_is_vector, sizes) {
+            (false, false, [batch @ .., rows, columns]) if (*rows, *columns) == (m, n) => batch,
+            (false, true, [batch @ .., rows]) if *rows == m => batch,
+            (true, false, [batch @ .., columns]) if *columns == n => batch,
+            (true, true, batch) => batch,
+            _ => return false,
+        };
+        batch.iter().eq(self.batch.iter())
+    }
+
     /// The shapes of C, A and B as batches of matrices, each with all the batch axes.
     #[inline]
     pub fn as_matrices(&self) -> [Shape; 3] {
@@ -90,4 +102,8 @@ impl ProductShape {
         let sizes = self.batch.iter();
         sizes.fold(1, |count, &size| size.saturating_mul(count))
     }
+}
+
+fn broadcast(a: &[usize], b: &[usize]) -> Option<Shape> {
+    Shape::new(a).ok()?.broadcast_with(Shape::new(b).ok()?).ok()
 }

@@ -1,6 +1,7 @@
 //! The crate's sorts. They order indices and move no values, so they serve every element type.
 
 use alloc::vec::Vec;
+use core::cmp::Ordering;
 
 use tilewise_core::simd::IS_MICROCONTROLLER;
 
@@ -10,18 +11,24 @@ use crate::{Result, SparseIndex};
 /// Longer lists are sorted by radix, which keeps a whole conversion linear.
 const COMPARISON_SORT_MAX: usize = 256;
 
-/// Sorts by `key`. A microcontroller gets a heapsort, as each copy of the standard sort takes
+/// Sorts unstably. A microcontroller gets a heapsort, as each copy of the standard sort takes
 /// several kilobytes of its flash.
 #[inline]
-pub(crate) fn sort_by_key<E, K: Ord>(items: &mut [E], key: impl Fn(&E) -> K) {
+pub(crate) fn sort_by<E>(items: &mut [E], order: impl Fn(&E, &E) -> Ordering) {
     if const { IS_MICROCONTROLLER } {
-        heapsort(items, key);
+        heapsort(items, |a, b| order(a, b).is_lt());
     } else {
-        items.sort_unstable_by_key(key);
+        items.sort_unstable_by(order);
     }
 }
 
-fn heapsort<E, K: Ord>(items: &mut [E], key: impl Fn(&E) -> K) {
+/// [`sort_by`] the order of the keys.
+#[inline]
+pub(crate) fn sort_by_key<E, K: Ord>(items: &mut [E], key: impl Fn(&E) -> K) {
+    sort_by(items, |a, b| key(a).cmp(&key(b)));
+}
+
+fn heapsort<E>(items: &mut [E], is_less: impl Fn(&E, &E) -> bool) {
     // The first steps build the heap, and each of the others moves its largest item behind it.
     let len = items.len();
     for step in (0..len + len / 2).rev() {
@@ -32,8 +39,8 @@ fn heapsort<E, K: Ord>(items: &mut [E], key: impl Fn(&E) -> K) {
         while 2 * parent + 1 < end {
             let left = 2 * parent + 1;
             let child =
-                left + usize::from(left + 1 < end && key(&items[left]) < key(&items[left + 1]));
-            if key(&items[parent]) >= key(&items[child]) {
+                left + usize::from(left + 1 < end && is_less(&items[left], &items[left + 1]));
+            if !is_less(&items[parent], &items[child]) {
                 break;
             }
             items.swap(parent, child);
@@ -99,7 +106,7 @@ mod tests {
             let mut items: alloc::vec::Vec<_> = (0..len).map(|place| place * 37 % 23).collect();
             let mut expected = items.clone();
             expected.sort_unstable();
-            super::heapsort(&mut items, |&item| item);
+            super::heapsort(&mut items, |a, b| a < b);
             assert_eq!(items, expected);
         }
     }

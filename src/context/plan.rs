@@ -115,10 +115,11 @@ impl<'a> Plan<'a> {
         other: Shape,
         options: MatmulOptions<'a>,
     ) -> Result<Self> {
-        let (other, configuration) = (Outline::dense(x.dtype(), other), &mut None);
+        let other = Outline::dense(x.dtype(), other);
         let [a, b] = side.arrange(x, &other);
-        let product = describe(a, b, options, configuration)?;
-        let prepared = context.multiply(|op| &op.matmul_plan, (side, product))?;
+        let prepared = describe(a, b, options, |product| {
+            context.multiply(|op| &op.matmul_plan, (side, product))
+        })?;
         Ok(Self {
             runner: Runner::new(context, prepared, Some(side)),
             side,
@@ -169,15 +170,17 @@ impl<'a> Plan<'a> {
             return Err(DispatchError::wrong_operand(expected, "another for one run").into());
         }
         let options = options.with_algorithm(self.options.algorithm);
-        let ([a, b], configuration) = (self.side.arrange(&*self.fixed, x), &mut None);
+        let [a, b] = self.side.arrange(&*self.fixed, x);
+        let run = |product: Product<'_>| {
+            product.check_output(c)?;
+            self.runner.run(c, &product)
+        };
         // The plan has already parsed any configuration in the options. It is parsed again only if
         // there are modes, since a mode may multiply without the plan.
-        let product = match self.runner.context().has_modes() {
-            true => describe(a, b, options, configuration)?,
-            false => Product::new(a, b, options)?,
-        };
-        product.check_output(c)?;
-        self.runner.run(c, product)
+        match self.runner.context().has_modes() {
+            true => describe(a, b, options, run),
+            false => Product::with(a, b, options, run),
+        }
     }
 
     /// Takes the values of an operand with the shape, type and pattern of the fixed factor.
@@ -219,7 +222,7 @@ impl SparsePlan {
     /// If a pattern or the element type differs.
     pub fn run(&mut self, a: &dyn Operand, b: &dyn Operand) -> Result<&Array> {
         let product = Product::new(a, b, MatmulOptions::new())?;
-        self.runner.run(&mut *self.c, product)?;
+        self.runner.run(&mut *self.c, &product)?;
         Ok(&self.c)
     }
 

@@ -45,10 +45,10 @@ impl Context {
         b: &dyn Operand,
         options: MatmulOptions<'_>,
     ) -> Result<Array> {
-        let configuration = &mut None;
-        let product = describe(a, b, options, configuration)?;
-        let keys = self.keys_for(&self.shared.handles.matmul, &product);
-        self.dispatch(keys, |op| &op.matmul, product)
+        describe(a, b, options, |product| {
+            let keys = self.keys_for(&self.shared.handles.matmul, &product);
+            self.dispatch(keys, |op| &op.matmul, product)
+        })
     }
 
     /// `c = activation(alpha·a·b + beta·c + bias)`, for a dense `c` of any type that is summed as
@@ -63,10 +63,10 @@ impl Context {
         b: &dyn Operand,
         options: MatmulOptions<'_>,
     ) -> Result<()> {
-        let configuration = &mut None;
-        let product = describe(a, b, options, configuration)?;
-        let keys = self.keys_for(&self.shared.handles.matmul_into, &product);
-        self.dispatch(keys, |op| &op.matmul_into, (c as _, product))
+        describe(a, b, options, |product| {
+            let keys = self.keys_for(&self.shared.handles.matmul_into, &product);
+            self.dispatch(keys, |op| &op.matmul_into, (c as _, product))
+        })
     }
 
     /// The entries of the dense product `a·b` where the sparse `mask` has entries, each times the
@@ -98,19 +98,22 @@ impl Context {
     }
 }
 
-/// The product that a caller asks for. If the kernel's name is the text of a configuration, that
-/// is read here, once, and `configuration` keeps it alive.
+/// Calls `then` with the product that a caller asks for. If the kernel's name is the text of a
+/// configuration, that is read here, once.
 #[inline(always)]
-pub(super) fn describe<'a>(
-    a: &'a dyn Operand,
-    b: &'a dyn Operand,
-    mut options: MatmulOptions<'a>,
-    configuration: &'a mut Option<Configuration>,
-) -> Result<Product<'a>> {
+pub(super) fn describe<R>(
+    a: &dyn Operand,
+    b: &dyn Operand,
+    options: MatmulOptions<'_>,
+    then: impl FnOnce(Product<'_>) -> Result<R>,
+) -> Result<R> {
+    let configuration: Configuration;
+    let mut options = options;
     if let Algorithm::Named(text) = options.algorithm
         && let Ok(parsed) = text.parse()
     {
-        options.algorithm = Algorithm::from(&*configuration.insert(parsed));
+        configuration = parsed;
+        options.algorithm = Algorithm::from(&configuration);
     }
-    Ok(Product::new(a, b, options)?)
+    Product::with(a, b, options, then)
 }

@@ -55,7 +55,7 @@ impl Runner {
         lock(&self.prepared).kernel()
     }
 
-    pub(super) fn run(&self, c: &mut dyn Operand, product: Product<'_>) -> Result<()> {
+    pub(super) fn run(&self, c: &mut dyn Operand, product: &Product<'_>) -> Result<()> {
         let varying = match self.fixed {
             Some(side) => [product.factor(side.other()); 2],
             None => [product.a, product.b],
@@ -63,12 +63,12 @@ impl Runner {
         let is_here = |x: &dyn Operand| x.keys().backend() == Some(self.backend);
         let mut inputs = varying.into_iter().chain(product.options.epilogue.bias());
         if is_here(c) && inputs.all(is_here) && !self.context.has_modes() {
-            return Ok(run(&self.prepared, &self.context.scope(), c, &product)?);
+            return Ok(run(&self.prepared, &self.context.scope(), c, product)?);
         }
         let plan = Some(Run {
             prepared: self.prepared.clone(),
             fixed: self.fixed,
-            own: own_address(self.fixed, c, &product),
+            own: own_address(self.fixed, c, product),
         });
         let settings = Settings {
             plan,
@@ -82,7 +82,7 @@ impl Runner {
             Some(_) => &handles.matmul_into,
             None => &handles.spgemm_into,
         };
-        Ok(operator.call(&scope, (c as _, product))?)
+        Ok(operator.call(&scope, (c as _, *product))?)
     }
 
     pub(super) fn update(&self, x: &dyn Operand) -> Result<()> {

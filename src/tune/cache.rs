@@ -2,7 +2,8 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 
@@ -20,6 +21,9 @@ struct Shared {
     path: Option<PathBuf>,
     warning: Option<CacheError>,
     table: RwLock<Table>,
+    /// Whether the table has a choice. Every product asks, so it is kept outside the lock, which
+    /// threads would contend for. It is written under the lock.
+    has_choices: AtomicBool,
 }
 
 impl Cache {
@@ -42,6 +46,7 @@ impl Cache {
         Self(Arc::new(Shared {
             path: Some(path),
             warning,
+            has_choices: AtomicBool::new(!table.is_empty()),
             table: RwLock::new(table),
         }))
     }
@@ -62,8 +67,9 @@ impl Cache {
     }
 
     /// Whether it holds no choice.
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.read().is_empty()
+        !self.0.has_choices.load(Ordering::Relaxed)
     }
 
     /// The choice for `key`. Check that it fits your problem before using it: anyone can edit a file.
@@ -81,7 +87,7 @@ impl Cache {
     /// # Errors
     /// If the file cannot be written. The choice is then in memory only.
     pub fn insert(&self, key: Key, choice: Choice) -> Result<(), CacheError> {
-        self.write().insert(key.clone(), choice.clone());
+        self.change(|table| drop(table.insert(key.clone(), choice.clone())));
         self.path().map_or(Ok(()), |path| {
             file::update(path, |table| drop(table.insert(key, choice)))
         })
@@ -92,7 +98,7 @@ impl Cache {
     /// # Errors
     /// If the file cannot be deleted.
     pub fn clear(&self) -> Result<(), CacheError> {
-        self.write().clear();
+        self.change(Table::clear);
         self.path().map_or(Ok(()), file::remove)
     }
 
@@ -100,7 +106,11 @@ impl Cache {
         self.0.table.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write(&self) -> RwLockWriteGuard<'_, Table> {
-        self.0.table.write().unwrap_or_else(PoisonError::into_inner)
+    fn change(&self, change: impl FnOnce(&mut Table)) {
+        let mut table = self.0.table.write().unwrap_or_else(PoisonError::into_inner);
+        change(&mut table);
+        self.0
+            .has_choices
+            .store(!table.is_empty(), Ordering::Relaxed);
     }
 }

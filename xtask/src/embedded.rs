@@ -39,6 +39,9 @@ const PROGRAMS: [&str; 3] = ["network", "products", "layers"];
 /// The most bytes of code and of RAM that `network` may take.
 const NETWORK_BUDGET: [u64; 2] = [10 << 10, 4 << 10];
 
+/// The most bytes of code that `dispatch` may take.
+const DISPATCH_BUDGET: u64 = 200_000;
+
 /// The most instructions that some layers may take on the Cortex-M4F.
 const LAYER_BUDGETS: [(&str, u64); 3] = [
     ("128×1×256 i8", 52_000),
@@ -207,6 +210,12 @@ fn check_budgets(runs: &[Measured]) -> Result<()> {
             run.code <= most_code && run.ram() <= most_ram,
             "network on {} may take {most_code} bytes of code and {most_ram} of RAM",
             run.core
+        );
+    }
+    for run in runs.iter().filter(|run| run.program == "dispatch") {
+        ensure!(
+            run.code <= DISPATCH_BUDGET,
+            "dispatch may take {DISPATCH_BUDGET} bytes of code"
         );
     }
     for (layer, most) in LAYER_BUDGETS {

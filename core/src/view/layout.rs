@@ -87,6 +87,12 @@ impl Layout {
         self.shape
     }
 
+    /// The size of each axis, borrowed.
+    #[inline]
+    pub fn sizes(&self) -> &[usize] {
+        &self.shape
+    }
+
     /// The number of axes.
     #[inline]
     pub const fn rank(&self) -> usize {

@@ -10,7 +10,7 @@ use crate::{Error, Result};
 pub struct Shape {
     /// Zero beyond the rank, so that the derived comparisons hold.
     pub(super) sizes: [usize; Self::MAX_RANK],
-    pub(super) rank: u8,
+    pub(super) rank: usize,
 }
 
 impl Shape {
@@ -30,7 +30,7 @@ impl Shape {
         }
         Ok(Self {
             sizes: core::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(0)),
-            rank: sizes.len() as u8,
+            rank: sizes.len(),
         })
     }
 
@@ -53,7 +53,7 @@ impl Shape {
     /// The number of axes.
     #[inline]
     pub const fn rank(&self) -> usize {
-        self.rank as usize
+        self.rank
     }
 
     /// The product of the sizes, or `None` if it overflows.
@@ -99,7 +99,7 @@ impl Shape {
 
     #[inline]
     pub(super) fn sizes_mut(&mut self) -> &mut [usize] {
-        &mut self.sizes[..usize::from(self.rank)]
+        &mut self.sizes[..self.rank]
     }
 }
 

@@ -60,6 +60,21 @@ impl<B: Buffer> TensorViewBase<B> {
         Ok(unsafe { Self::from_raw_parts(buffer.cast(), layout) })
     }
 
+    /// Views a whole buffer as a vector.
+    #[inline]
+    pub fn vector(buffer: B) -> Self {
+        let buffer = buffer.into_raw();
+        let mut strides = [0; Shape::MAX_RANK];
+        strides[0] = 1;
+        let layout = Layout {
+            shape: Shape::vector(buffer.len()),
+            strides,
+            offset: 0,
+        };
+        // SAFETY: the layout names each element of the buffer once.
+        unsafe { Self::from_raw_parts(buffer.cast(), layout) }
+    }
+
     /// Views a buffer that [`Layout::packed`] fits exactly.
     #[cfg(feature = "alloc")]
     #[inline]

@@ -111,6 +111,10 @@ impl Layout {
     ///
     /// If another axis would have to change its size.
     pub fn broadcast(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        self.broadcast_to(shape.as_ref())
+    }
+
+    fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
         let to = Self::packed(shape)?.shape;
         let refused = Error::Broadcast {
             from: self.shape,
@@ -139,6 +143,10 @@ impl Layout {
     ///
     /// If the element counts differ, or no strides can describe the result.
     pub fn reshaped(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        self.reshaped_to(shape.as_ref())
+    }
+
+    fn reshaped_to(&self, shape: &[usize]) -> Result<Self> {
         let mut layout = Self::packed(shape)?;
         let (from, to) = (self.shape, layout.shape);
         if layout.len() != self.len() {
@@ -215,10 +223,7 @@ impl Layout {
             (sizes[axis], strides[axis]) = (self.shape[source(axis)], self.strides[source(axis)]);
         }
         Self {
-            shape: Shape {
-                sizes,
-                rank: rank as u8,
-            },
+            shape: Shape { sizes, rank },
             strides,
             offset: self.offset,
         }

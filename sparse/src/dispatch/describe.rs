@@ -6,13 +6,14 @@ use super::schema::Commas;
 use super::state::State;
 use super::table::Entry;
 use super::{DispatchError, DispatchKey, DispatchKeySet, Provider};
+use crate::sorter::sort_by;
 
 impl State {
     /// The sorted names of the entries that `wanted` accepts.
     pub(super) fn names(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<String> {
         let entries = self.operators.iter().filter(|(_, entry)| wanted(entry));
         let mut names: Vec<_> = entries.map(|(name, _)| name.clone()).collect();
-        names.sort_unstable();
+        sort_by(&mut names, Ord::cmp);
         names
     }
 
@@ -81,7 +82,9 @@ impl State {
         }
         let mut suggestions = self.names(|entry| entry.definition.is_some());
         suggestions.retain(|known| is_near(name, known));
-        suggestions.sort_by_cached_key(|known| edit_distance(name, known));
+        sort_by(&mut suggestions, |a, b| {
+            (edit_distance(name, a), a).cmp(&(edit_distance(name, b), b))
+        });
         suggestions.truncate(3);
         DispatchError::UnknownOperator {
             operator: name.into(),

@@ -10,7 +10,8 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use tilewise_core::{
-    Buffer, ClampMode, DType, Element, Layout, Result, TensorView, TensorViewBase, TensorViewMut,
+    Buffer, ClampMode, DType, Element, Layout, MatrixView, MatrixViewBase, MatrixViewMut, Result,
+    TensorView, TensorViewBase, TensorViewMut,
 };
 
 use super::view::Change;
@@ -77,6 +78,28 @@ impl Strided {
         (self.dtype == B::Element::DTYPE).then(|| unsafe {
             TensorViewBase::from_raw_parts(self.base.cast(), self.layout)
                 .with_clamp_mode(self.clamp_mode.get::<ClampMode<B::Element>>())
+        })
+    }
+
+    /// The view as one matrix, unless it has more axes. A vector is a row if `is_row`, and
+    /// otherwise a column.
+    ///
+    /// # Safety
+    /// As for [`typed`](Self::typed).
+    #[inline(always)]
+    unsafe fn matrix<B: Buffer>(&self, is_row: bool) -> Option<MatrixViewBase<B>> {
+        let (size, strides) = match (self.layout.sizes(), self.layout.strides()) {
+            _ if self.dtype != B::Element::DTYPE => return None,
+            (&[rows, columns], &[down, across]) => ([rows, columns], [down, across]),
+            (&[len], &[stride]) if is_row => ([1, len], [1, stride]),
+            (&[len], &[stride]) => ([len, 1], [stride, 1]),
+            ([], _) => ([1, 1], [1, 1]),
+            _ => return None,
+        };
+        // SAFETY: as in `typed`; the matrix names the same elements as the layout.
+        Some(unsafe {
+            let origin = self.base.cast().add(self.layout.offset());
+            MatrixViewBase::from_raw_parts(origin, size, strides)
         })
     }
 
@@ -171,10 +194,28 @@ impl<'a> HostView<'a> {
         }
     }
 
+    /// Like [`dense`](Self::dense), for at most two axes. A vector is a row if `is_row`.
+    #[inline(always)]
+    pub(super) fn matrix<T: Element>(&self, is_row: bool) -> Option<MatrixView<'a, T>> {
+        match &self.data {
+            // SAFETY: `self` borrows the elements for reading.
+            Data::Dense(strided) => unsafe { strided.matrix(is_row) },
+            Data::Sparse(_) => None,
+        }
+    }
+
+    /// Swaps the axes of a sparse view.
+    #[inline]
+    pub(super) fn transpose_sparse(&mut self) {
+        if let Data::Sparse(entries) = &mut self.data {
+            entries.is_transposed ^= true;
+        }
+    }
+
     /// The entries as they are stored, so not conjugated, and transposed only if that is free.
     #[inline]
-    pub(super) fn sparse<T: Element, I: SparseIndex>(self) -> Option<SparseView<'a, T, I>> {
-        let Data::Sparse(entries) = self.data else {
+    pub(super) fn sparse<T: Element, I: SparseIndex>(&self) -> Option<SparseView<'a, T, I>> {
+        let Data::Sparse(entries) = &self.data else {
             return None;
         };
         if (entries.dtype, entries.index_bits) != (T::DTYPE, I::BITS) {
@@ -191,7 +232,7 @@ impl<'a> HostView<'a> {
     pub(super) fn changed(mut self, change: Change<'_>) -> Result<Option<Self>> {
         match (&mut self.data, change) {
             (Data::Dense(strided), change) => *strided = strided.changed(change)?,
-            (Data::Sparse(entries), Change::Transpose) => entries.is_transposed ^= true,
+            (Data::Sparse(_), Change::Transpose) => self.transpose_sparse(),
             (Data::Sparse(_), _) => return Ok(None),
         }
         Ok(Some(self))
@@ -211,6 +252,13 @@ impl<'a> HostViewMut<'a> {
     pub(super) fn dense<T: Element>(self) -> Option<TensorViewMut<'a, T>> {
         // SAFETY: `self` borrows the elements for writing, and is consumed.
         unsafe { self.data.typed() }
+    }
+
+    /// Like [`dense`](Self::dense), for at most two axes. A vector is a row if `is_row`.
+    #[inline(always)]
+    pub(super) fn matrix<T: Element>(&mut self, is_row: bool) -> Option<MatrixViewMut<'_, T>> {
+        // SAFETY: `self` borrows the elements for writing, and stays borrowed.
+        unsafe { self.data.matrix(is_row) }
     }
 
     pub(super) fn view(&self) -> HostView<'_> {

@@ -2,7 +2,7 @@
 
 use alloc::{boxed::Box, vec::Vec};
 
-use tilewise_core::{DType, Element, Layout, Shape, Tensor, TensorView, TensorViewMut};
+use tilewise_core::{DType, Element, Shape, Tensor, TensorView, TensorViewMut};
 
 use super::{DispatchKey, DispatchKeySet, HostView, HostViewMut, Operand};
 use crate::{
@@ -38,14 +38,8 @@ tensors! {
     TensorViewMut<'_, T>: view_mut;
 }
 
-fn vector<T: Element>(elements: &[T]) -> Option<HostView<'_>> {
-    let view = TensorView::from_layout(elements, Layout::packed([elements.len()]).ok()?);
-    Some(view.ok()?.into())
-}
-
 fn vector_mut<T: Element>(elements: &mut [T]) -> Option<HostViewMut<'_>> {
-    let layout = Layout::packed([elements.len()]).ok()?;
-    Some(TensorViewMut::from_layout(elements, layout).ok()?.into())
+    Some(TensorViewMut::vector(elements).into())
 }
 
 macro_rules! vectors {
@@ -61,7 +55,7 @@ macro_rules! vectors {
                 Shape::vector(self.len())
             }
             fn host(&self) -> Option<HostView<'_>> {
-                vector(self)
+                Some(TensorView::vector(&self[..]).into())
             }
             $(fn host_mut(&mut self) -> Option<HostViewMut<'_>> {
                 $writable(self)

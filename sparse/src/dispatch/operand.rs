@@ -97,7 +97,7 @@ impl dyn Operand + '_ {
     ///
     /// # Errors
     /// If the operand is sparse, on a device, conjugated, or of another type.
-    #[inline]
+    #[inline(never)]
     pub fn dense<T: Element>(&self) -> Result<TensorView<'_, T>, DispatchError> {
         let view = self
             .host()
@@ -110,7 +110,7 @@ impl dyn Operand + '_ {
     ///
     /// # Errors
     /// Also if the operand is a read-only view.
-    #[inline]
+    #[inline(never)]
     pub fn dense_mut<T: Element>(&mut self) -> Result<TensorViewMut<'_, T>, DispatchError> {
         match self.is_sparse() {
             true => Err(self.is_not("a dense", T::DTYPE)),
@@ -122,7 +122,7 @@ impl dyn Operand + '_ {
     ///
     /// # Errors
     /// If the operand is read-only, on a device, or of another type.
-    #[inline]
+    #[inline(never)]
     pub fn stored_mut<T: Element>(&mut self) -> Result<TensorViewMut<'_, T>, DispatchError> {
         let summary = self.summary();
         let view = self.host_mut().and_then(HostViewMut::dense);
@@ -133,12 +133,10 @@ impl dyn Operand + '_ {
     ///
     /// # Errors
     /// If the operand is dense, on a device, of another type, or not [plain](HostView::is_plain).
-    #[inline]
+    #[inline(never)]
     pub fn sparse<T: Element>(&self) -> Result<SparseView<'_, T>, DispatchError> {
-        let view = self
-            .host()
-            .filter(HostView::is_plain)
-            .and_then(HostView::sparse);
+        let view = self.host().filter(HostView::is_plain);
+        let view = view.as_ref().and_then(HostView::sparse);
         view.ok_or_else(|| self.is_not("a sparse", T::DTYPE))
     }
 
@@ -147,18 +145,16 @@ impl dyn Operand + '_ {
     /// # Errors
     /// If the operand is sparse, has more or fewer elements, or is a view of device memory.
     pub fn item(&self) -> Result<Number, DispatchError> {
-        let not_one = || DispatchError::wrong_operand("one element", self.summary());
         if self.stored() != 1 {
-            return Err(not_one());
+            return Err(DispatchError::wrong_operand("one element", self.summary()));
         }
         if let Some(copy) = self.fetch() {
             return copy?.item();
         }
-        let only = with_dtype!(self.dtype(), T => {
-            let view = self.dense::<T>()?;
-            view.as_slice().and_then(<[T]>::first).map(|&only| Number::from(only))
+        let only = self.host().filter(HostView::is_plain).and_then(|host| {
+            with_dtype!(self.dtype(), T => Some(Number::from(*host.dense::<T>()?.as_slice()?.first()?)))
         });
-        only.ok_or_else(not_one)
+        only.ok_or_else(|| self.is_not("a dense", self.dtype()))
     }
 
     /// The backend's own type, if the operand is a `T`.

@@ -54,9 +54,17 @@ pub(crate) fn offsets_of_sorted<I: SparseIndex>(rows: &[I], first: usize, offset
     // Every entry writes its row's end, so the last one wins and no branch is needed. Empty rows
     // then take the end of the row before them.
     let ends = &mut offsets[1..];
-    for (position, row) in rows.iter().enumerate() {
-        ends[row.index() - first] = I::truncate(position + 1);
+    let mut count = 0;
+    let mut write_end = |row: &I| {
+        count += 1;
+        ends[row.index() - first] = I::truncate(count);
+    };
+    // Four at a time, because the speed of so short a loop would depend on its address.
+    let (fours, rest) = rows.as_chunks::<4>();
+    for four in fours {
+        four.iter().for_each(&mut write_end);
     }
+    rest.iter().for_each(write_end);
     let mut last = I::default();
     for end in ends {
         last = last.max(*end);

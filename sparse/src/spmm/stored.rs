@@ -1,6 +1,7 @@
 //! Products with no plan. Converting a matrix takes as long as several products with a vector, so
 //! for a B of few columns it is read as it is stored.
 
+use tilewise_core::simd::IS_MICROCONTROLLER;
 use tilewise_core::{Element, Epilogue, MatrixView, Scalar};
 
 use super::call::SpmmCall;
@@ -12,7 +13,7 @@ use crate::long_sum::Scatter;
 use crate::memory::{check_limit, zeroed};
 use crate::selection::{KernelSet, Selected, kernel_set};
 use crate::spmv::{SpmvCall, by_columns};
-use crate::{CscView, CsrView, Result, SparseIndex, SparseOptions, SparseView};
+use crate::{CscView, CsrView, Result, SparseIndex, SparseOptions, SparseView, microcontroller};
 
 kernel_set! {
     /// The kernels that take a matrix as it is stored.
@@ -89,11 +90,19 @@ impl<A: Scalar> SpmmCall<'_, A> {
     }
 
     fn run_once<T: Element<Acc = A>, I: SparseIndex>(
-        self,
+        mut self,
         a: CsrView<'_, T, I>,
         b: MatrixView<'_, T>,
         limit: u64,
     ) -> Result<Selected> {
+        // A plan would link every kernel, the dense ones too.
+        if const { IS_MICROCONTROLLER } {
+            match b.has_contiguous_rows() {
+                true => self.by_rows(a, None, b, 0),
+                false => self.by_entries(SparseView::Csr(a), b, 0),
+            }
+            return Ok(microcontroller::selected("SpMM"));
+        }
         let options = SparseOptions::new()
             .with_expected_runs(1)
             .with_memory_limit(limit);

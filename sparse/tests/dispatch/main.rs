@@ -3,6 +3,7 @@
 
 mod calls;
 mod modes;
+mod products;
 mod registration;
 mod schemas;
 mod threads;

@@ -129,6 +129,7 @@ pub fn batched_gemm<'a, T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily
 }
 
 /// Checks that the parts of a batch fit one another, and calls `run` on it unless it has no matrix.
+#[inline(never)]
 pub(super) fn with_batch<T: Element, O: Element<Acc = T::Acc>>(
     mut c: TensorViewMut<'_, O>,
     [a, b]: [BatchOperand<'_, T>; 2],

@@ -50,6 +50,7 @@ impl<T: Element, O: Element<Acc = T::Acc>> GemmPlan<T, O> {
     /// # Errors
     ///
     /// If no matrix can be that large, an option does not suit the product, or memory runs out.
+    #[inline(never)]
     pub fn new(size: Mnk, options: &PlanOptions) -> Result<Self> {
         let Mnk { m, n, k } = size;
         for shape in [[m, k], [k, n], [m, n]] {
@@ -90,6 +91,7 @@ impl<T: Element, O: Element<Acc = T::Acc>> GemmPlan<T, O> {
     /// # Errors
     ///
     /// As for [`batched_gemm`](crate::batched_gemm), and if the products' n or k is not the plan's.
+    #[inline(never)]
     pub fn run_batched<'a>(
         &mut self,
         c: TensorViewMut<'_, O>,
@@ -135,6 +137,7 @@ impl<T: Element, O: Element<Acc = T::Acc>> GemmPlan<T, O> {
 }
 
 /// Runs a batch by a plan that was made for `planned`.
+#[inline(never)]
 fn run<T: Element>(
     planner: &mut Planner,
     planned: Mnk,

@@ -10,7 +10,7 @@ use tilewise_core::{Element, Executor, Map, Result, TensorView, TensorViewMut};
 
 use super::BLOCK;
 use super::plane::{Buffer, Plane};
-use super::routines::{Apply, Convert, Routines, Rule, Run};
+use super::routines::{Apply, Casts, Convert, Routines, Rule, Run};
 use super::walk::{Block, Operand, Walk};
 
 /// `out = function(inputs)`, element by element. Each input is broadcast to the output's shape.
@@ -116,11 +116,11 @@ impl Pipeline {
     /// Applies a rule to operands of type `T`. The factors must outlive the pipeline.
     #[inline]
     pub(super) fn rule<T: Element>(rule: Rule, factors: &[T::Acc; 2]) -> Self {
-        let routines = Routines::of::<T>();
+        let casts = Casts::of::<T>();
         Self {
-            before: routines.widen,
-            apply: Some((routines.apply, rule, factors.as_ptr().cast())),
-            after: routines.narrow,
+            before: casts.widen,
+            apply: Some((Routines::of::<T>().apply, rule, factors.as_ptr().cast())),
+            after: casts.narrow,
             widest: size_of::<T::Acc>(),
         }
     }
@@ -131,7 +131,7 @@ impl Pipeline {
         if T::DTYPE == U::DTYPE {
             return Self::COPY;
         }
-        let ([before, after], between) = Routines::of::<T>().route_to(Routines::of::<U>());
+        let ([before, after], between) = Casts::of::<T>().route_to(Casts::of::<U>());
         Self {
             before,
             apply: None,

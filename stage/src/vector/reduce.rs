@@ -11,7 +11,7 @@ use tilewise_core::{Element, Error, Executor, Map, Reduction, Result, Serial, Sh
 use tilewise_core::{TensorView, TensorViewMut};
 
 use super::plane::{Buffer, Plane};
-use super::routines::{Routines, Rule, Run, Term};
+use super::routines::{Casts, Convert, Routines, Rule, Run, Term};
 use super::tree::{SHARED_BYTES, Tree};
 use super::walk::{Block, Operand, Walk};
 use super::{BLOCK, same_shape, strided};
@@ -63,6 +63,7 @@ pub fn reduce<T: Element>(
     let x = Operand::of(&x);
     let fold = AxisFold {
         routines: Routines::of::<T>(),
+        widen: Casts::of::<T>().widen,
         term,
         combination,
         length,
@@ -85,6 +86,7 @@ fn split_shape(shape: Shape, axis: usize) -> Result<(Shape, usize)> {
 
 struct AxisFold {
     routines: &'static Routines,
+    widen: Option<Convert>,
     term: Term,
     /// The function that combines two partial results.
     combination: Map,
@@ -190,7 +192,7 @@ impl AxisFold {
             let plane = first_terms.offset(term as isize * self.stride);
             // SAFETY: the caller's promise.
             unsafe {
-                let values = plane.converted(shape, self.routines.widen, &mut buffer, &mut spare);
+                let values = plane.converted(shape, self.widen, &mut buffer, &mut spare);
                 if term == terms.start {
                     results.copy_from_nonoverlapping(values, count * size);
                 } else {

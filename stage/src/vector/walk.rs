@@ -41,12 +41,14 @@ impl Operand {
     /// The view, repeated to fill `shape`.
     #[inline]
     pub(super) fn broadcast<B: Borrow>(view: &TensorViewBase<B>, shape: Shape) -> Result<Self> {
-        let layout = view.layout().broadcast(shape)?;
-        Ok(Self::new(
-            view.as_ptr().cast(),
-            &layout,
-            size_of::<B::Element>(),
-        ))
+        let size = size_of::<B::Element>();
+        Self::repeated(view.as_ptr().cast(), view.layout(), size, &shape)
+    }
+
+    /// The part of [`broadcast`](Self::broadcast) that is compiled only once.
+    #[inline(never)]
+    fn repeated(origin: *const u8, layout: &Layout, size: usize, shape: &Shape) -> Result<Self> {
+        Ok(Self::new(origin, &layout.broadcast(shape)?, size))
     }
 
     /// One value at every coordinate.

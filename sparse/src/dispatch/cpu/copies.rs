@@ -1,10 +1,10 @@
 //! The operators that make, copy and convert operands.
 
-use tilewise_core::{DType, Element, Map, Shape, Tensor, with_dtype};
+use tilewise_core::{DType, Element, Map, Tensor, with_dtype};
 use tilewise_stage::vector::{self, strided};
 
 use super::{CpuBackend, Registrar, Result};
-use crate::dispatch::ops::{self, by_name, parse_dtype, parse_shape, same_shape, same_type};
+use crate::dispatch::ops::{self, by_name, parse_dtype, same_shape, same_type};
 use crate::dispatch::{Array, ArrayView, DispatchError, DispatchKey, Operand};
 use crate::{CompactPattern, Csr, Format, SparseTensor};
 
@@ -14,7 +14,6 @@ type Assemble<'a> = dyn Fn(CompactPattern<'_>, &dyn Operand) -> Result<Array> + 
 
 /// The kernels for one element type. Each takes [plain](CpuBackend::plain) operands.
 pub(super) struct Table {
-    zeros: fn(Shape) -> Result<Array>,
     copy: fn(&CpuBackend, &mut dyn Operand, &dyn Operand) -> Result<()>,
     conjugate: fn(&CpuBackend, &mut dyn Operand) -> Result<()>,
     split: fn(&CpuBackend, &dyn Operand, &Assemble<'_>) -> Result<Array>,
@@ -28,7 +27,6 @@ pub(super) struct Table {
 impl Table {
     pub(super) fn of<T: Element>() -> Self {
         Self {
-            zeros: |shape| Ok(Array::new(Tensor::<T>::zeros(shape)?)),
             copy: copy::<T>,
             conjugate: |cpu, x| {
                 Ok(vector::map_in_place(
@@ -63,11 +61,6 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     }
     add.both(ops::COPY, |cpu, _, (to, x)| cpu.copy(to, x))?;
     add.on(
-        DispatchKey::CPU.into(),
-        ops::ZEROS,
-        |cpu, _, (shape, dtype)| cpu.zeros(parse_shape(&shape)?, parse_dtype(dtype)?),
-    )?;
-    add.on(
         DispatchKey::SPARSE_CPU.into(),
         ops::CAST,
         |cpu, _, (x, dtype)| cpu.cast(x, parse_dtype(dtype)?),
@@ -99,11 +92,6 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
 }
 
 impl CpuBackend {
-    pub(super) fn zeros(&self, shape: Shape, dtype: DType) -> Result<Array> {
-        self.check_room(shape, dtype)?;
-        (self.table(dtype)?.copies.zeros)(shape)
-    }
-
     pub(super) fn copy(&self, to: &mut dyn Operand, x: &dyn Operand) -> Result<()> {
         same_shape(to, x)?;
         (self.table(to.dtype())?.copies.copy)(self, to, &*self.plain(x)?)
@@ -167,7 +155,7 @@ fn copy<T: Element>(cpu: &CpuBackend, to: &mut dyn Operand, x: &dyn Operand) -> 
         .split(&cpu.plain(to)?.sparse::<T>()?)?
         .0
         .check_same(&pattern)?;
-    super::slices::update(to.stored_mut::<T>()?, |old| {
+    super::slices::update(to.stored_mut::<T>()?, &mut |old| {
         Ok(vector::copy(old, &values, cpu.executor())?)
     })
 }

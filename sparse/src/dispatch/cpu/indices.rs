@@ -4,7 +4,7 @@ use tilewise_core::{DType, Element};
 
 use super::mixed::{Multiply, spmv_as_stored};
 use super::{CpuBackend, Result, made_without};
-use crate::dispatch::{Array, HostView, Operand};
+use crate::dispatch::{Array, HostView};
 use crate::{Coo, SparseIndex, SparseTensor, SparseView};
 
 /// The kernels for one element type with one other type of index.
@@ -49,11 +49,9 @@ impl CpuBackend {
 
     /// The SpMV that reads `matrix` without converting it, if its indices are not `u32` and such a
     /// kernel exists.
-    pub(super) fn spmv_for_indices(&self, matrix: &dyn Operand) -> Option<Multiply> {
-        let view = matrix
-            .host()
-            .filter(|view| !view.is_conjugated && !view.needs_transposing())?;
-        self.index_table(matrix.dtype(), view.index_bits()?)?.spmv
+    pub(super) fn spmv_for_indices(&self, matrix: &HostView<'_>, dtype: DType) -> Option<Multiply> {
+        let spmv = self.index_table(dtype, matrix.index_bits()?)?.spmv;
+        spmv.filter(|_| !matrix.is_conjugated && !matrix.needs_transposing())
     }
 }
 

@@ -5,9 +5,12 @@
 
 mod copies;
 mod dense;
+mod dense_plan;
 mod elementwise;
 mod indices;
 mod mixed;
+mod mixed_plan;
+mod plans;
 mod product;
 mod slices;
 mod sparse;
@@ -29,7 +32,7 @@ use crate::{Compact, SparseError, SparseIndex, SparseOptions};
 type Result<T> = core::result::Result<T, DispatchError>;
 
 /// Registers the CPU's kernels, for the element types that are asked for. Firmware that names only
-/// `f32` carries no code for the others.
+/// `f32` carries no products of the others.
 ///
 /// ```
 /// use tilewise_core::Serial;
@@ -47,17 +50,20 @@ type Result<T> = core::result::Result<T, DispatchError>;
 pub struct CpuBackend {
     executor: Box<dyn Executor + Send>,
     memory_limit: u64,
+    products: Vec<product::Table>,
     types: Vec<Table>,
     index_types: Vec<IndexTable>,
+    /// Registers the operators that `types` serves. Only `with_type` names that function, so a
+    /// program that never calls it links none of them.
+    register_others: Option<fn(&Registrar<'_>) -> Result<()>>,
 }
 
-/// The kernels for one element type.
+/// The kernels for one element type, other than its plain products.
 struct Table {
     dtype: DType,
     copies: copies::Table,
     elementwise: elementwise::Table,
-    dense: dense::Table,
-    mixed: mixed::Table,
+    plans: plans::Table,
     sparse: sparse::Table,
 }
 
@@ -67,22 +73,36 @@ impl CpuBackend {
         Self {
             executor: Box::new(executor),
             memory_limit: u64::MAX,
+            products: Vec::new(),
             types: Vec::new(),
             index_types: Vec::new(),
+            register_others: None,
         }
     }
 
     /// Adds the kernels for `T`, with sparse indices of 32 bits. Products of `T` also need the type
     /// that they are summed in.
     pub fn with_type<T: Element>(mut self) -> Self {
+        self.register_others = Some(register_others);
+        // At the front, so that it comes before any from `with_products`.
+        self.products.insert(0, product::Table::of::<T, true>());
         self.types.push(Table {
             dtype: T::DTYPE,
             copies: copies::Table::of::<T>(),
             elementwise: elementwise::Table::of::<T>(),
-            dense: dense::Table::of::<T>(),
-            mixed: mixed::Table::of::<T>(),
+            plans: plans::Table::of::<T>(),
             sparse: sparse::Table::of::<T::Acc>(),
         });
+        self
+    }
+
+    /// Adds only [`MATMUL`](super::ops::MATMUL) and [`MATMUL_INTO`](super::ops::MATMUL_INTO) for
+    /// `T`, in a fraction of the code of [`with_type`](Self::with_type).
+    ///
+    /// They take matrices and vectors, of which one may be sparse. Batches, forced kernels and
+    /// operands that must first be copied are refused with an error.
+    pub fn with_products<T: Element>(mut self) -> Self {
+        self.products.push(product::Table::of::<T, false>());
         self
     }
 
@@ -97,7 +117,7 @@ impl CpuBackend {
     /// Adds every element type, with every type of index.
     #[cfg(feature = "all-types")]
     pub fn with_all_types(self) -> Self {
-        DType::ALL.iter().fold(self, |cpu, &dtype| {
+        DType::ALL.iter().rev().fold(self, |cpu, &dtype| {
             tilewise_core::with_dtype!(dtype, T => {
                 cpu.with_type::<T>().with_index::<T, u16>().with_index::<T, u64>()
             })
@@ -121,21 +141,25 @@ impl CpuBackend {
             dispatcher,
             cpu: Arc::new(self),
         };
-        copies::register(&registrar)?;
-        elementwise::register(&registrar)?;
         product::register(&registrar)?;
-        sparse::register(&registrar)
+        let others = registrar.cpu.register_others;
+        others.map_or(Ok(()), |register| register(&registrar))
     }
 
     #[inline]
+    fn products(&self, dtype: DType) -> Result<&product::Table> {
+        let found = self.products.iter().find(|table| table.dtype == dtype);
+        found.ok_or_else(|| made_without(&dtype))
+    }
+
     fn table(&self, dtype: DType) -> Result<&Table> {
         let found = self.types.iter().find(|table| table.dtype == dtype);
-        found.ok_or_else(|| made_without(&dtype))
+        found.ok_or_else(|| made_without(&format_args!("`with_type::<{dtype}>`")))
     }
 
     /// `x` itself if its `dense` or `sparse` method can borrow it, and otherwise a copy that they
     /// can.
-    #[inline]
+    #[inline(never)]
     fn plain<'a>(&self, x: &'a dyn Operand) -> Result<Plain<'a>> {
         match x.host().is_none_or(|view| view.is_plain()) {
             true => Ok(Plain::Same(x)),
@@ -178,6 +202,13 @@ impl CpuBackend {
     }
 }
 
+fn register_others(add: &Registrar<'_>) -> Result<()> {
+    copies::register(add)?;
+    elementwise::register(add)?;
+    plans::register(add)?;
+    sparse::register(add)
+}
+
 #[cold]
 fn made_without(what: &dyn fmt::Display) -> DispatchError {
     DispatchError::kernel(format!("the CPU backend was made without {what}"))
@@ -185,7 +216,7 @@ fn made_without(what: &dyn fmt::Display) -> DispatchError {
 
 impl fmt::Debug for CpuBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let types: Vec<_> = self.types.iter().map(|table| table.dtype).collect();
+        let types: Vec<_> = self.products.iter().map(|table| table.dtype).collect();
         f.debug_struct("CpuBackend")
             .field("executor", &self.executor)
             .field("memory_limit", &self.memory_limit)

@@ -1,41 +1,63 @@
 //! Products with a dense result: what the dense and the sparse ones share.
 
-use alloc::sync::Arc;
-
-use tilewise_core::{Channels, Element, Epilogue, Scalar, Tensor, TensorViewMut};
+use tilewise_core::{Channels, DType, Element, Epilogue, Scalar, Shape, Tensor, TensorViewMut};
 
 use super::slices::slice;
-use super::{CpuBackend, Registrar, Result};
-use crate::dispatch::{Bias, Choice, DispatchError, Number, Operand, Product, Scope, Subject, ops};
+use super::{CpuBackend, Registrar, Result, dense, made_without, mixed};
+use crate::dispatch::ops::{self, parse_dtype, parse_shape};
+use crate::dispatch::{
+    Array, Bias, Choice, DispatchError, DispatchKey, Number, Operand, Product, Scope, Subject,
+};
 use crate::exact::Factor;
 
+/// The products of one element type that are not prepared in advance.
+pub(super) struct Table {
+    pub(super) dtype: DType,
+    zeros: fn(Shape) -> Result<Array>,
+    dense: fn(&CpuBackend, &Scope<'_>, &mut dyn Operand, &Product<'_>) -> Result<()>,
+    pub(super) mixed: mixed::Multiply,
+}
+
+impl Table {
+    /// Only if `ALL` do they take batches and forced kernels, which need most of the code.
+    pub(super) fn of<T: Element, const ALL: bool>() -> Self {
+        Self {
+            dtype: T::DTYPE,
+            zeros: |shape| Ok(Array::new(Tensor::<T>::zeros(shape)?)),
+            dense: dense::matmul::<T, ALL>,
+            mixed: mixed::multiply::<T, ALL>,
+        }
+    }
+}
+
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
-    add.both(ops::MATMUL_INTO, |cpu, call, (c, product)| {
+    add.on(
+        DispatchKey::CPU.into(),
+        ops::ZEROS,
+        |cpu, _, (shape, dtype)| cpu.zeros(parse_shape(&shape)?, parse_dtype(dtype)?),
+    )?;
+    add.both(ops::MATMUL_INTO, |cpu, call, (c, ref product)| {
         product.check_output(c)?;
-        matmul(cpu, call.scope(), c, &product)
-    })?;
-    add.both(ops::MATMUL_PLAN, |cpu, call, (side, product)| {
-        let table = cpu.table(product.dtype)?;
-        let prepared = match product.factor(side).is_sparse() {
-            true => (table.mixed.prepare)(cpu, side, &product)?,
-            false => (table.dense.prepare)(cpu, side, &product)?,
-        };
-        call.scope().report(|| prepared.choice());
-        Ok(prepared)
+        match product.sparse_side() {
+            None => (cpu.products(product.dtype)?.dense)(cpu, call.scope(), c, product),
+            Some(side) => mixed::matmul(cpu, call.scope(), c, product, side),
+        }
     })
 }
 
-#[inline]
-fn matmul(
-    cpu: &Arc<CpuBackend>,
-    scope: &Scope<'_>,
-    c: &mut dyn Operand,
-    product: &Product<'_>,
-) -> Result<()> {
-    match product.sparse_side() {
-        None => (cpu.table(product.dtype)?.dense.matmul)(cpu, scope, c, product),
-        Some(side) => super::mixed::matmul(cpu, scope, c, product, side),
+impl CpuBackend {
+    pub(super) fn zeros(&self, shape: Shape, dtype: DType) -> Result<Array> {
+        self.check_room(shape, dtype)?;
+        (self.products(dtype)?.zeros)(shape)
     }
+}
+
+/// The error for a product that only a backend made by `with_type` computes.
+#[cold]
+pub(super) fn not_plain(dtype: DType) -> DispatchError {
+    made_without(&format_args!(
+        "`with_type::<{dtype}>`, which batches and forced kernels need"
+    ))
 }
 
 /// Lets `multiply` write to a copy of `c` in the type of the sums, and then narrows that into `c`.

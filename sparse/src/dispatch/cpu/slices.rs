@@ -5,6 +5,7 @@ use tilewise_core::{Element, Tensor, TensorView, TensorViewMut};
 use super::Result;
 
 /// The elements in row-major order; `spare` keeps a copy alive if one is needed.
+#[inline(never)]
 pub(super) fn slice<'a, T: Element>(
     view: TensorView<'a, T>,
     spare: &'a mut Option<Tensor<T>>,
@@ -16,9 +17,10 @@ pub(super) fn slice<'a, T: Element>(
 }
 
 /// Lets `change` work on the elements in row-major order.
+#[inline(never)]
 pub(super) fn update<T: Element>(
     mut view: TensorViewMut<'_, T>,
-    change: impl FnOnce(&mut [T]) -> Result<()>,
+    change: &mut dyn FnMut(&mut [T]) -> Result<()>,
 ) -> Result<()> {
     if let Some(elements) = view.view_mut().into_slice() {
         return change(elements);

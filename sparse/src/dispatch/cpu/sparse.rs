@@ -113,7 +113,7 @@ impl<T: Scalar> Prepared for SparsePlan<T> {
     fn run(&mut self, _: &Scope<'_>, c: &mut dyn Operand, product: &Product<'_>) -> Result<()> {
         let Self { cpu, plan } = self;
         with_factors::<T, _>(cpu, product, |a, b| {
-            super::slices::update(c.stored_mut::<T>()?, |values| {
+            super::slices::update(c.stored_mut::<T>()?, &mut |values| {
                 Ok(plan.run(values, a, b, cpu.executor())?)
             })
         })

@@ -95,19 +95,33 @@ impl<'a> Product<'a> {
     ///
     /// # Errors
     /// Says which shapes, types or options do not fit.
-    #[inline(always)]
     pub fn new(a: &'a dyn Operand, b: &'a dyn Operand, options: MatmulOptions<'a>) -> Result<Self> {
-        let product = Self {
+        Self::with(a, b, options, Ok)
+    }
+
+    /// Calls `then` with what [`new`](Self::new) returns. Moving a product through a `Result` takes
+    /// as long as a tiny multiplication, and this does not.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn with<R, E: From<DispatchError>>(
+        a: &'a dyn Operand,
+        b: &'a dyn Operand,
+        options: MatmulOptions<'a>,
+        then: impl FnOnce(Self) -> core::result::Result<R, E>,
+    ) -> core::result::Result<R, E> {
+        let shape = ProductShape::of(a.shape(), b.shape()).map_err(DispatchError::from)?;
+        let dtype = same_type(a, b)?;
+        let product = || Self {
             a,
             b,
-            shape: ProductShape::of(a.shape(), b.shape())?,
-            dtype: same_type(a, b)?,
+            dtype,
+            shape,
             options,
         };
         if !options.epilogue.is_linear() || options.output.is_some() {
-            product.check_options()?;
+            product().check_options()?;
         }
-        Ok(product)
+        then(product())
     }
 
     fn check_options(&self) -> Result<()> {
@@ -229,7 +243,7 @@ impl<'a> Product<'a> {
     /// Says what is expected.
     #[inline]
     pub fn check_output(&self, c: &dyn Operand) -> Result<()> {
-        let fits = c.shape() == self.shape.result()
+        let fits = self.shape.has_result(&c.shape())
             && c.dtype().accumulator() == self.dtype.accumulator()
             && !c.is_sparse();
         match fits && !self.has_sparse_result() {

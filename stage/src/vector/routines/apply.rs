@@ -6,7 +6,7 @@ use core::mem::MaybeUninit;
 use tilewise_core::simd::{Isa, Kernel, MAX_LANES, Simd, Vector, VectorOf};
 use tilewise_core::{Element, Map, Scalar};
 
-use super::Arithmetic;
+use super::arithmetic::Arithmetic;
 
 /// A function of the inputs `a`, `b` and `c`, and of the factors `alpha` and `beta`.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use core::slice;
 use tilewise_core::Element;
 use tilewise_core::simd::{Isa, Kernel, Simd, Vector, VectorOf};
 
-use super::Arithmetic;
+use super::arithmetic::Arithmetic;
 
 /// The sums that are in flight at once, to hide the latency of an addition.
 const CHAINS: usize = 4;

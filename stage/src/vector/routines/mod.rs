@@ -10,7 +10,6 @@ mod convert;
 mod fold;
 
 pub(super) use apply::{Rule, Run};
-use arithmetic::Arithmetic;
 pub(super) use fold::Term;
 use tilewise_core::{DType, Element, c64, with_dtype};
 
@@ -23,11 +22,16 @@ pub(super) type Convert = unsafe fn(*mut u8, *const u8, usize);
 
 /// The routines for one element type. They take the addresses of aligned elements.
 pub(super) struct Routines {
-    dtype: DType,
     /// On the accumulator type.
     pub(super) apply: Apply,
     /// Folds so many elements of two runs, and writes the result at the last address.
     pub(super) fold: unsafe fn(Term, [*const u8; 2], usize, *mut u8),
+}
+
+/// The conversions of one element type. They are a table of their own, so that casting from a type
+/// does not link its arithmetic.
+pub(super) struct Casts {
+    dtype: DType,
     /// Converts to the accumulator type. It is `None` if this type is its own accumulator.
     pub(super) widen: Option<Convert>,
     /// Converts from the accumulator type. It is `None` if this type is its own accumulator.
@@ -56,18 +60,29 @@ impl Routines {
         with_dtype!(T::DTYPE, E => {
             #[inline(never)]
             fn table() -> &'static Routines {
-                const { &Routines::new::<E>() }
+                &Routines { apply: apply::apply::<<E as Element>::Acc>, fold: fold::fold::<E> }
+            }
+            table()
+        })
+    }
+}
+
+impl Casts {
+    #[inline(always)]
+    pub(super) fn of<T: Element>() -> &'static Self {
+        with_dtype!(T::DTYPE, E => {
+            #[inline(never)]
+            fn table() -> &'static Casts {
+                const { &Casts::new::<E>() }
             }
             table()
         })
     }
 
-    const fn new<T: Element<Acc: Arithmetic>>() -> Self {
+    const fn new<T: Element>() -> Self {
         let is_narrow = size_of::<T>() < size_of::<T::Acc>();
         Self {
             dtype: T::DTYPE,
-            apply: apply::apply::<T::Acc>,
-            fold: fold::fold::<T>,
             widen: if is_narrow {
                 Some(convert::widen::<T>)
             } else {

@@ -23,7 +23,7 @@ fn is_right() -> Result<bool, DispatchError> {
     let dispatcher = Dispatcher::singleton();
     ops::define(dispatcher)?;
     CpuBackend::new(Serial)
-        .with_type::<f32>()
+        .with_products::<f32>()
         .register(dispatcher)?;
     let counting = dispatcher.claim_mode("Count")?;
     let count = Kernel::boxed(|call, stack| {
