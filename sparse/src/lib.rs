@@ -107,7 +107,7 @@ pub use options::SparseOptions;
 #[cfg(feature = "alloc")]
 pub use sddmm::{SddmmPlan, sddmm};
 #[cfg(feature = "alloc")]
-pub use spgemm::{SpgemmPlan, SymbolicSpgemm};
+pub use spgemm::{SpgemmPlan, SymbolicSpgemm, top_n};
 pub use spmm::spmm;
 #[cfg(feature = "alloc")]
 pub use spmm::{SpmmPlan, dense_times_sparse, dense_times_sparse_within, spmm_within};

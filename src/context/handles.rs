@@ -32,6 +32,7 @@ handles! {
     matmul_plan = MATMUL_PLAN: (Side, Factors) => Box<dyn Prepared>;
     spgemm_plan = SPGEMM_PLAN: Factors => (Array, Box<dyn Prepared>);
     spgemm_into = SPGEMM_INTO: (Out, Factors) => ();
+    top_n = TOP_N: (In, In, i64) => Array;
     sddmm = SDDMM: (In, Factors) => Array;
     zeros = ZEROS: (Vec<i64>, Str) => Array;
     fill = FILL: (Out, Number) => ();

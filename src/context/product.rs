@@ -69,6 +69,18 @@ impl Context {
         })
     }
 
+    /// The `n` largest entries in each row of the product of two sparse matrices, as for nearest
+    /// neighbours. The whole product is never formed.
+    ///
+    /// A sum of zero is left out, NaN counts as the largest value, and of equal values the leftmost
+    /// are kept. It runs on the CPU, and [`verified`](Self::verified) does not check it.
+    ///
+    /// # Errors
+    /// As for [`matmul`](Self::matmul), and if a factor is dense or complex.
+    pub fn top_n(&self, a: &dyn Operand, b: &dyn Operand, n: usize) -> Result<Array> {
+        self.call(|op| &op.top_n, (a, b, n.try_into().unwrap_or(i64::MAX)))
+    }
+
     /// The entries of the dense product `a·b` where the sparse `mask` has entries, each times the
     /// mask's value (SDDMM).
     ///

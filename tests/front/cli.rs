@@ -36,6 +36,22 @@ fn matmul_writes_the_product_in_the_wider_or_the_named_type() {
 }
 
 #[test]
+fn top_keeps_the_largest_entries_of_each_row() {
+    let folder = Folder::new();
+    let banner = "%%MatrixMarket matrix coordinate real general";
+    let entries = "2 2 3\n1 1 1\n1 2 2\n2 2 -3\n";
+    fs::write(folder.path("small.mtx"), format!("{banner}\n{entries}")).unwrap();
+    let line = "matmul small.mtx small.mtx --transpose-b -o c.npz --top 1";
+    folder.run(line, 0);
+    let c = folder.read("c.npz").into_csr::<f64>().unwrap();
+    assert_eq!((c.indices(), c.values()), (&[0, 1][..], &[5.0, 9.0][..]));
+
+    folder.run(&format!("{line} --verify"), 2);
+    let (_, stderr) = folder.run("matmul a.mtx.gz b.npy -o c.npz --top 1", 1);
+    assert!(stderr.contains("expected two sparse factors"), "{stderr}");
+}
+
+#[test]
 fn either_operand_of_any_layout_can_be_transposed() {
     let folder = Folder::new();
     folder.run("convert a.mtx.gz a.npy", 0);

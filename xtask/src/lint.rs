@@ -108,21 +108,20 @@ fn public_api() -> Result<()> {
 }
 
 fn python_scripts() -> Result<()> {
-    let scripts = shell::command("git").args(["ls-files", "*.py"]).read()?;
-    if scripts.is_empty() {
-        return Ok(());
-    }
+    let mut list = shell::command("git");
+    let scripts = list.args(["ls-files", "*.py", "*.pyi"]).read()?;
     let interpreter = python::with(&[PYTHON_LINTERS, python::SCIENTIFIC].concat())?;
-    let tools = [
-        "ruff check --no-cache",
-        "ruff format --no-cache --check",
-        "mypy --strict --ignore-missing-imports --cache-dir target/mypy",
-    ];
-    tools.iter().try_for_each(|tool| {
+    let run = |tool: &str, is_checked: fn(&&str) -> bool| {
         shell::command(&interpreter)
             .arg("-m")
             .args(tool.split(' '))
-            .args(scripts.lines())
+            .args(scripts.lines().filter(is_checked))
             .run()
-    })
+    };
+    run("ruff check --no-cache", |_| true)?;
+    run("ruff format --no-cache --check", |_| true)?;
+    run(
+        "mypy --strict --ignore-missing-imports --cache-dir target/mypy",
+        |script| !script.starts_with("python/tests/"),
+    )
 }

@@ -16,6 +16,7 @@ mod soak;
 mod systems;
 mod test;
 mod wasm;
+mod wheel;
 
 use clap::Parser;
 
@@ -27,6 +28,8 @@ enum Task {
     Test(test::Args),
     /// Check formatting, clippy, the documentation, the public API, each feature set and the Python scripts
     Lint,
+    /// Build the Python package, install it in a clean environment, and test it
+    Wheel(wheel::Args),
     /// Build for Cortex-M, run the firmware under QEMU, and print its sizes and instruction counts
     Embedded(cross::Toolchain),
     /// Run the CPU kernels' tests for 64-bit Arm under qemu-user
@@ -63,6 +66,7 @@ fn main() -> anyhow::Result<()> {
     }
     match Task::parse() {
         Task::Test(args) => test::run(&args),
+        Task::Wheel(args) => wheel::run(&args),
         Task::Lint => lint::run(),
         Task::Embedded(toolchain) => embedded::run(&toolchain),
         Task::Aarch64(args) => aarch64::run(&args),

@@ -28,7 +28,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     cpu_only_tree()?;
-    unoptimised("package --workspace --locked --exclude xtask").run()?;
+    unoptimised("package --workspace --locked --exclude xtask --exclude tilewise-python").run()?;
 
     // Outside the checkout, so that neither its workspace nor its configuration can help.
     let folder = tempfile::tempdir()?;

@@ -1,7 +1,8 @@
 //! The Python peers: a virtual environment under `target/`, unless `TILEWISE_PYTHON` names an
 //! interpreter that already has them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs, io};
 
 use anyhow::Result;
@@ -31,23 +32,10 @@ pub(crate) fn with(requirements: &[&str]) -> Result<PathBuf> {
         return Ok(chosen.into());
     }
     if !interpreter().exists() {
-        shell::command("python3")
-            .args(["-m", "venv"])
-            .arg(environment())
-            .run()?;
+        new_environment(&environment())?;
     }
     if !has(requirements) {
-        shell::command(interpreter())
-            .args([
-                "-m",
-                "pip",
-                "install",
-                "--quiet",
-                "--disable-pip-version-check",
-            ])
-            .args(requirements)
-            .stdout(io::stderr())
-            .run()?;
+        pip_install(&interpreter()).args(requirements).run()?;
         fs::write(
             record(),
             format!("{}{}\n", recorded(), requirements.join("\n")),
@@ -66,8 +54,27 @@ fn environment() -> PathBuf {
     shell::target().join("python")
 }
 
+/// Makes a virtual environment in `folder`, and returns its interpreter.
+pub(crate) fn new_environment(folder: &Path) -> Result<PathBuf> {
+    let mut python = shell::command("python3");
+    python.args(["-m", "venv"]).arg(folder).run()?;
+    Ok(interpreter_in(folder))
+}
+
+/// The command that installs its further arguments for `interpreter`.
+pub(crate) fn pip_install(interpreter: &Path) -> Command {
+    let mut pip = shell::command(interpreter);
+    let words = "-m pip install --quiet --disable-pip-version-check";
+    pip.args(words.split(' ')).stdout(io::stderr());
+    pip
+}
+
 fn interpreter() -> PathBuf {
-    environment().join(if cfg!(windows) {
+    interpreter_in(&environment())
+}
+
+fn interpreter_in(environment: &Path) -> PathBuf {
+    environment.join(if cfg!(windows) {
         "Scripts/python.exe"
     } else {
         "bin/python"

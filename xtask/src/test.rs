@@ -34,7 +34,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let mut cargo = shell::cargo("test --workspace --locked --no-fail-fast");
+    let mut cargo =
+        shell::cargo("test --workspace --exclude tilewise-python --locked --no-fail-fast");
     if args.cpu_only {
         cargo.args(["--exclude", "tilewise-vulkan", "--no-default-features"]);
         cargo.args(["--features", "tilewise/cli"]);

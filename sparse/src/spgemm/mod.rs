@@ -27,12 +27,14 @@ mod passes;
 mod plan;
 mod rank;
 mod row;
+mod top;
 
 use core::ops::Range;
 
 pub(crate) use analysis::SpgemmKernel;
 pub use plan::{SpgemmPlan, SymbolicSpgemm};
 use tilewise_core::simd::{Isa, Kernel, Simd};
+pub use top::top_n;
 
 use self::row::{Operands, Patterns, Row, Terms};
 

@@ -67,7 +67,7 @@ pub(super) fn in_csr<'a, T: Scalar, I: SparseIndex>(
 }
 
 /// The columns that hold an entry, and the pattern that has only those.
-fn without_empty_columns<I: SparseIndex>(
+pub(super) fn without_empty_columns<I: SparseIndex>(
     pattern: PatternCow<'_, I>,
     limit: u64,
 ) -> Result<(Renumbering<I>, PatternCow<'_, I>)> {

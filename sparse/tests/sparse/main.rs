@@ -10,3 +10,4 @@ mod operations;
 mod patterns;
 mod plans;
 mod spgemm;
+mod top;

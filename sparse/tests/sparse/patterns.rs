@@ -98,3 +98,27 @@ fn narrow_types_are_combined_in_their_accumulator() {
         "expected 1 factors, one for each row, found 2"
     );
 }
+
+#[test]
+fn one_wrong_index_anywhere_is_found() {
+    // Enough rows for several of the check's blocks, a third of them empty.
+    let lengths = (0..700).map(|row| row * 7 % 3 * 2);
+    let mut offsets = vec![0u32];
+    let mut indices = Vec::new();
+    for (row, length) in lengths.enumerate() {
+        indices.extend((0..length).map(|nth| (row % 5 + 2 * nth) as u32));
+        offsets.push(indices.len() as u32);
+    }
+    for position in 0..indices.len() {
+        for value in [0, indices[position] + 2, 11] {
+            let mut changed = indices.clone();
+            changed[position] = value;
+            let mut rows = offsets
+                .windows(2)
+                .map(|ends| &changed[ends[0] as usize..ends[1] as usize]);
+            let is_valid = value < 11 && rows.all(|row| row.is_sorted_by(|a, b| a < b));
+            let checked = tilewise_sparse::PatternView::from_slices((700, 11), &offsets, &changed);
+            assert_eq!(checked.is_ok(), is_valid, "{value} at {position}");
+        }
+    }
+}

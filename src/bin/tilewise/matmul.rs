@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use tilewise::Device;
 
 use crate::product::Options;
 use crate::{console, files};
@@ -14,6 +15,7 @@ Sparse times sparse is sparse; any other product is dense. Vectors and batches f
 Examples:
   tilewise matmul A.mtx.gz x.npy -o y.npy
   tilewise matmul A.npz A.npz --transpose-b -o gram.npz --verify
+  tilewise matmul queries.npz names.npz --transpose-b --top 10 -o matches.npz
   tilewise matmul x.npy model.safetensors:up.weight --transpose-b -o h.npy --device vulkan")]
 pub(crate) struct Args {
     /// The left operand
@@ -23,6 +25,9 @@ pub(crate) struct Args {
     /// The file for the product; it is written whole or not at all
     #[arg(short, long, value_name = "C")]
     output: PathBuf,
+    /// Keep only the N largest entries in each row of a product of sparse matrices, on the CPU
+    #[arg(long, value_name = "N", conflicts_with_all = ["verify", "kernel"])]
+    top: Option<usize>,
     #[command(flatten)]
     options: Options,
 }
@@ -32,16 +37,23 @@ pub(crate) fn run(
         a,
         b,
         output,
+        top,
         options,
     }: &Args,
 ) -> Result<()> {
     let writer = options.resources.writer(output)?;
     options.keep_trace_from(writer.file())?;
-    let context = options.context(options.device)?;
+    let device = match (top, options.device) {
+        (None, device) => device,
+        (Some(_), Device::Auto | Device::Cpu) => Device::Cpu,
+        (Some(_), device) => bail!("--top runs only on the CPU, not on {device}"),
+    };
+    let context = options.context(device)?;
     let [a, b] = options.operands(&context, [a, b])?;
     let (c, account) = options.with_trace(|trace| {
-        options.account(&context, trace, |context| {
-            context.matmul_with(&a, &b, options.matmul())
+        options.account(&context, trace, |context| match *top {
+            Some(n) => context.top_n(&a, &b, n),
+            None => context.matmul_with(&a, &b, options.matmul()),
         })
     })?;
     let device = account.device(&context);

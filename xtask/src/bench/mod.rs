@@ -8,6 +8,7 @@ mod dense;
 mod dispatch;
 mod files;
 pub(crate) mod gpu;
+mod python;
 mod sparse;
 mod statistics;
 
@@ -44,6 +45,8 @@ enum Suite {
     Scaling,
     /// Reading Matrix Market text, against SciPy
     Files,
+    /// The Python package, against SciPy and sparse-dot-topn
+    Python,
     /// Draw the charts of docs/performance.md from the tables of its pages
     Charts,
 }
@@ -58,6 +61,7 @@ impl Suite {
             Self::Dispatch,
             Self::Context,
             Self::Files,
+            Self::Python,
         ]
     }
 
@@ -70,6 +74,7 @@ impl Suite {
             Self::Sparse(args) => sparse::run(&args),
             Self::Scaling => timed(build_peer("sparse-peers")?).arg("scaling").run(),
             Self::Files => files::run(),
+            Self::Python => python::run(),
             Self::Charts => charts::run(),
         }
     }

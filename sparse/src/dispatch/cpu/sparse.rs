@@ -8,8 +8,8 @@ use tilewise_core::{DType, Element, Epilogue, Scalar, c64, with_dtype};
 use super::{CpuBackend, Registrar, Result};
 use crate::assemble::check_offsets;
 use crate::dispatch::{
-    Array, BackendKeys, Choice, DispatchError, Number, Operand, Prepared, Product, Scope, Subject,
-    ops,
+    Array, BackendKeys, Choice, DispatchError, MatmulOptions, Number, Operand, Prepared, Product,
+    Scope, Subject, ops,
 };
 use crate::{KernelDispatcher, SparseTensor, SymbolicSpgemm};
 
@@ -17,6 +17,7 @@ use crate::{KernelDispatcher, SparseTensor, SymbolicSpgemm};
 pub(super) struct Table {
     spgemm: fn(&CpuBackend, &Scope<'_>, &Product<'_>) -> Result<Array>,
     prepare: fn(&Arc<CpuBackend>, &Product<'_>) -> Result<(Array, Box<dyn Prepared>)>,
+    top_n: fn(&CpuBackend, &Product<'_>, usize) -> Result<Array>,
     sddmm: fn(&CpuBackend, &Scope<'_>, Array, &Product<'_>) -> Result<Array>,
 }
 
@@ -25,6 +26,12 @@ impl Table {
         Self {
             spgemm: spgemm::<T>,
             prepare: SparsePlan::<T>::boxed,
+            top_n: |cpu, product, n| {
+                with_factors::<T, _>(cpu, product, |a, b| {
+                    let best = crate::top_n(a, b, n, cpu.executor(), cpu.memory_limit)?;
+                    Ok(Array::of_sparse(best))
+                })
+            },
             sddmm: sddmm::<T>,
         }
     }
@@ -38,6 +45,15 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
         let (c, prepared) = (cpu.table(product.dtype)?.sparse.prepare)(cpu, &product)?;
         call.scope().report(|| prepared.choice());
         Ok((c, prepared))
+    })?;
+    add.both(ops::TOP_N, |cpu, _, (a, b, n)| {
+        let product = Product::new(a, b, MatmulOptions::new())?;
+        if let Some(dense) = [a, b].into_iter().find(|x| !x.is_sparse()) {
+            let found = format_args!("{dense:?}");
+            return Err(DispatchError::wrong_operand("two sparse factors", found));
+        }
+        let n = usize::try_from(n).map_err(|_| DispatchError::wrong_operand("a count", n))?;
+        (cpu.table(product.dtype)?.sparse.top_n)(cpu, &product, n)
     })?;
     add.both(ops::SDDMM, |cpu, call, (mask, product)| {
         product.check_mask(mask)?;

@@ -102,6 +102,8 @@ operators! {
     SPGEMM_INTO: (Out, Factors) => (), [PRODUCT],
         "spgemm.into(Tensor(a!) c, Tensor a, Tensor b, *, Tensor? bias=None, \
          Options? options=None) -> ()";
+    /// The `n` largest entries in each row of the product of two sparse matrices.
+    TOP_N: (In, In, i64) => Array, [], "top_n(Tensor a, Tensor b, int n) -> Tensor";
     /// The entries of a dense product where `mask` has entries, each times the mask's value.
     SDDMM: (In, Factors) => Array, [PRODUCT],
         "sddmm(Tensor mask, Tensor a, Tensor b, *, Tensor? bias=None, \

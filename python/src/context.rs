@@ -1,0 +1,155 @@
+//! The operators that Python calls.
+
+use numpy::PyUntypedArray;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use tilewise::{Array, Executor, Format, Map, MatmulOptions, Operand};
+
+use crate::arrays::{Output, Type, exported};
+use crate::error::{detached, raised};
+use crate::operand::Lent;
+use crate::process::OfProcess;
+use crate::resident::Resident;
+
+/// A [`tilewise::Context`]. Each method converts host operands to the type that it is given.
+#[derive(Debug)]
+#[pyclass(frozen, module = "tilewise._tilewise")]
+pub(crate) struct Context(pub(crate) OfProcess<tilewise::Context>);
+
+#[pymethods]
+impl Context {
+    /// Zero `threads` means one for each core.
+    #[new]
+    fn new(py: Python<'_>, device: &str, threads: usize) -> PyResult<Self> {
+        let unknown = |error| PyValueError::new_err(format!("device {device:?}: {error}"));
+        let builder = tilewise::Context::builder().with_device(device.parse().map_err(unknown)?);
+        let context = detached(py, || builder.with_threads(threads).build())?;
+        Ok(Self(OfProcess::new(context)))
+    }
+
+    #[getter]
+    fn threads(&self) -> usize {
+        self.0.threads()
+    }
+
+    /// The most bytes that a result may take.
+    #[getter]
+    fn memory(&self) -> u64 {
+        self.0.cpu().memory
+    }
+
+    fn matmul_into<'py>(
+        &self,
+        out: &Bound<'py, PyUntypedArray>,
+        a: &Bound<'py, PyAny>,
+        b: &Bound<'py, PyAny>,
+        dtype: Type<'py>,
+        precision: &str,
+    ) -> PyResult<()> {
+        let (mut c, options) = (Output::of(out)?, options(precision)?);
+        self.with_pair([a, b], &dtype, |context, a, b| {
+            context.matmul_into(&mut *c.operand(), a, b, options)
+        })
+    }
+
+    /// The CSR arrays of a product of sparse matrices, or of the `top_n` entries of its rows.
+    fn sparse_product<'py>(
+        &self,
+        a: &Bound<'py, PyAny>,
+        b: &Bound<'py, PyAny>,
+        dtype: Type<'py>,
+        precision: &str,
+        top_n: Option<usize>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let options = options(precision)?;
+        let c = self.with_pair([a, b], &dtype, |context, a, b| match top_n {
+            Some(n) => context.top_n(a, b, n),
+            None => context.matmul_with(a, b, options),
+        })?;
+        exported(a.py(), c)
+    }
+
+    /// The CSR arrays of a copy of a sparse matrix, sorted and without duplicates.
+    fn to_csr<'py>(&self, x: &Bound<'py, PyAny>, dtype: Type<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let lent = Lent::of(x, &dtype)?;
+        let csr = detached(x.py(), || self.0.to_sparse(&*lent.checked()?, Format::Csr))?;
+        exported(x.py(), csr)
+    }
+
+    /// A copy on the context's device. A resident operand is converted there.
+    fn upload<'py>(&self, x: &Bound<'py, PyAny>, dtype: Type<'py>) -> PyResult<Resident> {
+        let (lent, dtype) = (Lent::of(x, &dtype)?, dtype.dtype);
+        let copy = detached(x.py(), || match &lent {
+            Lent::Resident(x) => self.0.cast(&x.view()?, dtype),
+            _ => self.0.upload(&*lent.checked()?),
+        });
+        copy.map(Resident::new)
+    }
+
+    /// A dense array as NumPy's, or the CSR arrays of a sparse one.
+    fn download<'py>(&self, py: Python<'py>, x: &Resident) -> PyResult<Bound<'py, PyAny>> {
+        exported(py, detached(py, || self.0.download(&x.view()?))?)
+    }
+
+    /// A product of resident operands, in their type.
+    fn matmul(
+        &self,
+        py: Python<'_>,
+        a: &Resident,
+        b: &Resident,
+        precision: &str,
+    ) -> PyResult<Resident> {
+        let options = options(precision)?;
+        let product = || -> tilewise::Result<Array> {
+            let (a, b) = (a.view()?, b.view()?);
+            match self.0.matmul_with(&a, &b, options)? {
+                c if c.dtype() == a.dtype() => Ok(c),
+                sums => self.0.cast(&sums, a.dtype()),
+            }
+        };
+        detached(py, product).map(Resident::new)
+    }
+
+    /// An element-wise function, by its name, of resident operands.
+    fn map(&self, py: Python<'_>, function: &str, inputs: Vec<Resident>) -> PyResult<Resident> {
+        let found = Map::ALL.iter().find(|known| known.name() == function);
+        let function = *found.ok_or_else(|| PyValueError::new_err(function.to_owned()))?;
+        let result = detached(py, || {
+            let views: Vec<_> = inputs
+                .iter()
+                .map(Resident::view)
+                .collect::<Result<_, _>>()?;
+            let inputs: Vec<_> = views.iter().map(|view| view as &dyn Operand).collect();
+            self.0.map(function, &inputs)
+        });
+        result.map(Resident::new)
+    }
+
+    /// A copy of `x`, dense or sparse, times the one element of `factor`.
+    fn scaled(&self, py: Python<'_>, x: &Resident, factor: &Resident) -> PyResult<Resident> {
+        let result = detached(py, || {
+            let mut copy = self.0.duplicate(&x.view()?)?;
+            self.0
+                .scale(&mut *copy, tilewise::Factor::of(&factor.view()?))?;
+            Ok(copy)
+        });
+        result.map(Resident::new)
+    }
+}
+
+impl Context {
+    /// Checks two operands and calls `work` on them, with the GIL released.
+    fn with_pair<'py, R: Send>(
+        &self,
+        [a, b]: [&Bound<'py, PyAny>; 2],
+        dtype: &Type<'py>,
+        work: impl FnOnce(&tilewise::Context, &dyn Operand, &dyn Operand) -> tilewise::Result<R> + Send,
+    ) -> PyResult<R> {
+        let (py, a, b) = (a.py(), Lent::of(a, dtype)?, Lent::of(b, dtype)?);
+        detached(py, || work(&self.0, &*a.checked()?, &*b.checked()?))
+    }
+}
+
+fn options(precision: &str) -> PyResult<MatmulOptions<'static>> {
+    Ok(MatmulOptions::new().with_precision(precision.parse().map_err(raised)?))
+}

@@ -1,0 +1,13 @@
+"""SciPy's sparse products and NumPy's dense ones, on every core and any Vulkan GPU.
+
+>>> import numpy as np, scipy.sparse, tilewise
+>>> tilewise.matmul(scipy.sparse.eye_array(2, format="csr"), np.array([3.0, 4.0]))
+array([3., 4.])
+"""
+
+from tilewise._array import Array, asarray
+from tilewise._contexts import Device, devices
+from tilewise._matmul import matmul
+from tilewise._plan import Plan, plan
+
+__all__ = ["Array", "Device", "Plan", "asarray", "devices", "matmul", "plan"]

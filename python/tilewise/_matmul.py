@@ -1,0 +1,79 @@
+"""`matmul`, which finds out what kind of product it has been given."""
+
+from typing import Any
+
+import numpy as np
+
+from tilewise._array import Array, product_of_arrays
+from tilewise._contexts import context_for
+from tilewise._dense_result import dense_product
+from tilewise._operands import SPARSE_CLASSES, accepted
+from tilewise._sparse_result import sparse_product
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    out: Any = None,
+    device: str = "auto",
+    threads: int | None = None,
+    precision: str = "exact",
+    *,
+    top_n: int | None = None,
+) -> Any:
+    """`a @ b`, with the type, shape and dtype that NumPy or SciPy would give it.
+
+    Parameters
+    ----------
+    a, b
+        NumPy arrays, SciPy's sparse arrays or matrices, CPU tensors that offer DLPack, or arrays
+        from `asarray`. They are not changed. If either is from `asarray`, so is the result.
+    out
+        A NumPy array with the shape and dtype of a dense result, to write it to.
+    device
+        "auto", "cpu", "vulkan" or "vulkan:N". "auto" takes a GPU only for a product that is large
+        enough to repay the copies.
+    threads
+        By default, the limit of threadpoolctl or OMP_NUM_THREADS, or else one for each core.
+    precision
+        How a GPU may multiply float32: "exact", "split" or "half".
+    top_n
+        Keep only this many of the largest entries in each row of a product of sparse matrices.
+        The result is CSR and holds no zeros, and the whole product is never formed.
+
+    Raises
+    ------
+    ValueError, TypeError
+        If a shape, an index, a dtype or an option is wrong.
+    OverflowError
+        If an integer result does not fit its dtype, where NumPy would wrap.
+    MemoryError
+        If the result is too large.
+    """
+    if isinstance(a, Array) or isinstance(b, Array):
+        if (
+            out is not None
+            or top_n is not None
+            or device != "auto"
+            or threads is not None
+        ):
+            raise TypeError(
+                "out, device, threads and top_n do not apply to arrays from `asarray`"
+            )
+        return product_of_arrays(a, b, precision)
+    left, right, context = accepted(a), accepted(b), context_for(device, threads)
+    if isinstance(left, SPARSE_CLASSES) and isinstance(right, SPARSE_CLASSES):
+        if out is not None:
+            raise TypeError("`out` takes a dense result, and this one is sparse")
+        return sparse_product(context, left, right, precision, top_n)
+    if top_n is not None:
+        raise TypeError("top_n needs two sparse factors")
+    c = dense_product(context, left, right, out, precision)
+    if out is None and (isinstance(a, np.matrix) or isinstance(b, np.matrix)):
+        return np.asmatrix(c) if _keeps_matrix(a, b) else c
+    return c
+
+
+def _keeps_matrix(a: Any, b: Any) -> bool:
+    """SciPy's sparse arrays, unlike its matrices, turn a `numpy.matrix` into an array."""
+    return not any(isinstance(x, SPARSE_CLASSES[0]) for x in (a, b))
