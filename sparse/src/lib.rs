@@ -72,6 +72,8 @@ mod options;
 #[cfg(feature = "alloc")]
 mod pack;
 #[cfg(feature = "alloc")]
+mod scatter;
+#[cfg(feature = "alloc")]
 mod sddmm;
 pub mod selection;
 #[cfg(feature = "alloc")]

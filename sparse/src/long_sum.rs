@@ -6,8 +6,6 @@
 //! blocks are added up by Kahan's method, whose error does not grow with their number. The cuts
 //! depend on the pattern alone.
 
-#[cfg(feature = "alloc")]
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use tilewise_core::{DType, Scalar};
@@ -82,88 +80,18 @@ pub(crate) fn first_long_row<I: SparseIndex>(
     rows: Range<usize>,
     longest: usize,
 ) -> Option<usize> {
-    /// Rows are tested in groups of this many. A group with few entries in total has no long row,
-    /// and is skipped.
-    const GROUP: usize = 32;
-
-    let is_long =
-        |rows: &Range<usize>| offsets[rows.end].index() - offsets[rows.start].index() > longest;
-    if !is_long(&rows) {
-        return None;
-    }
-    for mut group in blocks(rows, GROUP) {
-        if is_long(&group)
-            && let Some(row) = group.find(|&row| is_long(&(row..row + 1)))
-        {
+    // Rows are tested in groups. A group with few entries in total has no long row, and is skipped.
+    // The next group is then a little larger, and after a failure it is half as large.
+    let (mut row, mut group) = (rows.start, rows.len().min(64));
+    while row < rows.end {
+        let end = rows.end.min(row + group);
+        if offsets[end].index() - offsets[row].index() <= longest {
+            (row, group) = (end, group + 1);
+        } else if group > 1 {
+            group /= 2;
+        } else {
             return Some(row);
         }
     }
     None
-}
-
-/// Sums whose terms arrive in no order, such as those of a CSC matrix's rows. Each place has `W`
-/// sums and a count of their terms. After every 256 terms, the sums are carried into totals.
-#[cfg(feature = "alloc")]
-pub(crate) struct Scatter<'a, A, const W: usize> {
-    sums: &'a mut [[A; W]],
-    /// Empty if no sum can be long.
-    counts: &'a mut [u8],
-    /// Empty until the first carry, which most matrices never reach.
-    totals: &'a mut crate::Result<Vec<A>>,
-}
-
-#[cfg(feature = "alloc")]
-impl<A: Scalar, const W: usize> Scatter<'_, A, W> {
-    /// Overwrites `sums` with what `add_terms` adds, which is at most `most_terms` to any place.
-    #[inline(always)]
-    pub(crate) fn run(
-        sums: &mut [[A; W]],
-        most_terms: usize,
-        add_terms: impl FnOnce(&mut Scatter<'_, A, W>),
-    ) -> crate::Result<()> {
-        let (mut counts, mut totals) = (Vec::new(), Ok(Vec::new()));
-        if most_terms > longest_chain::<A>() {
-            counts = crate::memory::zeroed(sums.len())?;
-        }
-        sums.as_flattened_mut().fill(A::ZERO);
-        add_terms(&mut Scatter {
-            sums,
-            counts: &mut counts,
-            totals: &mut totals,
-        });
-        for (sum, total) in sums.as_flattened_mut().iter_mut().zip(&totals?) {
-            *sum = sum.plus(*total);
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    pub(crate) fn add(&mut self, place: usize, term: impl Fn(usize) -> A) {
-        for (lane, sum) in self.sums[place].iter_mut().enumerate() {
-            *sum = sum.plus(term(lane));
-        }
-        if const { needs_blocks::<A>() }
-            && let Some(count) = self.counts.get_mut(place)
-        {
-            *count = count.wrapping_add(1);
-            if *count == 0 {
-                carry_some(
-                    self.totals,
-                    self.sums.as_flattened_mut(),
-                    place * W..(place + 1) * W,
-                );
-            }
-        }
-    }
-}
-
-#[cfg(feature = "alloc")]
-#[cold]
-fn carry_some<A: Scalar>(totals: &mut crate::Result<Vec<A>>, sums: &mut [A], places: Range<usize>) {
-    if totals.as_ref().is_ok_and(Vec::is_empty) {
-        *totals = crate::memory::zeroed(sums.len());
-    }
-    if let Ok(totals) = totals {
-        places.for_each(|place| carry(&mut totals[place], &mut sums[place]));
-    }
 }

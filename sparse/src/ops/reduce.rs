@@ -1,12 +1,14 @@
 //! Dense vectors from a sparse matrix.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use tilewise_core::{Element, Executor, Scalar};
 
 use crate::hypersparse::Renumbering;
-use crate::long_sum::{self, Scatter, longest_chain};
+use crate::long_sum::{self, longest_chain, needs_blocks};
 use crate::memory::{check_limit, zeroed};
+use crate::scatter::{Method, Scatter};
 use crate::split::{Bands, Outcome, share, with_parts};
 use crate::{Axis, CsrCow, CsrView, PatternView, Result, SparseIndex, SparseTensor, SparseView};
 
@@ -29,30 +31,26 @@ fn lanes<T: Element, I: SparseIndex>(
     })
 }
 
-/// A vector with an element for each of the first `len` rows: `of_place` for those that are kept,
-/// and zero for the others.
+/// Overwrites the elements for some consecutive places among the rows that are kept.
+type OfPlaces<'a, U> = dyn Fn(Range<usize>, &mut [U]) + Sync + 'a;
+
+/// A vector with an element for each of the first `len` rows: what `of_places` writes for those
+/// that are kept, and zero for the others.
 fn each_row<U: Element, I: SparseIndex>(
     (rows, pattern): (&Renumbering<I>, PatternView<'_, I>),
     len: usize,
     executor: &dyn Executor,
-    of_place: impl Fn(usize) -> U + Sync,
+    of_places: &OfPlaces<'_, U>,
 ) -> Result<Vec<U>> {
     let mut result = zeroed(len)?;
     if rows.keeps_all() {
         let work_before = |row| pattern.work_before(row);
-        let bands = Bands::new(len, executor, &work_before);
-        share(executor, &mut with_parts(bands, &mut result), &|(
-            rows,
-            part,
-        )| {
-            for (row, slot) in rows.zip(part) {
-                *slot = of_place(row);
-            }
-        });
+        let mut parts = with_parts(Bands::new(len, executor, &work_before), &mut result);
+        share(executor, &mut parts, &|(rows, part)| of_places(rows, part));
     } else {
         for place in 0..rows.count() {
             if let Some(slot) = result.get_mut(rows.row(place)) {
-                *slot = of_place(place);
+                of_places(place..place + 1, core::slice::from_mut(slot));
             }
         }
     }
@@ -62,12 +60,17 @@ fn each_row<U: Element, I: SparseIndex>(
 /// The sums that run side by side, which the compiler turns into vector lanes.
 const CHAINS: usize = 8;
 
-#[inline]
+#[inline(always)]
 fn sum<T: Element>(values: &[T]) -> T::Acc {
     let block = longest_chain::<T::Acc>().saturating_mul(CHAINS);
-    if values.len() <= block {
-        return sum_block(values);
+    if const { needs_blocks::<T::Acc>() } && values.len() > block {
+        return sum_blocks(values, block);
     }
+    sum_block(values)
+}
+
+#[cold]
+fn sum_blocks<T: Element>(values: &[T], block: usize) -> T::Acc {
     let (mut total, mut lost) = (T::Acc::ZERO, T::Acc::ZERO);
     for values in values.chunks(block) {
         long_sum::add(&mut total, &mut lost, sum_block(values));
@@ -95,8 +98,10 @@ fn sum_block<T: Element>(values: &[T]) -> T::Acc {
 fn sum_columns<T: Element, I: SparseIndex>(
     a: CsrView<'_, T, I>,
     executor: &dyn Executor,
+    limit: u64,
 ) -> Result<Vec<T::Acc>> {
     let (mut result, outcome) = (zeroed::<T::Acc>(a.shape().1)?, Outcome::default());
+    let method = Method::fastest::<T::Acc>(a.transposed().shape(), a.values().len(), limit);
     let bands = Bands::of_columns(a.shape(), a.values().len(), executor, &|col| col as u64);
     share(executor, &mut with_parts(bands, &mut result), &|(
         cols,
@@ -104,7 +109,8 @@ fn sum_columns<T: Element, I: SparseIndex>(
     )| {
         outcome.record(Scatter::<_, 1>::run(
             sums.as_chunks_mut().0,
-            a.shape().0,
+            method,
+            #[inline(always)]
             |sums| {
                 // One thread has all the entries, and need not look at the rows.
                 let is_whole = cols.len() == a.shape().1;
@@ -140,11 +146,15 @@ pub(crate) fn sums<T: Element, I: SparseIndex>(
     let (axis, rows, a) = lanes(a, limit)?;
     let a = a.view();
     if axis == of_each {
-        each_row((&rows, *a.pattern()), len, executor, |place| {
-            sum(a.lane(place).1)
+        each_row((&rows, *a.pattern()), len, executor, &|places, sums| {
+            let (mut start, values) = (a.offsets()[places.start].index(), a.values());
+            for (slot, end) in sums.iter_mut().zip(&a.offsets()[places.start + 1..]) {
+                *slot = sum(&values[start..end.index()]);
+                start = end.index();
+            }
         })
     } else {
-        sum_columns(a, executor)
+        sum_columns(a, executor, limit)
     }
 }
 
@@ -157,8 +167,10 @@ pub(crate) fn main_diagonal<T: Element, I: SparseIndex>(
     check_limit::<T>(len as u64, limit)?;
     let (_, rows, a) = lanes(a, limit)?;
     let a = a.view();
-    each_row((&rows, *a.pattern()), len, executor, |place| {
-        a.get(place, rows.row(place)).unwrap_or(T::ZERO)
+    each_row((&rows, *a.pattern()), len, executor, &|places, slots| {
+        for (place, slot) in places.zip(slots) {
+            *slot = a.get(place, rows.row(place)).unwrap_or(T::ZERO);
+        }
     })
 }
 

@@ -68,6 +68,15 @@ fn panel_width<T: Element>(depth: usize) -> usize {
     }
 }
 
+/// Whether B has too few columns for any kernel but `rows` to pay in a single run.
+pub(super) fn is_narrow<T: Element>(columns: usize) -> bool {
+    columns * size_of::<T::Acc>() < 128
+}
+
+pub(super) fn unpacked() -> Selected<SpmmKernel> {
+    SpmmKernel::Rows.because("packing B would not pay, so it is read where it lies")
+}
+
 fn choose<T: Element>(
     a: &Outline,
     columns: usize,
@@ -84,7 +93,7 @@ fn choose<T: Element>(
     if is_dense && columns >= 8 && (columns as u64).saturating_mul(runs) >= 64 {
         SpmmKernel::Dense
             .because("so few positions are empty that skipping them costs more than it saves")
-    } else if a.repeated_rows >= 0.3 && columns * size_of::<T::Acc>() >= 128 {
+    } else if a.repeated_rows >= 0.3 && !is_narrow::<T>(columns) {
         SpmmKernel::Block
             .because("neighbouring rows have the same columns, and share their loads of B")
     } else if columns > width
@@ -95,7 +104,7 @@ fn choose<T: Element>(
         SpmmKernel::Panels
             .because("each row of B is used often, and a panel of it stays in the cache")
     } else {
-        SpmmKernel::Rows.because("packing B would not pay, so it is read where it lies")
+        unpacked()
     }
 }
 

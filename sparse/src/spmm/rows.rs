@@ -144,9 +144,16 @@ impl<T: Element, I: SparseIndex> Rows<'_, T, I> {
         let offsets = &a.offsets()[self.first + tops.start..=self.first + tops.end];
         for (top, ends) in tops.zip(offsets.windows(2)) {
             let start = ends[0].index();
-            let cols = &a.indices()[start..ends[1].index()];
-            let mut values = [&[][..]; ROWS];
-            for (row, values) in values.iter_mut().enumerate() {
+            let span = start..ends[1].index();
+            // SAFETY: a validated matrix's offsets rise, and stay within its indices and values.
+            let (cols, own) = unsafe {
+                (
+                    a.indices().get_unchecked(span.clone()),
+                    a.values().get_unchecked(span),
+                )
+            };
+            let mut values = [own; ROWS];
+            for (row, values) in values.iter_mut().enumerate().skip(1) {
                 *values = &a.values()[start + row * cols.len()..][..cols.len()];
             }
             let mut totals = [[Sums::<T, S>::zero(simd); VECTORS]; ROWS];
@@ -154,13 +161,10 @@ impl<T: Element, I: SparseIndex> Rows<'_, T, I> {
             // `left + width` elements.
             let strip_of_b =
                 |entry: usize| unsafe { core::slice::from_raw_parts(row_of_b(cols[entry]), width) };
-            let ahead = a
-                .indices()
-                .get(start + PREFETCH_DISTANCE..)
-                .and_then(|rest| rest.get(..cols.len()));
             if const { ROWS == 1 && !cfg!(target_os = "none") }
                 && is_far
-                && let Some(ahead) = ahead
+                && let Some(ahead) = a.indices().get(start + PREFETCH_DISTANCE..)
+                && let Some(ahead) = ahead.get(..cols.len())
                 && !runs_on(a.indices(), start, cols)
             {
                 for (entry, &col) in ahead.iter().enumerate() {

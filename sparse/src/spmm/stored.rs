@@ -5,15 +5,15 @@ use tilewise_core::simd::IS_MICROCONTROLLER;
 use tilewise_core::{Element, Epilogue, MatrixView, Scalar};
 
 use super::call::SpmmCall;
-use super::plan::State;
+use super::plan::{State, is_narrow, unpacked};
 use crate::convert::{as_csr, transposed};
 use crate::format::{column_on_diagonal, rows_on_diagonal};
 use crate::lanes::centred;
-use crate::long_sum::Scatter;
 use crate::memory::{check_limit, zeroed};
+use crate::scatter::{Method, Scatter};
 use crate::selection::{KernelSet, Selected, kernel_set};
 use crate::spmv::{SpmvCall, by_columns};
-use crate::{CscView, CsrView, Result, SparseIndex, SparseOptions, SparseView, microcontroller};
+use crate::{CscView, CsrView, PatternView, Result, SparseIndex, SparseOptions, SparseView, microcontroller};
 
 kernel_set! {
     /// The kernels that take a matrix as it is stored.
@@ -25,10 +25,22 @@ kernel_set! {
 
 /// Up to this many columns of B are each multiplied as a vector.
 const MOST_VECTORS: usize = 4;
-/// CSC takes this many columns of B in one pass...
+/// CSC takes this many columns of B in one pass.
 const PANEL: usize = 8;
-/// ...and is converted if they need more passes than this.
-const MOST_PANELS: usize = 2;
+
+/// The most passes over a CSC matrix that are faster than converting it. Converting is slow if the entries
+/// of a column lie so far apart that their rows miss the cache. The middle entry's column stands for
+/// all of them.
+fn most_panels<I: SparseIndex>(columns: PatternView<'_, I>) -> usize {
+    const NEAR_ROWS: usize = 1 << 14;
+
+    if columns.nnz() == 0 {
+        return 1;
+    }
+    let rows = columns.lane(columns.row_of(columns.nnz() / 2));
+    let reach = rows[rows.len() - 1].index() - rows[0].index();
+    1 + usize::from(reach > NEAR_ROWS.max(columns.shape().1 / 4))
+}
 
 impl<A: Scalar> SpmmCall<'_, A> {
     pub(super) fn run_stored<T: Element<Acc = A>, I: SparseIndex>(
@@ -56,10 +68,10 @@ impl<A: Scalar> SpmmCall<'_, A> {
                 })?
             }
             SparseView::Csc(csc)
-                if columns <= MOST_PANELS * PANEL
+                if columns <= most_panels(*csc.transposed().pattern()) * PANEL
                     && check_limit::<[A; PANEL]>(a.shape().0 as u64, limit).is_ok() =>
             {
-                self.by_panels(csc, b)?
+                self.by_panels(csc, b, limit)?
             }
             _ => return self.run_once(as_csr(a, limit)?.view(), b, limit),
         };
@@ -103,6 +115,10 @@ impl<A: Scalar> SpmmCall<'_, A> {
             }
             return Ok(microcontroller::selected("SpMM"));
         }
+        if is_narrow::<T>(b.columns()) && b.has_contiguous_rows() {
+            self.by_rows(a, None, b, 0);
+            return Ok(unpacked().erased());
+        }
         let options = SparseOptions::new()
             .with_expected_runs(1)
             .with_memory_limit(limit);
@@ -142,6 +158,7 @@ impl<A: Scalar> SpmmCall<'_, A> {
         &mut self,
         a: CscView<'_, T, I>,
         b: MatrixView<'_, T>,
+        limit: u64,
     ) -> Result<StoredKernel> {
         let [a_zero, b_zero] = self.epilogue.zero_points();
         let mut sums = zeroed(a.shape().0.saturating_mul(PANEL))?;
@@ -151,6 +168,7 @@ impl<A: Scalar> SpmmCall<'_, A> {
                 (a, a_zero),
                 |row| panel_row(b, (row, left), b_zero),
                 self.executor,
+                limit,
             )?;
             self.write(left..b.columns().min(left + PANEL), &sums, [PANEL, 1]);
         }
@@ -166,9 +184,14 @@ impl<A: Scalar> SpmmCall<'_, A> {
             &|top, left, mut tile| {
                 for row in 0..tile.rows() {
                     let start = (top + row) * down + (left - first) * across;
-                    for (column, slot) in
-                        tile.row_mut(row).unwrap_or_default().iter_mut().enumerate()
+                    let slots = tile.row_mut(row).unwrap_or_default();
+                    if across == 1
+                        && let Ok(panel) = <&mut [A; PANEL]>::try_from(&mut *slots)
                     {
+                        panel.copy_from_slice(&sums[start..][..PANEL]);
+                        continue;
+                    }
+                    for (column, slot) in slots.iter_mut().enumerate() {
                         *slot = sums[start + column * across];
                     }
                 }
@@ -183,12 +206,15 @@ const AS_STORED: &str = "B has too few columns to repay converting the matrix";
 type Multiply<'a, T> = dyn Fn(&mut [<T as Element>::Acc], &[T]) -> Result<()> + 'a;
 
 /// The elements of a row of B from the column `left` on, and zeros past its end.
-#[inline]
+#[inline(always)]
 fn panel_row<T: Element>(
     b: MatrixView<'_, T>,
     (row, left): (usize, usize),
     zero_point: T::Acc,
 ) -> [T::Acc; PANEL] {
+    if let Some(whole) = b.row(row).and_then(|row| row[left..].first_chunk()) {
+        return whole.map(|value| centred(value, zero_point));
+    }
     let mut factors = [T::Acc::ZERO; PANEL];
     for (lane, factor) in factors.iter_mut().enumerate() {
         if let Some(value) = b.get(row, left + lane) {
@@ -210,42 +236,47 @@ fn scatter_padded<T: Element, I: SparseIndex>(
     } else {
         rows
     };
-    Scatter::<_, 1>::run(y.as_chunks_mut().0, most_terms, |sums| {
-        let mut add = |row: usize, col: usize, value: T| {
-            sums.add(col, |_| value.widen().times(x[row].widen()));
-        };
-        match a {
-            SparseView::Bsr(bsr) => {
-                let (height, width) = bsr.block();
-                for row in 0..rows {
-                    let ((cols, blocks), mut start) =
-                        (bsr.lane(row / height), row % height * width);
-                    for col in cols {
-                        for within in 0..width {
-                            add(row, col.index() * width + within, blocks[start + within]);
+    Scatter::<_, 1>::run(
+        y.as_chunks_mut().0,
+        Method::single::<T::Acc>(most_terms),
+        #[inline(always)]
+        |sums| {
+            let mut add = |row: usize, col: usize, value: T| {
+                sums.add(col, |_| value.widen().times(x[row].widen()));
+            };
+            match a {
+                SparseView::Bsr(bsr) => {
+                    let (height, width) = bsr.block();
+                    for row in 0..rows {
+                        let ((cols, blocks), mut start) =
+                            (bsr.lane(row / height), row % height * width);
+                        for col in cols {
+                            for within in 0..width {
+                                add(row, col.index() * width + within, blocks[start + within]);
+                            }
+                            start += height * width;
                         }
-                        start += height * width;
                     }
                 }
-            }
-            SparseView::Dia(dia) => {
-                for (diagonal, &offset) in dia.offsets().iter().enumerate() {
-                    for row in rows_on_diagonal(offset, 0..rows, cols) {
-                        let col = column_on_diagonal(offset, row);
-                        add(row, col, dia.values()[diagonal * cols + col]);
+                SparseView::Dia(dia) => {
+                    for (diagonal, &offset) in dia.offsets().iter().enumerate() {
+                        for row in rows_on_diagonal(offset, 0..rows, cols) {
+                            let col = column_on_diagonal(offset, row);
+                            add(row, col, dia.values()[diagonal * cols + col]);
+                        }
                     }
                 }
-            }
-            SparseView::Ell(ell) => {
-                for (row, length) in ell.lengths().iter().enumerate() {
-                    let first = ell.slot(row, 0);
-                    for step in 0..length.index() {
-                        let slot = first + step * ell.height();
-                        add(row, ell.indices()[slot].index(), ell.values()[slot]);
+                SparseView::Ell(ell) => {
+                    for (row, length) in ell.lengths().iter().enumerate() {
+                        let first = ell.slot(row, 0);
+                        for step in 0..length.index() {
+                            let slot = first + step * ell.height();
+                            add(row, ell.indices()[slot].index(), ell.values()[slot]);
+                        }
                     }
                 }
+                _ => unreachable!("the other formats have a transposed view"),
             }
-            _ => unreachable!("the other formats have a transposed view"),
-        }
-    })
+        },
+    )
 }

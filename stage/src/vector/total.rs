@@ -6,7 +6,7 @@ use core::ptr;
 use tilewise_core::{DType, Element, Executor, Scalar};
 
 use super::BLOCK;
-use super::plane::Buffer;
+use super::plane::{Buffer, Plane};
 use super::routines::{Routines, Term};
 use super::tree::Tree;
 use super::walk::{Operand, Walk};
@@ -78,19 +78,22 @@ impl<'a, T: Element> Terms<'a, T> {
     fn fold<R: Scalar>(&self, term: Term, combine: Combine) -> R {
         let mut total = R::ZERO;
         let (routines, result) = (Routines::of::<T>(), ptr::from_mut(&mut total).cast());
+        let fold = || Fold {
+            routines,
+            term,
+            combine,
+            bytes: size_of::<R>(),
+        };
         // SAFETY: the promises above and of `new`.
         unsafe {
-            if self.is_run && self.shape[0] <= BLOCK {
-                let runs = self.operands.map(|operand| operand.origin.cast_const());
-                (routines.fold)(term, runs, self.shape[0], result);
+            let runs = self.operands.map(|operand| operand.origin);
+            if !self.is_run {
+                fold().run(self.shape, &self.operands, result, self.executor);
+            } else if self.shape[0] <= BLOCK {
+                (routines.fold)(term, runs.map(<*mut u8>::cast_const), self.shape[0], result);
             } else {
-                let fold = Fold {
-                    routines,
-                    term,
-                    combine,
-                    bytes: size_of::<R>(),
-                };
-                fold.run(self.shape, &self.operands, result, self.executor);
+                let runs = runs.map(|start| Plane::packed(start, size_of::<T>(), 0));
+                fold().run_contiguous(self.shape[0], runs, result, self.executor);
             }
         }
         total
@@ -152,13 +155,50 @@ impl Fold {
                 target = part.start();
             });
         };
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.over(
+                (walk.blocks(), shape.iter().product()),
+                &leaf,
+                result,
+                executor,
+            )
+        };
+    }
+
+    /// [`run`](Self::run) for vectors without gaps, which need no walk. They must not be empty.
+    unsafe fn run_contiguous(
+        &self,
+        length: usize,
+        runs: [Plane; 2],
+        result: *mut u8,
+        executor: &dyn Executor,
+    ) {
+        let leaf = |number: usize, result: *mut u8| {
+            let first = number * BLOCK;
+            let starts = runs.map(|run| run.at(0, first).start.cast_const());
+            // SAFETY: the caller's promise; the block ends within the vectors.
+            unsafe { (self.routines.fold)(self.term, starts, BLOCK.min(length - first), result) };
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.over((length.div_ceil(BLOCK), length), &leaf, result, executor) };
+    }
+
+    /// Folds the results of so many `leaves`, which read `work` elements in all.
+    unsafe fn over(
+        &self,
+        (leaves, work): (usize, usize),
+        leaf: &(dyn Fn(usize, *mut u8) + Sync),
+        result: *mut u8,
+        executor: &dyn Executor,
+    ) {
         let tree = Tree {
             bytes: self.bytes,
-            leaf: &leaf,
+            leaf,
             // SAFETY: both are results.
             combine: &|total, part| unsafe { (self.combine)(total, part) },
         };
         // SAFETY: the caller's promise.
-        unsafe { tree.fold(walk.blocks(), shape.iter().product(), result, executor) };
+        unsafe { tree.fold(leaves, work, result, executor) };
     }
 }
