@@ -4,48 +4,9 @@ use spin::Once;
 use spin::mutex::SpinMutex;
 use tilewise_core::{Element, MatrixView, TensorView};
 
+use super::extremes::{magnitude, peak_of};
 use super::{Exact, PIECE, Result, largest, vectorized};
 use crate::{SparseIndex, SparseTensor, SparseView, memory};
-
-/// The least and the greatest of some integers. Both start at zero.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Extremes<T>(T, T);
-
-impl<T: Element> Extremes<T> {
-    #[inline(always)]
-    pub(super) fn with(self, value: T) -> Self {
-        let (Self(low, high), wide) = (self, value.to_i64());
-        Self(
-            if wide < low.to_i64() { value } else { low },
-            if wide > high.to_i64() { value } else { high },
-        )
-    }
-
-    /// The largest magnitude.
-    #[inline(always)]
-    pub(super) fn peak(self) -> u128 {
-        magnitude(self.0).max(magnitude(self.1))
-    }
-}
-
-#[inline(always)]
-pub(super) fn magnitude<T: Element>(value: T) -> u128 {
-    value.to_i64().unsigned_abs().into()
-}
-
-/// The largest magnitude, found on this thread.
-pub(super) fn peak_of<T: Element>(values: &[T]) -> u128 {
-    vectorized(
-        #[inline(always)]
-        || {
-            let mut extremes = Extremes::default();
-            for &value in values {
-                extremes = extremes.with(value);
-            }
-            extremes.peak()
-        },
-    )
-}
 
 impl Exact<'_> {
     /// The largest of `measure` over `items`.
@@ -65,7 +26,10 @@ impl Exact<'_> {
 
     /// The largest magnitude.
     pub(super) fn peak<T: Element>(self, values: &[T]) -> u128 {
-        self.largest_of(values.chunks(PIECE), peak_of)
+        match values.len() <= PIECE {
+            true => peak_of(values),
+            false => self.largest_of(values.chunks(PIECE), peak_of),
+        }
     }
 
     /// The largest magnitude in a view with any strides.
@@ -105,6 +69,19 @@ impl Exact<'_> {
             )
         })
     }
+}
+
+/// A limit on how often any of some sorted `rows` is repeated, from a sample of them.
+fn longest_run<I: SparseIndex>(rows: &[I]) -> u128 {
+    const STEP: usize = 256;
+
+    let (mut last, mut run, mut most) = (None, 0, 0);
+    for row in rows.iter().step_by(STEP) {
+        run = if last == Some(row) { run + 1 } else { 1 };
+        (last, most) = (Some(row), most.max(run));
+    }
+    // A run that has `most` samples ends before the next sample on either side.
+    ((most + 1) * STEP as u128).min(rows.len() as u128)
 }
 
 /// Upper limits on a factor's lines, which are the rows of A and the columns of B.
@@ -205,6 +182,7 @@ impl<T: Element, I: SparseIndex> Factor<'_, T, I> {
             Matrix::Dense(_) => depth,
             // With duplicates, a line can have more entries than the product's depth.
             Matrix::Sparse(SparseView::Coo(coo)) if !coo.is_canonical() => coo.values().len(),
+            Matrix::Sparse(SparseView::Dia(dia)) => depth.min(dia.offsets().len()),
             Matrix::Sparse(view) => depth.min(view.values().len()),
         };
         self.marked(Bound::new(peak, terms as u128))
@@ -237,13 +215,24 @@ impl<T: Element, I: SparseIndex> Factor<'_, T, I> {
         let terms = match (&self.matrix, side) {
             (Matrix::Sparse(SparseView::Csr(csr)), 0) => exact.longest(csr.offsets()),
             (Matrix::Sparse(SparseView::Csc(csc)), 1) => exact.longest(csc.offsets()),
-            _ => self.type_bound(side).terms,
+            (Matrix::Sparse(SparseView::Ell(ell)), 0) => ell
+                .lengths()
+                .iter()
+                .max()
+                .map_or(0, |most| most.index() as u128),
+            (Matrix::Sparse(SparseView::Bsr(bsr)), 0) => {
+                exact.longest(bsr.offsets()) * bsr.block().1 as u128
+            }
+            (Matrix::Sparse(SparseView::Coo(coo)), 0) if coo.is_canonical() => {
+                longest_run(coo.row_indices())
+            }
+            _ => u128::MAX,
         };
         let peak = match &self.matrix {
             Matrix::Dense(view) => exact.dense_peak(*view),
             Matrix::Sparse(view) => exact.peak(view.values()),
         };
-        self.marked(Bound::new(peak, terms))
+        self.marked(Bound::new(peak, terms.min(self.type_bound(side).terms)))
     }
 
     fn measure_lines(&self, side: usize, exact: Exact<'_>) -> Result<Bound> {

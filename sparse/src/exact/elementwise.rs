@@ -3,11 +3,15 @@
 use alloc::{collections::BTreeMap, string::ToString};
 use core::iter;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use spin::mutex::SpinMutex;
-use tilewise_core::{Element, ExactSum, Scalar, Shape, TensorView};
+use tilewise_core::simd::Isa;
+use tilewise_core::{Element, ExactSum, Map, Serial, Shape, TensorView, TensorViewMut};
+use tilewise_stage::vector;
 
-use super::bound::{Extremes, magnitude};
-use super::{Exact, PIECE, Result, largest, narrow, vectorized};
+use super::extremes::{magnitude, peak_of};
+use super::fused::{Outlet, Pairs};
+use super::{Exact, PIECE, Result, largest, narrow};
 use crate::dispatch::{DispatchError, Number};
 use crate::{SparseIndex, SparseTensor, SparseView};
 
@@ -40,6 +44,10 @@ impl Rule {
             Self::Quotient => return false,
         };
         bound <= largest::<T>()
+    }
+
+    fn check_all<T: Element>(self, x: &[T], y: &[T]) -> Result<()> {
+        iter::zip(x, y).try_for_each(|(&x, &y)| self.check(x, y))
     }
 
     #[inline]
@@ -84,8 +92,35 @@ impl Exact<'_> {
                 .try_for_each(|(x, y)| rule.check(x, y));
         };
         self.try_for_each(x.chunks(PIECE).zip(y.chunks(PIECE)), |(x, y)| {
-            iter::zip(x, y).try_for_each(|(&x, &y)| rule.check(x, y))
+            rule.check_all(x, y)
         })
+    }
+
+    /// Writes `function` of `x` and `y`, which follows `rule`, to an `out` that a refused call may
+    /// spoil, and checks it in the same pass. Returns `false`, having done nothing, unless all three
+    /// are contiguous and the function is a sum, difference or product of `i32` or `i64`.
+    #[inline(always)]
+    pub(crate) fn map_new<T: Element>(
+        self,
+        out: TensorViewMut<'_, T>,
+        (function, rule): (Map, Rule),
+        [x, y]: [TensorView<'_, T>; 2],
+    ) -> Result<bool> {
+        if const { T::DTYPE.is_integer() && size_of::<T>() == size_of::<T::Acc>() }
+            && matches!(function, Map::Add | Map::Sub | Map::Mul)
+            && let (Some(out), Some(x), Some(y)) = (out.into_slice(), x.as_slice(), y.as_slice())
+        {
+            let inputs = x.chunks(PIECE).zip(y.chunks(PIECE));
+            self.try_for_each(out.chunks_mut(PIECE).zip(inputs), |(out, (x, y))| {
+                let peaks = pairs::<T>(Outlet::Map(function, cast_slice_mut(out)), x, y);
+                match rule.fits::<T>(|| peaks[0], || peaks[1]) {
+                    true => Ok(()),
+                    false => rule.check_all(x, y),
+                }
+            })?;
+            return Ok(true);
+        }
+        Ok(false)
     }
 
     /// Refuses `rule` on two sparse matrices if a result overflows.
@@ -160,10 +195,7 @@ impl Exact<'_> {
         let total = SpinMutex::<_>::new(ExactSum::default());
         let pieces = x.chunks(PIECE).enumerate();
         self.executor.for_each(pieces, |(nth, x)| {
-            let sum = match y {
-                Some(y) => piece_sum(x.iter().copied().zip(y[nth * PIECE..].iter().copied())),
-                None => piece_sum(x.iter().map(|&x| (x, T::ONE))),
-            };
+            let sum = piece_sum(x, y.map(|y| &y[nth * PIECE..][..x.len()]));
             *total.lock() += sum;
         });
         narrow(total.into_inner().saturated())
@@ -228,26 +260,36 @@ impl Exact<'_> {
     }
 }
 
-/// The wrapped sum of the pairs' products, and the peaks of their first and second members.
-#[inline(always)]
-fn measured_dot<T: Element>(pairs: impl Iterator<Item = (T, T)>) -> (T::Acc, [u128; 2]) {
-    let (mut sum, mut left, mut right) = (T::Acc::ZERO, Extremes::default(), Extremes::default());
-    for (x, y) in pairs {
-        sum = x.widen().times(y.widen()).plus(sum);
-        (left, right) = (left.with(x), right.with(y));
-    }
-    (sum, [left.peak(), right.peak()])
+/// Sends the pairs of `x` and `y` to `outlet`, and returns their peaks. `T` must be the type of its
+/// own sums.
+fn pairs<T: Element>(outlet: Outlet<'_, T::Acc>, x: &[T], y: &[T]) -> [u128; 2] {
+    Isa::detect().run(Pairs(outlet, [cast_slice(x), cast_slice(y)]))
 }
 
-/// The exact sum of the pairs' products. It first tries wrapping arithmetic, and keeps that result
-/// if the largest magnitudes prove that it cannot have wrapped.
-fn piece_sum<T: Element>(pairs: impl ExactSizeIterator<Item = (T, T)> + Clone) -> ExactSum {
-    let (sum, [x, y]) = vectorized(
-        #[inline(always)]
-        || measured_dot(pairs.clone()),
-    );
-    match (x * y).saturating_mul(pairs.len() as u128) <= largest::<T::Acc>() {
-        true => ExactSum::of([(sum, Element::ONE)]),
-        false => ExactSum::of(pairs),
+/// The exact `Σ x·y` or `Σ x` of at most a [`PIECE`]. It first tries wrapping arithmetic, and keeps
+/// that result if the largest magnitudes prove that it cannot have wrapped.
+fn piece_sum<T: Element>(x: &[T], y: Option<&[T]>) -> ExactSum {
+    let mut sum = T::Acc::ZERO;
+    let largest_term = match y {
+        Some(y) if const { size_of::<T>() == size_of::<T::Acc>() } => {
+            let [x, y] = pairs(Outlet::Dot(&mut sum), x, y);
+            x * y
+        }
+        // No piece of `i8` is long enough to overflow.
+        Some(y) => {
+            sum = vector::dot(x, y, &Serial).expect("the pieces have one length");
+            (largest::<T>() + 1).pow(2)
+        }
+        None => {
+            sum = vector::sum(x, &Serial);
+            match size_of::<T>() {
+                1 => largest::<T>() + 1,
+                _ => peak_of(x),
+            }
+        }
+    };
+    if largest_term.saturating_mul(x.len() as u128) <= largest::<T::Acc>() {
+        return ExactSum::of([(sum, Element::ONE)]);
     }
+    ExactSum::of((0..x.len()).map(|at| (x[at], y.map_or(T::ONE, |y| y[at]))))
 }

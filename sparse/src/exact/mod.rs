@@ -3,16 +3,20 @@
 //! The kernels wrap, so their results are right modulo 2³² or 2⁶⁴. They are therefore exact
 //! whenever the true result fits its type, even if terms or partial sums overflow on the way. Each
 //! check tries to prove that from the magnitudes of the operands, which is cheap, and otherwise
-//! works the true result out in wider integers. It runs before anything is written, so a refused
-//! call leaves its output as it was.
+//! works the true result out in wider integers. Where reading the operands is most of the work, one
+//! pass both computes and checks. Nothing is written to a caller's output until the check has passed,
+//! so a refused call leaves it as it was.
 //!
 //! Every check accepts floats at once, and compiles to nothing for them.
 
 mod bound;
 mod elementwise;
+mod extremes;
+mod fused;
 mod matvec;
 mod product;
 mod sparse;
+mod spmv;
 mod wide;
 
 use alloc::string::ToString;

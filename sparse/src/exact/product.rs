@@ -2,9 +2,11 @@
 
 use tilewise_core::{Channels, Element, Epilogue, TensorViewMut};
 
-use super::bound::{Bound, Effort, magnitude};
+use super::bound::{Bound, Effort};
+use super::extremes::magnitude;
 use super::{Exact, Factor, Matrix, Result, largest};
 use crate::SparseIndex;
+use crate::lanes::is_plain;
 
 /// How a product was computed in the course of checking it.
 #[derive(Clone, Copy, Debug)]
@@ -66,31 +68,47 @@ impl Exact<'_> {
             let [zero_a, zero_b] = epilogue.zero_points();
             a.centred(zero_a).times(b.centred(zero_b))
         };
-        let fits = |bounds| {
-            let scaled = sums(bounds).saturating_mul(magnitude(epilogue.alpha()));
+        let holds = |sums: u128| {
+            let scaled = sums.saturating_mul(magnitude(epilogue.alpha()));
             scaled.saturating_add(addends) <= limit
         };
+        let fits = |bounds| holds(sums(bounds));
 
         // Each step costs more than the last, and is taken only if those before it prove nothing.
-        let mut bounds = [0, 1].map(|side| factors[side].type_bound(side));
+        let mut bounds = [factors[0].type_bound(0), factors[1].type_bound(1)];
         if fits(bounds) {
             return Ok(None);
         }
         let cheap = usize::from(factors[1].cost() < factors[0].cost());
         let dear = 1 - cheap;
-        bounds[cheap] = factors[cheap].bound(cheap, Effort::Peak, self)?;
-        if fits(bounds) {
-            return Ok(None);
-        }
         let is_free = !insists && factors.iter().all(|factor| factor.memo.is_none());
-        if is_free && let Some(pass) = self.matvec(&factors, dear, epilogue)? {
-            bounds[dear] = pass.bound;
-            if fits(bounds) {
+        let pass = match is_free {
+            true => self.matvec(&factors, dear, epilogue)?,
+            false => None,
+        };
+        let measured = pass.as_ref().and_then(|pass| pass.bound);
+        if let Some(pass) = pass {
+            let is_exact = match measured {
+                Some(bound) => {
+                    bounds[dear] = bound;
+                    bounds[cheap] = factors[cheap].bound(cheap, Effort::Peak, self)?;
+                    fits(bounds)
+                }
+                // The sums fit their type, so only the epilogue can overflow.
+                None => is_plain::<O>(epilogue) || holds(self.peak(&pass.sums)),
+            };
+            if is_exact {
                 pass.write(c, epilogue, self)?;
                 return Ok(Some(IN_ONE_PASS));
             }
-        } else {
-            bounds[dear] = factors[dear].bound(dear, Effort::Peak, self)?;
+        }
+        if measured.is_none() {
+            for side in [cheap, dear] {
+                bounds[side] = factors[side].bound(side, Effort::Peak, self)?;
+                if fits(bounds) {
+                    return Ok(None);
+                }
+            }
         }
         // A sparse factor goes first: its line sums are the more likely to be far below the bound
         // that its largest magnitude gives.

@@ -4,7 +4,8 @@ use alloc::vec::Vec;
 
 use tilewise_core::{Element, ExactSum, MatrixView, Scalar};
 
-use super::bound::{Effort, magnitude};
+use super::bound::Effort;
+use super::extremes::magnitude;
 use super::{Exact, Factor, Matrix, Result, largest, narrow};
 use crate::{CooView, CsrView, SparseIndex, SparseTensor, SparseView, memory};
 

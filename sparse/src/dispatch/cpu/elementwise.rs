@@ -15,7 +15,7 @@ pub(super) struct Table {
     fill: fn(&CpuBackend, &mut dyn Operand, Number) -> Result<()>,
     scale: fn(&CpuBackend, &mut dyn Operand, Number) -> Result<()>,
     axpby: fn(&CpuBackend, &mut dyn Operand, &dyn Operand, [Number; 2]) -> Result<()>,
-    map: fn(&CpuBackend, &mut dyn Operand, Map, [&dyn Operand; 3]) -> Result<()>,
+    map: fn(&CpuBackend, &mut dyn Operand, Map, [&dyn Operand; 3], bool) -> Result<()>,
     reduce: fn(&CpuBackend, &mut dyn Operand, Reduction, &dyn Operand, usize) -> Result<()>,
     total: fn(&CpuBackend, Total<'_>, &dyn Operand) -> Result<Array>,
     /// These three work in the type of the sums.
@@ -65,19 +65,22 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     })?;
     add.both(ops::MAP_INTO, |cpu, _, (out, function, a, b, c)| {
         inputs_shape(function, a, [b, c]).and_then(|_| same_type(out, a))?;
-        let [a, b, c] =
-            [a, b.unwrap_or(out_of_use()), c.unwrap_or(out_of_use())].map(|x| cpu.plain(x));
-        (cpu.elementwise(out)?.map)(cpu, out, function, [&*a?, &*b?, &*c?])
+        cpu.map(out, function, [Some(a), b, c], false)
     })?;
-    let sparse = DispatchKey::SPARSE_CPU.into();
-    add.on(sparse, ops::MAP, |cpu, _, (function, a, b, c)| {
-        inputs_shape(function, a, [b, c])?;
+    add.both(ops::MAP, |cpu, _, (function, a, b, c)| {
+        let shape = inputs_shape(function, a, [b, c])?;
+        if !a.is_sparse() {
+            let mut out = cpu.zeros(shape, a.dtype())?;
+            cpu.map(&mut *out, function, [Some(a), b, c], true)?;
+            return Ok(out);
+        }
         let wide = [cpu.widened(a)?, cpu.widened(b.unwrap_or(a))?];
         cpu.narrowed(
             (cpu.elementwise(a)?.map_sparse)(cpu, function, [&*wide[0], &*wide[1]])?,
             a,
         )
     })?;
+    let sparse = DispatchKey::SPARSE_CPU.into();
     add.on(sparse, ops::SCALE_ALONG, |cpu, _, (x, axis, factors)| {
         let (axis, wide) = (
             scaled_axis(x, axis, factors)?,
@@ -117,6 +120,18 @@ fn out_of_use() -> &'static dyn Operand {
 impl CpuBackend {
     fn elementwise(&self, x: &dyn Operand) -> Result<&Table> {
         Ok(&self.table(x.dtype())?.elementwise)
+    }
+
+    /// Writes `function` of dense `inputs` to `out`, which a refused call may spoil if it `is_new`.
+    fn map(
+        &self,
+        out: &mut dyn Operand,
+        function: Map,
+        inputs: [Option<&dyn Operand>; 3],
+        is_new: bool,
+    ) -> Result<()> {
+        let [a, b, c] = inputs.map(|x| self.plain(x.unwrap_or(out_of_use())));
+        (self.elementwise(out)?.map)(self, out, function, [&*a?, &*b?, &*c?], is_new)
     }
 
     /// `number`, times the one element of `tensor` if there is a tensor.
@@ -183,6 +198,7 @@ fn map<T: Element>(
     out: &mut dyn Operand,
     function: Map,
     inputs: [&dyn Operand; 3],
+    is_new: bool,
 ) -> Result<()> {
     let (count, mut views) = (function.inputs(), [inputs[0].dense::<T>()?; 3]);
     for (view, input) in views.iter_mut().zip(inputs).take(count).skip(1) {
@@ -191,9 +207,18 @@ fn map<T: Element>(
     if const { T::DTYPE.is_integer() }
         && let Some(rule) = overflow_rule(function)
     {
-        let shape = out.shape();
-        cpu.exact()
-            .elementwise(rule, views[0].broadcast(shape)?, views[1].broadcast(shape)?)?;
+        let [x, y] = [
+            views[0].broadcast(out.shape())?,
+            views[1].broadcast(out.shape())?,
+        ];
+        if is_new
+            && cpu
+                .exact()
+                .map_new(out.dense_mut()?, (function, rule), [x, y])?
+        {
+            return Ok(());
+        }
+        cpu.exact().elementwise(rule, x, y)?;
     }
     Ok(vector::map(
         out.dense_mut()?,
