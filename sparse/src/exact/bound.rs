@@ -72,7 +72,7 @@ impl Exact<'_> {
 }
 
 /// A limit on how often any of some sorted `rows` is repeated, from a sample of them.
-fn longest_run<I: SparseIndex>(rows: &[I]) -> u128 {
+fn most_repeats<I: SparseIndex>(rows: &[I]) -> u128 {
     const STEP: usize = 256;
 
     let (mut last, mut run, mut most) = (None, 0, 0);
@@ -160,7 +160,7 @@ impl<T: Element, I: SparseIndex> Factor<'_, T, I> {
     /// The rows and columns.
     fn size(&self) -> [usize; 2] {
         match &self.matrix {
-            Matrix::Dense(view) => [2, 1].map(|back| view.shape()[view.shape().rank() - back]),
+            Matrix::Dense(view) => view.shape().last_chunk().copied().unwrap_or_default(),
             Matrix::Sparse(view) => view.shape().into(),
         }
     }
@@ -224,7 +224,7 @@ impl<T: Element, I: SparseIndex> Factor<'_, T, I> {
                 exact.longest(bsr.offsets()) * bsr.block().1 as u128
             }
             (Matrix::Sparse(SparseView::Coo(coo)), 0) if coo.is_canonical() => {
-                longest_run(coo.row_indices())
+                most_repeats(coo.row_indices())
             }
             _ => u128::MAX,
         };

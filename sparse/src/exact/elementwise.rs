@@ -6,12 +6,12 @@ use core::iter;
 use bytemuck::{cast_slice, cast_slice_mut};
 use spin::mutex::SpinMutex;
 use tilewise_core::simd::Isa;
-use tilewise_core::{Element, ExactSum, Map, Serial, Shape, TensorView, TensorViewMut};
+use tilewise_core::{Element, ExactSum, Map, Scalar, Serial, Shape, TensorView, TensorViewMut};
 use tilewise_stage::vector;
 
-use super::extremes::{magnitude, peak_of};
-use super::fused::{Outlet, Pairs};
-use super::{Exact, PIECE, Result, largest, narrow};
+use super::extremes::{Extremes, magnitude};
+use super::fused::Pairs;
+use super::{Exact, PIECE, Result, largest, narrow, vectorized};
 use crate::dispatch::{DispatchError, Number};
 use crate::{SparseIndex, SparseTensor, SparseView};
 
@@ -112,7 +112,12 @@ impl Exact<'_> {
         {
             let inputs = x.chunks(PIECE).zip(y.chunks(PIECE));
             self.try_for_each(out.chunks_mut(PIECE).zip(inputs), |(out, (x, y))| {
-                let peaks = pairs::<T>(Outlet::Map(function, cast_slice_mut(out)), x, y);
+                let (out, inputs) = (cast_slice_mut(out), [cast_slice(x), cast_slice(y)]);
+                let peaks = Isa::detect().run(Pairs::<T::Acc> {
+                    out,
+                    function,
+                    inputs,
+                });
                 match rule.fits::<T>(|| peaks[0], || peaks[1]) {
                     true => Ok(()),
                     false => rule.check_all(x, y),
@@ -260,36 +265,42 @@ impl Exact<'_> {
     }
 }
 
-/// Sends the pairs of `x` and `y` to `outlet`, and returns their peaks. `T` must be the type of its
-/// own sums.
-fn pairs<T: Element>(outlet: Outlet<'_, T::Acc>, x: &[T], y: &[T]) -> [u128; 2] {
-    Isa::detect().run(Pairs(outlet, [cast_slice(x), cast_slice(y)]))
-}
-
-/// The exact `Σ x·y` or `Σ x` of at most a [`PIECE`]. It first tries wrapping arithmetic, and keeps
-/// that result if the largest magnitudes prove that it cannot have wrapped.
+/// The exact `Σ x·y`, or `Σ x` without a `y`, of at most a [`PIECE`].
 fn piece_sum<T: Element>(x: &[T], y: Option<&[T]>) -> ExactSum {
-    let mut sum = T::Acc::ZERO;
-    let largest_term = match y {
-        Some(y) if const { size_of::<T>() == size_of::<T::Acc>() } => {
-            let [x, y] = pairs(Outlet::Dot(&mut sum), x, y);
-            x * y
-        }
-        // No piece of `i8` is long enough to overflow.
-        Some(y) => {
-            sum = vector::dot(x, y, &Serial).expect("the pieces have one length");
-            (largest::<T>() + 1).pow(2)
-        }
-        None => {
-            sum = vector::sum(x, &Serial);
-            match size_of::<T>() {
-                1 => largest::<T>() + 1,
-                _ => peak_of(x),
-            }
-        }
-    };
-    if largest_term.saturating_mul(x.len() as u128) <= largest::<T::Acc>() {
+    // No piece of `i8` is long enough to overflow.
+    if const { size_of::<T>() == 1 } {
+        let sum = match y {
+            Some(y) => vector::dot(x, y, &Serial).expect("the pieces have one length"),
+            None => vector::sum(x, &Serial),
+        };
         return ExactSum::of([(sum, Element::ONE)]);
     }
-    ExactSum::of((0..x.len()).map(|at| (x[at], y.map_or(T::ONE, |y| y[at]))))
+    match y {
+        Some(y) => sum_products(x.iter().copied().zip(y.iter().copied())),
+        None => sum_products(x.iter().map(|&x| (x, T::ONE))),
+    }
+}
+
+/// The wrapped sum of the pairs' products, and the peaks of their first and second members.
+#[inline(always)]
+fn measured_dot<T: Element>(pairs: impl Iterator<Item = (T, T)>) -> (T::Acc, [u128; 2]) {
+    let (mut sum, mut left, mut right) = (T::Acc::ZERO, Extremes::default(), Extremes::default());
+    for (x, y) in pairs {
+        sum = x.widen().times(y.widen()).plus(sum);
+        (left, right) = (left.with(x), right.with(y));
+    }
+    (sum, [left.peak(), right.peak()])
+}
+
+/// The exact sum of the pairs' products. It first tries wrapping arithmetic, and keeps that result
+/// if the largest magnitudes prove that it cannot have wrapped.
+fn sum_products<T: Element>(pairs: impl ExactSizeIterator<Item = (T, T)> + Clone) -> ExactSum {
+    let (sum, [x, y]) = vectorized(
+        #[inline(always)]
+        || measured_dot(pairs.clone()),
+    );
+    match (x * y).saturating_mul(pairs.len() as u128) <= largest::<T::Acc>() {
+        true => ExactSum::of([(sum, Element::ONE)]),
+        false => ExactSum::of(pairs),
+    }
 }

@@ -26,23 +26,40 @@ pub(super) fn peak_of<T: Element>(values: &[T]) -> u128 {
     vectorized(
         #[inline(always)]
         || {
-            let (mut low, mut high) = (T::ZERO, T::ZERO);
+            let mut extremes = Extremes::default();
             for &value in values {
-                (low, high) = (lesser(value, low), greater(value, high));
+                extremes = extremes.with(value);
             }
-            magnitude(low).max(magnitude(high))
+            extremes.peak()
         },
     )
 }
 
-/// The least and the greatest integer that each lane has seen. Both start at zero.
+/// The least and the greatest of some integers. Both start at zero.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extremes<T>(T, T);
+
+impl<T: Element> Extremes<T> {
+    #[inline(always)]
+    pub(super) fn with(self, value: T) -> Self {
+        Self(lesser(value, self.0), greater(value, self.1))
+    }
+
+    /// The largest magnitude.
+    #[inline(always)]
+    pub(super) fn peak(self) -> u128 {
+        magnitude(self.0).max(magnitude(self.1))
+    }
+}
+
+/// [`Extremes`] for each lane of a vector.
 #[derive(Clone, Copy)]
-pub(super) struct Extremes<V> {
+pub(super) struct LaneExtremes<V> {
     low: V,
     high: V,
 }
 
-impl<V: Vector> Extremes<V> {
+impl<V: Vector> LaneExtremes<V> {
     #[inline(always)]
     pub(super) fn new(simd: V::Simd) -> Self {
         let (low, high) = (V::zero(simd), V::zero(simd));

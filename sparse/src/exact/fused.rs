@@ -3,7 +3,7 @@
 use tilewise_core::simd::{Kernel, Simd, Vector, VectorOf};
 use tilewise_core::{Element, Map, MatrixView, Scalar};
 
-use super::extremes::Extremes;
+use super::extremes::LaneExtremes;
 use crate::lanes::Sums;
 
 /// How many rows or columns are read side by side. A single stream does not use all of the memory's
@@ -13,12 +13,12 @@ pub(super) const STREAMS: usize = 4;
 /// Runs `$body` for each vector's worth of `0..$len`, as the range `$at`. Only the last can be short.
 macro_rules! for_each_vector {
     ($at:ident in $len:expr, $lanes:expr => $body:block) => {
-        let (len, mut start) = ($len, 0);
-        while start + $lanes <= len {
-            let $at = start..start + $lanes;
+        let len = $len;
+        for nth in 0..len / $lanes {
+            let $at = nth * $lanes..(nth + 1) * $lanes;
             $body
-            start += $lanes;
         }
+        let start = len - len % $lanes;
         if start < len {
             let $at = start..len;
             $body
@@ -63,7 +63,7 @@ impl<T: Element> Kernel for Matvec<'_, T> {
             x,
             is_by_rows,
         } = self;
-        let (lanes, mut extremes) = (Sums::<T, S>::LANES, [Extremes::new(simd); 2]);
+        let (lanes, mut extremes) = (Sums::<T, S>::LANES, [LaneExtremes::new(simd); 2]);
         if is_by_rows {
             for (group, sums) in sums.chunks_mut(STREAMS).enumerate() {
                 let rows = streams(&a, group * STREAMS, x.len());
@@ -124,59 +124,35 @@ fn streams<'a, T: Element>(
     rows
 }
 
-/// What becomes of the elements of two vectors.
-pub(super) enum Outlet<'a, A> {
-    /// Their products are added up.
-    Dot(&'a mut A),
-    /// Their sums, differences or products are stored.
-    Map(Map, &'a mut [A]),
+/// Writes the sums, differences or products of two vectors, and returns the vectors' peaks.
+pub(super) struct Pairs<'a, A> {
+    pub(super) out: &'a mut [A],
+    pub(super) function: Map,
+    pub(super) inputs: [&'a [A]; 2],
 }
-
-/// Combines two vectors of one length, and returns their peaks.
-pub(super) struct Pairs<'a, A>(pub(super) Outlet<'a, A>, pub(super) [&'a [A]; 2]);
 
 impl<A: Scalar> Kernel for Pairs<'_, A> {
     type Output = [u128; 2];
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> [u128; 2] {
-        let (Self(outlet, [x, y]), lanes) = (self, VectorOf::<A, S>::LANES);
-        let (y, mut extremes) = (&y[..x.len()], [Extremes::new(simd); 2]);
-        match outlet {
-            Outlet::Dot(sum) => {
-                let mut sums = VectorOf::<A, S>::zero(simd);
-                for_each_vector!(at in x.len(), lanes => {
-                    let [x, y] = measure(&mut extremes, simd, [&x[at.clone()], &y[at]]);
-                    sums = x.mul_add(y, sums);
-                });
-                *sum = sums.sum();
-            }
-            Outlet::Map(function, out) => {
-                let out = &mut out[..x.len()];
-                for_each_vector!(at in x.len(), lanes => {
-                    let [x, y] = measure(&mut extremes, simd, [&x[at.clone()], &y[at.clone()]]);
-                    let result = match function {
-                        Map::Add => x + y,
-                        Map::Sub => x - y,
-                        _ => x * y,
-                    };
-                    store(result, &mut out[at]);
-                });
-            }
-        }
+        let (out, [x, y]) = (self.out, self.inputs);
+        let (x, y, mut extremes) = (
+            &x[..out.len()],
+            &y[..out.len()],
+            [LaneExtremes::new(simd); 2],
+        );
+        for_each_vector!(at in out.len(), VectorOf::<A, S>::LANES => {
+            let (x, y) = (load(simd, &x[at.clone()]), load(simd, &y[at.clone()]));
+            extremes[0].see(x);
+            extremes[1].see(y);
+            let result = match self.function {
+                Map::Add => x + y,
+                Map::Sub => x - y,
+                _ => x * y,
+            };
+            store(result, &mut out[at]);
+        });
         [extremes[0].peak(), extremes[1].peak()]
     }
-}
-
-/// Loads a vector of each operand, and shows it to that operand's extremes.
-#[inline(always)]
-fn measure<A: Scalar, S: Simd>(
-    extremes: &mut [Extremes<VectorOf<A, S>>; 2],
-    simd: S,
-    [x, y]: [&[A]; 2],
-) -> [VectorOf<A, S>; 2] {
-    let (x, y) = (load(simd, x), load(simd, y));
-    extremes[0].see(x);
-    extremes[1].see(y);
-    [x, y]
 }

@@ -11,6 +11,7 @@ use tilewise_core::{Element, Epilogue, MatrixView, Scalar, TensorViewMut};
 use super::bound::Bound;
 use super::fused::{Matvec, STREAMS};
 use super::{Exact, Factor, Matrix, PIECE, Result};
+use crate::lanes::is_plain;
 use crate::{SparseIndex, SparseView, memory};
 
 /// The shortest contiguous row or column of a dense matrix that this path takes. The kernels of
@@ -105,6 +106,9 @@ impl<A: Scalar> Pass<A> {
             .executor
             .for_each(pieces.enumerate(), |(nth, (mut c, sums))| {
                 if let Some(row) = c.row_mut(0) {
+                    if is_plain::<O>(&epilogue) {
+                        return row.copy_from_slice(bytemuck::cast_slice(sums));
+                    }
                     return epilogue.write_row(row, sums, 0, nth * PIECE);
                 }
                 for (column, &sum) in sums.iter().enumerate() {

@@ -75,8 +75,10 @@ impl Exact<'_> {
         let fits = |bounds| holds(sums(bounds));
 
         // Each step costs more than the last, and is taken only if those before it prove nothing.
+        // Only `i8` is so much narrower than its sums that its type can prove anything.
+        let is_narrow = const { size_of::<T>() < size_of::<T::Acc>() };
         let mut bounds = [factors[0].type_bound(0), factors[1].type_bound(1)];
-        if fits(bounds) {
+        if is_narrow && fits(bounds) {
             return Ok(None);
         }
         let cheap = usize::from(factors[1].cost() < factors[0].cost());
@@ -103,12 +105,11 @@ impl Exact<'_> {
             }
         }
         if measured.is_none() {
-            for side in [cheap, dear] {
-                bounds[side] = factors[side].bound(side, Effort::Peak, self)?;
-                if fits(bounds) {
-                    return Ok(None);
-                }
+            bounds[cheap] = factors[cheap].bound(cheap, Effort::Peak, self)?;
+            if is_narrow && fits(bounds) {
+                return Ok(None);
             }
+            bounds[dear] = factors[dear].bound(dear, Effort::Peak, self)?;
         }
         // A sparse factor goes first: its line sums are the more likely to be far below the bound
         // that its largest magnitude gives.

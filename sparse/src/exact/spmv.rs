@@ -9,13 +9,17 @@ use core::ops::Range;
 use tilewise_core::{Element, Epilogue, Serial};
 
 use super::extremes::peak_of;
-use super::{Exact, PIECE, Result, largest};
+use super::{Exact, Result, largest};
 use crate::split::{Bands, with_parts};
+use crate::spmv::longest_run;
 use crate::{CscView, CsrView, SparseIndex, memory, spmv};
 
 /// Rows of at least this many entries on average are faster in the wrapping kernel's vectors, even
-/// though their values must then be measured. That does not hold for `i64`, which has half the lanes.
-const LONG_ROW: usize = 32;
+/// though their values must then be measured.
+const LONG_ROW: usize = 16;
+
+/// Values are measured about this many bytes at a time, so that the second-level cache still has them.
+const MEASURED_BYTES: usize = 64 << 10;
 
 impl Exact<'_> {
     /// The exact `a·x`, or `None` if a term or a partial sum may overflow.
@@ -25,14 +29,12 @@ impl Exact<'_> {
         x: &[T],
     ) -> Result<Option<Vec<T::Acc>>> {
         let (rows, work_before) = (a.shape().0, |row| a.pattern().work_before(row));
-        let has_long_rows = const { size_of::<T>() < 8 } && a.values().len() / LONG_ROW >= rows;
+        let has_long_rows = a.values().len() / LONG_ROW >= rows;
         let x_peak = has_long_rows.then(|| self.peak(x));
         let bands = Bands::new(rows, self.executor, &work_before);
         self.sum_bands(rows, bands, &|rows, sums| match x_peak {
-            Some(x_peak) if const { size_of::<T>() < 8 } => {
-                by_long_rows(sums, (a, rows.start), x, x_peak)
-            }
-            _ => by_rows(sums, (a, rows.start), x),
+            Some(x_peak) => by_long_rows(sums, (a, rows.start), x, x_peak),
+            None => by_rows(sums, (a, rows.start), x),
         })
     }
 
@@ -86,38 +88,6 @@ fn checked_mul_add<T: Element>(sum: T::Acc, x: T, y: T) -> Option<T::Acc> {
     Some(Element::from_i64(sum))
 }
 
-/// Calls `visit` on each entry at the positions in `span`, four to a turn of the loop, until it
-/// returns `None`.
-#[inline(always)]
-fn for_each_entry<T: Element, I: SparseIndex>(
-    a: CsrView<'_, T, I>,
-    span: Range<usize>,
-    mut visit: impl FnMut(usize, T) -> Option<()>,
-) -> Option<()> {
-    const GROUP: usize = 4;
-
-    let values = &a.values()[span.clone()];
-    // SAFETY: a matrix has an index for each value.
-    let indices = unsafe { a.indices().get_unchecked(span) };
-    let mut done = 0;
-    while values.len() - done >= GROUP {
-        for nth in done..done + GROUP {
-            // SAFETY: the group ends within both slices.
-            unsafe {
-                visit(
-                    indices.get_unchecked(nth).index(),
-                    *values.get_unchecked(nth),
-                )?
-            };
-        }
-        done += GROUP;
-    }
-    for nth in (done..values.len()).take(GROUP - 1) {
-        visit(indices[nth].index(), values[nth])?;
-    }
-    Some(())
-}
-
 /// Overwrites `sums` with those of the rows from `first` on.
 #[inline(never)]
 fn by_rows<T: Element, I: SparseIndex>(
@@ -126,20 +96,22 @@ fn by_rows<T: Element, I: SparseIndex>(
     x: &[T],
 ) -> Option<()> {
     assert_eq!(x.len(), a.shape().1);
-    let mut start = a.offsets()[first].index();
+    let (mut at, indices, values) = (a.offsets()[first].index(), a.indices(), a.values());
     for (slot, end) in sums.iter_mut().zip(&a.offsets()[first + 1..]) {
         let mut sum = T::Acc::ZERO;
-        for_each_entry(
-            a,
-            start..end.index(),
-            #[inline(always)]
-            |column, value| {
-                // SAFETY: a validated matrix's columns are below its width, `x.len()`.
-                sum = checked_mul_add(sum, value, unsafe { *x.get_unchecked(column) })?;
-                Some(())
-            },
-        )?;
-        (*slot, start) = (sum, end.index());
+        while at < end.index() {
+            // SAFETY: a validated matrix's offsets stay within its indices and values, and its
+            // columns are below its width, `x.len()`.
+            let (value, x) = unsafe {
+                (
+                    *values.get_unchecked(at),
+                    *x.get_unchecked(indices.get_unchecked(at).index()),
+                )
+            };
+            sum = checked_mul_add(sum, value, x)?;
+            at += 1;
+        }
+        *slot = sum;
     }
     Some(())
 }
@@ -152,7 +124,8 @@ fn by_long_rows<T: Element, I: SparseIndex>(
     x: &[T],
     x_peak: u128,
 ) -> Option<()> {
-    let height = (PIECE / 8).div_ceil(a.values().len() / a.shape().0.max(1));
+    let height =
+        (MEASURED_BYTES / size_of::<T>()).div_ceil((a.values().len() / a.shape().0.max(1)).max(1));
     for (first, sums) in (first..).step_by(height).zip(sums.chunks_mut(height)) {
         let (offsets, shape) = (
             &a.offsets()[first..=first + sums.len()],
@@ -162,7 +135,8 @@ fn by_long_rows<T: Element, I: SparseIndex>(
         let rows = CsrView::trusted(shape, offsets, a.indices(), a.values());
         spmv(sums, &rows, x, &Epilogue::new(), &Serial).ok()?;
         let values = &a.values()[rows.span(0..sums.len())];
-        if peak_of(values) * x_peak * values.len() as u128 > largest::<T::Acc>() {
+        let terms = longest_run(offsets) as u128;
+        if (peak_of(values) * x_peak).saturating_mul(terms) > largest::<T::Acc>() {
             by_rows(sums, (a, first), x)?;
         }
     }
@@ -175,6 +149,7 @@ fn by_columns<T: Element, I: SparseIndex>(
     (columns, first): (CsrView<'_, T, I>, usize),
     x: &[T],
 ) -> Option<()> {
+    let (indices, values) = (columns.indices(), columns.values());
     let (mut start, is_whole) = (0, sums.len() == columns.shape().1);
     for (column, (&factor, end)) in x.iter().zip(&columns.offsets()[1..]).enumerate() {
         let span = match is_whole {
@@ -184,18 +159,28 @@ fn by_columns<T: Element, I: SparseIndex>(
                 .span_within(column, first..first + sums.len()),
         };
         start = end.index();
-        for_each_entry(
-            columns,
-            span,
-            #[inline(always)]
-            |row, value| {
-                // SAFETY: a validated matrix's columns are sorted and lie within its shape, so the span
-                // has only rows of this band.
-                let sum = unsafe { sums.get_unchecked_mut(row - first) };
-                *sum = checked_mul_add(*sum, value, factor)?;
-                Some(())
-            },
-        )?;
+        let mut add = |at: usize| {
+            // SAFETY: a validated matrix's offsets stay within its indices and values. Its columns
+            // are sorted and lie within its shape, so the span has only rows of this band.
+            let (value, sum) = unsafe {
+                let row = indices.get_unchecked(at).index();
+                (
+                    *values.get_unchecked(at),
+                    sums.get_unchecked_mut(row - first),
+                )
+            };
+            checked_mul_add(*sum, value, factor).map(|new| *sum = new)
+        };
+        // The compiler does not unroll a loop that can end early.
+        let mut at = span.start;
+        while at + 2 <= span.end {
+            add(at)?;
+            add(at + 1)?;
+            at += 2;
+        }
+        if at < span.end {
+            add(at)?;
+        }
     }
     Some(())
 }

@@ -228,7 +228,7 @@ fn sum_by_steps<A: Scalar>(
 }
 
 /// The length of the longest run that `offsets` cuts.
-fn longest_run<I: SparseIndex>(offsets: &[I]) -> usize {
+pub(crate) fn longest_run<I: SparseIndex>(offsets: &[I]) -> usize {
     let lengths = offsets
         .iter()
         .zip(&offsets[1..])

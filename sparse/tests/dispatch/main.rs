@@ -2,6 +2,7 @@
 #![cfg(feature = "alloc")]
 
 mod calls;
+mod integers;
 mod modes;
 mod products;
 mod registration;

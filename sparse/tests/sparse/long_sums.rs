@@ -5,7 +5,7 @@ use tilewise_core::simd::Isa;
 use tilewise_core::{Element, Epilogue, Executor, MatrixView, MatrixViewMut, Scalar, c32};
 use tilewise_sparse::{
     Coo, Csr, KernelDispatcher, SparseError, SparseIndex, SparseMatrix, SparseOptions,
-    SparseTensor, dense_times_sparse, ops, spmm, spmv,
+    SparseTensor, dense_times_sparse, ops, spmm, spmv, spmv_within,
 };
 
 use crate::model::{SERIAL, threads};
@@ -145,6 +145,19 @@ fn every_format_sums_long_rows() {
                 .unwrap();
             });
         }
+    }
+}
+
+#[test]
+fn scattered_sums_are_accurate_with_and_without_room_for_doubles() {
+    let (a, ones) = (
+        tenths::<c32, u32>(&LENGTHS, WIDTH).to_csc().unwrap(),
+        vec![c32::ONE; WIDTH],
+    );
+    for limit in [u64::MAX, 100] {
+        check(limit, (&LENGTHS, 1), |y: &mut [c32], on| {
+            spmv_within(y, &a, &ones, &Epilogue::new(), on, limit).unwrap();
+        });
     }
 }
 
