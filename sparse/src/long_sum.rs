@@ -82,7 +82,7 @@ pub(crate) fn first_long_row<I: SparseIndex>(
 ) -> Option<usize> {
     // Rows are tested in groups. A group with few entries in total has no long row, and is skipped.
     // The next group is then a little larger, and after a failure it is half as large.
-    let (mut row, mut group) = (rows.start, rows.len().min(64));
+    let (mut row, mut group) = (rows.start, rows.len());
     while row < rows.end {
         let end = rows.end.min(row + group);
         if offsets[end].index() - offsets[row].index() <= longest {

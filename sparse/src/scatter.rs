@@ -1,8 +1,8 @@
 //! Sums whose terms arrive in no order, such as those of a CSC matrix's rows.
 //!
-//! No one knows in advance which of them are [long](crate::long_sum). The fastest way to keep them
-//! accurate is to take them all in double precision. Where that would take too much memory, each
-//! sum's terms are counted instead, and after every 256 the sum is carried into a total.
+//! Which of them are [long](crate::long_sum) is not known in advance. The fastest way to keep
+//! them accurate is to take them all in double precision. Where that would take too much memory,
+//! each sum's terms are counted instead, and after every 256 the sum is carried into a total.
 
 use alloc::vec::Vec;
 use core::ops::Range;

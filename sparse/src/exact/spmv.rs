@@ -144,11 +144,15 @@ fn by_long_rows<T: Element, I: SparseIndex>(
 }
 
 /// Adds to `sums`, which are those of the rows from `first` on. The matrix is given by its transpose.
+#[inline(never)]
 fn by_columns<T: Element, I: SparseIndex>(
     sums: &mut [T::Acc],
     (columns, first): (CsrView<'_, T, I>, usize),
     x: &[T],
 ) -> Option<()> {
+    /// The entries in one turn of the loop, which the compiler would not unroll by itself.
+    const GROUP: usize = 4;
+
     let (indices, values) = (columns.indices(), columns.values());
     let (mut start, is_whole) = (0, sums.len() == columns.shape().1);
     for (column, (&factor, end)) in x.iter().zip(&columns.offsets()[1..]).enumerate() {
@@ -171,14 +175,14 @@ fn by_columns<T: Element, I: SparseIndex>(
             };
             checked_mul_add(*sum, value, factor).map(|new| *sum = new)
         };
-        // The compiler does not unroll a loop that can end early.
         let mut at = span.start;
-        while at + 2 <= span.end {
-            add(at)?;
-            add(at + 1)?;
-            at += 2;
+        while span.end - at >= GROUP {
+            for nth in 0..GROUP {
+                add(at + nth)?;
+            }
+            at += GROUP;
         }
-        if at < span.end {
+        for at in (at..span.end).take(GROUP - 1) {
             add(at)?;
         }
     }

@@ -220,6 +220,7 @@ impl<'a, T: Element, I: SparseIndex> CsrView<'a, T, I> {
     }
 
     /// The columns and values of each of `rows`.
+    #[cfg(feature = "alloc")]
     #[inline(always)]
     pub(crate) fn lanes(
         &self,

@@ -63,7 +63,15 @@ impl<T: Element, I: SparseIndex> VectorLoops<T> for CsrView<'_, T, I> {
         } = input;
         assert_eq!(x.len(), self.shape().1);
         let lanes = Sums::<T, S>::LANES;
-        for (sum, (cols, values)) in sums.iter_mut().zip(self.lanes(first..self.shape().0)) {
+        let (mut start, all) = (
+            self.offsets()[first].index(),
+            (self.indices(), self.values()),
+        );
+        for (sum, end) in sums.iter_mut().zip(&self.offsets()[first + 1..]) {
+            let span = core::mem::replace(&mut start, end.index())..end.index();
+            // SAFETY: a validated matrix's offsets rise, and stay within its indices and values.
+            let (cols, values) =
+                unsafe { (all.0.get_unchecked(span.clone()), all.1.get_unchecked(span)) };
             let (mut total, mut done) = (T::Acc::ZERO, 0);
             if cols.len() >= 2 * lanes {
                 let mut totals = [Sums::<T, S>::zero(simd); 2];

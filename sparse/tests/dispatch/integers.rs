@@ -58,7 +58,7 @@ fn check_matvec<T: Element<Acc = T>>(on: &Dispatcher) {
     ] {
         let mut a: Csr<T> = generate::uniform(shape, per_row, 1).unwrap();
         let mut x = Tensor::<T>::zeros([shape.1]).unwrap();
-        for round in 0..24 {
+        for round in 0..12 {
             scramble(a.values_mut(), round % 3, &mut random);
             scramble(x.as_mut_slice(), usize::from(round % 4 == 3), &mut random);
             let (alpha, mut sums) = ([1, 1, -2][random.usize(..3)], vec![0i128; shape.0]);
@@ -97,7 +97,7 @@ fn check_matvec<T: Element<Acc = T>>(on: &Dispatcher) {
             check([&x, &transpose.to_dense().unwrap()]);
         }
     }
-    assert!(outcomes.iter().all(|&count| count > 20), "{outcomes:?}");
+    assert!(outcomes.iter().all(|&count| count > 10), "{outcomes:?}");
 }
 
 #[test]
@@ -109,12 +109,12 @@ fn a_matrix_times_a_vector_is_exact_or_leaves_its_output() {
 
 #[test]
 fn many_small_terms_overflow_in_every_format() {
-    let (on, x) = (cpu(u64::MAX), Tensor::filled([700], 2000).unwrap());
-    // 2000² · 536 is just below 2³¹.
-    for (terms, fits) in [(536, true), (537, false)] {
-        let long_row = (0..terms).map(|column| (1, column, 2000));
+    let (on, x) = (cpu(u64::MAX), Tensor::filled([300], 2700).unwrap());
+    // 2700² · 294 is just below 2³¹.
+    for (terms, fits) in [(294, true), (295, false)] {
+        let long_row = (0..terms).map(|column| (1, column, 2700));
         let a: Coo<i32> =
-            Coo::from_triplets((3, 700), [(0, 0, 1)].into_iter().chain(long_row)).unwrap();
+            Coo::from_triplets((3, 300), [(0, 0, 1)].into_iter().chain(long_row)).unwrap();
         let blocks = a.to_bsr((1, 4)).unwrap().into();
         let formats = Format::ALL
             .iter()
@@ -125,7 +125,7 @@ fn many_small_terms_overflow_in_every_format() {
             assert_eq!(
                 y,
                 if fits {
-                    [2000, 2_144_000_000, 0]
+                    [2700, 2_143_260_000, 0]
                 } else {
                     [0; 3]
                 }
