@@ -1,26 +1,29 @@
 //! NumPy's `.npy`: a magic string, a Python dictionary that describes one array, and its bytes.
+//!
+//! The crates that read the dictionary do so with `pest`, which needs a C compiler to build.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 
-use npyz::{NpyHeader, WriteOptions, WriterBuilder};
 use tilewise_core::{Element, Shape};
 
 use super::array::{Array, write_values};
 use super::error::{ErrorKind, Result, quote};
 use super::matrix::Order;
-use super::memory::Limit;
 use super::scalar::Scalar;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy pads its header so that the data starts at a multiple of this.
+const ALIGNMENT: usize = 64;
 /// The header of a plain numeric array takes a few hundred bytes at most.
 const LONGEST_HEADER: u32 = 1 << 20;
 
-/// Reads up to the first byte of the data.
-pub(super) fn read_header(input: &mut dyn Read, limit: Limit) -> Result<NpyHeader> {
+/// Reads up to the first byte of the data, and returns the dictionary.
+pub(super) fn read_header(input: &mut dyn Read) -> Result<String> {
     let mut start = Vec::new();
     input.take(8).read_to_end(&mut start)?;
     let length_bytes = match start.strip_prefix(MAGIC) {
         Some([1, _]) => 2,
+        Some([major @ (0 | 4..), _]) => bail!(Unsupported, ".npy version {major} is not known"),
         Some(_) => 4,
         None if start.starts_with(b"\x80") => return Err(ErrorKind::Pickled.into()),
         None => bail!(
@@ -31,83 +34,62 @@ pub(super) fn read_header(input: &mut dyn Read, limit: Limit) -> Result<NpyHeade
     };
     let mut length = [0; 4];
     input.read_exact(&mut length[..length_bytes])?;
-    start.extend(&length[..length_bytes]);
     let length = u32::from_le_bytes(length);
-    ensure!(
-        length <= LONGEST_HEADER,
-        Malformed,
-        "the header claims to be {length} bytes long"
-    );
+    if length > LONGEST_HEADER {
+        bail!(Malformed, "the header claims to be {length} bytes long");
+    }
     let mut text = vec![0; length as usize];
     input.read_exact(&mut text)?;
-    screen(&mut text, limit)?;
-    NpyHeader::from_reader(start.chain(&text[..])).map_err(|error| {
-        // The rest of a syntax error is a drawing of where it lies.
-        let cause = error.to_string();
-        let cause = cause.split([':', '\n']).next().unwrap_or_default();
-        fault!(Malformed, "the header is not valid: {cause}")
-    })
-}
-
-/// Keeps from `npyz` what it cannot take: nested brackets, on which its time is exponential, a
-/// shape whose volume overflows, and the L that Python 2 wrote after a long integer.
-fn screen(text: &mut [u8], limit: Limit) -> Result<()> {
-    ensure!(
-        !text.contains(&b'['),
-        Unsupported,
-        "the array has named fields; save one of them"
-    );
-    let invalid = || fault!(Malformed, "the header has no valid `shape`");
-    let mut parts = text.split_mut(|byte| b"{()".contains(byte));
-    let shape = parts.nth(2).ok_or_else(invalid)?;
-    shape
-        .iter_mut()
-        .filter(|byte| **byte == b'L')
-        .for_each(|byte| *byte = b' ');
-    let shape = str::from_utf8(shape).ok().filter(|_| parts.count() == 1);
-    let mut volume = 1_u64;
-    for length in shape.ok_or_else(invalid)?.trim().split_terminator(',') {
-        let length: u64 = length.trim().parse().map_err(|_| invalid())?;
-        volume = volume.saturating_mul(length.max(1));
-    }
-    if volume == u64::MAX {
-        limit.admit(&[(volume, 1)])?;
-    }
-    Ok(())
+    Ok(String::from_utf8_lossy(&text).replace('"', "'"))
 }
 
 /// The array that `header` describes, if it is one of numbers.
-pub(super) fn array(header: &NpyHeader) -> Result<Array> {
-    let descr = header.dtype().descr();
-    let descr = descr.trim_matches('\'');
-    let scalar = match (Scalar::find(|scalar| scalar.npy == descr.get(1..)), descr) {
-        (Some(scalar), _) => scalar,
-        _ if header.uses_pickled_array() => return Err(ErrorKind::Pickled.into()),
-        (_, "<V2" | "|V2") => bail!(
-            Unsupported,
-            ".npy cannot mark values as bfloat16; use .safetensors"
-        ),
-        _ => bail!(Unsupported, "the dtype `{descr}` is not supported"),
+pub(super) fn array(header: &str) -> Result<Array> {
+    let field = |key| {
+        let after = header.split_once(&format!("'{key}'"))?.1;
+        Some(after.trim_start().strip_prefix(':')?.trim_start())
     };
-    let length = |&length: &u64| usize::try_from(length).unwrap_or(usize::MAX);
+    let between = |key, open, close| Some(field(key)?.strip_prefix(open)?.split_once(close)?.0);
+    let invalid = |key| fault!(Malformed, "the header has no valid `{key}`");
+    if field("descr").is_some_and(|descr| descr.starts_with('[')) {
+        bail!(Unsupported, "the array has named fields; save one of them");
+    }
+    let descr = between("descr", '\'', '\'').ok_or_else(|| invalid("descr"))?;
+    let code = descr.trim_start_matches(['<', '>', '|', '=']);
+    let scalar = Scalar::find(|scalar| scalar.npy == Some(code)).ok_or_else(|| match code {
+        _ if code.starts_with('O') => ErrorKind::Pickled.into(),
+        "V2" => fault!(Unsupported, ".npy has no bfloat16; use .safetensors"),
+        _ => fault!(
+            Unsupported,
+            "the dtype {} is not supported",
+            quote(descr.as_bytes())
+        ),
+    })?;
+    let order = match field("fortran_order") {
+        Some(text) if text.starts_with("True") => Order::ColumnMajor,
+        Some(text) if text.starts_with("False") => Order::RowMajor,
+        _ => return Err(invalid("fortran_order")),
+    };
+    let lengths = between("shape", '(', ')').ok_or_else(|| invalid("shape"))?;
+    // Python 2 wrote an L after a long integer.
+    let length = |text: &str| text.trim().trim_end_matches('L').parse().ok();
+    let shape: Option<Vec<_>> = lengths.trim().split_terminator(',').map(length).collect();
     Ok(Array {
         scalar,
         is_big_endian: descr.starts_with('>'),
-        order: match header.order() {
-            npyz::Order::C => Order::RowMajor,
-            npyz::Order::Fortran => Order::ColumnMajor,
-        },
-        shape: Shape::new(header.shape().iter().map(length).collect::<Vec<_>>())?,
+        order,
+        shape: Shape::new(shape.ok_or_else(|| invalid("shape"))?)?,
     })
 }
 
 /// Writes the header of a row-major, little-endian array with the type `code`.
 pub(super) fn write_header(output: &mut dyn Write, code: &str, shape: &[usize]) -> Result<()> {
-    let descr = format!("<{code}").parse().map_err(io::Error::other)?;
-    let shape: Vec<_> = shape.iter().map(|&length| length as u64).collect();
-    let options = WriteOptions::new_header_only().dtype(npyz::DType::Plain(descr));
-    options.shape(&shape).writer(output).write_header_only()?;
-    Ok(())
+    let lengths: String = shape.iter().map(|length| format!("{length}, ")).collect();
+    let text = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({lengths})}}");
+    let prefix = MAGIC.len() + 4;
+    let length = (prefix + text.len() + 1).next_multiple_of(ALIGNMENT) - prefix;
+    output.write_all(&[MAGIC, &[1, 0], &(length as u16).to_le_bytes()].concat())?;
+    Ok(writeln!(output, "{text:width$}", width = length - 1)?)
 }
 
 /// Writes a whole file. NumPy has no bf16, so that is widened to f32.

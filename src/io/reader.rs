@@ -115,7 +115,7 @@ impl ReadOptions {
             FileFormat::Text(syntax) => return start_text(source, syntax, job),
             _ if is_banner(source.peek()?) => return start_text(source, None, job),
             FileFormat::Npy => {
-                let array = npy::array(&npy::read_header(&mut source, job.limit)?)?;
+                let array = npy::array(&npy::read_header(&mut source)?)?;
                 return Ok((array.summary(), Body::Array(array, source)));
             }
             FileFormat::Npz => {

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::io::{self, Read};
 use std::sync::atomic::Ordering;
 
-use npyz::NpyHeader;
 use zip::ZipArchive;
 use zip::result::ZipError;
 
@@ -28,7 +27,6 @@ const DIRECTORY_GROWTH: u64 = 8;
 
 pub(in crate::io) struct Archive {
     pub(super) zip: ZipArchive<Source>,
-    limit: Limit,
 }
 
 impl Archive {
@@ -47,7 +45,7 @@ impl Archive {
             error => error.into(),
         })?;
         allowance.store(u64::MAX, Ordering::Relaxed);
-        Ok(Self { zip, limit })
+        Ok(Self { zip })
     }
 
     fn members(&self) -> impl Iterator<Item = String> {
@@ -100,18 +98,17 @@ impl Archive {
     }
 
     pub(in crate::io) fn describe(&mut self, member: &str) -> Result<Array> {
-        let limit = self.limit;
-        npy::array(&npy::read_header(&mut self.start(member)?, limit)?)
+        npy::array(&npy::read_header(&mut self.start(member)?)?)
     }
 
     /// Hands the header and the data of `member` to `read`.
     pub(in crate::io) fn read<R>(
         &mut self,
         member: &str,
-        read: impl FnOnce(NpyHeader, &mut dyn Read) -> Result<R>,
+        read: impl FnOnce(String, &mut dyn Read) -> Result<R>,
     ) -> Result<R> {
-        let (limit, mut input) = (self.limit, self.start(member)?);
-        let result = read(npy::read_header(&mut input, limit)?, &mut input)?;
+        let mut input = self.start(member)?;
+        let result = read(npy::read_header(&mut input)?, &mut input)?;
         // The checksum is compared on reaching the end.
         let excess = io::copy(&mut input.take(1), &mut io::sink())?;
         ensure!(
@@ -152,7 +149,7 @@ impl Archive {
     pub(super) fn number(&mut self, member: &str) -> Result<Number> {
         self.read(member, |header, input| {
             ensure!(
-                header.len() == 1,
+                volume(&npy::array(&header)?.shape) == 1,
                 Malformed,
                 "`{}` is not one value",
                 member.escape_debug()
