@@ -1,83 +1,60 @@
 //! Packed binary arrays: the data of `.npy`, `.npz` and `.safetensors` files.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
-use tilewise_core::{Element, Shape, Tensor};
+use tilewise_core::{DType, Shape};
 
+use super::entries::{Entries, Layout};
 use super::error::Result;
 use super::job::{Job, Summary};
-use super::matrix::Order;
-use super::memory::{grow, volume};
+use super::memory::volume;
 use super::number::Number;
-use super::scalar::Scalar;
+use super::scalar::{Packed, Scalar};
 
-/// The elements converted at a time; their [`Number`]s fit in the second-level cache.
+/// The elements read at a time, which fit in the second-level cache.
 const CHUNK: usize = 8192;
 
 /// What a header says about the bytes that follow it.
-#[derive(Clone, Debug)]
 pub(super) struct Array {
-    pub(super) scalar: Scalar,
+    pub(super) scalar: &'static Scalar,
     pub(super) is_big_endian: bool,
-    pub(super) order: Order,
+    pub(super) layout: Layout,
     pub(super) shape: Shape,
 }
 
 impl Array {
     pub(super) fn summary(&self) -> Summary {
-        let Self { scalar, shape, .. } = *self;
-        Summary::new(scalar.dtype(), scalar.name, shape, scalar.is_integer())
-    }
-
-    pub(super) fn read<T: Element>(
-        &self,
-        input: &mut dyn Read,
-        job: &mut Job,
-    ) -> Result<Tensor<T>> {
-        let count = volume(&self.shape).saturating_mul(self.order.copies());
-        job.limit.admit(&[(count, size_of::<T>())])?;
-        self.order.tensor(self.values(input, job)?, self.shape)
-    }
-
-    /// The elements in the order of the file.
-    fn values<T: Element>(&self, input: &mut dyn Read, job: &mut Job) -> Result<Vec<T>> {
-        if self.scalar.element != Some(T::DTYPE) {
-            return self.convert(input, |number| number.to_element(&mut job.warnings));
-        }
-        self.collect(input, |bytes, values| {
-            let stored = bytes.chunks_exact(size_of::<T>());
-            values.extend(stored.map(bytemuck::pod_read_unaligned::<T>));
-            Ok(())
-        })
-    }
-
-    /// The elements in the order of the file, each passed through `convert`.
-    pub(super) fn convert<T>(
-        &self,
-        input: &mut dyn Read,
-        mut convert: impl FnMut(Number) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let mut numbers = Vec::new();
-        self.collect(input, |bytes, values| {
-            self.scalar.decode(bytes, &mut numbers);
-            numbers
-                .drain(..)
-                .try_for_each(|number| convert(number).map(|value| values.push(value)))
-        })
+        let is_integer = matches!(self.scalar.zero(), Number::Integer(_));
+        Summary::new(self.scalar.dtype, self.scalar.name, self.shape, is_integer)
     }
 
     /// Grows the result as data arrives, so that a header alone cannot claim memory.
-    fn collect<T>(
+    pub(super) fn read(
         &self,
         input: &mut dyn Read,
-        mut append: impl FnMut(&[u8], &mut Vec<T>) -> Result<()>,
-    ) -> Result<Vec<T>> {
-        let total = usize::try_from(volume(&self.shape)).unwrap_or(usize::MAX);
-        let mut buffer = vec![0; CHUNK.min(total) * self.scalar.size];
-        let mut values = Vec::new();
-        while values.len() < total {
-            let count = CHUNK.min(total - values.len());
-            let bytes = &mut buffer[..count * self.scalar.size];
+        dtype: DType,
+        job: &mut Job,
+    ) -> Result<Entries> {
+        let (total, each) = (volume(&self.shape), self.layout.entry_bytes(dtype));
+        job.limit.admit(&[(total, each)])?;
+        let mut entries = Entries::new(dtype, self.layout);
+        self.chunks(input, &mut |chunk| {
+            entries.grow(chunk.numbers().len(), total as usize)?;
+            entries.values.append(chunk, &mut job.warnings)
+        })?;
+        Ok(entries)
+    }
+
+    /// Hands all the elements to `take`, some at a time and in the order of the file.
+    pub(super) fn chunks(
+        &self,
+        input: &mut dyn Read,
+        take: &mut dyn FnMut(Packed) -> Result<()>,
+    ) -> Result<()> {
+        let (total, scalar, mut buffer) = (volume(&self.shape), self.scalar, Vec::new());
+        for done in (0..total).step_by(CHUNK) {
+            buffer.resize((total - done).min(CHUNK as u64) as usize * scalar.size, 0);
+            let bytes = &mut buffer[..];
             match input.read_exact(bytes) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => bail!(
                     CutShort,
@@ -86,23 +63,10 @@ impl Array {
                 outcome => outcome?,
             }
             if self.is_big_endian != cfg!(target_endian = "big") {
-                self.scalar.swap_bytes(bytes);
+                scalar.swap_bytes(bytes);
             }
-            grow(&mut values, count, total)?;
-            append(bytes, &mut values)?;
+            take(Packed { scalar, bytes })?;
         }
-        Ok(values)
+        Ok(())
     }
-}
-
-/// Writes values of type `scalar`, given in this machine's byte order, as little-endian.
-pub(super) fn write_values(output: &mut dyn Write, scalar: Scalar, bytes: &[u8]) -> io::Result<()> {
-    if cfg!(target_endian = "little") {
-        return output.write_all(bytes);
-    }
-    bytes.chunks(CHUNK * scalar.size).try_for_each(|chunk| {
-        let mut chunk = chunk.to_vec();
-        scalar.swap_bytes(&mut chunk);
-        output.write_all(&chunk)
-    })
 }

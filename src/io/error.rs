@@ -166,11 +166,6 @@ impl Fault {
         Self { line, ..self }
     }
 
-    /// The same message, for one more array that the fault spoils.
-    pub(super) fn retold(&self) -> Self {
-        ErrorKind::Malformed(self.kind.to_string()).into()
-    }
-
     pub(super) fn in_file(self, path: &Path) -> Error {
         let path = path.to_owned();
         Error { path, fault: self }
@@ -201,7 +196,13 @@ impl From<tilewise_core::Error> for Fault {
 
 impl From<SparseError> for Fault {
     fn from(error: SparseError) -> Self {
-        ErrorKind::Sparse(error).into()
+        match error {
+            SparseError::MemoryLimit {
+                bytes: needed,
+                limit,
+            } => ErrorKind::TooLarge { needed, limit }.into(),
+            error => ErrorKind::Sparse(error).into(),
+        }
     }
 }
 

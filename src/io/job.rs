@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use tilewise_core::{DType, Shape};
 use tilewise_sparse::Format;
 
+use super::entries::Entries;
+use super::error::Result;
 use super::memory::Limit;
 use super::warning::Warnings;
 
@@ -14,6 +16,11 @@ pub(super) struct Job {
     pub(super) limit: Limit,
     pub(super) warnings: Warnings,
 }
+
+/// What a header says, and the way to read the rest.
+pub(super) type Opened = (Summary, Body);
+/// Reads the part of a file that follows its header, as any element type.
+pub(super) type Body = Box<dyn FnOnce(DType, &mut Job) -> Result<Entries> + Send>;
 
 /// What a file says about one array, apart from its values.
 #[derive(Clone, Debug)]

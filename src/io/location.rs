@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::error::{ErrorKind, Fault, Result};
+use super::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FileFormat {
@@ -105,23 +105,6 @@ impl Location {
             name: None,
         })
     }
-}
-
-/// The one of an archive's `available` arrays that `name` means. An only array needs no name,
-/// and neither does one that has none.
-pub(super) fn choose(name: Option<&str>, available: &[String]) -> Result<String> {
-    match (name, available) {
-        (Some(name), names) if names.iter().any(|known| known == name) => Ok(name.to_owned()),
-        (None, names) if names.contains(&String::new()) => Ok(String::new()),
-        (None, [only]) => Ok(only.clone()),
-        _ => Err(no_such_array(name, available)),
-    }
-}
-
-pub(super) fn no_such_array(name: Option<&str>, available: &[String]) -> Fault {
-    let (name, mut available) = (name.map(str::to_owned), available.to_vec());
-    available.sort();
-    ErrorKind::NoSuchArray { name, available }.into()
 }
 
 #[cfg(test)]

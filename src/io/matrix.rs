@@ -1,10 +1,9 @@
 //! What files are read into.
 
-use tilewise_core::{DType, Element, Shape, Tensor, TensorView};
+use tilewise_core::{DType, Element, Shape, Tensor};
 use tilewise_sparse::dispatch::{Array, DispatchKeySet, HostView, HostViewMut, Operand};
 use tilewise_sparse::{Coo, Csr, SparseError, SparseTensor};
 
-use super::error;
 use super::memory::{available_memory, volume};
 
 /// The contents of a file. It is an [`Operand`] as it is.
@@ -112,36 +111,5 @@ impl<T: Element> From<Matrix<T>> for Array {
             Matrix::Sparse(csr) => Self::new(csr),
             Matrix::Hypersparse(coo) => Self::new(coo),
         }
-    }
-}
-
-/// Which axis varies fastest in a file: the last or the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Order {
-    RowMajor,
-    ColumnMajor,
-}
-
-impl Order {
-    /// The tensor whose elements are `values` in this order.
-    pub(super) fn tensor<T: Element>(
-        self,
-        values: Vec<T>,
-        shape: Shape,
-    ) -> error::Result<Tensor<T>> {
-        if self == Self::RowMajor || shape.iter().filter(|&&len| len != 1).count() <= 1 {
-            return Ok(Tensor::from_vec(values, shape)?);
-        }
-        let axes: Vec<_> = (0..shape.rank()).rev().collect();
-        let reversed: Vec<_> = axes.iter().map(|&axis| shape[axis]).collect();
-        let view = TensorView::new(&values[..], reversed)
-            .finish()?
-            .permuted(axes)?;
-        Ok(Tensor::from_view(view)?)
-    }
-
-    /// How many copies of the values [`tensor`](Self::tensor) may hold at once.
-    pub(super) fn copies(self) -> u64 {
-        if self == Self::RowMajor { 1 } else { 2 }
     }
 }

@@ -1,10 +1,11 @@
 //! The memory limit, and allocation that fails with an error.
 
-use std::io;
-
+use bytemuck::Zeroable;
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
+use tilewise_core::zeroed_vec;
+use tilewise_sparse::SparseError;
 
-use super::error::{Bytes, ErrorKind, Fault, Result};
+use super::error::{ErrorKind, Result};
 
 /// The bytes that this process can expect to allocate, which is the default memory limit.
 ///
@@ -74,17 +75,18 @@ pub(super) fn volume(shape: &[usize]) -> u64 {
 }
 
 /// Makes room for `more` elements in a vector that will end up with at most `total`.
-pub(super) fn grow<T>(vector: &mut Vec<T>, more: usize, total: usize) -> Result<()> {
+pub(super) fn grow<T: Zeroable>(vector: &mut Vec<T>, more: usize, total: usize) -> Result<()> {
     let needed = vector.len() + more;
     if needed <= vector.capacity() {
         return Ok(());
     }
     let capacity = needed.max(total.min(2 * vector.capacity()));
-    vector
-        .try_reserve_exact(capacity - vector.len())
-        .map_err(|_| {
-            let bytes = Bytes((capacity as u64).saturating_mul(size_of::<T>() as u64));
-            let cause = format!("out of memory: the system refused {bytes}");
-            Fault::from(io::Error::new(io::ErrorKind::OutOfMemory, cause))
-        })
+    if vector.is_empty() {
+        // The system provides this memory as it is used, and in huge pages if it can.
+        *vector = zeroed_vec(capacity)?;
+        vector.clear();
+    }
+    let bytes = (capacity as u64).saturating_mul(size_of::<T>() as u64);
+    let reserved = vector.try_reserve_exact(capacity - vector.len());
+    Ok(reserved.map_err(|_| SparseError::OutOfMemory { bytes })?)
 }

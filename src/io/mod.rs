@@ -23,9 +23,11 @@
 #[macro_use]
 mod error;
 
+mod archive;
 mod array;
 mod atomic;
 mod delimited;
+mod entries;
 mod job;
 mod location;
 mod matrix;
@@ -40,9 +42,9 @@ mod safetensors;
 mod scalar;
 mod shards;
 mod source;
+mod stored;
 mod target;
 mod text;
-mod triplets;
 mod warning;
 mod writer;
 

@@ -6,10 +6,11 @@ use std::io::{Read, Write};
 
 use tilewise_core::{Element, Shape};
 
-use super::array::{Array, write_values};
+use super::array::Array;
+use super::entries::Layout;
 use super::error::{ErrorKind, Result, quote};
-use super::matrix::Order;
-use super::scalar::Scalar;
+use super::memory::volume;
+use super::scalar::{Packed, Scalar};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy pads its header so that the data starts at a multiple of this.
@@ -65,9 +66,9 @@ pub(super) fn array(header: &str) -> Result<Array> {
             quote(descr.as_bytes())
         ),
     })?;
-    let order = match field("fortran_order") {
-        Some(text) if text.starts_with("True") => Order::ColumnMajor,
-        Some(text) if text.starts_with("False") => Order::RowMajor,
+    let layout = match field("fortran_order") {
+        Some(text) if text.starts_with("True") => Layout::ColumnMajor,
+        Some(text) if text.starts_with("False") => Layout::RowMajor,
         _ => return Err(invalid("fortran_order")),
     };
     let lengths = between("shape", '(', ')').ok_or_else(|| invalid("shape"))?;
@@ -77,7 +78,7 @@ pub(super) fn array(header: &str) -> Result<Array> {
     Ok(Array {
         scalar,
         is_big_endian: descr.starts_with('>'),
-        order,
+        layout,
         shape: Shape::new(shape.ok_or_else(|| invalid("shape"))?)?,
     })
 }
@@ -93,32 +94,29 @@ pub(super) fn write_header(output: &mut dyn Write, code: &str, shape: &[usize]) 
 }
 
 /// Writes a whole file. NumPy has no bf16, so that is widened to f32.
-pub(super) fn write<T: Element>(
-    output: &mut dyn Write,
-    shape: &[usize],
-    values: &[T],
-) -> Result<()> {
-    let scalar = Scalar::of(T::DTYPE);
-    let Some(code) = scalar.npy else {
-        return write_as::<f32>(output, shape, &mut values.iter().map(|value| value.cast()));
+pub(super) fn write(output: &mut dyn Write, shape: &[usize], values: Packed) -> Result<()> {
+    let Some(code) = values.scalar.npy else {
+        return write_as_f32(output, shape, values);
     };
     write_header(output, code, shape)?;
-    Ok(write_values(output, scalar, bytemuck::cast_slice(values))?)
+    Ok(values.write_little_endian(output)?)
 }
 
-/// Writes a whole file of values that are made on the way.
-pub(super) fn write_as<T: Element>(
+pub(super) fn write_as_f32(output: &mut dyn Write, shape: &[usize], values: Packed) -> Result<()> {
+    write_each(output, shape, &|nth| values.get(nth).nearest().re as f32)
+}
+
+/// Writes a whole file of the values that `get` makes.
+pub(super) fn write_each<T: Element>(
     output: &mut dyn Write,
     shape: &[usize],
-    values: &mut dyn Iterator<Item = T>,
+    get: &dyn Fn(usize) -> T,
 ) -> Result<()> {
-    let scalar = Scalar::of(T::DTYPE);
-    write_header(output, scalar.npy.unwrap_or_default(), shape)?;
-    loop {
-        let chunk: Vec<T> = values.take(8192).collect();
-        if chunk.is_empty() {
-            return Ok(());
-        }
-        write_values(output, scalar, bytemuck::cast_slice(&chunk))?;
+    write_header(output, Scalar::of(T::DTYPE).npy.unwrap_or_default(), shape)?;
+    let mut values = (0..volume(shape) as usize).map(get);
+    while values.len() > 0 {
+        let chunk: Vec<T> = values.by_ref().take(8192).collect();
+        Packed::new(&chunk).write_little_endian(output)?;
     }
+    Ok(())
 }

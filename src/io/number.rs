@@ -1,7 +1,6 @@
 //! The rules by which a value in a file becomes an element.
 
 use std::fmt;
-use std::ops::Neg;
 
 use tilewise_core::{DType, Element, c64};
 
@@ -69,7 +68,7 @@ impl Number {
 
     /// The nearest `T`, unless that overflows, or drops a fraction or an imaginary part.
     #[inline(always)]
-    pub(super) fn narrow<T: Element>(self) -> Result<T> {
+    fn narrow<T: Element>(self) -> Result<T> {
         if T::DTYPE.is_integer() {
             let element = self
                 .whole()
@@ -92,18 +91,6 @@ impl Number {
     fn out_of_range(self, dtype: DType) -> Fault {
         let value = self.to_string();
         ErrorKind::OutOfRange { value, dtype }.into()
-    }
-}
-
-impl Neg for Number {
-    type Output = Self;
-
-    fn neg(self) -> Self {
-        match self {
-            Self::Integer(integer) => Self::Integer(-integer),
-            Self::Real(real) => Self::Real(-real),
-            Self::Complex(complex) => Self::Complex(-complex),
-        }
     }
 }
 

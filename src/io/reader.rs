@@ -8,18 +8,18 @@ use std::sync::Arc;
 use tilewise_core::{DType, Element, Executor, ScopedThreads, Shape};
 use tilewise_sparse::Format;
 
-use super::array::Array;
-use super::delimited::{Delimited, uncommented};
+use super::archive::{self, Archive};
+use super::delimited::{self, uncommented};
 use super::error::{self, Error};
-use super::job::{Job, Summary};
-use super::location::{FileFormat, Location, Syntax, choose};
+use super::job::{Body, Job, Opened, Summary};
+use super::location::{FileFormat, Location, Syntax};
 use super::matrix::Matrix;
 use super::memory::Limit;
-use super::mtx::{MatrixMarket, is_banner};
+use super::mtx::{self, is_banner};
 use super::npy;
-use super::npz::{Archive, Member};
+use super::npz::Npz;
 use super::safetensors::Safetensors;
-use super::shards::{self, Shards};
+use super::shards::Shards;
 use super::source::{ProgressHandler, Source};
 use super::text::blocks::Blocks;
 use super::warning::{Warning, Warnings};
@@ -108,37 +108,20 @@ impl ReadOptions {
         })
     }
 
-    fn start(&self, location: &Location, job: &mut Job) -> error::Result<(Summary, Body)> {
-        let open = |path: &Path| Source::open(path, self.on_progress.clone());
-        let (mut source, name) = (open(&location.path)?, location.name.as_deref());
-        let (file, name, names) = match location.format {
-            FileFormat::Text(syntax) => return start_text(source, syntax, job),
-            _ if is_banner(source.peek()?) => return start_text(source, None, job),
+    fn start(&self, location: &Location, job: &mut Job) -> error::Result<Opened> {
+        let mut source = Source::open(&location.path, self.on_progress.clone())?;
+        match location.format {
+            FileFormat::Text(syntax) => open_text(source, syntax, job),
+            _ if is_banner(source.peek()?) => open_text(source, None, job),
             FileFormat::Npy => {
                 let array = npy::array(&npy::read_header(&mut source)?)?;
-                return Ok((array.summary(), Body::Array(array, source)));
-            }
-            FileFormat::Npz => {
-                let mut archive = Archive::open(source, job.limit)?;
-                let (summary, member) = Member::find(&mut archive, name)?;
-                return Ok((summary, Body::Npz(archive, member)));
-            }
-            FileFormat::Safetensors => {
-                let file = Safetensors::open(source, job.limit)?;
-                let names = file.names();
-                (file, choose(name, &names)?, names)
-            }
-            FileFormat::Shards => {
-                let map = Shards::open(source, job.limit)?.weight_map;
-                let names: Vec<_> = map.keys().cloned().collect();
-                let name = choose(name, &names)?;
-                let shard = open(&shards::locate(&location.path, &map[&name])?)?;
-                (Safetensors::open(shard, job.limit)?, name, names)
+                let summary = array.summary();
+                let read = move |dtype, job: &mut Job| array.read(&mut source, dtype, job);
+                Ok((summary, Box::new(read)))
             }
             FileFormat::Rust => bail!(Unsupported, "Rust source is written, but not read"),
-        };
-        let (summary, array, source) = file.into_tensor(&name, &names, job)?;
-        Ok((summary, Body::Array(array, source)))
+            _ => archive::pick(open_archive(source, job.limit)?, location.name.as_deref()),
+        }
     }
 
     /// The name of each array in an `.npz` file, a `.safetensors` file or a sharded checkpoint,
@@ -151,66 +134,37 @@ impl ReadOptions {
         path: impl AsRef<Path>,
     ) -> Result<BTreeMap<String, Result<Summary, Error>>, Error> {
         let (path, limit) = (path.as_ref(), Limit::or_available(self.memory_limit));
-        let mut arrays = BTreeMap::new();
-        let mut add =
-            |names: Vec<String>, describe: &mut dyn FnMut(&str) -> error::Result<Summary>| {
-                for name in names {
-                    let summary = describe(&name).map_err(|fault| fault.in_file(path));
-                    arrays.insert(name, summary);
-                }
-            };
-        let tensors = |path: &Path| Safetensors::open(Source::open(path, None)?, limit);
-        let listed = FileFormat::of(path).and_then(|format| {
-            match format {
-                FileFormat::Npz => {
-                    let mut archive = Archive::open(Source::open(path, None)?, limit)?;
-                    add(archive.names(), &mut |name| {
-                        Ok(Member::find(&mut archive, Some(name))?.0)
-                    });
-                }
-                FileFormat::Safetensors => {
-                    let mut file = tensors(path)?;
-                    add(file.names(), &mut |name| Ok(file.describe(name)?.summary()));
-                }
-                FileFormat::Shards => {
-                    for (shard, names) in Shards::open(Source::open(path, None)?, limit)?.by_shard()
-                    {
-                        let open = || tensors(&shards::locate(path, &shard)?);
-                        match open() {
-                            Ok(mut file) => {
-                                add(names, &mut |name| Ok(file.describe(name)?.summary()));
-                            }
-                            Err(fault) => add(names, &mut |_| Err(fault.retold())),
-                        }
-                    }
-                }
-                _ => bail!(Unsupported, "the file is no archive"),
-            }
-            Ok(())
+        let opened = Source::open(path, None).and_then(|source| open_archive(source, limit));
+        let mut archive = opened.map_err(|fault| fault.in_file(path))?;
+        let arrays = archive.names().into_iter().map(|name| {
+            let summary = archive.describe(&name);
+            (name, summary.map_err(|fault| fault.in_file(path)))
         });
-        listed.map(|()| arrays).map_err(|fault| fault.in_file(path))
+        Ok(arrays.collect())
     }
 }
 
-fn start_text(
-    source: Source,
-    syntax: Option<Syntax>,
-    job: &mut Job,
-) -> error::Result<(Summary, Body)> {
+fn open_archive(source: Source, limit: Limit) -> error::Result<Box<dyn Archive>> {
+    Ok(match FileFormat::of(&source.path)? {
+        FileFormat::Npz => Box::new(Npz::open(source, limit)?),
+        FileFormat::Safetensors => Box::new(Safetensors::open(source, limit)?),
+        FileFormat::Shards => Box::new(Shards::open(source, limit)?),
+        _ => bail!(Unsupported, "the file is no archive"),
+    })
+}
+
+fn open_text(source: Source, syntax: Option<Syntax>, job: &mut Job) -> error::Result<Opened> {
     let mut blocks = Blocks::open(source)?;
     let first =
         blocks.line(|line| is_banner(line) || !uncommented(line).trim_ascii().is_empty())?;
     first.iter().for_each(|line| blocks.put_back(line));
     match (syntax, first.is_some_and(|line| is_banner(&line))) {
-        (Some(Syntax::MatrixMarket), _) | (None, true) => {
-            MatrixMarket::open(blocks).map(|text| (text.summary(), Body::MatrixMarket(text)))
-        }
+        (Some(Syntax::MatrixMarket), _) | (None, true) => mtx::open(blocks),
         (_, true) => bail!(
             Malformed,
             "this is Matrix Market; name it without :edges or :table"
         ),
-        _ => Delimited::open(blocks, syntax, job)
-            .map(|text| (text.summary.clone(), Body::Delimited(text.into()))),
+        _ => delimited::open(blocks, syntax, job),
     }
 }
 
@@ -286,13 +240,9 @@ impl Reader {
     /// If the file is not valid or is cut short, if it exceeds the memory limit, or if a value
     /// overflows `T` or would lose its fraction or its imaginary part.
     pub fn read<T: Element>(mut self) -> Result<Matrix<T>, Error> {
-        let job = &mut self.job;
-        let matrix = match self.body {
-            Body::MatrixMarket(text) => text.read(job),
-            Body::Delimited(text) => text.read(job),
-            Body::Array(array, mut source) => array.read(&mut source, job).map(Matrix::Dense),
-            Body::Npz(mut archive, member) => member.read(&mut archive, job),
-        };
+        let (job, shape) = (&mut self.job, self.summary.shape);
+        let entries = (self.body)(T::DTYPE, job);
+        let matrix = entries.and_then(|entries| entries.into_matrix(shape, job.limit));
         let matrix = matrix.map_err(|fault| fault.in_file(&self.path))?;
         if let Some(report) = self.on_warning {
             job.warnings.drain().for_each(|warning| report(&warning));
@@ -308,12 +258,4 @@ impl fmt::Debug for Reader {
             .field("summary", &self.summary)
             .finish_non_exhaustive()
     }
-}
-
-/// The part of a file that follows its header.
-enum Body {
-    MatrixMarket(MatrixMarket),
-    Delimited(Box<Delimited>),
-    Array(Array, Source),
-    Npz(Archive, Member),
 }

@@ -7,13 +7,15 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde::de::DeserializeOwned;
 use tilewise_core::{DType, Shape};
 
-use super::array::{Array, write_values};
+use super::archive::Archive;
+use super::array::Array;
+use super::entries::{Entries, Layout};
 use super::error::Result;
 use super::job::{Job, Summary};
-use super::matrix::Order;
 use super::memory::{Limit, volume};
 use super::scalar::Scalar;
 use super::source::Source;
+use super::stored::Stored;
 use super::warning::Warning;
 
 /// The one key of the index that is not a tensor.
@@ -81,78 +83,70 @@ impl Safetensors {
         })
     }
 
-    pub(super) fn names(&self) -> Vec<String> {
-        self.index.tensors.keys().cloned().collect()
-    }
-
-    pub(super) fn metadata(&self) -> Option<HashMap<String, String>> {
-        self.index.metadata.clone()
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.index.tensors.contains_key(name)
     }
 
     /// Moves to the bytes of the tensor `name`.
     fn seek(&mut self, name: &str) -> Result<TensorInfo> {
-        let (info, name) = (self.index.tensors.get(name), name.escape_debug());
-        let info = info.ok_or_else(|| fault!(Malformed, "the tensor `{name}` is missing"))?;
-        let TensorInfo {
-            dtype,
-            shape,
-            data_offsets: (start, end),
-        } = info.clone();
+        let info = self.index.tensors.get(name).cloned();
+        let info = info.ok_or_else(|| self.no_such_array(Some(name)))?;
+        let ((start, end), name) = (info.data_offsets, name.escape_debug());
+        let Some(len) = end.checked_sub(start) else {
+            bail!(Malformed, "the tensor `{name}` ends before it starts");
+        };
+        if end as u64 > self.data_len {
+            bail!(CutShort, "the tensor `{name}` reaches past its end");
+        }
+        let (dtype, shape) = (info.dtype, &info.shape);
         ensure!(
-            start <= end,
-            Malformed,
-            "the tensor `{name}` ends before it starts"
-        );
-        ensure!(
-            end as u64 <= self.data_len,
-            CutShort,
-            "the tensor `{name}` reaches past its end"
-        );
-        let (len, bits) = (
-            end - start,
-            u128::from(volume(&shape)) * dtype.bitsize() as u128,
-        );
-        ensure!(
-            bits == 8 * len as u128,
+            u128::from(volume(shape)) * dtype.bitsize() as u128 == 8 * len as u128,
             Malformed,
             "`{name}` has {len} bytes, which is not {shape:?} of {dtype}"
         );
-        self.file
-            .seek(SeekFrom::Start(self.data_start + start as u64))?;
-        Ok(info.clone())
+        let first = self.data_start + start as u64;
+        self.file.seek(SeekFrom::Start(first))?;
+        Ok(info)
     }
 
-    pub(super) fn describe(&mut self, name: &str) -> Result<Array> {
+    fn array(&mut self, name: &str) -> Result<Array> {
         let TensorInfo { dtype, shape, .. } = self.seek(name)?;
-        let scalar = Scalar::find(|scalar| scalar.safetensors == Some(dtype));
+        let Some(scalar) = Scalar::find(|scalar| scalar.safetensors == Some(dtype)) else {
+            bail!(Unsupported, "the dtype {dtype} is not supported");
+        };
         Ok(Array {
-            scalar: scalar
-                .ok_or_else(|| fault!(Unsupported, "the dtype {dtype} is not supported"))?,
+            scalar,
             is_big_endian: false,
-            order: Order::RowMajor,
+            layout: Layout::RowMajor,
             shape: Shape::new(shape)?,
         })
     }
+}
 
-    /// The tensor `name`, and the file at its first byte. `others` are the checkpoint's tensors.
-    pub(super) fn into_tensor(
-        mut self,
-        name: &str,
-        others: &[String],
-        job: &mut Job,
-    ) -> Result<(Summary, Array, Source)> {
-        let array = self.describe(name)?;
-        let is_scale = |other: &&String| {
-            other
-                .strip_prefix(name)
-                .is_some_and(|end| end.starts_with("_scale"))
-        };
-        if let Some(scale) = others.iter().find(is_scale).cloned() {
-            job.warnings.note(Warning::Unscaled { scale });
-        }
-        let mut summary = array.summary();
-        (summary.name, summary.metadata) = (Some(name.to_owned()), self.metadata());
-        Ok((summary, array, self.file))
+impl Archive for Safetensors {
+    fn names(&self) -> Vec<String> {
+        self.index.tensors.keys().cloned().collect()
+    }
+
+    fn describe(&mut self, name: &str) -> Result<Summary> {
+        Ok(self.array(name)?.summary())
+    }
+
+    fn read(&mut self, name: &str, dtype: DType, job: &mut Job) -> Result<Entries> {
+        note_scale(name, self.names(), job);
+        self.array(name)?.read(&mut self.file, dtype, job)
+    }
+
+    fn metadata(&self) -> Option<HashMap<String, String>> {
+        self.index.metadata.clone()
+    }
+}
+
+/// Warns if one of a checkpoint's `tensors` is a scale for the tensor `name`.
+pub(super) fn note_scale(name: &str, tensors: Vec<String>, job: &mut Job) {
+    let start = format!("{name}_scale");
+    if let Some(scale) = tensors.into_iter().find(|other| other.starts_with(&start)) {
+        job.warnings.note(Warning::Unscaled { scale });
     }
 }
 
@@ -160,21 +154,20 @@ impl Safetensors {
 pub(super) fn write(
     output: &mut dyn Write,
     name: &str,
-    (dtype, shape, bytes): (DType, Shape, &[u8]),
+    &Stored { shape, values, .. }: &Stored,
     metadata: Option<HashMap<String, String>>,
     mut old: Option<Safetensors>,
 ) -> Result<()> {
-    let scalar = Scalar::of(dtype);
-    let unknown = || fault!(Unsupported, "safetensors has no type for {dtype}; use .npy");
-    ensure!(
-        name != METADATA,
-        Unsupported,
-        "a tensor cannot be named `{METADATA}`"
-    );
+    let Some(dtype) = values.scalar.safetensors else {
+        bail!(Unsupported, "safetensors has no type for c64; use .npy");
+    };
+    if name == METADATA {
+        bail!(Unsupported, "a tensor cannot be named `{METADATA}`");
+    }
     let info = TensorInfo {
-        dtype: scalar.safetensors.ok_or_else(unknown)?,
+        dtype,
         shape: shape.to_vec(),
-        data_offsets: (0, bytes.len()),
+        data_offsets: (0, values.bytes.len()),
     };
     let mut tensors = vec![(name.to_owned(), info)];
     if let Some(old) = &mut old {
@@ -202,7 +195,7 @@ pub(super) fn write(
                 let (start, end) = old.seek(&other)?.data_offsets;
                 io::copy(&mut (&mut old.file).take((end - start) as u64), output)?;
             }
-            None => write_values(output, scalar, bytes)?,
+            None => values.write_little_endian(output)?,
         }
     }
     Ok(())

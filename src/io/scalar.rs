@@ -1,26 +1,125 @@
 //! The numeric types of binary files.
 
+use std::io::{self, Write};
+
+use bytemuck::{Pod, pod_read_unaligned};
 use safetensors::Dtype;
-use tilewise_core::{DType, bf16, c64, f16};
+use tilewise_core::{DType, Element, bf16, c32, c64, f16};
 
 use super::number::Number;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Class {
-    Bool,
-    Signed,
-    Unsigned,
-    Float,
-    BrainFloat,
-    /// An 8-bit float with this many bits of fraction.
-    Byte(u32, Specials),
-    /// An 8-bit exponent alone.
-    PowerOfTwo,
-    Complex,
+/// A type that a binary file can store.
+pub(super) struct Scalar {
+    /// As NumPy and PyTorch print it.
+    pub(super) name: &'static str,
+    pub(super) size: usize,
+    /// The code in an `.npy` header, without the byte order.
+    pub(super) npy: Option<&'static str>,
+    pub(super) safetensors: Option<Dtype>,
+    /// The element type to read into when the caller has no preference.
+    pub(super) dtype: DType,
+    decode: Decode,
+}
+
+/// Gives the value of bytes in this machine's order.
+type Decode = fn(&[u8]) -> Number;
+
+/// The element types come first, so the first row with a `dtype` has that type's own bits.
+#[rustfmt::skip]
+static SCALARS: [Scalar; 20] = {
+    use {Dtype::*, Specials::*};
+    const fn row(name: &'static str, size: usize, npy: Option<&'static str>, safetensors: Option<Dtype>, dtype: DType, decode: Decode) -> Scalar {
+        Scalar { name, size, npy, safetensors, dtype, decode }
+    }
+    [
+        row("int8",            1,  Some("i1"),  Some(I8),          DType::I8,   element::<i8>),
+        row("int32",           4,  Some("i4"),  Some(I32),         DType::I32,  element::<i32>),
+        row("int64",           8,  Some("i8"),  Some(I64),         DType::I64,  element::<i64>),
+        row("float16",         2,  Some("f2"),  Some(F16),         DType::F16,  element::<f16>),
+        row("bfloat16",        2,  None,        Some(BF16),        DType::BF16, element::<bf16>),
+        row("float32",         4,  Some("f4"),  Some(F32),         DType::F32,  element::<f32>),
+        row("float64",         8,  Some("f8"),  Some(F64),         DType::F64,  element::<f64>),
+        row("complex64",       8,  Some("c8"),  Some(C64),         DType::C32,  element::<c32>),
+        row("complex128",      16, Some("c16"), None,              DType::C64,  element::<c64>),
+        row("bool",            1,  Some("b1"),  Some(BOOL),        DType::F64,  |it| Number::Integer((it[0] != 0).into())),
+        row("int16",           2,  Some("i2"),  Some(I16),         DType::F64,  integer::<i16>),
+        row("uint8",           1,  Some("u1"),  Some(U8),          DType::F64,  integer::<u8>),
+        row("uint16",          2,  Some("u2"),  Some(U16),         DType::F64,  integer::<u16>),
+        row("uint32",          4,  Some("u4"),  Some(U32),         DType::F64,  integer::<u32>),
+        row("uint64",          8,  Some("u8"),  Some(U64),         DType::F64,  integer::<u64>),
+        row("float8_e4m3fn",   1,  None,        Some(F8_E4M3),     DType::F16,  |it| byte_float(it[0], 3, Magnitude)),
+        row("float8_e5m2",     1,  None,        Some(F8_E5M2),     DType::F16,  |it| byte_float(it[0], 2, Exponent)),
+        row("float8_e4m3fnuz", 1,  None,        Some(F8_E4M3FNUZ), DType::F16,  |it| byte_float(it[0], 3, NegativeZero)),
+        row("float8_e5m2fnuz", 1,  None,        Some(F8_E5M2FNUZ), DType::F16,  |it| byte_float(it[0], 2, NegativeZero)),
+        row("float8_e8m0fnu",  1,  None,        Some(F8_E8M0),     DType::BF16, |it| byte_exponent(it[0])),
+    ]
+};
+
+impl Scalar {
+    pub(super) fn find(wanted: impl Fn(&&Self) -> bool) -> Option<&'static Self> {
+        SCALARS.iter().find(wanted)
+    }
+
+    pub(super) fn of(dtype: DType) -> &'static Self {
+        Self::find(|scalar| scalar.dtype == dtype).expect("the table has every element type")
+    }
+
+    /// The value of bytes that are all zero. Its variant tells what kind of number the type holds.
+    pub(super) fn zero(&self) -> Number {
+        (self.decode)(&[0; size_of::<c64>()][..self.size])
+    }
+
+    /// Turns values of one byte order into the other.
+    pub(super) fn swap_bytes(&self, bytes: &mut [u8]) {
+        let part = self.size >> u8::from(self.dtype.is_complex());
+        bytes.chunks_exact_mut(part).for_each(<[u8]>::reverse);
+    }
+}
+
+/// Values of any type, as bytes in this machine's order.
+#[derive(Clone, Copy)]
+pub(super) struct Packed<'a> {
+    pub(super) scalar: &'static Scalar,
+    pub(super) bytes: &'a [u8],
+}
+
+impl<'a> Packed<'a> {
+    pub(super) fn new<T: Element>(values: &'a [T]) -> Self {
+        let (scalar, bytes) = (Scalar::of(T::DTYPE), bytemuck::cast_slice(values));
+        Self { scalar, bytes }
+    }
+
+    pub(super) fn get(self, place: usize) -> Number {
+        (self.scalar.decode)(&self.bytes[place * self.scalar.size..][..self.scalar.size])
+    }
+
+    pub(super) fn numbers(self) -> impl ExactSizeIterator<Item = Number> {
+        let values = self.bytes.chunks_exact(self.scalar.size);
+        values.map(self.scalar.decode)
+    }
+
+    pub(super) fn write_little_endian(self, output: &mut dyn Write) -> io::Result<()> {
+        if cfg!(target_endian = "little") {
+            return output.write_all(self.bytes);
+        }
+        self.bytes.chunks(1 << 16).try_for_each(|chunk| {
+            let mut chunk = chunk.to_vec();
+            self.scalar.swap_bytes(&mut chunk);
+            output.write_all(&chunk)
+        })
+    }
+}
+
+fn element<T: Element>(bytes: &[u8]) -> Number {
+    Number::of(pod_read_unaligned::<T>(bytes))
+}
+
+fn integer<I: Pod + Into<i128>>(bytes: &[u8]) -> Number {
+    Number::Integer(pod_read_unaligned::<I>(bytes).into())
 }
 
 /// What an 8-bit float gives up for values that are not finite.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Specials {
     /// Its greatest exponent, as in IEEE 754.
     Exponent,
@@ -30,131 +129,8 @@ enum Specials {
     NegativeZero,
 }
 
-/// A type that a binary file can store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Scalar {
-    class: Class,
-    pub(super) size: usize,
-    /// As NumPy and PyTorch print it.
-    pub(super) name: &'static str,
-    /// The code in an `.npy` header, without the byte order.
-    pub(super) npy: Option<&'static str>,
-    pub(super) safetensors: Option<Dtype>,
-    /// The element type with the same bits.
-    pub(super) element: Option<DType>,
-}
-
-#[rustfmt::skip]
-const SCALARS: [Scalar; 20] = {
-    use {Class::*, Dtype::*, Specials::*};
-    const fn row(class: Class, size: usize, name: &'static str, npy: Option<&'static str>, safetensors: Option<Dtype>, element: Option<DType>) -> Scalar {
-        Scalar { class, size, name, npy, safetensors, element }
-    }
-    [
-        row(Bool,                  1,  "bool",            Some("b1"),  Some(BOOL),        None),
-        row(Signed,                1,  "int8",            Some("i1"),  Some(I8),          Some(DType::I8)),
-        row(Signed,                2,  "int16",           Some("i2"),  Some(I16),         None),
-        row(Signed,                4,  "int32",           Some("i4"),  Some(I32),         Some(DType::I32)),
-        row(Signed,                8,  "int64",           Some("i8"),  Some(I64),         Some(DType::I64)),
-        row(Unsigned,              1,  "uint8",           Some("u1"),  Some(U8),          None),
-        row(Unsigned,              2,  "uint16",          Some("u2"),  Some(U16),         None),
-        row(Unsigned,              4,  "uint32",          Some("u4"),  Some(U32),         None),
-        row(Unsigned,              8,  "uint64",          Some("u8"),  Some(U64),         None),
-        row(Byte(3, Magnitude),    1,  "float8_e4m3fn",   None,        Some(F8_E4M3),     None),
-        row(Byte(2, Exponent),     1,  "float8_e5m2",     None,        Some(F8_E5M2),     None),
-        row(Byte(3, NegativeZero), 1,  "float8_e4m3fnuz", None,        Some(F8_E4M3FNUZ), None),
-        row(Byte(2, NegativeZero), 1,  "float8_e5m2fnuz", None,        Some(F8_E5M2FNUZ), None),
-        row(PowerOfTwo,            1,  "float8_e8m0fnu",  None,        Some(F8_E8M0),     None),
-        row(Float,                 2,  "float16",         Some("f2"),  Some(F16),         Some(DType::F16)),
-        row(BrainFloat,            2,  "bfloat16",        None,        Some(BF16),        Some(DType::BF16)),
-        row(Float,                 4,  "float32",         Some("f4"),  Some(F32),         Some(DType::F32)),
-        row(Float,                 8,  "float64",         Some("f8"),  Some(F64),         Some(DType::F64)),
-        row(Complex,               8,  "complex64",       Some("c8"),  Some(C64),         Some(DType::C32)),
-        row(Complex,               16, "complex128",      Some("c16"), None,              Some(DType::C64)),
-    ]
-};
-
-impl Scalar {
-    pub(super) fn find(wanted: impl Fn(&Self) -> bool) -> Option<Self> {
-        SCALARS.into_iter().find(wanted)
-    }
-
-    pub(super) fn of(dtype: DType) -> Self {
-        Self::find(|scalar| scalar.element == Some(dtype))
-            .expect("the table has every element type")
-    }
-
-    pub(super) fn is_bool(self) -> bool {
-        self.class == Class::Bool
-    }
-
-    pub(super) fn is_integer(self) -> bool {
-        matches!(self.class, Class::Bool | Class::Signed | Class::Unsigned)
-    }
-
-    /// The element type to read into when the caller has no preference.
-    pub(super) fn dtype(self) -> DType {
-        match self.class {
-            Class::Byte(..) => DType::F16,
-            Class::PowerOfTwo => DType::BF16,
-            _ => self.element.unwrap_or(DType::F64),
-        }
-    }
-
-    /// Turns values of one byte order into the other.
-    pub(super) fn swap_bytes(self, bytes: &mut [u8]) {
-        let part = self.size >> u8::from(self.class == Class::Complex);
-        bytes.chunks_exact_mut(part).for_each(<[u8]>::reverse);
-    }
-
-    /// Appends the values in `bytes`, which are in this machine's byte order.
-    pub(super) fn decode(self, bytes: &[u8], numbers: &mut Vec<Number>) {
-        fn each<S: bytemuck::Pod>(bytes: &[u8], to: &mut Vec<Number>, widen: impl Fn(S) -> Number) {
-            let stored = bytes
-                .chunks_exact(size_of::<S>())
-                .map(bytemuck::pod_read_unaligned);
-            to.extend(stored.map(widen));
-        }
-        fn integer(value: impl Into<i128>) -> Number {
-            Number::Integer(value.into())
-        }
-        fn real(value: impl Into<f64>) -> Number {
-            Number::Real(value.into())
-        }
-        fn complex<S: Into<f64>>([re, im]: [S; 2]) -> Number {
-            Number::Complex(c64::new(re.into(), im.into()))
-        }
-        match (self.class, self.size) {
-            (Class::Bool, _) => each(bytes, numbers, |byte: u8| integer(byte != 0)),
-            (Class::Signed, 1) => each::<i8>(bytes, numbers, integer),
-            (Class::Signed, 2) => each::<i16>(bytes, numbers, integer),
-            (Class::Signed, 4) => each::<i32>(bytes, numbers, integer),
-            (Class::Signed, _) => each::<i64>(bytes, numbers, integer),
-            (Class::Unsigned, 1) => each::<u8>(bytes, numbers, integer),
-            (Class::Unsigned, 2) => each::<u16>(bytes, numbers, integer),
-            (Class::Unsigned, 4) => each::<u32>(bytes, numbers, integer),
-            (Class::Unsigned, _) => each::<u64>(bytes, numbers, integer),
-            (Class::Byte(fraction, specials), _) => {
-                let values: [_; 256] =
-                    std::array::from_fn(|byte| byte_float(byte as u8, fraction, specials));
-                each(bytes, numbers, |byte: u8| real(values[usize::from(byte)]));
-            }
-            (Class::PowerOfTwo, _) => each(bytes, numbers, |byte: u8| match byte {
-                u8::MAX => real(f64::NAN),
-                _ => real(2_f64.powi(i32::from(byte) - 127)),
-            }),
-            (Class::BrainFloat, _) => each::<bf16>(bytes, numbers, real),
-            (Class::Float, 2) => each::<f16>(bytes, numbers, real),
-            (Class::Float, 4) => each::<f32>(bytes, numbers, real),
-            (Class::Float, _) => each::<f64>(bytes, numbers, real),
-            (Class::Complex, 8) => each(bytes, numbers, complex::<f32>),
-            (Class::Complex, _) => each(bytes, numbers, complex::<f64>),
-        }
-    }
-}
-
 /// The value of a sign bit, an exponent and `bits` bits of fraction.
-fn byte_float(byte: u8, bits: u32, specials: Specials) -> f64 {
+fn byte_float(byte: u8, bits: u32, specials: Specials) -> Number {
     let (exponent, fraction) = (i32::from(byte & 0x7F) >> bits, byte % (1 << bits));
     let bias = (0x3F >> bits) + i32::from(specials == Specials::NegativeZero);
     let magnitude = match specials {
@@ -164,8 +140,18 @@ fn byte_float(byte: u8, bits: u32, specials: Specials) -> f64 {
         Specials::NegativeZero if byte == 0x80 => f64::NAN,
         _ => {
             let significand = u8::from(exponent > 0) << bits | fraction;
-            f64::from(significand) * 2_f64.powi(exponent.max(1) - bias - bits as i32)
+            f64::from(significand) * power_of_two(exponent.max(1) - bias - bits as i32)
         }
     };
-    if byte < 0x80 { magnitude } else { -magnitude }
+    Number::Real(if byte < 0x80 { magnitude } else { -magnitude })
+}
+
+/// The value of an 8-bit exponent with no sign and no fraction.
+fn byte_exponent(byte: u8) -> Number {
+    let power = power_of_two(i32::from(byte) - 127);
+    Number::Real(if byte == u8::MAX { f64::NAN } else { power })
+}
+
+fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits(((exponent + f64::MAX_EXP - 1) as u64) << (f64::MANTISSA_DIGITS - 1))
 }

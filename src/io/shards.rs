@@ -1,34 +1,81 @@
-//! A sharded checkpoint's index, which says in which `.safetensors` file each tensor is.
+//! A sharded checkpoint, whose index says in which `.safetensors` file each tensor is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
 
+use tilewise_core::DType;
+
+use super::archive::Archive;
 use super::atomic::folder;
+use super::entries::Entries;
 use super::error::Result;
+use super::job::{Job, Summary};
 use super::memory::Limit;
-use super::safetensors::read_index;
+use super::safetensors::{Safetensors, note_scale, read_index};
 use super::source::Source;
 
 #[derive(serde::Deserialize)]
+struct Index {
+    weight_map: BTreeMap<String, String>,
+}
+
 pub(super) struct Shards {
-    pub(super) weight_map: BTreeMap<String, String>,
+    file: Source,
+    index: Index,
+    limit: Limit,
+    /// The shard that was used last, and its name.
+    open: Option<(Safetensors, String)>,
 }
 
 impl Shards {
-    pub(super) fn open(mut index: Source, limit: Limit) -> Result<Self> {
-        let length = index
-            .len()
-            .ok_or_else(|| fault!(Unsupported, "an index must be a file beside its shards"))?;
-        read_index(&mut index, length, limit)
+    pub(super) fn open(mut file: Source, limit: Limit) -> Result<Self> {
+        let Some(length) = file.len else {
+            bail!(Unsupported, "an index must be a file beside its shards");
+        };
+        let index = read_index(&mut file, length, limit)?;
+        Ok(Self {
+            file,
+            index,
+            limit,
+            open: None,
+        })
     }
 
-    /// The names of each shard's tensors.
-    pub(super) fn by_shard(self) -> BTreeMap<String, Vec<String>> {
-        let mut shards = BTreeMap::<_, Vec<_>>::new();
-        for (name, shard) in self.weight_map {
-            shards.entry(shard).or_default().push(name);
-        }
-        shards
+    fn shard_of(&mut self, name: &str) -> Result<&mut Safetensors> {
+        let shard = self.index.weight_map.get(name);
+        let shard = shard.ok_or_else(|| self.no_such_array(Some(name)))?;
+        let tensors = match self.open.take() {
+            Some((tensors, open)) if open == *shard => tensors,
+            _ => {
+                let path = locate(&self.file.path, shard)?;
+                let file = Source::open(&path, self.file.on_progress.clone())?;
+                Safetensors::open(file, self.limit)?
+            }
+        };
+        let (tensors, _) = self.open.insert((tensors, shard.clone()));
+        ensure!(tensors.has(name), Malformed, "{shard:?} lacks {name:?}");
+        Ok(tensors)
+    }
+}
+
+impl Archive for Shards {
+    fn names(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.index.weight_map.keys().cloned().collect();
+        names.sort_by_cached_key(|name| &self.index.weight_map[name]);
+        names
+    }
+
+    fn describe(&mut self, name: &str) -> Result<Summary> {
+        self.shard_of(name)?.describe(name)
+    }
+
+    fn read(&mut self, name: &str, dtype: DType, job: &mut Job) -> Result<Entries> {
+        note_scale(name, self.names(), job);
+        self.shard_of(name)?.read(name, dtype, job)
+    }
+
+    fn metadata(&self) -> Option<HashMap<String, String>> {
+        self.open.as_ref()?.0.metadata()
     }
 }
 
@@ -36,23 +83,20 @@ impl Shards {
 ///
 /// In Hugging Face's cache the index and the shards are all links into one other folder, so the
 /// folder that the index itself leads to counts as its own.
-pub(super) fn locate(index: &Path, shard: &str) -> Result<PathBuf> {
-    let outside = || {
-        fault!(
-            Malformed,
-            "the shard {shard:?} is outside the index's folder"
-        )
-    };
+fn locate(index: &Path, shard: &str) -> Result<PathBuf> {
     let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    Path::new(shard)
-        .components()
-        .all(is_plain)
-        .then_some(())
-        .ok_or_else(outside)?;
-    let path = folder(index).join(shard);
-    ensure!(path.is_file(), Malformed, "the shard {shard:?} is missing");
-    let (target, real_index) = (path.canonicalize()?, index.canonicalize()?);
-    let is_inside =
-        target.starts_with(folder(index).canonicalize()?) || folder(&target) == folder(&real_index);
-    is_inside.then_some(path).ok_or_else(outside)
+    if Path::new(shard).components().all(is_plain) {
+        let path = folder(index).join(shard);
+        ensure!(path.is_file(), Malformed, "the shard {shard:?} is missing");
+        let target = path.canonicalize()?;
+        if target.starts_with(folder(index).canonicalize()?)
+            || folder(&target) == folder(&index.canonicalize()?)
+        {
+            return Ok(path);
+        }
+    }
+    bail!(
+        Malformed,
+        "the shard {shard:?} is outside the index's folder"
+    )
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -12,13 +12,14 @@ use super::error::Result;
 pub(super) type ProgressHandler = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
 pub(super) struct Source {
+    pub(super) path: PathBuf,
     file: BufReader<File>,
     /// `None` for a pipe.
-    len: Option<u64>,
+    pub(super) len: Option<u64>,
     done: u64,
     /// The bytes that may be read. It bounds the memory of a library that has taken the file over.
     pub(super) allowance: Arc<AtomicU64>,
-    on_progress: Option<ProgressHandler>,
+    pub(super) on_progress: Option<ProgressHandler>,
 }
 
 impl Source {
@@ -28,16 +29,13 @@ impl Source {
         let len = metadata.is_file().then_some(metadata.len());
         ensure!(len != Some(0), CutShort, "it is empty");
         Ok(Self {
+            path: path.to_owned(),
             file: BufReader::new(file),
             len,
             done: 0,
             allowance: Arc::new(u64::MAX.into()),
             on_progress,
         })
-    }
-
-    pub(super) fn len(&self) -> Option<u64> {
-        self.len
     }
 
     /// Some of the next bytes, which stay to be read.

@@ -2,10 +2,11 @@
 
 use std::fs;
 
-use super::error::{ErrorKind, Result};
+use super::archive::Archive;
+use super::error::{ErrorKind, Fault, Result};
 use super::location::{FileFormat, Location};
 use super::memory::Limit;
-use super::npz::Archive;
+use super::npz::Npz;
 use super::rust;
 use super::safetensors::Safetensors;
 use super::source::Source;
@@ -17,7 +18,7 @@ const UNNAMED: [&str; 3] = ["", "arr_0", "tensor"];
 #[derive(Default)]
 pub(super) struct Target {
     pub(super) names: Vec<String>,
-    pub(super) npz: Option<Archive>,
+    pub(super) npz: Option<Npz>,
     pub(super) safetensors: Option<Safetensors>,
     pub(super) rust: String,
 }
@@ -25,10 +26,8 @@ pub(super) struct Target {
 impl Target {
     pub(super) fn open(location: &Location, limit: Limit) -> Result<Self> {
         let mut target = Self::default();
-        let len = fs::metadata(&location.path)
-            .ok()
-            .filter(fs::Metadata::is_file);
-        let len = len.map_or(0, |metadata| metadata.len());
+        let metadata = fs::metadata(&location.path).ok();
+        let len = metadata.filter(|it| it.is_file()).map_or(0, |it| it.len());
         if len == 0 || !location.format.has_names() {
             return Ok(target);
         }
@@ -37,30 +36,23 @@ impl Target {
         let (start, joins) = (source.peek()?, location.name.is_some());
         match location.format {
             FileFormat::Npz if joins || start.starts_with(b"PK") => {
-                target.names = target.npz.insert(Archive::open(source, limit)?).names();
+                target.names = target.npz.insert(Npz::open(source, limit)?).names();
             }
             FileFormat::Safetensors if joins || start.get(8) == Some(&b'{') => {
-                target.names = target
-                    .safetensors
-                    .insert(Safetensors::open(source, limit)?)
-                    .names();
+                let tensors = Safetensors::open(source, limit)?;
+                target.names = target.safetensors.insert(tensors).names();
             }
             FileFormat::Rust => {
                 limit.admit(&[(len, 1)])?;
                 target.rust = fs::read_to_string(&location.path)?;
-                let sections = rust::sections(&target.rust);
-                target.names = sections
-                    .filter_map(|(name, _)| Some(name?.to_owned()))
-                    .collect();
+                let names = rust::sections(&target.rust).filter_map(|(name, _)| name);
+                target.names = names.map(str::to_owned).collect();
             }
             _ => {}
         }
         target.names.sort();
         if !joins && target.names.len() > 1 {
-            return Err(ErrorKind::Occupied {
-                arrays: target.names,
-            }
-            .into());
+            return Err(target.occupied());
         }
         Ok(target)
     }
@@ -70,12 +62,14 @@ impl Target {
     pub(super) fn only_name<'a>(&'a self, own: Option<&'a str>) -> Result<Option<&'a str>> {
         let old = self.names.first().map(String::as_str);
         match (old.filter(|name| is_named(name)), own) {
-            (Some(old), Some(own)) if old != own => Err(ErrorKind::Occupied {
-                arrays: self.names.clone(),
-            }
-            .into()),
+            (Some(old), Some(own)) if old != own => Err(self.occupied()),
             (old, own) => Ok(old.or(own)),
         }
+    }
+
+    fn occupied(&self) -> Fault {
+        let arrays = self.names.clone();
+        ErrorKind::Occupied { arrays }.into()
     }
 }
 

@@ -1,27 +1,25 @@
 //! Choosing how a matrix is stored, and writing it in the format that the extension names.
 
-use std::collections::HashSet;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tilewise_core::{Element, Shape, Tensor, TensorView, with_dtype};
+use tilewise_core::{Element, Serial, Shape, Tensor, TensorView, with_dtype};
 use tilewise_sparse::dispatch::Operand;
-use tilewise_sparse::{Csr, Format, SparseTensor, SparseView};
+use tilewise_sparse::{Compact, Format, SparseTensor, SparseView};
 
+use super::archive::Archive;
 use super::atomic::{self, Output};
 use super::error::{Error, ErrorKind, Result};
 use super::job::Summary;
-use super::location::{FileFormat, Location, Syntax, extension};
+use super::location::{FileFormat, Location, Syntax};
 use super::memory::{Limit, volume};
 use super::reader::Reader;
+use super::stored::{Pattern, Stored, rows_and_columns};
 use super::target::{Target, is_named};
-use super::text::write::{self as text, Text, rows_and_columns};
-use super::{delimited, mtx, npy, npz, rust, safetensors};
+use super::{delimited, mtx, npy, npz, rust, safetensors, text};
 
-/// The bytes of a sparse matrix's index.
-const INDEX: usize = size_of::<u32>();
 const MATRIX_MARKET: FileFormat = FileFormat::Text(Some(Syntax::MatrixMarket));
 const EDGES: FileFormat = FileFormat::Text(Some(Syntax::Edges));
 
@@ -70,16 +68,13 @@ impl Writer {
     pub fn new(path: impl AsRef<Path>) -> std::result::Result<Self, Error> {
         let path = path.as_ref();
         let location = Location::parse(path).map_err(|fault| fault.in_file(path))?;
-        let checked = atomic::check(&location.path).and_then(|()| {
-            ensure!(
-                location.format != FileFormat::Shards,
+        let checked = atomic::check(&location.path).and_then(|()| match location.format {
+            FileFormat::Shards => bail!(
                 Unsupported,
                 "an index is read, but not written; write to one of its shards"
-            );
-            if location.format == FileFormat::Text(None) {
-                return Err(ErrorKind::UnknownExtension.into());
-            }
-            Target::open(&location, Limit::or_available(None))
+            ),
+            FileFormat::Text(None) => Err(ErrorKind::UnknownExtension.into()),
+            _ => Target::open(&location, Limit::or_available(None)),
         });
         checked.map_err(|fault| fault.in_file(&location.path))?;
         Ok(Self {
@@ -155,246 +150,157 @@ impl Writer {
     /// file is then as it was.
     pub fn write(&self, matrix: &dyn Operand) -> std::result::Result<(), Error> {
         let limit = Limit::or_available(self.memory_limit);
-        with_dtype!(matrix.dtype(), T => self.store::<T>(matrix, limit))
+        with_dtype!(matrix.dtype(), T => self.convert::<T>(matrix, limit))
             .map_err(|fault| fault.in_file(&self.location.path))
     }
 
     /// The sparse format to write, for a matrix that has the format `own` in memory.
-    fn sparse_format(&self, own: Option<Format>, rank: usize) -> Option<Format> {
-        let kept = self
-            .origin
-            .as_ref()
-            .and_then(|origin| origin.format)
-            .or(own);
-        match (self.storage, self.location.format) {
-            (Some(Storage::Dense), _) => None,
-            (Some(Storage::Sparse(format)), _) => Some(format),
-            (_, FileFormat::Npz) if self.location.name.is_none() => kept.map(|format| {
-                if format == Format::Ell {
-                    Format::Csr
-                } else {
-                    format
-                }
-            }),
-            (_, MATRIX_MARKET) => kept,
-            (_, EDGES) => Some(Format::Coo),
-            (_, FileFormat::Rust) if rank == 2 => kept.and(Some(Format::Csr)),
-            _ => None,
-        }
+    fn sparse_format(&self, own: Option<Format>, shape: Shape) -> Result<Option<Format>> {
+        let (file, rank) = (self.location.format, shape.rank());
+        let is_whole_npz = file == FileFormat::Npz && self.location.name.is_none();
+        let kept = self.origin.as_ref().and_then(|it| it.format).or(own);
+        let wanted = match (self.storage, file, kept) {
+            (Some(Storage::Dense), EDGES, _) => {
+                bail!(Unsupported, "an edge list is sparse; use FILE:table")
+            }
+            (Some(Storage::Dense), ..) => return Ok(None),
+            (Some(Storage::Sparse(format)), ..) => format,
+            (_, _, Some(Format::Ell)) if is_whole_npz => Format::Csr,
+            (_, _, Some(format)) if is_whole_npz => format,
+            (_, MATRIX_MARKET, Some(_)) | (_, EDGES, _) => Format::Coo,
+            (_, FileFormat::Rust, Some(_)) if rank == 2 => Format::Csr,
+            _ => return Ok(None),
+        };
+        Ok(Some(match (file, wanted, rank) {
+            // Text lists the entries by rows, which CSR does without a copy.
+            (MATRIX_MARKET | EDGES, ..) if matches!(own, None | Some(Format::Csr)) => Format::Csr,
+            (MATRIX_MARKET | EDGES, ..) => Format::Coo,
+            (FileFormat::Rust, Format::Csr, _) => wanted,
+            _ if !is_whole_npz => bail!(
+                Unsupported,
+                "cannot hold a {wanted} matrix; use a whole .npz file"
+            ),
+            (_, Format::Ell, _) => bail!(Unsupported, "SciPy has no {wanted} format"),
+            (_, Format::Coo, 1..) | (_, Format::Csr, 1) | (.., 2) => wanted,
+            _ => bail!(
+                Unsupported,
+                "SciPy has no {wanted} format for the shape {shape}"
+            ),
+        }))
     }
 
-    fn store<T: Element>(&self, matrix: &dyn Operand, limit: Limit) -> Result<()> {
-        let elsewhere = |_| {
-            fault!(
+    /// Stores `matrix`, or a copy of it in the form that the file takes.
+    fn convert<T: Element>(&self, matrix: &dyn Operand, limit: Limit) -> Result<()> {
+        if matrix.host().is_none() {
+            bail!(
                 Unsupported,
                 "the matrix is on a device; `download` it first"
-            )
-        };
-        let is_possible = !self.symmetric || self.location.format == MATRIX_MARKET;
-        ensure!(
-            is_possible,
-            Unsupported,
-            "only Matrix Market is written as symmetric"
-        );
-        let shape = matrix.shape();
-        let admit_copy = || limit.admit(&[(volume(&shape), size_of::<T>())]);
-        if matrix.is_sparse() {
-            let view = matrix.sparse::<T>().map_err(elsewhere)?;
-            return match self.sparse_format(Some(view.format()), 2) {
-                Some(format) => self.store_sparse(shape, view, format, limit),
-                None => admit_copy()
-                    .and_then(|()| self.store_dense(shape, view.to_dense()?.as_slice(), limit)),
-            };
+            );
         }
-        let (view, copy) = (matrix.dense::<T>().map_err(elsewhere)?, &mut None);
-        let values = match view.as_slice() {
+        if self.symmetric && self.location.format != MATRIX_MARKET {
+            bail!(Unsupported, "only Matrix Market is written as symmetric");
+        }
+        let (shape, sparse) = (matrix.shape(), matrix.sparse::<T>().ok());
+        let format = self.sparse_format(sparse.map(|view| view.format()), shape)?;
+        if let (Some(view), Some(format)) = (sparse, format) {
+            return self.convert_sparse(shape, view, format, limit);
+        }
+        let (dense, copy) = (matrix.dense::<T>().ok(), &mut None::<Tensor<T>>);
+        let values = match dense.and_then(|view| view.as_slice()) {
             Some(values) => values,
-            None => admit_copy()
-                .and_then(|()| Ok(copy.insert(Tensor::<T>::from_view(view)?).as_slice()))?,
+            None => {
+                limit.admit(&[(volume(&shape), size_of::<T>())])?;
+                let tensor = match sparse {
+                    Some(view) => view.to_dense()?,
+                    None => Tensor::from_view(dense.expect("a matrix is dense or sparse"))?,
+                };
+                copy.insert(tensor).as_slice()
+            }
         };
-        let Some(format) = self.sparse_format(None, shape.rank()) else {
-            return self.store_dense(shape, values, limit);
+        let Some(format) = format else {
+            return self.store(&Stored::new(shape, Pattern::Dense, values), limit);
         };
         // SciPy takes a vector as a row, and text as a column.
         let (rows, cols) = match (self.location.format, &shape[..]) {
             (FileFormat::Npz, [leading @ .., cols]) => (volume(leading) as usize, *cols),
             _ => rows_and_columns(shape)?,
         };
-        let entries = values.iter().filter(|&&value| value != T::ZERO).count();
-        limit.admit(&[
-            (entries as u64, INDEX + size_of::<T>()),
-            (rows as u64, INDEX),
-        ])?;
-        let csr = Csr::from_dense(
-            TensorView::new(values, [rows, cols])
-                .finish()?
-                .into_matrix()?,
-        )?;
-        self.store_sparse(shape, csr.as_sparse(), format, limit)
+        let view = TensorView::new(values, [rows, cols]).finish()?;
+        let compact = Compact::new(&Serial).with_memory_limit(limit.0);
+        let csr = compact.sparsify(view.into_matrix()?)?;
+        self.convert_sparse(shape, csr.as_sparse(), format, limit)
     }
 
-    fn store_dense<T: Element>(&self, shape: Shape, values: &[T], limit: Limit) -> Result<()> {
-        let Location { name, format, .. } = &self.location;
-        let origin = self.origin.as_ref();
-        let own = origin
-            .and_then(|origin| origin.name.as_deref())
-            .filter(|name| is_named(name));
-        self.replace(limit, &|output, old| {
-            let name_or = |default| {
-                Result::Ok(match name {
-                    Some(name) => name.clone(),
-                    None => old.only_name(own)?.unwrap_or(default).to_owned(),
-                })
-            };
-            match *format {
-                EDGES => bail!(Unsupported, "an edge list is sparse; use FILE:table"),
-                FileFormat::Text(_) => self.write_text(output, &|text, separator| match (
-                    *format,
-                    rows_and_columns(shape)?,
-                ) {
-                    (MATRIX_MARKET, size) => mtx::write_dense(text, size, values, self.symmetric),
-                    (_, size) => delimited::write_table(text, separator, size, values),
-                }),
-                FileFormat::Npy => npy::write(output, &shape, values),
-                FileFormat::Npz => npz::write_dense(
-                    output,
-                    &name_or("arr_0")?,
-                    shape,
-                    values,
-                    old.npz,
-                    name.is_some(),
-                ),
-                FileFormat::Safetensors | FileFormat::Shards => {
-                    let tensor_name = name_or("tensor")?;
-                    let mut metadata = old.safetensors.as_ref().and_then(|old| old.metadata());
-                    // An archive that gains one more tensor keeps its own metadata.
-                    if let Some(more) = origin.and_then(|origin| origin.metadata.clone())
-                        && (name.is_none() || old.names.is_empty())
-                    {
-                        metadata.get_or_insert_default().extend(more);
-                    }
-                    let tensor = (T::DTYPE, shape, bytemuck::cast_slice(values));
-                    let others = old.safetensors.filter(|_| name.is_some());
-                    safetensors::write(output, &tensor_name, tensor, metadata, others)
-                }
-                FileFormat::Rust => {
-                    let name = self.start_statics(output, &old)?;
-                    rust::write_dense(output, &name, shape, values)
-                }
-            }
-        })
-    }
-
-    fn store_sparse<T: Element>(
+    fn convert_sparse<T: Element>(
         &self,
         shape: Shape,
         view: SparseView<T>,
         format: Format,
         limit: Limit,
     ) -> Result<()> {
-        let is_sorted = match view {
-            SparseView::Coo(coo) => coo.is_canonical(),
-            _ => view.format() == Format::Csr,
-        };
-        let format = match (self.location.format, &self.location.name) {
-            (MATRIX_MARKET | EDGES, _) if is_sorted => view.format(),
-            (MATRIX_MARKET | EDGES, _) => Format::Coo,
-            (FileFormat::Npz, None) => format,
-            (FileFormat::Rust, _) if format == Format::Csr => format,
-            _ => bail!(
-                Unsupported,
-                "cannot hold a {format} matrix; use a whole .npz file"
-            ),
-        };
-        if view.format() != format || (format == Format::Coo && !is_sorted) {
-            let block = self.origin.as_ref().and_then(|origin| origin.block);
-            admit_conversion(view, format, limit)?;
-            return match block.filter(|_| format == Format::Bsr) {
-                Some(block) => {
-                    self.store_sparse(shape, view.to_bsr(block)?.as_sparse(), format, limit)
-                }
-                None => {
-                    self.store_sparse(shape, view.to_format(format)?.as_sparse(), format, limit)
-                }
-            };
+        let is_sorted = !matches!(view, SparseView::Coo(coo) if !coo.is_canonical());
+        if view.format() == format && is_sorted {
+            return self.store(&Stored::sparse(shape, &view), limit);
         }
-        self.replace(limit, &|output, old| match self.location.format {
-            MATRIX_MARKET => self.write_text(output, &|text, _| {
-                mtx::write_sparse(text, view, self.symmetric)
-            }),
-            EDGES => self.write_text(output, &|text, separator| {
-                delimited::write_edges(text, separator, view)
-            }),
-            FileFormat::Rust => {
-                let name = self.start_statics(output, &old)?;
-                rust::write_sparse(output, &name, view.as_csr()?.view())
+        let compact = Compact::new(&Serial).with_memory_limit(limit.0);
+        let copy = match (format, self.origin.as_ref().and_then(|origin| origin.block)) {
+            (Format::Bsr, Some(block)) => {
+                compact.convert(&view, Format::Csr)?.to_bsr(block)?.into()
             }
-            _ => {
-                old.only_name(Some(""))?;
-                npz::write_sparse(output, shape, view, old.npz)
-            }
-        })
-    }
-
-    /// Gives `body` the text, compressed if its name says so, and the separator that suits that name.
-    fn write_text(
-        &self,
-        output: &mut Output,
-        body: &dyn Fn(&mut Text, u8) -> Result<()>,
-    ) -> Result<()> {
-        let (extension, gzip) = extension(&self.location.path);
-        let separator = match &*extension {
-            "csv" => b',',
-            "tsv" => b'\t',
-            _ => b' ',
+            _ => compact.convert(&view, format)?,
         };
-        text::write(output, gzip, &|text| body(text, separator))
+        self.store(&Stored::sparse(shape, &copy.as_sparse()), limit)
     }
 
-    /// Writes the statics of other matrices that stay, and returns the prefix of the new ones.
-    fn start_statics(&self, output: &mut Output, old: &Target) -> Result<String> {
-        let name = rust::identifier(&self.location.path, self.location.name.as_deref());
-        if self.location.name.is_none() {
-            return old.only_name(Some(&name)).map(drop).map(|()| name);
-        }
-        for (_, text) in rust::sections(&old.rust)
-            .filter(|&(other, text)| other != Some(&name) && !text.is_empty())
-        {
-            writeln!(output, "{}\n", text.trim_end())?;
-        }
-        Ok(name)
-    }
-
-    fn replace(
-        &self,
-        limit: Limit,
-        write: &dyn Fn(&mut Output, Target) -> Result<()>,
-    ) -> Result<()> {
+    fn store(&self, matrix: &Stored, limit: Limit) -> Result<()> {
         let Location { path, format, .. } = &self.location;
         atomic::replace(path, format.has_names(), &self.stop, &|output| {
-            write(output, Target::open(&self.location, limit)?)
+            self.encode(output, matrix, Target::open(&self.location, limit)?)
         })
     }
-}
 
-/// Refuses to put a matrix in `format` if that takes more than `limit`.
-fn admit_conversion<T: Element>(view: SparseView<T>, format: Format, limit: Limit) -> Result<()> {
-    let (rows, cols) = view.shape();
-    let entries = (view.nnz() as u64, 2 * INDEX + size_of::<T>());
-    let lanes = match format {
-        Format::Coo => 0,
-        Format::Csc => cols,
-        _ => rows,
-    };
-    limit.admit(&[entries, (lanes as u64, INDEX)])?;
-    if format != Format::Dia {
-        return Ok(());
+    /// Writes `matrix`, and what stays of the `old` file.
+    fn encode(&self, output: &mut Output, matrix: &Stored, old: Target) -> Result<()> {
+        let Location { path, name, format } = &self.location;
+        let (origin, joins) = (self.origin.as_ref(), name.is_some());
+        let own = match matrix.pattern {
+            Pattern::Dense => {
+                origin.and_then(|it| it.name.as_deref().filter(|name| is_named(name)))
+            }
+            _ => Some(""),
+        };
+        let name_or = |default| match name {
+            Some(name) => Result::Ok(name.clone()),
+            None => Ok(old.only_name(own)?.unwrap_or(default).to_owned()),
+        };
+        match *format {
+            MATRIX_MARKET => {
+                text::write(output, path, &|it| mtx::write(it, matrix, self.symmetric))
+            }
+            FileFormat::Text(_) => text::write(output, path, &|it| delimited::write(it, matrix)),
+            FileFormat::Npy => npy::write(output, &matrix.shape, matrix.values),
+            FileFormat::Npz => npz::write(output, &name_or("arr_0")?, matrix, old.npz, joins),
+            FileFormat::Safetensors | FileFormat::Shards => {
+                let name = name_or("tensor")?;
+                let mut metadata = old.safetensors.as_ref().and_then(|old| old.metadata());
+                // An archive that gains one more tensor keeps its own metadata.
+                if let Some(more) = origin.and_then(|origin| origin.metadata.clone())
+                    && (!joins || old.names.is_empty())
+                {
+                    metadata.get_or_insert_default().extend(more);
+                }
+                let others = old.safetensors.filter(|_| joins);
+                safetensors::write(output, &name, matrix, metadata, others)
+            }
+            FileFormat::Rust => {
+                let name = rust::identifier(path, name.as_deref());
+                if !joins {
+                    old.only_name(Some(&name))?;
+                }
+                rust::write(output, &name, matrix, if joins { &old.rust } else { "" })
+            }
+        }
     }
-    let diagonals: HashSet<_> = view
-        .entries()
-        .map(|(row, col, _)| col.wrapping_sub(row))
-        .collect();
-    limit.admit(&[(volume(&[diagonals.len(), cols]), size_of::<T>())])
 }
 
 /// Writes a file that is not a matrix, such as a [trace](crate::Trace::to_chrome_json). It too

@@ -166,13 +166,9 @@ impl Dialect {
         row.clear();
         for (place, field) in record.iter().enumerate() {
             let before = row.len();
-            if (1..19).contains(&field.len()) && field.iter().all(u8::is_ascii_digit) {
-                let value = field
-                    .iter()
-                    .fold(0, |value, digit| 10 * value + u64::from(digit - b'0'));
-                row.push(Number::Integer(value.into()));
-            } else {
-                self.read_field(field, row)?;
+            match token::digits(field) {
+                (value, len @ 1..) if len == field.len() => row.push(Number::Integer(value.into())),
+                _ => self.read_field(field, row)?,
             }
             let is_in_place = self.separator == b' '
                 || (before == 0) == (place == self.indent)
@@ -274,13 +270,10 @@ fn with_point(cell: &[u8]) -> Vec<u8> {
 
 /// Whether a field starts like `12 345`.
 fn is_grouped(field: &[u8]) -> bool {
-    let digits = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count();
     let field = field.strip_prefix(b"-").unwrap_or(field);
-    let (first, rest) = field.split_at(digits(field));
-    (1..=3).contains(&first.len())
-        && rest
-            .strip_prefix(b" ")
-            .is_some_and(|rest| digits(rest) == 3)
+    let (_, first) = token::digits(field);
+    let rest = field[first..].strip_prefix(b" ");
+    (1..=3).contains(&first) && rest.is_some_and(|rest| token::digits(rest).1 == 3)
 }
 
 /// Whether a cell is text, rather than a number that may be spoilt or missing.

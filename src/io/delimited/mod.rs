@@ -5,5 +5,5 @@ mod read;
 mod write;
 
 pub(super) use self::dialect::uncommented;
-pub(super) use self::read::Delimited;
-pub(super) use self::write::{write_edges, write_table};
+pub(super) use self::read::open;
+pub(super) use self::write::write;

@@ -4,161 +4,108 @@ use std::borrow::Cow;
 use std::io;
 
 use csv::ByteRecord;
-use tilewise_core::{DType, Element, Shape, Tensor};
+use tilewise_core::{DType, Shape};
 use tilewise_sparse::Format;
 
 use super::dialect::{Dialect, uncommented};
+use crate::io::entries::{Entries, Layout};
 use crate::io::error::Result;
-use crate::io::job::{Job, Summary};
+use crate::io::job::{Job, Opened, Summary};
 use crate::io::location::Syntax;
-use crate::io::matrix::Matrix;
-use crate::io::memory::grow;
 use crate::io::number::Number;
 use crate::io::text::blocks::{Blocks, take_line};
-use crate::io::text::pipeline::{self, Grammar, Run};
-use crate::io::triplets::Triplets;
+use crate::io::text::pipeline::{self, Run};
 use crate::io::warning::Warning;
 
-/// The numbers of a file, waiting for an element type.
-pub(in crate::io) struct Delimited {
-    run: Run<f64>,
-    pub(in crate::io) summary: Summary,
+pub(in crate::io) fn open(
+    mut text: Blocks,
+    syntax: Option<Syntax>,
+    job: &mut Job,
+) -> Result<Opened> {
+    let dialect = Dialect::detect(&mut text)?;
+    let (width, is_edges) = (dialect.width, syntax == Some(Syntax::Edges));
+    let layout = match width {
+        2 | 3 if is_edges => dialect.check_edge_order().map(|()| Layout::Coordinates),
+        2 | 3 if syntax.is_none() => Err(fault!(
+            Unsupported,
+            "{width} columns could be an edge list or a table; choose with FILE:edges or FILE:table"
+        )),
+        _ if is_edges => Err(fault!(
+            Malformed,
+            "an edge is a source, a target and perhaps a weight, but the row's length is {width}"
+        )),
+        _ => Ok(Layout::RowMajor),
+    };
+    let layout = layout.map_err(|fault| fault.at_line(dialect.first_line))?;
+    let rows = |run: &mut Run, lines: &[u8], _| parse(&dialect, run, lines);
+    let run = pipeline::read(text, Entries::new(DType::F64, layout), u64::MAX, job, &rows)?;
+    dialect.check_marks()?;
+
+    let entries = &run.entries;
+    let (kind, shape) = match entries.rows.iter().chain(&entries.cols).max() {
+        Some(&last) => ("edge list", Shape::new([last as usize + 1; 2])?),
+        None => ("table", Shape::matrix(entries.len() / width, width)),
+    };
+    let mut summary = Summary::new(DType::F64, kind, shape, is_edges && width == 2);
+    summary.format = is_edges.then_some(Format::Coo);
+    let is_fraction = |value: Number| value.nearest().re.fract() != 0.0;
+    if !is_edges && dialect.is_numbered && entries.values.packed().numbers().any(is_fraction) {
+        job.warnings.note(Warning::NumberedRow);
+    }
+    Ok((summary, Box::new(|dtype, job| convert(run, dtype, job))))
 }
 
-impl Delimited {
-    pub(in crate::io) fn open(
-        mut blocks: Blocks,
-        syntax: Option<Syntax>,
-        job: &mut Job,
-    ) -> Result<Self> {
-        let dialect = Dialect::detect(&mut blocks)?;
-        let (width, is_edges) = (dialect.width, syntax == Some(Syntax::Edges));
-        let fits = match width {
-            2 | 3 if syntax.is_none() => Err(fault!(
-                Unsupported,
-                "{width} columns could be an edge list or a table; choose with FILE:edges or FILE:table"
-            )),
-            ..2 | 4.. if is_edges => Err(fault!(
-                Malformed,
-                "an edge is a source, a target and perhaps a weight, but the row's length is {width}"
-            )),
-            _ if is_edges => dialect.check_edge_order(),
-            _ => Ok(()),
-        };
-        fits.map_err(|fault| fault.at_line(dialect.first_line))?;
-        let rows = Rows { dialect, is_edges };
-        let run = pipeline::read(&rows, blocks, Triplets::default(), job)?;
-        rows.dialect.check_marks()?;
-        let Triplets {
-            rows: sources,
-            cols: targets,
-            values,
-        } = &run.entries;
-        let summary = if is_edges {
-            let order = sources
-                .iter()
-                .chain(targets)
-                .max()
-                .map_or(0, |&last| last as usize + 1);
-            let mut summary =
-                Summary::new(DType::F64, "edge list", Shape::new([order; 2])?, width == 2);
-            summary.format = Some(Format::Coo);
-            summary
-        } else {
-            if rows.dialect.is_numbered && values.iter().any(|value| value.fract() != 0.0) {
-                job.warnings.note(Warning::NumberedRow);
-            }
-            Summary::new(
-                DType::F64,
-                "table",
-                Shape::new([values.len() / width, width])?,
-                false,
-            )
-        };
-        Ok(Self { run, summary })
+/// The entries of `run`, which were parsed as f64, as `dtype`.
+fn convert(run: Run, dtype: DType, job: &mut Job) -> Result<Entries> {
+    let (parsed, mut long) = (run.entries, run.long_integers.into_iter().peekable());
+    if dtype == parsed.dtype && long.peek().is_none() {
+        return Ok(parsed);
     }
+    let (count, indices) = (parsed.len(), 2 * parsed.rows.len() as u64);
+    let both = size_of::<f64>() + dtype.size();
+    job.limit
+        .admit(&[(count as u64, both), (indices, size_of::<u32>())])?;
+    let mut values = Entries::new(dtype, parsed.layout).values;
+    values.grow(count, count)?;
+    for (place, value) in parsed.values.packed().numbers().enumerate() {
+        let exact = long.next_if(|&(at, _)| at == place);
+        let number = exact.map_or(value, |(_, integer)| Number::Integer(integer.into()));
+        values.push(number, &mut job.warnings)?;
+    }
+    Ok(Entries {
+        dtype,
+        values,
+        ..parsed
+    })
+}
 
-    pub(in crate::io) fn read<T: Element>(self, job: &mut Job) -> Result<Matrix<T>> {
-        let Triplets { rows, cols, values } = self.run.entries;
-        let long = self.run.long_integers;
-        let values = if T::DTYPE == DType::F64 && long.is_empty() {
-            bytemuck::cast_vec(values)
-        } else {
-            let count = values.len();
-            job.limit.admit(&[
-                (count as u64, size_of::<f64>() + size_of::<T>()),
-                (2 * rows.len() as u64, size_of::<u32>()),
-            ])?;
-            let (mut converted, mut long) = (Vec::new(), long.into_iter().peekable());
-            grow(&mut converted, count, count)?;
-            for (place, value) in values.into_iter().enumerate() {
-                let exact = long.next_if(|&(at, _)| at == place);
-                let number =
-                    exact.map_or(Number::Real(value), |(_, it)| Number::Integer(it.into()));
-                converted.push(number.to_element(&mut job.warnings)?);
-            }
-            converted
-        };
-        match self.summary.format {
-            Some(_) => Triplets { rows, cols, values }.into_matrix(self.summary.shape, job),
-            None => Ok(Matrix::Dense(Tensor::from_vec(values, self.summary.shape)?)),
+fn parse(dialect: &Dialect, run: &mut Run, text: &[u8]) -> Result<()> {
+    let (text, width, first_line) = (plain(text), dialect.width, dialect.first_line);
+    let (mut reader, mut record, mut row) = (dialect.reader(&text), ByteRecord::new(), Vec::new());
+    loop {
+        let has_record = reader.read_byte_record(&mut record);
+        run.lines = reader.position().line() - 1;
+        if !has_record.map_err(io::Error::from)? {
+            return Ok(());
         }
-    }
-}
-
-struct Rows {
-    dialect: Dialect,
-    is_edges: bool,
-}
-
-impl Grammar<f64> for Rows {
-    fn parse(&self, run: &mut Run<f64>, text: &[u8], _: Option<u64>) -> Result<()> {
-        let text = plain(text);
-        let (mut reader, mut record, mut row) =
-            (self.dialect.reader(&text), ByteRecord::new(), Vec::new());
-        let Dialect {
-            width, first_line, ..
-        } = self.dialect;
-        loop {
-            let has_record = reader
-                .read_byte_record(&mut record)
-                .map_err(io::Error::from)?;
-            run.lines = reader.position().line() - 1;
-            if !has_record {
-                return Ok(());
-            }
-            ensure!(
-                !record.as_slice().contains(&b'\n'),
+        ensure!(
+            !record.as_slice().contains(&b'\n'),
+            Malformed,
+            "a quote is still open at the end of a line, here or above"
+        );
+        dialect.read_row(&record, &mut row)?;
+        match (&row[..], row.len()) {
+            ([], _) => {}
+            (_, len) if len != width => bail!(
                 Malformed,
-                "a quote is still open at the end of a line, here or above"
-            );
-            self.dialect.read_row(&record, &mut row)?;
-            match (&row[..], row.len()) {
-                ([], _) => {}
-                (_, len) if len != width => bail!(
-                    Malformed,
-                    "the row's length is {len}, but that of line {first_line} is {width}"
-                ),
-                ([source, target, weight @ ..], _) if self.is_edges => {
-                    run.entries.rows.push(vertex(*source)?);
-                    run.entries.cols.push(vertex(*target)?);
-                    push(run, weight.first().copied().unwrap_or(Number::Real(1.0)));
-                }
-                _ => row.iter().for_each(|&number| push(run, number)),
+                "the row's length is {len}, but that of line {first_line} is {width}"
+            ),
+            (&[from, to, ref weight @ ..], _) if run.entries.layout == Layout::Coordinates => {
+                run.entries.push_position(vertex(from)?, vertex(to)?);
+                push(run, weight.first().copied().unwrap_or(Number::Real(1.0)))?;
             }
+            _ => row.iter().try_for_each(|&number| push(run, number))?,
         }
-    }
-
-    fn bounds(&self) -> (u64, usize) {
-        let edge = 2 * (size_of::<u32>() + size_of::<f64>());
-        (
-            u64::MAX,
-            if self.is_edges {
-                edge
-            } else {
-                size_of::<f64>()
-            },
-        )
     }
 }
 
@@ -186,13 +133,13 @@ fn vertex(number: Number) -> Result<u32> {
     }
 }
 
-fn push(run: &mut Run<f64>, number: Number) {
-    let values = &mut run.entries.values;
+fn push(run: &mut Run, number: Number) -> Result<()> {
     if let Number::Integer(integer) = number
         && let Ok(integer) = i64::try_from(integer)
         && integer as f64 as i128 != integer.into()
     {
-        run.long_integers.push((values.len(), integer));
+        run.long_integers.push((run.entries.len(), integer));
     }
-    values.push(number.nearest().re);
+    let nearest = Number::Real(number.nearest().re);
+    run.entries.values.push(nearest, &mut run.warnings)
 }

@@ -1,75 +1,93 @@
 //! Taking fields off a line, however they are written, or saying what is wrong with them.
 
-use tilewise_core::DType;
-
-use crate::io::error::{Result, excerpt, quote};
+use crate::io::error::{Result, quote};
 use crate::io::number::Number;
+use crate::io::text::blocks::take_line;
 use crate::io::text::token;
-use crate::io::warning::{Warning, Warnings};
 
-/// What is left of a line, without its comment.
+/// What is left of some lines, from the start of a field or the end of a line on.
 #[derive(Clone, Copy)]
-pub(super) struct Cursor<'a>(&'a [u8]);
+pub(super) struct Cursor<'a>(pub(super) &'a [u8]);
 
 impl<'a> Cursor<'a> {
-    pub(super) fn new(line: &'a [u8]) -> Self {
-        let comment = line.iter().position(|&byte| byte == b'%');
-        Self(line[..comment.unwrap_or(line.len())].trim_ascii())
+    pub(super) fn new(mut text: &'a [u8]) -> Self {
+        while let [b' ' | b'\t' | b'\x0C', rest @ ..] = text {
+            text = rest;
+        }
+        Self(text)
     }
 
+    pub(super) fn next_line(&mut self) {
+        take_line(&mut self.0);
+        *self = Self::new(self.0);
+    }
+
+    /// Whether the line has no more fields. A comment runs from `%` to its end.
     pub(super) fn is_empty(self) -> bool {
-        self.0.is_empty()
+        self.0.first().is_none_or(ends_field)
     }
 
     /// The next field; empty if there is none.
     pub(super) fn token(&mut self) -> &'a [u8] {
-        let len = self.0.iter().position(u8::is_ascii_whitespace);
+        let len = self.0.iter().position(ends_field);
         let (token, rest) = self.0.split_at(len.unwrap_or(self.0.len()));
-        self.0 = rest.trim_ascii_start();
+        *self = Self::new(rest);
         token
+    }
+
+    /// Takes the next field if it is `len` bytes long, and says whether it was. So a number in the
+    /// usual form is parsed where it lies, with no search for its end first.
+    fn skip(&mut self, len: usize) -> bool {
+        let is_field = len > 0 && self.0.get(len).is_none_or(ends_field);
+        if is_field {
+            *self = Self::new(&self.0[len..]);
+        }
+        is_field
     }
 
     /// Refuses any further field.
     pub(super) fn finish(&mut self) -> Result<()> {
-        ensure!(
-            self.is_empty(),
-            Malformed,
-            "extra field {}",
-            quote(self.token())
-        );
-        Ok(())
+        match self.token() {
+            [] => Ok(()),
+            extra => bail!(Malformed, "extra field {}", quote(extra)),
+        }
     }
 
-    /// The next field, and its value if that is whole. MATLAB and R write indices as they do any
-    /// number, such as `1e+05`.
-    pub(super) fn whole(&mut self) -> (&'a [u8], Option<i128>) {
+    /// The value of the next field if that is whole, or else the field. MATLAB and R write indices
+    /// as they do any number, such as `1e+05`.
+    #[inline]
+    pub(super) fn whole(&mut self) -> std::result::Result<i128, &'a [u8]> {
+        let (value, len) = token::digits(self.0);
+        if self.skip(len) {
+            return Ok(value.into());
+        }
         let token = self.token();
-        (token, token::number(token).ok().and_then(Number::whole))
+        token::number(token)
+            .ok()
+            .and_then(Number::whole)
+            .ok_or(token)
     }
 
     /// An index from 1 to `len`, returned counting from 0.
+    #[inline]
     pub(super) fn index(&mut self, axis: &str, len: usize) -> Result<u32> {
         match self.whole() {
-            (_, Some(index)) if (1..=len as i128).contains(&index) => Ok(index as u32 - 1),
-            (_, Some(0)) => bail!(Malformed, "the {axis} index is 0, but indices count from 1"),
-            (_, Some(index)) => bail!(Malformed, "{axis} index {index} is outside 1 to {len}"),
-            ([], _) => bail!(Malformed, "the {axis} index is missing"),
-            (token, _) => bail!(Malformed, "{} is not a {axis} index", quote(token)),
+            Ok(index) if (1..=len as i128).contains(&index) => Ok(index as u32 - 1),
+            Ok(0) => bail!(Malformed, "the {axis} index is 0, but indices count from 1"),
+            Ok(index) => bail!(Malformed, "{axis} index {index} is outside 1 to {len}"),
+            Err([]) => bail!(Malformed, "the {axis} index is missing"),
+            Err(token) => bail!(Malformed, "{} is not a {axis} index", quote(token)),
         }
     }
 
     pub(super) fn real(&mut self) -> Result<f64> {
-        token::real(self.token())
-    }
-
-    pub(super) fn integer(&mut self, dtype: DType, warnings: &mut Warnings) -> Result<Number> {
-        let token = self.token();
-        let number = token::number(token)?;
-        match (number.whole(), number.nearest().re) {
-            (Some(integer), _) => return Ok(Number::Integer(integer)),
-            (_, value) if value.fract() != 0.0 => warnings.note(Warning::Fraction { value }),
-            _ => warnings.rounded(excerpt(token), dtype),
+        match fast_float2::parse_partial(self.0) {
+            Ok((value, len)) if f64::is_finite(value) && self.skip(len) => Ok(value),
+            _ => token::real(self.token()),
         }
-        Ok(number)
     }
+}
+
+fn ends_field(byte: &u8) -> bool {
+    byte.is_ascii_whitespace() || *byte == b'%'
 }

@@ -1,9 +1,11 @@
 //! The banner and the size line.
 
-use tilewise_core::Shape;
+use tilewise_core::{DType, Shape};
+use tilewise_sparse::Format;
 
 use super::cursor::Cursor;
 use crate::io::error::{Result, quote};
+use crate::io::job::Summary;
 use crate::io::text::blocks::Blocks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,6 +141,18 @@ impl Header {
         let axes = &[self.rows, self.cols][..if self.is_vector { 1 } else { 2 }];
         Shape::new(axes).expect("a shape can have two axes")
     }
+
+    pub(super) fn summary(&self) -> Summary {
+        let dtype = match self.field {
+            Field::Complex => DType::C64,
+            _ => DType::F64,
+        };
+        let stored_type = describe(self.field, self.symmetry);
+        let is_integer = matches!(self.field, Field::Integer | Field::Pattern);
+        let mut summary = Summary::new(dtype, &stored_type, self.shape(), is_integer);
+        summary.format = self.is_coordinate.then_some(Format::Coo);
+        summary
+    }
 }
 
 /// The field and the symmetry as a banner spells them.
@@ -170,13 +184,16 @@ fn spelling<K: PartialEq>(meaning: K, known: &[(&'static str, K)]) -> &'static s
 }
 
 fn count(cursor: &mut Cursor, what: &str) -> Result<usize> {
-    match cursor.whole() {
-        (_, Some(count)) if usize::try_from(count).is_ok() => Ok(count as usize),
-        ([], _) => bail!(Malformed, "the size line lacks the number of {what}"),
-        (word, _) => bail!(
+    let impossible = |word: &[u8]| {
+        fault!(
             Malformed,
             "{} is not a possible number of {what}",
             quote(word)
-        ),
+        )
+    };
+    match cursor.whole() {
+        Ok(count) => usize::try_from(count).map_err(|_| impossible(count.to_string().as_bytes())),
+        Err([]) => bail!(Malformed, "the size line lacks the number of {what}"),
+        Err(word) => Err(impossible(word)),
     }
 }

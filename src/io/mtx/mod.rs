@@ -1,89 +1,114 @@
-//! Matrix Market text.
-//!
-//! After the `header`, `entries` parses the lines, and `symmetry` adds the triangle that the file
-//! leaves out.
+//! Matrix Market text: a `header`, and then one entry on each line.
 
 mod cursor;
-mod decimal;
-mod entries;
 mod header;
-mod line;
 mod symmetry;
 mod write;
 
-use tilewise_core::{DType, Element};
-use tilewise_sparse::Format;
+use tilewise_core::{DType, c64};
 
+use self::cursor::Cursor;
 pub(super) use self::header::is_banner;
 use self::header::{Field, Header, Symmetry};
-pub(super) use self::write::{write_dense, write_sparse};
-use super::error::Result;
-use super::job::{Job, Summary};
-use super::matrix::{Matrix, Order};
+pub(super) use self::write::write;
+use super::entries::{self, Entries, Layout};
+use super::error::{Result, excerpt, quote};
+use super::job::{Job, Opened};
 use super::memory::volume;
+use super::number::Number;
 use super::text::blocks::Blocks;
 use super::text::pipeline::{self, Run};
-use super::triplets::{self, Triplets};
+use super::text::token;
+use super::warning::Warning;
 
-/// A file whose header has been read.
-pub(super) struct MatrixMarket {
-    header: Header,
-    body: Blocks,
+pub(super) fn open(mut text: Blocks) -> Result<Opened> {
+    let header = Header::read(&mut text)?;
+    let read = move |dtype, job: &mut Job| read(&header, text, dtype, job);
+    Ok((header.summary(), Box::new(read)))
 }
 
-impl MatrixMarket {
-    pub(super) fn open(mut body: Blocks) -> Result<Self> {
-        Header::read(&mut body).map(|header| Self { header, body })
+fn read(header: &Header, text: Blocks, dtype: DType, job: &mut Job) -> Result<Entries> {
+    let (shape, claimed) = (header.shape(), header.entries.unwrap_or(0));
+    let layout = match header.is_coordinate {
+        true => entries::admit(&shape, claimed, dtype, job.limit).map(|_| Layout::Coordinates),
+        false => {
+            let copies = [claimed, volume(&shape)].map(|count| (count, dtype.size()));
+            job.limit.admit(&copies).map(|()| Layout::ColumnMajor)
+        }
+    };
+    let mut entries = Entries::new(dtype, layout.map_err(|fault| fault.at_line(text.lines))?);
+    // A header may claim any number of entries, but a file hardly holds more than it has bytes.
+    entries.grow(claimed.min(text.len.unwrap_or(0)) as usize, 0)?;
+    let most = header.entries.unwrap_or(u64::MAX);
+    let parse = |run: &mut Run, lines: &[u8], room| parse(header, run, lines, room);
+    let Run { entries, lines, .. } = pipeline::read(text, entries, most, job, &parse)?;
+    let found = entries.len() as u64;
+    if found < claimed {
+        let fault = fault!(
+            CutShort,
+            "it has {found} of the {claimed} entries of the size line"
+        );
+        return Err(fault.at_line(lines));
     }
-
-    pub(super) fn summary(&self) -> Summary {
-        let header = &self.header;
-        let dtype = match header.field {
-            Field::Complex => DType::C64,
-            _ => DType::F64,
-        };
-        let stored_type = header::describe(header.field, header.symmetry);
-        let is_integer = matches!(header.field, Field::Integer | Field::Pattern);
-        let mut summary = Summary::new(dtype, &stored_type, header.shape(), is_integer);
-        summary.format = header.is_coordinate.then_some(Format::Coo);
-        summary
+    match header.symmetry {
+        Symmetry::General => Ok(entries),
+        symmetry if header.is_coordinate => symmetry.mirror_entries(entries, job),
+        symmetry => symmetry.fill_square(&entries, header.rows, job),
     }
+}
 
-    pub(super) fn read<T: Element>(self, job: &mut Job) -> Result<Matrix<T>> {
-        let Self { header, body } = self;
-        let (shape, claimed) = (header.shape(), header.entries.unwrap_or(0));
-        let admitted = match header.is_coordinate {
-            true => triplets::admit::<T>(&shape, claimed, job.limit),
-            false => job
-                .limit
-                .admit(&[claimed, volume(&shape)].map(|count| (count, size_of::<T>()))),
-        };
-        admitted.map_err(|fault| fault.at_line(body.lines))?;
-        // A header may claim any number of entries, but a file hardly holds more than it has bytes.
-        let likely = claimed.min(body.len.unwrap_or(0)) as usize;
-        let room = Triplets::with_room(likely, header.is_coordinate)?;
-        let Run {
-            mut entries, lines, ..
-        } = pipeline::read(&header, body, room, job)?;
-        let found = entries.values.len() as u64;
-        if found < claimed {
-            let fault = fault!(
-                CutShort,
-                "it has {found} of the {claimed} entries of the size line"
+fn parse(header: &Header, run: &mut Run, text: &[u8], mut room: u64) -> Result<()> {
+    let (mut cursor, most) = (Cursor::new(text), header.entries.unwrap_or(0));
+    while !cursor.0.is_empty() {
+        run.lines += 1;
+        if !cursor.is_empty() {
+            ensure!(
+                room > 0,
+                Malformed,
+                "more entries than the {most} of the size line"
             );
-            return Err(fault.at_line(lines));
-        }
-        if header.is_coordinate {
-            symmetry::mirror_triplets(&mut entries, header.symmetry, job)?;
-            return entries.into_matrix(shape, job);
-        }
-        let dense = match header.symmetry {
-            Symmetry::General => Order::ColumnMajor.tensor(entries.values, shape),
-            symmetry => {
-                let square = symmetry::fill_square(&entries.values, header.rows, symmetry, job)?;
-                Order::RowMajor.tensor(square, shape)
+            room -= 1;
+            if header.is_coordinate {
+                let first = cursor.index("row", header.rows)?;
+                let (row, col) = match header.is_vector {
+                    true => (0, first),
+                    false => (first, cursor.index("column", header.cols)?),
+                };
+                run.entries.push_position(row, col);
             }
-        };
-        dense.map(Matrix::Dense)
+            let number = value(header.field, &mut cursor, run)?;
+            run.entries.values.push(number, &mut run.warnings)?;
+            cursor.finish()?;
+        }
+        cursor.next_line();
     }
+    Ok(())
+}
+
+fn value(field: Field, cursor: &mut Cursor, run: &mut Run) -> Result<Number> {
+    Ok(match field {
+        Field::Real if run.entries.dtype.is_integer() => token::number(cursor.token())?,
+        Field::Real => Number::Real(cursor.real()?),
+        Field::Complex => Number::Complex(c64::new(cursor.real()?, cursor.real()?)),
+        Field::Integer => match cursor.whole() {
+            Ok(integer) => Number::Integer(integer),
+            Err(token) => {
+                let value = token::real(token)?;
+                match value.fract() {
+                    0.0 => run.warnings.rounded(excerpt(token), run.entries.dtype),
+                    _ => run.warnings.note(Warning::Fraction { value }),
+                }
+                Number::Real(value)
+            }
+        },
+        Field::Pattern => match cursor.token() {
+            [] => Number::Real(1.0),
+            weight if token::real(weight).is_ok_and(|it| it == 1.0) => Number::Real(1.0),
+            weight => bail!(
+                Malformed,
+                "a `pattern` entry has the weight {}; change the banner's field to `real`",
+                quote(weight)
+            ),
+        },
+    })
 }

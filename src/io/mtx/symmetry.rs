@@ -1,34 +1,28 @@
-//! Adding the triangle that a symmetric, skew-symmetric or Hermitian file leaves out.
+//! The triangle that a symmetric, skew-symmetric or Hermitian file leaves out.
 
 use bytemuck::bytes_of;
-use tilewise_core::{Element, zeroed_vec};
 
 use super::header::Symmetry;
+use crate::io::entries::{self, Entries, Layout};
 use crate::io::error::Result;
 use crate::io::job::Job;
 use crate::io::memory::grow;
 use crate::io::number::Number;
-use crate::io::triplets::{self, Triplets};
-use crate::io::warning::{Warning, Warnings};
+use crate::io::stored::Stored;
+use crate::io::warning::Warning;
 
 impl Symmetry {
-    /// The first symmetry that holds for all `entries` of a matrix whose elements `get` gives.
-    pub(super) fn of<T: Element>(
-        (rows, cols): (usize, usize),
-        entries: &mut dyn Iterator<Item = (usize, usize, T)>,
-        get: &dyn Fn(usize, usize) -> T,
-    ) -> Result<Self> {
-        ensure!(
-            rows == cols,
-            Unsupported,
-            "a {rows}×{cols} matrix is not symmetric"
-        );
+    /// The first symmetry that a square matrix has.
+    pub(super) fn of(matrix: &Stored) -> Result<Self> {
         let mut possible = vec![Self::Symmetric, Self::Skew, Self::Hermitian];
-        for (row, col, value) in entries {
-            let other = get(col, row);
+        for (row, col, value) in matrix.entries() {
+            let other = matrix.get(col, row);
             // A NaN equals nothing, but has the same bits as its copy.
-            let is_other = |image: T| image == other || bytes_of(&image) == bytes_of(&other);
-            possible.retain(|symmetry| symmetry.mirror(value).is_ok_and(is_other));
+            let is_copy = |image| bytes_of(&image) == bytes_of(&other.nearest());
+            let is_other = |image: Number| {
+                image == other || other.nearest().is_nan() && is_copy(image.nearest())
+            };
+            possible.retain(|symmetry| is_other(symmetry.mirror(value)));
             let (i, j) = (row + 1, col + 1);
             ensure!(
                 !possible.is_empty(),
@@ -39,99 +33,99 @@ impl Symmetry {
         Ok(possible[0])
     }
 
-    /// Whether a file that tilewise writes lists this position.
+    /// Whether an `array`, or any file that tilewise writes, lists this position.
     pub(super) fn lists(self, row: usize, col: usize) -> bool {
         self == Self::General || row >= col + usize::from(self == Self::Skew)
     }
 
     /// The entry at (j, i), given the one at (i, j).
-    fn mirror<T: Element>(self, value: T) -> Result<T> {
-        match self {
-            Self::General | Self::Symmetric => Ok(value),
-            Self::Skew => (-Number::of(value)).narrow(),
-            Self::Hermitian => Ok(value.conj()),
+    fn mirror(self, value: Number) -> Number {
+        match (self, value) {
+            (Self::Skew, Number::Integer(integer)) => Number::Integer(-integer),
+            (Self::Skew, Number::Real(real)) => Number::Real(-real),
+            (Self::Skew, Number::Complex(complex)) => Number::Complex(-complex),
+            (Self::Hermitian, Number::Complex(complex)) => Number::Complex(complex.conj()),
+            _ => value,
         }
     }
 
-    fn check_diagonal<T: Element>(self, index: usize, value: T, warnings: &mut Warnings) {
+    fn check_diagonal(self, index: usize, value: Number, job: &mut Job) {
         let row = index + 1;
-        match self {
-            Self::Skew if value != T::ZERO => warnings.note(Warning::SkewDiagonal { row }),
-            Self::Hermitian if value.to_c64().im != 0.0 => {
-                warnings.note(Warning::ComplexDiagonal { row });
-            }
-            _ => {}
-        }
+        job.warnings.note(match self {
+            Self::Skew if value.whole() != Some(0) => Warning::SkewDiagonal { row },
+            Self::Hermitian if value.nearest().im != 0.0 => Warning::ComplexDiagonal { row },
+            _ => return,
+        });
     }
-}
 
-/// Appends the mirror image of each entry off the diagonal.
-///
-/// With the images last, a lower triangle given by columns or by rows needs no sorting within rows.
-pub(super) fn mirror_triplets<T: Element>(
-    entries: &mut Triplets<T>,
-    symmetry: Symmetry,
-    job: &mut Job,
-) -> Result<()> {
-    if symmetry == Symmetry::General {
-        return Ok(());
-    }
-    let given = entries.values.len();
-    let above = entries.positions().filter(|(row, col)| row < col).count();
-    let below = entries.positions().filter(|(row, col)| row > col).count();
-    triplets::admit::<T>(&[0, 0], (given + above + below) as u64, job.limit)?;
-    if above > 0 && below > 0 {
-        refuse_pairs(entries, above)?;
-    }
-    entries.reserve(above + below)?;
-    for entry in 0..given {
-        let (row, col) = (entries.rows[entry], entries.cols[entry]);
-        let value = entries.values[entry];
-        if row == col {
-            symmetry.check_diagonal(row as usize, value, &mut job.warnings);
-        } else {
-            entries.push(col, row, symmetry.mirror(value)?);
+    /// Appends the mirror image of each entry off the diagonal.
+    ///
+    /// With the images last, a lower triangle given by columns or by rows needs no sorting within rows.
+    pub(super) fn mirror_entries(self, mut entries: Entries, job: &mut Job) -> Result<Entries> {
+        let given = entries.len();
+        let above = entries.positions().filter(|(row, col)| row < col).count();
+        let below = entries.positions().filter(|(row, col)| row > col).count();
+        let total = given + above + below;
+        entries::admit(&[0, 0], total as u64, entries.dtype, job.limit)?;
+        if above > 0 && below > 0 {
+            refuse_pairs(&entries, above)?;
         }
+        entries.grow(above + below, total)?;
+        for entry in 0..given {
+            let (row, col) = (entries.rows[entry], entries.cols[entry]);
+            let value = entries.values.get(entry);
+            if row == col {
+                self.check_diagonal(row as usize, value, job);
+            } else {
+                entries.push_position(col, row);
+                entries.values.push(self.mirror(value), &mut job.warnings)?;
+            }
+        }
+        Ok(entries)
     }
-    Ok(())
+
+    /// The square whose lower triangle is given by columns; without its diagonal if skew.
+    pub(super) fn fill_square(
+        self,
+        lower: &Entries,
+        order: usize,
+        job: &mut Job,
+    ) -> Result<Entries> {
+        let gap = usize::from(self == Self::Skew);
+        // Column `col` starts after those before it, which have `order - gap` entries, one less, and so on.
+        let start = |col: usize| col * (2 * (order - gap) + 1 - col) / 2;
+        let given = |row: usize, col| lower.values.get(start(col) + row - col - gap);
+        let mut square = Entries::new(lower.dtype, Layout::RowMajor);
+        square.grow(order * order, 0)?;
+        for (row, col) in (0..order).flat_map(|row| (0..order).map(move |col| (row, col))) {
+            let value = match self.lists(row, col) {
+                true => given(row, col),
+                false if row == col => Number::Integer(0),
+                false => self.mirror(given(col, row)),
+            };
+            if row == col {
+                self.check_diagonal(row, value, job);
+            }
+            square.values.push(value, &mut job.warnings)?;
+        }
+        Ok(square)
+    }
 }
 
 /// Refuses a file with both (i, j) and (j, i): summing them would double a full matrix that was
 /// merely labelled symmetric.
-fn refuse_pairs<T: Element>(entries: &Triplets<T>, above: usize) -> Result<()> {
+fn refuse_pairs(entries: &Entries, above: usize) -> Result<()> {
     let mut upper = Vec::new();
     grow(&mut upper, above, above)?;
     upper.extend(entries.positions().filter(|(row, col)| row < col));
     upper.sort_unstable();
     let mut lower = entries.positions().filter(|(row, col)| row > col);
-    match lower.find(|&(row, col)| upper.binary_search(&(col, row)).is_ok()) {
+    let pair = lower.find(|&(row, col)| upper.binary_search(&(col, row)).is_ok());
+    match pair.map(|(row, col)| (row + 1, col + 1)) {
         None => Ok(()),
-        Some((row, col)) => Err(fault!(
+        Some((i, j)) => bail!(
             Malformed,
-            "both ({i}, {j}) and ({j}, {i}) are given; keep one triangle, or change the banner to `general`",
-            i = row + 1,
-            j = col + 1,
-        )),
+            "both ({i}, {j}) and ({j}, {i}) are given; keep one triangle, or change the banner to `general`"
+        ),
     }
-}
-
-/// The row-major square whose lower triangle is given by columns; without its diagonal if skew.
-pub(super) fn fill_square<T: Element>(
-    triangle: &[T],
-    order: usize,
-    symmetry: Symmetry,
-    job: &mut Job,
-) -> Result<Vec<T>> {
-    let mut square = zeroed_vec(order * order)?;
-    let gap = usize::from(symmetry == Symmetry::Skew);
-    let positions = (0..order).flat_map(|col| (col + gap..order).map(move |row| (row, col)));
-    for ((row, col), &value) in positions.zip(triangle) {
-        square[row * order + col] = value;
-        if row == col {
-            symmetry.check_diagonal(row, value, &mut job.warnings);
-        } else {
-            square[col * order + row] = symmetry.mirror(value)?;
-        }
-    }
-    Ok(square)
 }

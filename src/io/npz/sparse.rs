@@ -1,23 +1,29 @@
 //! A sparse array from its parts, as `scipy.sparse.save_npz`, pydata/sparse or `savez` saved them.
 //!
 //! They are saved as they were: indices may be unsorted or repeated, and a diagonal may be longer
-//! or shorter than the matrix. So every format goes through triplets.
+//! or shorter than the matrix. So every format goes through coordinates.
 
 use std::io::Read;
 
-use tilewise_core::{Element, Shape};
+use bytemuck::Zeroable;
+use tilewise_core::{DType, Shape, zeroed_vec};
 use tilewise_sparse::Format;
 
-use super::archive::Archive;
+use super::Npz;
+use crate::io::archive::Archive;
 use crate::io::array::Array;
+use crate::io::entries::{self, Entries, Layout};
 use crate::io::error::{Result, quote};
 use crate::io::job::{Job, Summary};
-use crate::io::matrix::{Matrix, Order};
 use crate::io::memory::{grow, volume};
-use crate::io::triplets::{self, Triplets};
+use crate::io::number::Number;
+
+/// The row and the column of each entry.
+type Positions = (Vec<u32>, Vec<u32>);
 
 /// The parts of one sparse array, of which the small ones have been read.
-pub(in crate::io) struct SparseParts {
+pub(super) struct SparseParts<'a> {
+    archive: &'a mut Npz,
     /// What the name of each part starts with.
     prefix: String,
     format: Format,
@@ -25,37 +31,39 @@ pub(in crate::io) struct SparseParts {
     data: Array,
 }
 
-impl SparseParts {
-    /// The sparse array `name`, if there is one. `csr` or `NAME:csr`, and the same with `csc`,
-    /// says how to take parts that could be either.
-    pub(in crate::io) fn find(archive: &mut Archive, name: &str) -> Result<Option<Self>> {
+impl<'a> SparseParts<'a> {
+    /// The sparse array `name`. `csr` or `NAME:csr`, and the same with `csc`, says how to take
+    /// parts that could be either.
+    pub(super) fn find(archive: &'a mut Npz, name: &str) -> Result<Self> {
         let (start, end) = name.rsplit_once(':').unwrap_or(("", name));
         let (prefix, chosen) = match (archive.prefix(name), end, archive.prefix(start)) {
             (Some(prefix), ..) => (prefix, None),
             (_, "csr" | "csc", Some(prefix)) => (prefix, end.parse().ok()),
-            _ => return Ok(None),
+            _ => return Err(archive.no_such_array(Some(name))),
         };
-        let part = |part| format!("{prefix}{part}");
-        let rank =
-            usize::try_from(volume(&archive.describe(&part("shape"))?.shape)).unwrap_or(usize::MAX);
+        let rank = volume(&archive.array(&format!("{prefix}shape"))?.shape) as usize;
         if rank > Shape::MAX_RANK {
             return Err(tilewise_core::Error::RankTooHigh { rank }.into());
         }
-        if archive.has(&part("fill_value")) {
-            let fill = archive.number(&part("fill_value"))?;
+        let mut parts = Self {
+            data: archive.array(&format!("{prefix}data"))?,
+            archive,
+            prefix,
+            format: Format::Coo,
+            shape: Shape::vector(0),
+        };
+        parts.shape = Shape::new(parts.integers("shape", rank)?)?;
+        if parts.has("fill_value") {
+            let name = parts.part("fill_value");
+            let fill = parts.archive.values(&name, 1, |it| Some(it.nearest()))?[0];
+            let fill = Number::Complex(fill);
             ensure!(
                 fill.whole() == Some(0),
                 Unsupported,
                 "the `fill_value` is {fill}, but absent entries can only be 0; save the array dense"
             );
         }
-        let mut parts = Self {
-            format: Format::Coo,
-            shape: Shape::new(archive.integers(&part("shape"), rank)?)?,
-            data: archive.describe(&part("data"))?,
-            prefix,
-        };
-        parts.format = match (parts.detect_format(archive)?, chosen) {
+        parts.format = match (parts.detect_format()?, chosen) {
             (Some(found), Some(chosen)) if found != chosen => {
                 bail!(Malformed, "the parts are {found}, not {chosen}")
             }
@@ -69,46 +77,58 @@ impl SparseParts {
                 )
             }
         };
-        Ok(Some(parts))
+        Ok(parts)
     }
 
     fn part(&self, part: &str) -> String {
         format!("{}{part}", self.prefix)
     }
 
+    fn has(&self, part: &str) -> bool {
+        self.archive.has(&self.part(part))
+    }
+
+    /// A part whose elements must be `count` integers that fit `I`.
+    fn integers<I: TryFrom<i128> + Zeroable>(
+        &mut self,
+        part: &str,
+        count: usize,
+    ) -> Result<Vec<I>> {
+        let member = self.part(part);
+        self.archive
+            .values(&member, count, |it| it.whole()?.try_into().ok())
+    }
+
     /// The format that is stated, or the only one that fits the parts.
-    fn detect_format(&self, archive: &mut Archive) -> Result<Option<Format>> {
-        let has = |part| archive.has(&self.part(part));
-        Ok(Some(match *self.shape {
-            _ if has("format") => {
+    fn detect_format(&mut self) -> Result<Option<Format>> {
+        let (shape, is_gcxs) = (self.shape, self.has("compressed_axes"));
+        Ok(Some(match *shape {
+            _ if self.has("format") => {
                 // Bytes in most versions, UTF-32 in some; without the zeros both are ASCII.
-                let mut name = Vec::new();
-                archive.read(&self.part("format"), |_, input| {
-                    Ok(input.take(64).read_to_end(&mut name)?)
-                })?;
+                let (member, mut name) = (self.part("format"), Vec::new());
+                let (_, input) = self.archive.start(&member)?;
+                input.take(64).read_to_end(&mut name)?;
                 name.retain(|&byte| byte != 0);
                 let format = String::from_utf8_lossy(&name).parse();
                 format.map_err(|_| fault!(Unsupported, "unknown sparse format {}", quote(&name)))?
             }
-            _ if !has("indptr") && has("offsets") => Format::Dia,
-            _ if !has("indptr") => Format::Coo,
+            _ if !self.has("indptr") && self.has("offsets") => Format::Dia,
+            _ if !self.has("indptr") => Format::Coo,
             // pydata/sparse's GCXS has only `indices` for a vector.
-            [_] if has("compressed_axes") => Format::Coo,
-            [_, _] if has("compressed_axes") => {
-                match archive.number(&self.part("compressed_axes"))?.whole() {
-                    Some(0) => Format::Csr,
-                    Some(1) => Format::Csc,
-                    _ => bail!(Malformed, "`compressed_axes` is neither 0 nor 1"),
-                }
-            }
-            _ if has("compressed_axes") => bail!(
+            [_] if is_gcxs => Format::Coo,
+            [_, _] if is_gcxs => match self.integers::<i64>("compressed_axes", 1)?[0] {
+                0 => Format::Csr,
+                1 => Format::Csc,
+                _ => bail!(Malformed, "`compressed_axes` is neither 0 nor 1"),
+            },
+            _ if is_gcxs => bail!(
                 Unsupported,
                 "`compressed_axes` is read for two axes only; save the array as COO"
             ),
             _ if self.data.shape.rank() == 3 => Format::Bsr,
             [rows, cols] if rows == cols => return Ok(None),
             [_, cols]
-                if *archive.describe(&self.part("indptr"))?.shape == [cols.saturating_add(1)] =>
+                if self.archive.array(&self.part("indptr"))?.shape == [cols.saturating_add(1)] =>
             {
                 Format::Csc
             }
@@ -116,7 +136,7 @@ impl SparseParts {
         }))
     }
 
-    pub(in crate::io) fn summary(&self) -> Summary {
+    pub(super) fn summary(&self) -> Summary {
         let mut summary = self.data.summary();
         (summary.shape, summary.format) = (self.shape, Some(self.format));
         if let [_, height, width] = *self.data.shape {
@@ -125,177 +145,132 @@ impl SparseParts {
         summary
     }
 
-    pub(in crate::io) fn read<T: Element>(
-        &self,
-        archive: &mut Archive,
-        job: &mut Job,
-    ) -> Result<Matrix<T>> {
-        let count = volume(&self.data.shape);
-        // The largest index array, in 32-bit words, which is held beside the triplets.
-        let words = match (self.format, &self.shape[..], &self.data.shape[..]) {
-            (Format::Coo, axes, _) => count.saturating_mul(axes.len() as u64),
-            (Format::Dia, _, &[diagonals, _]) => (diagonals as u64).saturating_mul(2),
-            (Format::Csc, &[_, cols], _) => cols as u64,
-            (Format::Bsr, &[rows, _], &[_, height, _]) => (rows / height.max(1)) as u64,
-            (_, &[rows, _], _) => rows as u64,
-            _ => 0,
-        };
-        job.limit
-            .admit(&[(words, size_of::<u32>()), (count, size_of::<T>())])?;
-        triplets::admit::<T>(&self.shape, count, job.limit)?;
-        let values = archive.read(&self.part("data"), |_, input| {
-            self.data.read::<T>(input, job)
-        })?;
-        let mut values = values.into_vec();
-        let (rows, cols) = match (self.format, &self.shape[..], &self.data.shape[..]) {
-            (Format::Coo, [_, ..], &[count]) => self.coordinates(archive, count)?,
-            (Format::Csr, &[rows, cols], &[count]) => self.expand(archive, (rows, cols), count)?,
-            (Format::Csr, &[len], &[count]) => self.expand(archive, (1, len), count)?,
+    pub(super) fn read(mut self, dtype: DType, job: &mut Job) -> Result<Entries> {
+        let (shape, data_shape, layout) = (self.shape, self.data.shape, self.data.layout);
+        entries::admit(&shape, volume(&data_shape), dtype, job.limit)?;
+        let mut data = self.archive.read(&self.part("data"), dtype, job)?;
+        let place = |index: &[usize]| layout.place(&data_shape, index);
+        data.layout = Layout::Coordinates;
+        match (self.format, &shape[..], &data_shape[..]) {
+            (Format::Coo, [_, ..], &[count]) => (data.rows, data.cols) = self.coordinates(count)?,
+            (Format::Csr, &[len], &[count]) => {
+                (data.rows, data.cols) = self.expand(1, len, count)?
+            }
+            (Format::Csr, &[rows, cols], &[count]) => {
+                (data.rows, data.cols) = self.expand(rows, cols, count)?
+            }
             (Format::Csc, &[rows, cols], &[count]) => {
-                let (cols, rows) = self.expand(archive, (cols, rows), count)?;
-                (rows, cols)
+                (data.cols, data.rows) = self.expand(cols, rows, count)?
             }
             (Format::Bsr, &[rows, cols], &[count, height @ (1..), width @ (1..)]) => {
-                self.blocks(archive, (rows, cols), count, (height, width))?
+                ensure!(
+                    rows % height == 0 && cols % width == 0,
+                    Malformed,
+                    "{height}×{width} blocks do not tile {rows}×{cols}"
+                );
+                let (tops, lefts) = self.expand(rows / height, cols / width, count)?;
+                data = gather(&data, tops.len() * height * width, job, &|nth| {
+                    let (block, i, j) = (nth / width / height, nth / width % height, nth % width);
+                    let (top, left) =
+                        (tops[block] as usize * height, lefts[block] as usize * width);
+                    Some((top + i, left + j, place(&[block, i, j])))
+                })?;
             }
+            // Value j of the diagonal with offset k is the entry (j − k, j), if that is in the matrix.
             (Format::Dia, &[rows, cols], &[count, len]) => {
-                let offsets = archive.integers(&self.part("offsets"), count)?;
-                diagonals(&offsets, (rows, cols), len, &mut values)?
+                let offsets: Vec<i64> = self.integers("offsets", count)?;
+                data = gather(&data, count * len, job, &|nth| {
+                    let (diagonal, col) = (nth / len, nth % len);
+                    let row = usize::try_from(col as i128 - i128::from(offsets[diagonal])).ok()?;
+                    (row < rows && col < cols).then(|| (row, col, place(&[diagonal, col])))
+                })?;
             }
             (format, shape, data) => bail!(
                 Malformed,
                 "a {shape:?} {format} matrix cannot have {data:?} data"
             ),
-        };
-        values.truncate(rows.len());
-        let mut entries = Triplets { rows, cols, values };
-        if self.data.scalar.is_bool() {
-            entries = entries.merged(job.limit, |a, b| Ok(if a == T::ZERO { b } else { a }))?;
         }
-        entries.into_matrix(self.shape, job)
+        if self.data.scalar.name != "bool" {
+            return Ok(data);
+        }
+        // Of the booleans at one position only one stays, and it is true if any is.
+        let is_false = |place: u32| data.values.get(place as usize).whole() == Some(0);
+        let mut order = Vec::new();
+        let each = 4 * size_of::<u32>() + 2 * (2 * size_of::<u32>() + dtype.size());
+        job.limit.admit(&[(data.len() as u64, each)])?;
+        grow(&mut order, data.len(), 0)?;
+        order.extend(
+            data.positions()
+                .zip(0..)
+                .map(|(at, place)| (at, is_false(place), place)),
+        );
+        order.sort_unstable();
+        order.dedup_by_key(|(at, ..)| *at);
+        gather(&data, order.len(), job, &|nth| {
+            let ((row, col), _, place) = order[nth];
+            Some((row as usize, col as usize, place as usize))
+        })
     }
 
-    /// SciPy saves two axes as `row` and `col`, and any other number as the rows of `coords`. The
-    /// axes before the last are numbered together.
-    fn coordinates(&self, archive: &mut Archive, count: usize) -> Result<Positions> {
-        let (rank, coords) = (self.shape.len(), self.part("coords"));
-        let mut order = Order::RowMajor;
-        let all: Vec<u32> = match rank {
-            _ if rank > 2 || archive.has(&coords) => {
-                order = archive.describe(&coords)?.order;
-                archive.integers(&coords, rank.saturating_mul(count))?
-            }
-            1 if archive.has(&self.part("indices")) => {
-                archive.integers(&self.part("indices"), count)?
-            }
-            1 => archive.integers(&self.part("col"), count)?,
-            _ => {
-                let rows = archive.integers(&self.part("row"), count)?;
-                let cols = archive.integers(&self.part("col"), count)?;
-                check_range(&rows, self.shape[0]).and(check_range(&cols, self.shape[1]))?;
-                return Ok((rows, cols));
-            }
-        };
-        let (mut rows, mut cols) = with_room(count)?;
+    /// SciPy saves two axes as `row` and `col`, and any other number as the rows of `coords`.
+    fn coordinates(&mut self, count: usize) -> Result<Positions> {
+        let (shape, rank) = (self.shape, self.shape.rank());
+        if rank == 2 && !self.has("coords") {
+            return Ok((self.integers("row", count)?, self.integers("col", count)?));
+        } else if rank == 1 && !self.has("coords") {
+            let part = if self.has("indices") {
+                "indices"
+            } else {
+                "col"
+            };
+            return Ok((zeroed_vec(count)?, self.integers(part, count)?));
+        }
+        let layout = self.archive.array(&self.part("coords"))?.layout;
+        let all: Vec<u32> = self.integers("coords", rank.saturating_mul(count))?;
+        let (mut rows, mut cols) = (zeroed_vec(count)?, zeroed_vec(count)?);
+        let mut index = vec![0; rank];
         for entry in 0..count {
-            let (mut row, mut col) = (0, 0);
-            for (axis, &len) in self.shape.iter().enumerate() {
-                let place = match order {
-                    Order::RowMajor => axis * count + entry,
-                    Order::ColumnMajor => entry * rank + axis,
-                };
-                check_range(&all[place..=place], len)?;
-                (row, col) = (
-                    row * self.shape[axis.saturating_sub(1)] as u32 + col,
-                    all[place],
-                );
+            for axis in 0..rank {
+                let found = all[layout.place(&[rank, count], &[axis, entry])];
+                index[axis] = check_range(&[found], shape[axis]).map(|()| found as usize)?;
             }
-            rows.push(row);
-            cols.push(col);
+            rows[entry] = Layout::RowMajor.place(&shape, &index[..rank - 1]) as u32;
+            cols[entry] = index[rank - 1] as u32;
         }
         Ok((rows, cols))
     }
 
     /// The position of each entry in `indptr` and `indices`. SciPy lets the arrays of indices and
     /// values, whose length is `stored`, run on past the last row.
-    fn expand(
-        &self,
-        archive: &mut Archive,
-        shape: (usize, usize),
-        stored: usize,
-    ) -> Result<Positions> {
-        let offsets: Vec<u32> =
-            archive.integers(&self.part("indptr"), shape.0.saturating_add(1))?;
-        let mut cols: Vec<u32> = archive.integers(&self.part("indices"), stored)?;
-        let count = offsets[shape.0] as usize;
-        let rises = offsets[0] == 0 && offsets.is_sorted() && count <= stored;
-        ensure!(
-            rises,
-            Malformed,
-            "`indptr` must rise from 0 to at most {stored}"
-        );
+    fn expand(&mut self, height: usize, width: usize, stored: usize) -> Result<Positions> {
+        let offsets: Vec<u32> = self.integers("indptr", height.saturating_add(1))?;
+        let mut cols = self.integers("indices", stored)?;
+        let count = offsets[height] as usize;
+        if offsets[0] != 0 || !offsets.is_sorted() || count > stored {
+            bail!(Malformed, "`indptr` must rise from 0 to at most {stored}");
+        }
         cols.truncate(count);
-        check_range(&cols, shape.1)?;
-        let mut rows = Vec::new();
-        grow(&mut rows, count, count)?;
-        for (&end, row) in offsets[1..].iter().zip(0..) {
-            rows.resize(end as usize, row);
-        }
-        Ok((rows, cols))
-    }
-
-    fn blocks(
-        &self,
-        archive: &mut Archive,
-        (rows, cols): (usize, usize),
-        count: usize,
-        (height, width): (usize, usize),
-    ) -> Result<Positions> {
-        ensure!(
-            rows % height == 0 && cols % width == 0,
-            Malformed,
-            "{height}×{width} blocks do not tile {rows}×{cols}"
-        );
-        let (tops, lefts) = self.expand(archive, (rows / height, cols / width), count)?;
-        let (mut rows, mut cols) = with_room(tops.len() * height * width)?;
-        let (height, width) = (height as u32, width as u32);
-        for (top, left) in tops.into_iter().zip(lefts) {
-            rows.extend((0..height * width).map(|place| top * height + place / width));
-            cols.extend((0..height * width).map(|place| left * width + place % width));
+        check_range(&cols, width)?;
+        let mut rows = zeroed_vec(count)?;
+        for (span, row) in offsets.windows(2).zip(0..=u32::MAX) {
+            rows[span[0] as usize..span[1] as usize].fill(row);
         }
         Ok((rows, cols))
     }
 }
 
-/// The row and the column of each entry.
-type Positions = (Vec<u32>, Vec<u32>);
+/// The row and the column of the nth entry, and the place of its value. `None` leaves it out.
+type Locate<'a> = &'a dyn Fn(usize) -> Option<(usize, usize, usize)>;
 
-fn with_room(count: usize) -> Result<Positions> {
-    let (mut rows, mut cols) = Positions::default();
-    grow(&mut rows, count, count).and(grow(&mut cols, count, count))?;
-    Ok((rows, cols))
-}
-
-/// Value `j` of the diagonal with offset `k` is the entry (j − k, j). Those outside the matrix are
-/// taken out of `values`.
-fn diagonals<T>(
-    offsets: &[i64],
-    (height, width): (usize, usize),
-    len: usize,
-    values: &mut Vec<T>,
-) -> Result<Positions> {
-    let (mut rows, mut cols) = with_room(values.len())?;
-    let mut place = 0;
-    values.retain(|_| {
-        let col = place % len;
-        let row = (col as i64).saturating_sub(offsets[place / len]);
-        place += 1;
-        let is_inside = col < width && (0..height as i64).contains(&row);
-        rows.extend(is_inside.then_some(row as u32));
-        cols.extend(is_inside.then_some(col as u32));
-        is_inside
-    });
-    Ok((rows, cols))
+/// Up to `count` entries with the values of `data`.
+fn gather(data: &Entries, count: usize, job: &mut Job, locate: Locate) -> Result<Entries> {
+    let mut all = Entries::new(data.dtype, Layout::Coordinates);
+    all.grow(count, count)?;
+    for (row, col, place) in (0..count).filter_map(locate) {
+        all.push_position(row as u32, col as u32);
+        all.values.push(data.values.get(place), &mut job.warnings)?;
+    }
+    Ok(all)
 }
 
 fn check_range(indices: &[u32], len: usize) -> Result<()> {

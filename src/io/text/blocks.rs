@@ -33,7 +33,7 @@ pub(in crate::io) struct Blocks {
 impl Blocks {
     /// Tells gzip by the contents: browsers unpack downloads without renaming them.
     pub(in crate::io) fn open(mut source: Source) -> Result<Self> {
-        let len = source.len();
+        let len = source.len;
         let bytes: Box<dyn Read + Send> = match source.peek()?.starts_with(GZIP_MAGIC) {
             true => Box::new(MultiGzDecoder::new(source)),
             false => Box::new(source),

@@ -3,4 +3,6 @@
 pub(super) mod blocks;
 pub(super) mod pipeline;
 pub(super) mod token;
-pub(super) mod write;
+mod write;
+
+pub(super) use self::write::{Text, write};

@@ -5,6 +5,14 @@ use tilewise_core::DType;
 use crate::io::error::{ErrorKind, Result, excerpt, quote};
 use crate::io::number::Number;
 
+/// The value and the number of the digits at the start of `text`, up to the 19 that fit.
+pub(in crate::io) fn digits(text: &[u8]) -> (u64, usize) {
+    let digits = text.iter().take(19).take_while(|it| it.is_ascii_digit());
+    digits.fold((0, 0), |(value, len), digit| {
+        (10 * value + u64::from(digit - b'0'), len + 1)
+    })
+}
+
 /// An integer if `token` is digits with no fraction but zeros, and otherwise a real number.
 pub(in crate::io) fn number(token: &[u8]) -> Result<Number> {
     let text = str::from_utf8(token).unwrap_or_default();
@@ -17,8 +25,7 @@ pub(in crate::io) fn number(token: &[u8]) -> Result<Number> {
 }
 
 pub(in crate::io) fn real(token: &[u8]) -> Result<f64> {
-    let text = str::from_utf8(token).unwrap_or_default();
-    let Some(value) = text.parse().ok().or_else(|| fortran(text)) else {
+    let Some(value) = fast_float2::parse(token).ok().or_else(|| fortran(token)) else {
         ensure!(!token.is_empty(), Malformed, "a value is missing");
         let hint = match (token.contains(&b','), token.contains(&b'.')) {
             (true, true) => "; take out any thousands separators",
@@ -35,14 +42,12 @@ pub(in crate::io) fn real(token: &[u8]) -> Result<f64> {
 }
 
 /// Fortran marks an exponent with D or Q as well, and with no letter if it has three digits.
-fn fortran(text: &str) -> Option<f64> {
+fn fortran(token: &[u8]) -> Option<f64> {
+    let text = str::from_utf8(token).ok()?;
     let (start, end) = text.split_at_checked(text.len().saturating_sub("+100".len()))?;
-    let has_no_letter = start.contains('.') && end.starts_with(['+', '-']);
-    let lettered = text.replace(['D', 'd', 'Q', 'q'], "e").parse().ok();
-    lettered.or_else(|| {
-        format!("{start}e{end}")
-            .parse()
-            .ok()
-            .filter(|_| has_no_letter)
-    })
+    let with_e = match start.contains('.') && end.starts_with(['+', '-']) {
+        true if !start.ends_with(char::is_alphabetic) => format!("{start}e{end}"),
+        _ => text.replace(['D', 'd', 'Q', 'q'], "e"),
+    };
+    with_e.parse().ok()
 }

@@ -4,53 +4,59 @@
 //! digits than it needs, but readers that parse into f64, as SciPy does, get exactly its value.
 
 use std::io::{BufWriter, Write};
+use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use tilewise_core::Shape;
 
 use crate::io::error::Result;
+use crate::io::location::extension;
 use crate::io::number::Number;
 
-pub(in crate::io) type Text<'a> = BufWriter<&'a mut dyn Write>;
+pub(in crate::io) struct Text<'a> {
+    pub(in crate::io) output: BufWriter<&'a mut dyn Write>,
+    separator: u8,
+}
 
+/// Lets `body` write the text of the file at `path`, whose name picks the separator and gzip.
 pub(in crate::io) fn write(
     output: &mut dyn Write,
-    gzip: bool,
+    path: &Path,
     body: &dyn Fn(&mut Text) -> Result<()>,
 ) -> Result<()> {
-    if gzip {
-        let mut encoder = GzEncoder::new(output, Compression::new(3));
-        write(&mut encoder, false, body)?;
-        return Ok(encoder.try_finish()?);
+    let (extension, gzip) = extension(path);
+    let separator = match &*extension {
+        "csv" => b',',
+        "tsv" => b'\t',
+        _ => b' ',
+    };
+    let fill = |output: &mut dyn Write| {
+        let output = BufWriter::with_capacity(1 << 16, output as _);
+        let mut text = Text { output, separator };
+        body(&mut text).and_then(|()| Ok(text.output.flush()?))
+    };
+    if !gzip {
+        return fill(output);
     }
-    let mut text = BufWriter::with_capacity(1 << 16, output);
-    body(&mut text)?;
-    Ok(text.flush()?)
+    let mut encoder = GzEncoder::new(output, Compression::new(3));
+    fill(&mut encoder).and_then(|()| Ok(encoder.try_finish()?))
 }
 
-/// Writes `value`, and then `end`.
-pub(in crate::io) fn field(text: &mut Text, value: Number, end: u8) -> Result<()> {
-    match value {
-        // Every element and every index fits.
-        Number::Integer(integer) => {
-            text.write_all(itoa::Buffer::new().format(integer as i64).as_bytes())?;
-        }
-        Number::Real(real) => text.write_all(zmij::Buffer::new().format(real).as_bytes())?,
-        Number::Complex(complex) => {
-            field(text, Number::Real(complex.re), b' ')?;
-            return field(text, Number::Real(complex.im), end);
-        }
-    }
-    Ok(text.write_all(&[end])?)
-}
-
-/// The size of a tensor in text, where a vector is one column.
-pub(in crate::io) fn rows_and_columns(shape: Shape) -> Result<(usize, usize)> {
-    match *shape {
-        [] => Ok((1, 1)),
-        [rows] => Ok((rows, 1)),
-        [rows, cols] => Ok((rows, cols)),
-        _ => bail!(Unsupported, "text cannot hold a {shape} tensor; use .npy"),
+impl Text<'_> {
+    /// Writes `value`, and then a line's end if it `is_last`, or else the separator.
+    pub(in crate::io) fn field(&mut self, value: Number, is_last: bool) -> Result<()> {
+        let (mut integers, mut reals) = (itoa::Buffer::new(), zmij::Buffer::new());
+        let digits = match value {
+            // Every element and every index fits.
+            Number::Integer(integer) => integers.format(integer as i64),
+            Number::Real(real) => reals.format(real),
+            Number::Complex(complex) => {
+                self.field(Number::Real(complex.re), false)?;
+                reals.format(complex.im)
+            }
+        };
+        self.output.write_all(digits.as_bytes())?;
+        let end = if is_last { b'\n' } else { self.separator };
+        Ok(self.output.write_all(&[end])?)
     }
 }
