@@ -4,15 +4,22 @@
 
 use std::any::Any;
 
-use tilewise_core::{DType, Element, Shape, Tensor, TensorView, with_dtype, zeroed_vec};
+use bytemuck::Pod;
+use tilewise_core::{
+    DType, Element, Executor, ScopedThreads, Shape, Tensor, TensorView, with_dtype, zeroed_vec,
+};
 use tilewise_sparse::{Coo, Csr, SparseTensor, is_hypersparse};
 
 use super::error::Result;
+use super::job::Job;
 use super::matrix::Matrix;
 use super::memory::{Limit, grow, volume};
 use super::number::Number;
 use super::scalar::{Packed, Scalar};
 use super::warning::Warnings;
+
+/// Fewer entries than this do not repay starting a thread.
+const ENTRIES_PER_THREAD: usize = 1 << 16;
 
 /// A vector of any element type.
 pub(super) trait Values: Any + Send {
@@ -95,7 +102,8 @@ impl Layout {
     }
 }
 
-/// Values in the order of the file. Only those with [`Layout::Coordinates`] have rows and columns.
+/// Values in the order of the file. Only those with [`Layout::Coordinates`] have rows and columns,
+/// which the reader has checked against the shape.
 pub(super) struct Entries {
     pub(super) layout: Layout,
     pub(super) dtype: DType,
@@ -139,7 +147,7 @@ impl Entries {
 
     /// Makes the matrix, in which entries at one position are summed. The sparse formats have two
     /// axes, so any other `shape` gives a dense tensor. `T` must be the entries' type.
-    pub(super) fn into_matrix<T: Element>(self, shape: Shape, limit: Limit) -> Result<Matrix<T>> {
+    pub(super) fn into_matrix<T: Element>(self, shape: Shape, job: &Job) -> Result<Matrix<T>> {
         let values: Box<dyn Any> = self.values;
         let mut values: Vec<T> = *values.downcast().expect("the values were read as `T`");
         if self.layout != Layout::Coordinates {
@@ -147,19 +155,14 @@ impl Entries {
         }
         // SciPy lets its values run on past the last row.
         values.truncate(self.rows.len());
-        let size = admit(&shape, values.len() as u64, T::DTYPE, limit)?;
+        let size = admit(&shape, values.len() as u64, T::DTYPE, job.limit)?;
+        if shape.rank() == 2 && !is_hypersparse(size.0, values.len()) {
+            return csr(size, self.rows, self.cols, values, job.threads).map(Matrix::Sparse);
+        }
         let coo = Coo::new(size, self.rows, self.cols, values)?;
-        Ok(if shape.rank() != 2 {
-            Matrix::Dense(coo.to_dense()?.reshaped(shape)?)
-        } else if is_hypersparse(size.0, coo.nnz()) {
-            Matrix::Hypersparse(coo.to_coo()?)
-        } else if coo.row_indices().is_sorted() {
-            // The arrays become the result's, where a conversion would copy them.
-            let (rows, cols, values) = coo.into_parts();
-            let offsets = row_offsets(rows, size.0)?;
-            Matrix::Sparse(Csr::from_unsorted(size, offsets, cols, values)?)
-        } else {
-            Matrix::Sparse(coo.to_csr()?)
+        Ok(match shape.rank() {
+            2 => Matrix::Hypersparse(coo.to_coo()?),
+            _ => Matrix::Dense(coo.to_dense()?.reshaped(shape)?),
         })
     }
 }
@@ -198,12 +201,45 @@ fn dense<T: Element>(values: Vec<T>, shape: Shape, layout: Layout) -> Result<Ten
     Ok(Tensor::from_view(view.permuted(axes)?)?)
 }
 
-/// Where each of `height` rows starts among the sorted `rows`, and last the number of entries.
-fn row_offsets(rows: Vec<u32>, height: usize) -> Result<Vec<u32>> {
-    let (mut offsets, mut start) = (zeroed_vec(height + 1)?, 0);
-    for (offset, row) in offsets[1..].iter_mut().zip(0..=u32::MAX) {
-        start += rows[start..].iter().take_while(|&&it| it == row).count();
-        *offset = start as u32;
+/// Unlike a conversion from COO, this consumes the arrays: they become the result's if they are
+/// sorted by rows, and otherwise each is freed as soon as it is moved.
+fn csr<T: Element>(
+    size: (usize, usize),
+    mut rows: Vec<u32>,
+    mut cols: Vec<u32>,
+    mut values: Vec<T>,
+    threads: usize,
+) -> Result<Csr<T>> {
+    // Where each row ends, and last the number of entries.
+    let mut offsets = zeroed_vec::<u32>(size.0 + 1)?;
+    rows.iter().for_each(|&row| offsets[row as usize] += 1);
+    (1..=size.0).for_each(|row| offsets[row] += offsets[row - 1]);
+    if rows.is_sorted() {
+        offsets.rotate_right(1);
+        offsets[0] = 0;
+    } else {
+        // Each row's end counts down to its start, and gives its entries their places on the way.
+        for row in rows.iter_mut().rev() {
+            offsets[*row as usize] -= 1;
+            *row = offsets[*row as usize];
+        }
+        let executor = ScopedThreads::new(threads.min(1 + rows.len() / ENTRIES_PER_THREAD));
+        let (mut first, mut second) = (Ok(()), Ok(()));
+        let moves: [&mut (dyn FnMut() + Send); 2] =
+            [&mut || first = scatter(&mut values, &rows), &mut || {
+                second = scatter(&mut cols, &rows)
+            }];
+        (&executor as &dyn Executor).for_each(moves.into_iter(), |job| job());
+        first.and(second)?;
     }
-    Ok(offsets)
+    Ok(Csr::from_unsorted(size, offsets, cols, values)?)
+}
+
+fn scatter<E: Pod>(items: &mut Vec<E>, places: &[u32]) -> Result<()> {
+    let mut moved = zeroed_vec(items.len())?;
+    for (&item, &place) in items.iter().zip(places) {
+        moved[place as usize] = item;
+    }
+    *items = moved;
+    Ok(())
 }

@@ -242,7 +242,7 @@ impl Reader {
     pub fn read<T: Element>(mut self) -> Result<Matrix<T>, Error> {
         let (job, shape) = (&mut self.job, self.summary.shape);
         let entries = (self.body)(T::DTYPE, job);
-        let matrix = entries.and_then(|entries| entries.into_matrix(shape, job.limit));
+        let matrix = entries.and_then(|entries| entries.into_matrix(shape, job));
         let matrix = matrix.map_err(|fault| fault.in_file(&self.path))?;
         if let Some(report) = self.on_warning {
             job.warnings.drain().for_each(|warning| report(&warning));

@@ -191,12 +191,6 @@ impl Writer {
 
     /// Stores `matrix`, or a copy of it in the form that the file takes.
     fn convert<T: Element>(&self, matrix: &dyn Operand, limit: Limit) -> Result<()> {
-        if matrix.host().is_none() {
-            bail!(
-                Unsupported,
-                "the matrix is on a device; `download` it first"
-            );
-        }
         if self.symmetric && self.location.format != MATRIX_MARKET {
             bail!(Unsupported, "only Matrix Market is written as symmetric");
         }
@@ -210,9 +204,17 @@ impl Writer {
             Some(values) => values,
             None => {
                 limit.admit(&[(volume(&shape), size_of::<T>())])?;
-                let tensor = match sparse {
-                    Some(view) => view.to_dense()?,
-                    None => Tensor::from_view(dense.expect("a matrix is dense or sparse"))?,
+                let tensor = match (dense, sparse) {
+                    (Some(view), _) => Tensor::from_view(view)?,
+                    (_, Some(view)) => view.to_dense()?,
+                    _ if matrix.host().is_some() => bail!(
+                        Unsupported,
+                        "a conjugate, a transposed BSR, DIA or ELL matrix, and indices other than u32 are not written; write a plain copy"
+                    ),
+                    _ => bail!(
+                        Unsupported,
+                        "the matrix is on a device; `download` it first"
+                    ),
                 };
                 copy.insert(tensor).as_slice()
             }

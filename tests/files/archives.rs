@@ -326,6 +326,57 @@ fn no_name_of_a_shard_reaches_the_file_outside() {
     });
 }
 
+#[test]
+fn blocks_and_diagonals_may_be_in_fortran_order() {
+    let scratch = Scratch::new();
+    let data = |shape| {
+        (
+            "data.npy".into(),
+            npy("'|u1'", "True", shape, &[1, 3, 2, 4]),
+        )
+    };
+    let (shape, format) = (
+        vector("shape", &[2, 2]),
+        member("format", "|S3", "()", b"bsr"),
+    );
+    let (indptr, indices) = (vector("indptr", &[0, 1]), vector("indices", &[0]));
+    npz(
+        &scratch,
+        &[data("(1, 2, 2)"), shape.clone(), format, indptr, indices],
+    );
+    assert_eq!(read(&scratch, "a.npz").unwrap(), [1.0, 2.0, 3.0, 4.0]);
+    npz(
+        &scratch,
+        &[data("(2, 2)"), shape, vector("offsets", &[0, 1])],
+    );
+    assert_eq!(read(&scratch, "a.npz").unwrap(), [1.0, 4.0, 0.0, 2.0]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(64))]
+
+    #[test]
+    fn each_tensor_of_a_checkpoint_comes_from_its_own_shard(
+        shards in prop::collection::btree_map("[a-z.:é]{1,6}", 0..3_u8, 1..6),
+    ) {
+        let (scratch, mut map) = (Scratch::new(), serde_json::Map::new());
+        // Every shard has every name, with its own number as the value.
+        let tensor = serde_json::json!({ "dtype": "U8", "shape": [1], "data_offsets": [0, 1] });
+        let index = serde_json::Value::from_iter(shards.keys().map(|name| (name, tensor.clone())));
+        for (name, &shard) in &shards {
+            let file = format!("{shard}.safetensors");
+            scratch.file(&file, safetensors(&index.to_string(), &[shard]));
+            map.insert(name.clone(), file.into());
+        }
+        let index = serde_json::json!({ "weight_map": map }).to_string();
+        let listed = ReadOptions::new().list(scratch.file("m.index.json", index))?;
+        prop_assert!(listed.keys().eq(shards.keys()) && listed.values().all(Result::is_ok));
+        for (name, shard) in shards {
+            prop_assert_eq!(read(&scratch, &format!("m.index.json:{name}")), Ok(vec![shard.into()]));
+        }
+    }
+}
+
 proptest! {
     #[test]
     fn coordinates_under_any_prefix_are_summed_into_their_places(

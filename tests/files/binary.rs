@@ -28,6 +28,27 @@ fn fortran_order_is_not_read_as_row_major() {
     );
 }
 
+proptest! {
+    #[test]
+    fn a_header_reads_the_same_however_it_is_spelt(
+        shape in prop::collection::vec(0..4_usize, 0..4),
+        keys in Just(vec![0, 1, 2]).prop_shuffle(),
+        (quote, blank, long) in ("['\"]", " {0,2}", "L?"),
+    ) {
+        let lengths: String = shape.iter().map(|len| format!("{len}{long},{blank}")).collect();
+        let fields = ["'descr':'>i2'", "'fortran_order':False", &format!("'shape':({lengths})")];
+        let fields: Vec<_> = keys.into_iter().map(|key| fields[key]).collect();
+        let header = format!("{{{}}}", fields.join(",")).replace('\'', &quote);
+        let header = header.replace(':', &format!("{blank}:{blank}"));
+        let values: Vec<_> = (0..shape.iter().product::<usize>() as i32).collect();
+        let data: Vec<_> = values.iter().flat_map(|&it| (it as i16).to_be_bytes()).collect();
+        let length = (header.len() as u32).to_le_bytes();
+        let bytes = [b"\x93NUMPY\x02\x00", &length[..], header.as_bytes(), &data].concat();
+        let matrix = io::read::<i32>(Scratch::new().file("a.npy", bytes))?;
+        prop_assert_eq!(matrix.into_dense()?, Tensor::from_vec(values, shape)?);
+    }
+}
+
 #[test]
 fn bad_files_name_the_cause() {
     let scratch = Scratch::new();

@@ -419,7 +419,7 @@ fn a_compressed_stream_cannot_run_on_without_entries() {
     );
 }
 
-/// Lines near either end of the text take the general parser, and the others a quicker one.
+/// Numbers are parsed where they lie in the text, so what follows their line must not matter.
 #[test]
 fn a_line_reads_the_same_wherever_it_lies() {
     let mut rng = fastrand::Rng::with_seed(1);

@@ -167,6 +167,14 @@ fn strided_views_and_empty_matrices_are_written() {
     }
 }
 
+#[test]
+fn a_conjugated_view_is_refused_by_its_cause() {
+    let (scratch, matrix) = (Scratch::new(), Tensor::<c64>::zeros([2]).unwrap());
+    let view = (&matrix as &dyn Operand).view().conjugated();
+    let refusal = io::write(scratch.path("a.npy"), &view).unwrap_err();
+    assert!(message(&refusal).contains("a conjugate"), "{refusal}");
+}
+
 #[cfg(unix)]
 #[test]
 fn links_and_permissions_survive() {

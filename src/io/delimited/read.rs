@@ -82,6 +82,7 @@ fn convert(run: Run, dtype: DType, job: &mut Job) -> Result<Entries> {
 fn parse(dialect: &Dialect, run: &mut Run, text: &[u8]) -> Result<()> {
     let (text, width, first_line) = (plain(text), dialect.width, dialect.first_line);
     let (mut reader, mut record, mut row) = (dialect.reader(&text), ByteRecord::new(), Vec::new());
+    let has_quotes = text.contains(&b'"');
     loop {
         let has_record = reader.read_byte_record(&mut record);
         run.lines = reader.position().line() - 1;
@@ -89,7 +90,7 @@ fn parse(dialect: &Dialect, run: &mut Run, text: &[u8]) -> Result<()> {
             return Ok(());
         }
         ensure!(
-            !record.as_slice().contains(&b'\n'),
+            !(has_quotes && record.as_slice().contains(&b'\n')),
             Malformed,
             "a quote is still open at the end of a line, here or above"
         );

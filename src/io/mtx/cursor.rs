@@ -37,6 +37,7 @@ impl<'a> Cursor<'a> {
 
     /// Takes the next field if it is `len` bytes long, and says whether it was. So a number in the
     /// usual form is parsed where it lies, with no search for its end first.
+    #[inline(always)]
     fn skip(&mut self, len: usize) -> bool {
         let is_field = len > 0 && self.0.get(len).is_none_or(ends_field);
         if is_field {
@@ -46,16 +47,17 @@ impl<'a> Cursor<'a> {
     }
 
     /// Refuses any further field.
+    #[inline(always)]
     pub(super) fn finish(&mut self) -> Result<()> {
-        match self.token() {
-            [] => Ok(()),
-            extra => bail!(Malformed, "extra field {}", quote(extra)),
+        match self.is_empty() {
+            true => Ok(()),
+            false => bail!(Malformed, "extra field {}", quote(self.token())),
         }
     }
 
     /// The value of the next field if that is whole, or else the field. MATLAB and R write indices
     /// as they do any number, such as `1e+05`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn whole(&mut self) -> std::result::Result<i128, &'a [u8]> {
         let (value, len) = token::digits(self.0);
         if self.skip(len) {
@@ -69,7 +71,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// An index from 1 to `len`, returned counting from 0.
-    #[inline]
+    #[inline(always)]
     pub(super) fn index(&mut self, axis: &str, len: usize) -> Result<u32> {
         match self.whole() {
             Ok(index) if (1..=len as i128).contains(&index) => Ok(index as u32 - 1),
@@ -80,6 +82,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn real(&mut self) -> Result<f64> {
         match fast_float2::parse_partial(self.0) {
             Ok((value, len)) if f64::is_finite(value) && self.skip(len) => Ok(value),

@@ -190,40 +190,24 @@ impl<'a> SparseParts<'a> {
                 "a {shape:?} {format} matrix cannot have {data:?} data"
             ),
         }
-        if self.data.scalar.name != "bool" {
-            return Ok(data);
+        match self.data.scalar.name {
+            "bool" => without_repeats(&data, job),
+            _ => Ok(data),
         }
-        // Of the booleans at one position only one stays, and it is true if any is.
-        let is_false = |place: u32| data.values.get(place as usize).whole() == Some(0);
-        let mut order = Vec::new();
-        let each = 4 * size_of::<u32>() + 2 * (2 * size_of::<u32>() + dtype.size());
-        job.limit.admit(&[(data.len() as u64, each)])?;
-        grow(&mut order, data.len(), 0)?;
-        order.extend(
-            data.positions()
-                .zip(0..)
-                .map(|(at, place)| (at, is_false(place), place)),
-        );
-        order.sort_unstable();
-        order.dedup_by_key(|(at, ..)| *at);
-        gather(&data, order.len(), job, &|nth| {
-            let ((row, col), _, place) = order[nth];
-            Some((row as usize, col as usize, place as usize))
-        })
     }
 
     /// SciPy saves two axes as `row` and `col`, and any other number as the rows of `coords`.
     fn coordinates(&mut self, count: usize) -> Result<Positions> {
         let (shape, rank) = (self.shape, self.shape.rank());
-        if rank == 2 && !self.has("coords") {
-            return Ok((self.integers("row", count)?, self.integers("col", count)?));
-        } else if rank == 1 && !self.has("coords") {
-            let part = if self.has("indices") {
-                "indices"
-            } else {
-                "col"
+        if rank <= 2 && !self.has("coords") {
+            let is_gcxs = rank == 1 && self.has("indices");
+            let cols = self.integers(if is_gcxs { "indices" } else { "col" }, count)?;
+            let rows = match rank {
+                1 => zeroed_vec(count)?,
+                _ => self.integers("row", count)?,
             };
-            return Ok((zeroed_vec(count)?, self.integers(part, count)?));
+            check_range(&cols, shape[rank - 1]).and(check_range(&rows, shape[0]))?;
+            return Ok((rows, cols));
         }
         let layout = self.archive.array(&self.part("coords"))?.layout;
         let all: Vec<u32> = self.integers("coords", rank.saturating_mul(count))?;
@@ -271,6 +255,24 @@ fn gather(data: &Entries, count: usize, job: &mut Job, locate: Locate) -> Result
         all.values.push(data.values.get(place), &mut job.warnings)?;
     }
     Ok(all)
+}
+
+/// Keeps one of the booleans at each position, which is true if any is.
+fn without_repeats(data: &Entries, job: &mut Job) -> Result<Entries> {
+    let (count, mut order) = (data.len(), Vec::<((u32, u32), bool, u32)>::new());
+    let each = 4 * size_of::<u32>() + data.layout.entry_bytes(data.dtype);
+    job.limit.admit(&[(count as u64, each)])?;
+    grow(&mut order, count, count)?;
+    for (at, place) in data.positions().zip(0..) {
+        let is_false = data.values.get(place as usize).whole() == Some(0);
+        order.push((at, is_false, place));
+    }
+    order.sort_unstable();
+    order.dedup_by_key(|(at, ..)| *at);
+    gather(data, order.len(), job, &|nth| {
+        let ((row, col), _, place) = order[nth];
+        Some((row as usize, col as usize, place as usize))
+    })
 }
 
 fn check_range(indices: &[u32], len: usize) -> Result<()> {

@@ -6,21 +6,27 @@ use crate::io::error::{ErrorKind, Result, excerpt, quote};
 use crate::io::number::Number;
 
 /// The value and the number of the digits at the start of `text`, up to the 19 that fit.
+#[inline(always)]
 pub(in crate::io) fn digits(text: &[u8]) -> (u64, usize) {
-    let digits = text.iter().take(19).take_while(|it| it.is_ascii_digit());
-    digits.fold((0, 0), |(value, len), digit| {
-        (10 * value + u64::from(digit - b'0'), len + 1)
-    })
+    let (mut value, mut len) = (0, 0);
+    while let Some(digit @ b'0'..=b'9') = text.get(len).filter(|_| len < 19) {
+        (value, len) = (10 * value + u64::from(digit - b'0'), len + 1);
+    }
+    (value, len)
 }
 
 /// An integer if `token` is digits with no fraction but zeros, and otherwise a real number.
 pub(in crate::io) fn number(token: &[u8]) -> Result<Number> {
+    let value = real(token)?;
+    if value.fract() != 0.0 {
+        return Ok(Number::Real(value));
+    }
     let text = str::from_utf8(token).unwrap_or_default();
     let whole = text.trim_end_matches('0').strip_suffix('.').unwrap_or(text);
     match whole.parse() {
         // A negative zero is no integer.
         Ok(integer) if integer != 0 || !whole.starts_with('-') => Ok(Number::Integer(integer)),
-        _ => real(token).map(Number::Real),
+        _ => Ok(Number::Real(value)),
     }
 }
 

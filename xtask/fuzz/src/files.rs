@@ -227,8 +227,7 @@ fn read<T: Element>(location: &str) -> Option<Matrix<T>> {
     Some(matrix)
 }
 
-/// The quick paths for usual lines and numbers look ahead, and take no line near the end of a text.
-/// So blank lines after it change which path reads it, and must change nothing else.
+/// Numbers are parsed where they lie in the text, so blank lines after it must change nothing.
 fn agrees_with_spaced_text(input: &[u8]) {
     if matches!(input, [0x1F, 0x8B, ..] | [0xFE | 0xFF, ..]) {
         return;
