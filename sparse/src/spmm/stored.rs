@@ -13,7 +13,9 @@ use crate::memory::{check_limit, zeroed};
 use crate::scatter::{Method, Scatter};
 use crate::selection::{KernelSet, Selected, kernel_set};
 use crate::spmv::{SpmvCall, by_columns};
-use crate::{CscView, CsrView, PatternView, Result, SparseIndex, SparseOptions, SparseView, microcontroller};
+use crate::{
+    CscView, CsrView, PatternView, Result, SparseIndex, SparseOptions, SparseView, microcontroller,
+};
 
 kernel_set! {
     /// The kernels that take a matrix as it is stored.
