@@ -72,7 +72,9 @@ impl Context {
     /// The CSR arrays of a copy of a sparse matrix, sorted and without duplicates.
     fn to_csr<'py>(&self, x: &Bound<'py, PyAny>, dtype: Type<'py>) -> PyResult<Bound<'py, PyAny>> {
         let lent = Lent::of(x, &dtype)?;
-        let csr = detached(x.py(), || self.0.to_sparse(&*lent.checked()?, Format::Csr))?;
+        let csr = detached(x.py(), || {
+            self.0.to_sparse(&*lent.checked(&*self.0)?, Format::Csr)
+        })?;
         exported(x.py(), csr)
     }
 
@@ -81,7 +83,7 @@ impl Context {
         let (lent, dtype) = (Lent::of(x, &dtype)?, dtype.dtype);
         let copy = detached(x.py(), || match &lent {
             Lent::Resident(x) => self.0.cast(&x.view()?, dtype),
-            _ => self.0.upload(&*lent.checked()?),
+            _ => self.0.upload(&*lent.checked(&*self.0)?),
         });
         copy.map(Resident::new)
     }
@@ -146,7 +148,9 @@ impl Context {
         work: impl FnOnce(&tilewise::Context, &dyn Operand, &dyn Operand) -> tilewise::Result<R> + Send,
     ) -> PyResult<R> {
         let (py, a, b) = (a.py(), Lent::of(a, dtype)?, Lent::of(b, dtype)?);
-        detached(py, || work(&self.0, &*a.checked()?, &*b.checked()?))
+        detached(py, || {
+            work(&self.0, &*a.checked(&*self.0)?, &*b.checked(&*self.0)?)
+        })
     }
 }
 

@@ -20,6 +20,9 @@ mod _tilewise {
     #[pymodule_export]
     use crate::{context::Context, plan::Plan, resident::Resident};
 
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
     /// The device, name, kind and bytes of memory of the CPU and of each GPU.
     #[pyfunction]
     fn devices(py: Python<'_>) -> Vec<(String, String, String, u64)> {

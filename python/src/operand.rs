@@ -6,7 +6,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use tilewise::sparse::{BsrView, CooView, DiaView, SparseError, SparseIndex};
-use tilewise::{Csc, CscView, Csr, CsrView, DType, Element, Format, Operand, with_dtype};
+use tilewise::{Csc, CscView, Csr, CsrView, DType, Element, Executor, Format, Operand, with_dtype};
 
 use crate::arrays::{Elements, Type};
 use crate::resident::Resident;
@@ -72,15 +72,18 @@ impl Lent {
     }
 
     /// Checks the operand. Only a CSR or CSC matrix with unsorted or repeated indices is copied.
-    pub(crate) fn checked(&self) -> tilewise::Result<Box<dyn Operand + '_>> {
+    pub(crate) fn checked(
+        &self,
+        executor: &dyn Executor,
+    ) -> tilewise::Result<Box<dyn Operand + '_>> {
         Ok(match self {
             Self::Dense(elements) => elements.operand(),
             Self::Resident(resident) => Box::new(resident.view()?),
             Self::Sparse(sparse) => with_dtype!(sparse.values.dtype, T => {
                 // A negative index reads as a huge one, which the check refuses.
                 match sparse.indices[0].dtype {
-                    DType::I32 => sparse.checked::<T, i32, u32>(),
-                    _ => sparse.checked::<T, i64, u64>(),
+                    DType::I32 => sparse.checked::<T, i32, u32>(executor),
+                    _ => sparse.checked::<T, i64, u64>(executor),
                 }?
             }),
         })
@@ -90,6 +93,7 @@ impl Lent {
 impl Sparse {
     fn checked<T: Element, Signed: Element, I: SparseIndex>(
         &self,
+        executor: &dyn Executor,
     ) -> Result<Box<dyn Operand + '_>, SparseError> {
         let [first, second]: [&[I]; 2] =
             (self.indices.each_ref()).map(|array| bytemuck::cast_slice(array.slice::<Signed>()));
@@ -105,16 +109,19 @@ impl Sparse {
         let used = (first, used_indices, used_values.unwrap_or(values));
         let copies =
             || -> Result<_, SparseError> { Ok((copy(used.0)?, copy(used.1)?, copy(used.2)?)) };
-        let view: Result<Box<dyn Operand>, _> = match self.format {
-            Format::Csr => CsrView::new(shape, used.0, used.1, used.2).map(|it| Box::new(it) as _),
-            Format::Csc => CscView::new(shape, used.0, used.1, used.2).map(|it| Box::new(it) as _),
-            Format::Bsr => {
-                BsrView::new(shape, block, used.0, used.1, used.2).map(|it| Box::new(it) as _)
-            }
-            Format::Dia => DiaView::<T>::new(shape, self.indices[0].slice(), values)
-                .map(|it| Box::new(it) as _),
-            _ => CooView::new(shape, first, second, values).map(|it| Box::new(it) as _),
-        };
+        let view: Result<Box<dyn Operand>, _> =
+            match self.format {
+                Format::Csr => CsrView::new_on(shape, used.0, used.1, used.2, executor)
+                    .map(|it| Box::new(it) as _),
+                Format::Csc => CscView::new_on(shape, used.0, used.1, used.2, executor)
+                    .map(|it| Box::new(it) as _),
+                Format::Bsr => {
+                    BsrView::new(shape, block, used.0, used.1, used.2).map(|it| Box::new(it) as _)
+                }
+                Format::Dia => DiaView::<T>::new(shape, self.indices[0].slice(), values)
+                    .map(|it| Box::new(it) as _),
+                _ => CooView::new(shape, first, second, values).map(|it| Box::new(it) as _),
+            };
         let is_untidy = matches!(
             view,
             Err(SparseError::Unsorted { .. } | SparseError::Duplicate { .. })

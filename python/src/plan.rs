@@ -4,6 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
+use tilewise::base::Serial;
 use tilewise::{ArrayView, MatmulOptions, Operand};
 
 use crate::arrays::{Output, Type};
@@ -33,7 +34,7 @@ impl Plan {
     ) -> PyResult<Self> {
         let lent = Lent::of(a, &dtype)?;
         let plan = detached(a.py(), || {
-            let a = lent.checked()?;
+            let a = lent.checked(&*context.0)?;
             context
                 .0
                 .plan(&oriented(&*a, is_transposed), shape, MatmulOptions::new())
@@ -52,7 +53,7 @@ impl Plan {
     ) -> PyResult<()> {
         let (mut c, x) = (Output::of(out)?, Lent::of(x, &dtype)?);
         detached(out.py(), || {
-            self.lock().run(&mut *c.operand(), &*x.checked()?)
+            self.lock().run(&mut *c.operand(), &*x.checked(&Serial)?)
         })
     }
 
@@ -61,7 +62,7 @@ impl Plan {
         let lent = Lent::of(a, &dtype)?;
         detached(a.py(), || {
             self.lock()
-                .update(&oriented(&*lent.checked()?, self.is_transposed))
+                .update(&oriented(&*lent.checked(&Serial)?, self.is_transposed))
         })
     }
 }

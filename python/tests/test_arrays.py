@@ -44,7 +44,7 @@ def test_indexing_is_numpys(device, data):
         "x[:, 0] @ a.T",
         "A @ x[:, 0]",
         "a @ a",
-        "(a + a.T) * 3 - a / 2",
+        "(a + a.T) * 3 - a * 0.5",
         "2 * a * a",
         "a[1:4, ::2]",
     ],
@@ -59,6 +59,11 @@ def test_expressions_stay_on_the_device(device, expression):
     assert_near(
         eval(expression, names | on_device | {"tilewise": tilewise}), expected, device
     )
+
+
+def test_a_sparse_quotient_keeps_its_precision(device):
+    # SciPy's own would be float64.
+    assert_near(tilewise.asarray(A, device) / 2, A * 0.5, device)
 
 
 def test_arrays_can_be_pickled_and_read_as_numbers(device):

@@ -1,4 +1,5 @@
 import contextlib
+import sys
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from operands import random_csr
+from test_process import run
 
 import tilewise
 
@@ -64,8 +66,22 @@ def test_bad_input_raises_with_its_cause(operands, options, error, cause):
 
 def test_too_large_a_sparse_result_is_a_memory_error():
     column = scipy.sparse.csr_array(np.ones((10**6, 1)))
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match="12000000000000 bytes"):
         tilewise.matmul(column, column.T)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets Linux's limit on memory")
+def test_a_sparse_result_that_grows_past_the_limit_is_a_memory_error():
+    script = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+        a = scipy.sparse.random_array((20_000, 20_000), density=0.01, format="csr", rng=0)
+        try:
+            tilewise.matmul(a, a, device="cpu")
+        except MemoryError:
+            print("refused")
+    """
+    assert run(script, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="2") == ["refused"]
 
 
 @given(st.data(), st.sampled_from(["csr", "csc", "coo", "bsr", "dia"]))

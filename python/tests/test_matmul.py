@@ -22,7 +22,14 @@ def check(a, b):
     before = pickle.dumps((a, b))
     found = tilewise.matmul(a, b)
     assert pickle.dumps((a, b)) == before
-    assert_same(found, copy.deepcopy(a) @ copy.deepcopy(b))
+    if getattr(a, "format", None) == getattr(b, "format", None) == "dia":
+        # SciPy's own kernel fails on a matrix that has no diagonal.
+        return assert_same(found, (a.tocsr() @ b.tocsr()).todia())
+    expected = copy.deepcopy(a) @ copy.deepcopy(b)
+    if np.isscalar(expected) and a.ndim + b.ndim == 3:
+        # SciPy's COO drops the axis of a result with one element, unlike its other formats.
+        expected = np.array([expected])
+    assert_same(found, expected)
 
 
 def batches(**limits):

@@ -23,7 +23,8 @@ def test_a_plan_multiplies_as_its_matrix_does(data, m, k, columns):
         data.draw(dense((k, *columns), TYPES)),
         data.draw(dense((m, *columns), TYPES)),
     )
-    np.testing.assert_array_equal(op @ x, model @ x, strict=True)
+    for product in (op.dot, op.__matmul__, op.dot):
+        np.testing.assert_array_equal(product(x), model @ x, strict=True)
     np.testing.assert_array_equal(op.T @ y, model.T @ y, strict=True)
     np.testing.assert_array_equal(op.H @ y, model.conj().T @ y, strict=True)
 
@@ -55,7 +56,7 @@ def test_a_plan_keeps_its_matrix_until_it_is_updated(device):
     check(op, model)
     op.update(2 * model)
     check(op, 2 * model)
-    with pytest.raises(ValueError, match="pattern"):
+    with pytest.raises(ValueError, match="other columns"):
         op.update(model.T)
     with pytest.raises(TypeError, match="float32"):
         op.update(model.astype(float))

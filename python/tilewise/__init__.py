@@ -9,5 +9,7 @@ from tilewise._array import Array, asarray
 from tilewise._contexts import Device, devices
 from tilewise._matmul import matmul
 from tilewise._plan import Plan, plan
+from tilewise._tilewise import VERSION
 
+__version__ = VERSION
 __all__ = ["Array", "Device", "Plan", "asarray", "devices", "matmul", "plan"]

@@ -1,6 +1,5 @@
 """The process's native contexts: their devices, their threads, and what a fork does to them."""
 
-import importlib.metadata
 import operator
 import os
 from dataclasses import dataclass
@@ -103,7 +102,7 @@ def _register_with_threadpoolctl() -> None:
             _process.threads = num_threads
 
         def get_version(self) -> str:
-            return importlib.metadata.version("tilewise")
+            return _tilewise.VERSION
 
     threadpoolctl.register(Controller)
 

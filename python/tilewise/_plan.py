@@ -62,6 +62,7 @@ class Plan(LinearOperator):  # type: ignore[misc]
 
     def _start_afresh(self) -> None:
         self._context = context_for(self._device, self._threads)
+        self._for_vectors: _tilewise.Plan | None = None
         self._plans: dict[_Use, _tilewise.Plan] = {}
         self._lock = threading.Lock()
 
@@ -89,7 +90,35 @@ class Plan(LinearOperator):  # type: ignore[misc]
             self._context, (self.shape[is_transposed], *x.shape[1:]), types.sums
         )
         native.run(y, x, types.factors)
+        if use == (self.dtype, False, True) and types.sums == self.dtype:
+            self._for_vectors = native
         return narrowed(y, types.result)
+
+    def matvec(self, x: Any) -> Any:
+        """The matrix times a vector."""
+        y = self._usual_product(x)
+        return super().matvec(x) if y is None else y
+
+    def __matmul__(self, x: Any) -> Any:
+        y = self._usual_product(x)
+        return super().__matmul__(x) if y is None else y
+
+    def _usual_product(self, x: Any) -> Dense | None:
+        """Repeats a product with a vector of the plan's own dtype, or gives `None` for any other.
+
+        It skips `LinearOperator`'s checks, which take as long as a product of 10,000 entries.
+        """
+        native, (rows, columns) = self._for_vectors, self.shape
+        if (
+            native is None
+            or type(x) is not np.ndarray
+            or (x.shape, x.dtype) != ((columns,), self.dtype)
+            or context_for(self._device, self._threads) is not self._context
+        ):
+            return None
+        y = np.empty(rows, self.dtype)
+        native.run(y, x, self.dtype)
+        return y
 
     def _matvec(self, x: Any) -> Dense:
         return self._multiply(x, False)

@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,14 @@ import scipy.sparse
 from tilewise._dense_result import product_shape
 from tilewise._operands import CsrArrays, Sparse, compressed, lent, transposed
 from tilewise._tilewise import Context
-from tilewise._types import Type, check_factor, narrowed, types_of
+from tilewise._types import Type, Types, check_factor, narrowed, types_of
 
 # Python handles Ctrl-C only between native calls, so a long product is made a band of rows at a
 # time. A band gives each thread about this many multiplications, which take a second or so.
 BAND_WORK = 4 * 10**8
+
+# A band's result takes at most one of this many shares of the memory, which is kept free for it.
+_SHARES = 8
 
 
 def sparse_product(
@@ -36,14 +38,7 @@ def sparse_product(
         left, right, name = transposed(right), transposed(left), "csc"
 
     n = None if top_n is None else min(top_n, size[1])
-    offsets, indices, sums = _in_bands(
-        context,
-        (left, right),
-        types.factors,
-        lambda left, right: context.sparse_product(
-            left, right, types.factors, precision, n
-        ),
-    )
+    offsets, indices, sums = _in_bands(context, left, right, types, precision, n)
     family = (
         "matrix"
         if isinstance(a, scipy.sparse.spmatrix) and len(shape) == 2
@@ -72,12 +67,16 @@ def _in_csr(context: Context, x: Sparse, dtype: Type) -> Sparse:
 
 
 def _in_bands(
-    context: Context,
-    factors: tuple[Sparse, Sparse],
-    dtype: Type,
-    multiply: Callable[[Sparse, Sparse], CsrArrays],
+    context: Context, a: Sparse, b: Sparse, types: Types, precision: str, n: int | None
 ) -> CsrArrays:
-    (a, b), most = factors, BAND_WORK * context.threads
+    """The product, or the `n` largest entries of its rows."""
+
+    def multiply(a: Sparse, b: Sparse) -> CsrArrays:
+        return context.sparse_product(a, b, dtype, precision, n)
+
+    dtype, entry_bytes = types.factors, 4 + types.sums.itemsize
+    share = context.memory // _SHARES
+    most = min(BAND_WORK * context.threads, 1 + share // entry_bytes)
     entries = a[-1].size + b[-1].size
     # CSR would take far more memory than a hypersparse factor does.
     if a[-1].size * b[-1].size <= most or max(a[1]) > 16 * entries:
@@ -92,6 +91,8 @@ def _in_bands(
     # Check and sort both once, and not for each band.
     a, b = _in_csr(context, a, dtype), _in_csr(context, b, dtype)
     _, (_, depth), offsets, indices, values = a
+    if n is None:
+        _check_room(context, _fewest_entries(a, b) * entry_bytes)
     bands, held = [], 0
     for top, bottom in itertools.pairwise(edges):
         span, starts = slice(offsets[top], offsets[bottom]), offsets[top : bottom + 1]
@@ -102,13 +103,24 @@ def _in_bands(
             indices[span],
             values[span],
         )
+        _check_room(context, held + share)
         bands.append(multiply(band, b))
         held += sum(array.nbytes for array in bands[-1])
-        if held > context.memory:
-            raise MemoryError(
-                f"the result takes more than the {context.memory} bytes available"
-            )
     return _stacked(bands)
+
+
+def _check_room(context: Context, needed: int) -> None:
+    if needed > context.memory:
+        raise MemoryError(
+            f"the product needs at least {needed} bytes, and {context.memory} are available"
+        )
+
+
+def _fewest_entries(a: Sparse, b: Sparse) -> int:
+    """A row of the product is no shorter than any row of `b` that it uses, such as the first."""
+    offsets, indices = a[2:4]
+    firsts = indices[offsets[:-1][np.diff(offsets) > 0]]
+    return int(np.diff(b[2])[firsts].sum(dtype=np.int64))
 
 
 def _edges(a: Sparse, b: Sparse, most: int) -> list[int]:

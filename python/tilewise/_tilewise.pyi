@@ -10,6 +10,8 @@ _Operand: TypeAlias = _Dense | _Sparse | Resident
 _Csr: TypeAlias = tuple[_Dense, _Dense, _Dense]
 _Type: TypeAlias = np.dtype[Any]
 
+VERSION: str
+
 def devices() -> list[tuple[str, str, str, int]]: ...
 
 @final

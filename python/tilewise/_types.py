@@ -45,7 +45,7 @@ def types_of(a: Type, b: Type, is_sparse: bool) -> Types:
 
 def check_factor(values: NDArray[Any], types: Types) -> None:
     """Refuses `uint64` values that `int64`, in which they are multiplied, does not hold."""
-    if types.result == np.uint64 and values.size and values.max() >= 2**63:
+    if types.result == np.uint64 and values.size and int(values.max()) >= 2**63:
         raise OverflowError(
             f"{values.max()} is beyond int64, in which uint64 is multiplied"
         )

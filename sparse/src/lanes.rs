@@ -1,10 +1,10 @@
 //! Small vector helpers that the products' kernels share.
 #![allow(unsafe_code)]
 
-use tilewise_core::simd::{Simd, Vector, VectorOf};
-use tilewise_core::{Element, Epilogue, Scalar};
 #[cfg(feature = "alloc")]
-use tilewise_core::{MatrixView, simd::Isa, simd::Kernel};
+use tilewise_core::MatrixView;
+use tilewise_core::simd::{Isa, Kernel, Simd, Vector, VectorOf};
+use tilewise_core::{Element, Epilogue, Scalar};
 
 use crate::SparseIndex;
 
@@ -13,6 +13,22 @@ pub(crate) type Sums<T, S> = VectorOf<<T as Element>::Acc, S>;
 
 /// How many sums are collected on the stack before the epilogue is applied to them.
 pub(crate) const WINDOW: usize = if cfg!(target_os = "none") { 64 } else { 1024 };
+
+/// Runs plain loops, which the compiler vectorises for this CPU. Mark `loops` `#[inline(always)]`.
+#[inline(always)]
+pub(crate) fn vectorized<R>(loops: impl FnOnce() -> R) -> R {
+    struct Loops<F>(F);
+
+    impl<R, F: FnOnce() -> R> Kernel for Loops<F> {
+        type Output = R;
+
+        #[inline(always)]
+        fn run<S: Simd>(self, _: S) -> R {
+            self.0()
+        }
+    }
+    Isa::detect().run(Loops(loops))
+}
 
 /// Whether the sums themselves are the output, so that kernels can write them in place.
 pub(crate) fn is_plain<O: Element>(epilogue: &Epilogue<'_, O::Acc>) -> bool {

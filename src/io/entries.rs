@@ -227,7 +227,7 @@ fn csr<T: Element>(
         let (mut first, mut second) = (Ok(()), Ok(()));
         let moves: [&mut (dyn FnMut() + Send); 2] =
             [&mut || first = scatter(&mut values, &rows), &mut || {
-                second = scatter(&mut cols, &rows)
+                second = scatter(&mut cols, &rows);
             }];
         (&executor as &dyn Executor).for_each(moves.into_iter(), |job| job());
         first.and(second)?;

@@ -1,8 +1,8 @@
-//! Faults that other libraries have had, through the front door on the CPU.
+//! Faults that other libraries have had, through the front door.
 
 use tilewise::{Coo, Csr, MatmulOptions, Operand, SparseTensor, Tensor, sparse};
 
-use crate::support::cpu;
+use crate::support::{cpu, every_device};
 
 fn filled(shape: [usize; 2], value: f32) -> Tensor<f32> {
     Tensor::filled(shape, value).unwrap()
@@ -78,6 +78,31 @@ fn very_long_operands_are_doubled_to_the_last_element() {
     let diagonal: Csr<f32> = sparse::ops::diags((70_000, 70_000), &[(0, &[2.0])]).unwrap();
     let x = long.view().slice([0, 0], [1, 70_000]).unwrap().transposed();
     assert_eq!(doubles(product(&diagonal, &x)), Some(70_000));
+}
+
+#[test]
+fn a_sum_goes_on_past_the_last_integer_that_f32_counts_to() {
+    const TERMS: usize = 20_000_000;
+    let (ones, tenths) = (filled([1, TERMS], 1.0), filled([TERMS, 2], 0.1));
+    let row: Csr<f32> = Csr::from_dense(ones.matrix().unwrap()).unwrap();
+    for context in every_device() {
+        let tenths = context.upload(&tenths).unwrap();
+        let (across, down) = (tenths.view().transposed(), ones.view().transposed());
+        let sums = [
+            context.matmul(&ones, &tenths),
+            context.matmul(&across, &down),
+            context.matmul(&row, &tenths),
+            context.sum_along(&tenths, 0),
+        ];
+        for (nth, sums) in sums.into_iter().enumerate() {
+            let sums: Vec<f32> = context.to_vec(&sums.unwrap()).unwrap();
+            let is_near = |sum: &f32| (sum / 2e6 - 1.0).abs() < 1e-4;
+            assert!(
+                sums.len() == 2 && sums.iter().all(is_near),
+                "{nth}: {sums:?}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -1,11 +1,10 @@
 //! The `tilewise` command, run in a folder of small files.
 
 use std::fs;
-use std::process::{Command, Stdio};
 
 use insta::assert_snapshot;
 use serde_json::{Value, json};
-use tilewise::io::Reader;
+use tilewise::io::{self, Reader};
 use tilewise::{DType, Format};
 
 use crate::folder::Folder;
@@ -43,7 +42,8 @@ fn top_keeps_the_largest_entries_of_each_row() {
     fs::write(folder.path("small.mtx"), format!("{banner}\n{entries}")).unwrap();
     let line = "matmul small.mtx small.mtx --transpose-b -o c.npz --top 1";
     folder.run(line, 0);
-    let c = folder.read("c.npz").into_csr::<f64>().unwrap();
+    let c = io::read::<f64>(folder.path("c.npz")).unwrap();
+    let c = c.into_sparse().unwrap();
     assert_eq!((c.indices(), c.values()), (&[0, 1][..], &[5.0, 9.0][..]));
 
     folder.run(&format!("{line} --verify"), 2);
@@ -360,9 +360,7 @@ fn a_closed_pipe_is_no_error() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_full_disk_is_an_error_and_no_panic() {
-    let (folder, full) = (Folder::new(), || {
-        Stdio::from(fs::File::create("/dev/full").unwrap())
-    });
+    let (folder, full) = (Folder::new(), || fs::File::create("/dev/full").unwrap());
     let output = folder.command("ops").stdout(full()).output().unwrap();
     assert_snapshot!(String::from_utf8_lossy(&output.stderr), @"error: cannot write to standard output: No space left on device (os error 28)");
     assert_eq!(
@@ -424,6 +422,8 @@ fn tuning_is_used_listed_and_cleared() {
 #[cfg(unix)]
 #[test]
 fn an_interrupted_tuning_keeps_what_it_learnt() {
+    use std::process::{Command, Stdio};
+
     let folder = Folder::new();
     let mut command = folder.command("tune --device cpu --budget 1000 --json");
     let child = command

@@ -121,7 +121,7 @@ fn python_scripts() -> Result<()> {
     run("ruff check --no-cache", |_| true)?;
     run("ruff format --no-cache --check", |_| true)?;
     run(
-        "mypy --strict --ignore-missing-imports --cache-dir target/mypy",
+        "mypy --strict --untyped-calls-exclude dask --ignore-missing-imports --cache-dir target/mypy",
         |script| !script.starts_with("python/tests/"),
     )
 }

@@ -22,13 +22,13 @@ mod wide;
 use alloc::string::ToString;
 
 use spin::mutex::SpinMutex;
-use tilewise_core::simd::{Isa, Kernel, Simd};
 use tilewise_core::{Element, Executor};
 
 pub(crate) use self::bound::{Factor, Matrix, Memo};
 pub(crate) use self::elementwise::Rule;
 use crate::SparseError;
 use crate::dispatch::DispatchError;
+use crate::lanes::vectorized;
 
 type Result<T> = core::result::Result<T, DispatchError>;
 
@@ -91,20 +91,4 @@ fn narrow<T: Element>(value: i128) -> Result<T> {
         },
         dtype: T::DTYPE,
     })
-}
-
-/// Runs plain loops, which the compiler vectorises for this CPU. Mark `loops` `#[inline(always)]`.
-#[inline(always)]
-fn vectorized<R>(loops: impl FnOnce() -> R) -> R {
-    struct Loops<F>(F);
-
-    impl<R, F: FnOnce() -> R> Kernel for Loops<F> {
-        type Output = R;
-
-        #[inline(always)]
-        fn run<S: Simd>(self, _: S) -> R {
-            self.0()
-        }
-    }
-    Isa::detect().run(Loops(loops))
 }

@@ -4,8 +4,9 @@
 use alloc::vec::Vec;
 use core::ops::DerefMut;
 
-use tilewise_core::Element;
+use tilewise_core::{Element, Executor, Serial};
 
+use super::screen;
 use super::validate::{self, ensure};
 use super::{CsrBase, PatternView};
 use crate::error::{Axis, Result};
@@ -58,8 +59,27 @@ impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> Csc
         indices: X::Array,
         values: V,
     ) -> Result<Self> {
+        Self::new_on(shape, offsets, indices, values, &Serial)
+    }
+
+    /// [`new`](Self::new), which validates on the executor's threads.
+    ///
+    /// # Errors
+    /// As for `new`.
+    pub fn new_on(
+        shape: (usize, usize),
+        offsets: X::Array,
+        indices: X::Array,
+        values: V,
+        executor: &dyn Executor,
+    ) -> Result<Self> {
         let matrix = CsrBase::trusted((shape.1, shape.0), offsets, indices, values).transposed();
-        CscView::from_slices(shape, matrix.offsets(), matrix.indices(), matrix.values())?;
+        let (offsets, indices, values) = (matrix.offsets(), matrix.indices(), matrix.values());
+        if values.len() != indices.len()
+            || !screen::passes((shape.1, shape.0), offsets, indices, executor)
+        {
+            CscView::from_slices(shape, offsets, indices, values)?;
+        }
         Ok(matrix)
     }
 

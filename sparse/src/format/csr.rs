@@ -4,8 +4,9 @@
 use alloc::{borrow::Cow, vec::Vec};
 use core::ops::{DerefMut, Range};
 
-use tilewise_core::Element;
+use tilewise_core::{Element, Executor, Serial};
 
+use super::screen;
 use super::validate::{self, ensure};
 use super::{CscBase, PatternBase, PatternView};
 use crate::error::Result;
@@ -86,8 +87,25 @@ impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> Csr
         indices: X::Array,
         values: V,
     ) -> Result<Self> {
+        Self::new_on(shape, offsets, indices, values, &Serial)
+    }
+
+    /// [`new`](Self::new), which validates on the executor's threads.
+    ///
+    /// # Errors
+    /// As for `new`.
+    pub fn new_on(
+        shape: (usize, usize),
+        offsets: X::Array,
+        indices: X::Array,
+        values: V,
+        executor: &dyn Executor,
+    ) -> Result<Self> {
         let matrix = Self::trusted(shape, offsets, indices, values);
-        CsrView::from_slices(shape, matrix.offsets(), matrix.indices(), matrix.values())?;
+        let (offsets, indices, values) = (matrix.offsets(), matrix.indices(), matrix.values());
+        if values.len() != indices.len() || !screen::passes(shape, offsets, indices, executor) {
+            CsrView::from_slices(shape, offsets, indices, values)?;
+        }
         Ok(matrix)
     }
 

@@ -10,6 +10,7 @@ mod display;
 mod ell;
 mod entries;
 mod pattern;
+mod screen;
 pub(crate) mod validate;
 
 use core::fmt;

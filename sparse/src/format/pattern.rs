@@ -2,10 +2,10 @@
 
 use core::ops::Range;
 
-use tilewise_core::Element;
+use tilewise_core::{Element, Serial};
 
-use super::CsrBase;
 use super::validate::{self, ensure};
+use super::{CsrBase, screen};
 use crate::error::{Axis, Result, SparseError, check_operand};
 use crate::index::{SparseIndex, check_shape};
 use crate::storage::Storage;
@@ -72,7 +72,9 @@ impl<I: SparseIndex, X: Storage<Item = I>> PatternBase<X> {
     /// Names the first position at which an offset or an index is wrong.
     pub fn new(shape: (usize, usize), offsets: X::Array, indices: X::Array) -> Result<Self> {
         let (offsets, indices) = (X::from_array(offsets), X::from_array(indices));
-        PatternView::from_slices(shape, &offsets, &indices)?;
+        if !screen::passes(shape, &offsets, &indices, &Serial) {
+            PatternView::from_slices(shape, &offsets, &indices)?;
+        }
         Ok(Self::trusted(shape, offsets, indices))
     }
 

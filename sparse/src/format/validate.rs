@@ -1,7 +1,5 @@
 //! The checks behind the constructors. They are `const`, so firmware validates its weights while it compiles.
 
-use tilewise_core::simd::IS_MICROCONTROLLER;
-
 use crate::error::{Axis, Result, SparseError};
 use crate::index::{SparseIndex, read};
 
@@ -111,53 +109,6 @@ pub(crate) const fn ascending<I: SparseIndex>(
     Ok(())
 }
 
-/// Whether each run that the valid `starts` cut strictly increases and stays below `bound`.
-///
-/// It names no culprit, so its long loop has no branch and is vectorised. The runs increase if the
-/// only places where an index fails to rise are starts of runs, so it counts both.
-const fn is_sorted_within<I: SparseIndex>(starts: &[I], indices: &[I], bound: usize) -> bool {
-    /// The runs are taken this many at a time, so that their indices are still in the cache when
-    /// their ends are read.
-    const RUNS: usize = 256;
-
-    let Some((_, followers)) = indices.split_first() else {
-        return true;
-    };
-    let mut is_sorted = read(indices, followers.len()) < bound as u64;
-    // Place `p` is the one between indices `p` and `p + 1`.
-    let (mut run, mut place) = (1, 0);
-    while run < starts.len() {
-        let last_run = smaller(run + RUNS, starts.len()) - 1;
-        let end = smaller(read(starts, last_run) as usize, followers.len());
-        let mut falls = count_falls(indices.split_at(end + 1).0.split_at(place).1);
-        while run <= last_run {
-            let start = read(starts, run) as usize;
-            if start > read(starts, run - 1) as usize && start < indices.len() {
-                let last = read(indices, start - 1);
-                falls -= (read(indices, start) <= last) as usize;
-                is_sorted &= last < bound as u64;
-            }
-            run += 1;
-        }
-        (is_sorted, place) = (is_sorted & (falls == 0), end);
-    }
-    is_sorted
-}
-
-/// How many indices are no larger than the one before.
-const fn count_falls<I: SparseIndex>(indices: &[I]) -> usize {
-    let (mut falls, mut position) = (0, 1);
-    while position < indices.len() {
-        falls += (read(indices, position) <= read(indices, position - 1)) as usize;
-        position += 1;
-    }
-    falls
-}
-
-const fn smaller(a: usize, b: usize) -> usize {
-    if a < b { a } else { b }
-}
-
 /// Checks a compressed pattern of `lanes` runs, whose indices count along `axis` up to `bound`.
 pub(crate) const fn compressed<I: SparseIndex>(
     (lanes, bound): (usize, usize),
@@ -166,9 +117,6 @@ pub(crate) const fn compressed<I: SparseIndex>(
     indices: &[I],
 ) -> Result<()> {
     ensure!(offsets(starts, lanes, indices.len()));
-    if !IS_MICROCONTROLLER && is_sorted_within(starts, indices, bound) {
-        return Ok(());
-    }
     ensure!(in_bounds(indices, axis, bound));
     let mut lane = 0;
     while lane < lanes {

@@ -109,12 +109,12 @@ fn a_matrix_times_a_vector_is_exact_or_leaves_its_output() {
 
 #[test]
 fn many_small_terms_overflow_in_every_format() {
-    let (on, x) = (cpu(u64::MAX), Tensor::filled([300], 2700).unwrap());
-    // 2700² · 294 is just below 2³¹.
-    for (terms, fits) in [(294, true), (295, false)] {
-        let long_row = (0..terms).map(|column| (1, column, 2700));
+    let (on, x) = (cpu(u64::MAX), Tensor::filled([180], 3500).unwrap());
+    // 3500² · 175 is just below 2³¹.
+    for (terms, fits) in [(175, true), (176, false)] {
+        let long_row = (0..terms).map(|column| (1, column, 3500));
         let a: Coo<i32> =
-            Coo::from_triplets((3, 300), [(0, 0, 1)].into_iter().chain(long_row)).unwrap();
+            Coo::from_triplets((3, 180), [(0, 0, 1)].into_iter().chain(long_row)).unwrap();
         let blocks = a.to_bsr((1, 4)).unwrap().into();
         let formats = Format::ALL
             .iter()
@@ -125,7 +125,7 @@ fn many_small_terms_overflow_in_every_format() {
             assert_eq!(
                 y,
                 if fits {
-                    [2700, 2_143_260_000, 0]
+                    [3500, 2_143_750_000, 0]
                 } else {
                     [0; 3]
                 }

@@ -2,8 +2,8 @@
 
 use tilewise_core::{Epilogue, MatrixView};
 use tilewise_sparse::{
-    Csr, KernelDispatcher, Pattern, SddmmPlan, SparseError, SparseOptions, SparseTensor, generate,
-    ops,
+    Csr, CsrView, KernelDispatcher, Pattern, SddmmPlan, SparseError, SparseOptions, SparseTensor,
+    generate, ops,
 };
 
 use crate::model::{SERIAL, threads};
@@ -117,8 +117,24 @@ fn one_wrong_index_anywhere_is_found() {
                 .windows(2)
                 .map(|ends| &changed[ends[0] as usize..ends[1] as usize]);
             let is_valid = value < 11 && rows.all(|row| row.is_sorted_by(|a, b| a < b));
-            let checked = tilewise_sparse::PatternView::from_slices((700, 11), &offsets, &changed);
+            let checked = Pattern::<u32>::new((700, 11), offsets.clone(), changed);
             assert_eq!(checked.is_ok(), is_valid, "{value} at {position}");
         }
+    }
+}
+
+#[test]
+fn threads_find_a_wrong_offset_or_index_as_one_thread_does() {
+    let a: Csr<f32> = ops::diags((40_000, 40_000), &[(-1, &[1.0]), (2, &[1.0])]).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 0..60 {
+        let mut arrays = [a.offsets().to_vec(), a.indices().to_vec()];
+        let slot = &mut arrays[round % 2][random.usize(..40_000)];
+        *slot = [*slot, *slot + 1, slot.wrapping_sub(3), 0, u32::MAX][round % 5];
+        let [offsets, indices] = arrays.each_ref().map(Vec::as_slice);
+        assert_eq!(
+            CsrView::new_on(a.shape(), offsets, indices, a.values(), threads()).err(),
+            CsrView::from_slices(a.shape(), offsets, indices, a.values()).err(),
+        );
     }
 }

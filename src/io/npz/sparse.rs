@@ -154,13 +154,13 @@ impl<'a> SparseParts<'a> {
         match (self.format, &shape[..], &data_shape[..]) {
             (Format::Coo, [_, ..], &[count]) => (data.rows, data.cols) = self.coordinates(count)?,
             (Format::Csr, &[len], &[count]) => {
-                (data.rows, data.cols) = self.expand(1, len, count)?
+                (data.rows, data.cols) = self.expand(1, len, count)?;
             }
             (Format::Csr, &[rows, cols], &[count]) => {
-                (data.rows, data.cols) = self.expand(rows, cols, count)?
+                (data.rows, data.cols) = self.expand(rows, cols, count)?;
             }
             (Format::Csc, &[rows, cols], &[count]) => {
-                (data.cols, data.rows) = self.expand(cols, rows, count)?
+                (data.cols, data.rows) = self.expand(cols, rows, count)?;
             }
             (Format::Bsr, &[rows, cols], &[count, height @ (1..), width @ (1..)]) => {
                 ensure!(

@@ -56,15 +56,16 @@ impl Run {
     }
 }
 
+/// Fills an empty run from some lines, and refuses more entries than its last argument.
+type Parse<'a> = &'a (dyn Fn(&mut Run, &[u8], u64) -> Result<()> + Sync);
+
 /// Appends all that is left in `blocks` to `entries`, of which the file may have at most `most`.
-///
-/// `parse` fills an empty run from some lines, and refuses more entries than its last argument.
 pub(in crate::io) fn read(
     blocks: Blocks,
     entries: Entries,
     most: u64,
     job: &mut Job,
-    parse: &(dyn Fn(&mut Run, &[u8], u64) -> Result<()> + Sync),
+    parse: Parse,
 ) -> Result<Run> {
     let (len, limit, dtype, layout) = (blocks.len, job.limit, entries.dtype, entries.layout);
     let entry_bytes = layout.entry_bytes(dtype);

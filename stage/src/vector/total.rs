@@ -162,7 +162,7 @@ impl Fold {
                 &leaf,
                 result,
                 executor,
-            )
+            );
         };
     }
 

@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 import scipy.io
 import scipy.sparse
-
 import tilewise
 
 RNG = np.random.default_rng(1)
