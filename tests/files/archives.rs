@@ -284,12 +284,14 @@ fn an_index_leads_to_its_shards_and_never_outside_its_folder() {
     assert!(message(arrays["v"].as_ref().unwrap_err()).ends_with("\"2.safetensors\" is missing"));
 
     let other = scratch.path("other.safetensors");
-    let mut ways_out = vec!["../other.safetensors", other.to_str().unwrap()];
     #[cfg(unix)]
-    {
-        std::os::unix::fs::symlink(&other, scratch.path("model/link.safetensors")).unwrap();
-        ways_out.push("link.safetensors");
-    }
+    std::os::unix::fs::symlink(&other, scratch.path("model/link.safetensors")).unwrap();
+    let ways_out = [
+        "../other.safetensors",
+        other.to_str().unwrap(),
+        #[cfg(unix)]
+        "link.safetensors",
+    ];
     for shard in ways_out {
         assert!(
             read_through_index(&scratch, shard)
