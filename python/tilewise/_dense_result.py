@@ -23,7 +23,8 @@ def dense_product(context: Context, a: Any, b: Any, out: Any, precision: str) ->
     left = a if type(a) is np.ndarray else lent(a, True)
     right = b if type(b) is np.ndarray else lent(b, False)
     types = types_of(a.dtype, b.dtype, left is not a or right is not b)
-    shape = product_shape(a.shape, b.shape)
+    a_shape, b_shape = a.shape, b.shape
+    shape = product_shape(a_shape, b_shape)
     is_direct = types.sums is types.result or types.sums == types.result
     if not is_direct:
         check_factor(values_of(left), types)
@@ -35,9 +36,9 @@ def dense_product(context: Context, a: Any, b: Any, out: Any, precision: str) ->
 
     # A sparse vector is lent as a matrix, whose axis of one element the output needs too.
     target = c
-    if left is not a and len(a.shape) == 1:
-        target = np.expand_dims(c, -1 if len(b.shape) == 1 else -2)
-    elif right is not b and len(b.shape) == 1:
+    if left is not a and len(a_shape) == 1:
+        target = np.expand_dims(c, -1 if len(b_shape) == 1 else -2)
+    elif right is not b and len(b_shape) == 1:
         target = c[..., None]
     if c.size <= _TINY:
         context.matmul_into(target, left, right, types.factors, precision)

@@ -39,20 +39,20 @@ def accepted(x: Any) -> Any:
 
 def lent(x: Any, is_left: bool = True) -> Sparse:
     """The arrays of a SciPy matrix. A vector becomes a row if `is_left`, or else a column."""
-    if len(x.shape) != 2:
+    if len(shape := x.shape) != 2:
         return _lent_vector(x, is_left)
-    match x.format:
+    match name := x.format:
         case "csr" | "csc":
-            return x.format, x.shape, x.indptr, x.indices, x.data
+            return name, shape, x.indptr, x.indices, x.data
         case "bsr" if _is_sorted(x.indptr, x.indices):
-            return "bsr", x.shape, x.indptr, x.indices, x.data
-        case "dia" if x.data.shape[1:] == x.shape[1:] and np.all(
+            return "bsr", shape, x.indptr, x.indices, x.data
+        case "dia" if x.data.shape[1:] == shape[1:] and np.all(
             np.diff(x.offsets) > 0
         ):
-            return "dia", x.shape, x.offsets, x.offsets, x.data
+            return "dia", shape, x.offsets, x.offsets, x.data
     triplets = x.tocoo(copy=False)
     rows, columns = triplets.coords
-    return "coo", x.shape, rows, columns, triplets.data
+    return "coo", shape, rows, columns, triplets.data
 
 
 def _lent_vector(x: Any, is_left: bool) -> Sparse:

@@ -162,26 +162,30 @@ impl Dialect {
     }
 
     /// Replaces `row` with the numbers of `record`; a blank row has none.
+    #[inline(always)]
     pub(super) fn read_row(&self, record: &ByteRecord, row: &mut Vec<Number>) -> Result<()> {
         row.clear();
+        let mut next = self.indent;
         for (place, field) in record.iter().enumerate() {
             let before = row.len();
-            match token::digits(field) {
-                (value, len @ 1..) if len == field.len() => row.push(Number::Integer(value.into())),
+            match token::plain(field) {
+                Some(number @ Number::Integer(_)) => row.push(number),
+                Some(number) if self.separator != b';' => row.push(number),
                 _ => self.read_field(field, row)?,
             }
-            let is_in_place = self.separator == b' '
-                || (before == 0) == (place == self.indent)
-                    && (place <= self.indent || !bare(&record[place - 1]).is_empty());
-            ensure!(
-                row.len() == before || is_in_place,
-                Malformed,
-                "a cell is empty; write 0 or nan in it"
-            );
+            if row.len() > before {
+                ensure!(
+                    place == next || self.separator == b' ',
+                    Malformed,
+                    "a cell is empty; write 0 or nan in it"
+                );
+                next += 1;
+            }
         }
         Ok(())
     }
 
+    #[inline(never)]
     fn read_field(&self, field: &[u8], row: &mut Vec<Number>) -> Result<()> {
         if self.separator == b'\t' && is_grouped(bare(field)) {
             bail!(

@@ -123,6 +123,7 @@ fn plain(mut text: &[u8]) -> Cow<'_, [u8]> {
     plain.into()
 }
 
+#[inline(always)]
 fn vertex(number: Number) -> Result<u32> {
     const LAST: u32 = u32::MAX - 1;
     match number.whole().map(u32::try_from) {
@@ -134,6 +135,7 @@ fn vertex(number: Number) -> Result<u32> {
     }
 }
 
+#[inline(always)]
 fn push(run: &mut Run, number: Number) -> Result<()> {
     if let Number::Integer(integer) = number
         && let Ok(integer) = i64::try_from(integer)

@@ -15,12 +15,27 @@ pub(in crate::io) fn digits(text: &[u8]) -> (u64, usize) {
     (value, len)
 }
 
+/// The value of `token` if it is only digits, or a number with a fraction. Most are.
+#[inline(always)]
+pub(in crate::io) fn plain(token: &[u8]) -> Option<Number> {
+    if let (value, len @ 1..) = digits(token)
+        && len == token.len()
+    {
+        return Some(Number::Integer(value.into()));
+    }
+    let has_fraction = |&value: &f64| value.abs() < 1e18 && value as i64 as f64 != value;
+    fast_float2::parse(token)
+        .ok()
+        .filter(has_fraction)
+        .map(Number::Real)
+}
+
 /// An integer if `token` is digits with no fraction but zeros, and otherwise a real number.
 pub(in crate::io) fn number(token: &[u8]) -> Result<Number> {
-    let value = real(token)?;
-    if value.fract() != 0.0 {
-        return Ok(Number::Real(value));
+    if let Some(number) = plain(token) {
+        return Ok(number);
     }
+    let value = real(token)?;
     let text = str::from_utf8(token).unwrap_or_default();
     let whole = text.trim_end_matches('0').strip_suffix('.').unwrap_or(text);
     match whole.parse() {
