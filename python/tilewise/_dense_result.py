@@ -15,7 +15,29 @@ DENSE_WORK = 10**10
 SPARSE_WORK = 10**9
 
 # No smaller result is held against the memory limit, nor cut into blocks.
-_TINY = 64
+_TINY = 256
+
+
+def small_product(context: Context, a: Any, b: Dense, precision: str) -> Dense | None:
+    """A CSR matrix times an array of its own float dtype, or `None` for any other or larger product.
+
+    This is the commonest call, and `dense_product`'s tests would take a third of its time.
+    """
+    values, size, shape = a.data, a.shape, b.shape
+    dtype, width = b.dtype, shape[1] if len(shape) == 2 else 1
+    if (
+        values.dtype is not dtype
+        or dtype.char not in "fdFD"
+        or not dtype.isnative
+        or not 0 < len(shape) <= len(size) == 2
+        or shape[0] != size[1]
+        or size[0] * width > _TINY
+    ):
+        return None
+    c = np.empty(size[:1] + shape[1:], dtype)
+    matrix = ("csr", size, a.indptr, a.indices, values)
+    context.matmul_into(c, matrix, b, dtype, precision)
+    return c
 
 
 def dense_product(context: Context, a: Any, b: Any, out: Any, precision: str) -> Any:

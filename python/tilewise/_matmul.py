@@ -7,11 +7,11 @@ import scipy.sparse
 
 from tilewise._array import Array, product_of_arrays
 from tilewise._contexts import context_for
-from tilewise._dense_result import dense_product
+from tilewise._dense_result import dense_product, small_product
 from tilewise._operands import SPARSE_CLASSES, accepted
 from tilewise._sparse_result import sparse_product
 
-_USUAL = {np.ndarray, scipy.sparse.csr_array, scipy.sparse.csr_matrix}
+_CSR = {scipy.sparse.csr_array, scipy.sparse.csr_matrix}
 
 
 def matmul(
@@ -53,9 +53,10 @@ def matmul(
     MemoryError
         If the result is too large.
     """
-    # The commonest call skips the tests below, which take a fifth of a tiny product's time.
-    if type(b) is np.ndarray and type(a) in _USUAL and top_n is None:
-        return dense_product(context_for(device, threads), a, b, out, precision)
+    if type(a) in _CSR and type(b) is np.ndarray and out is None and top_n is None:
+        c = small_product(context_for(device, threads), a, b, precision)
+        if c is not None:
+            return c
     if isinstance(a, Array) or isinstance(b, Array):
         if (
             out is not None

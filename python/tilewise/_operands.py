@@ -46,9 +46,7 @@ def lent(x: Any, is_left: bool = True) -> Sparse:
             return name, shape, x.indptr, x.indices, x.data
         case "bsr" if _is_sorted(x.indptr, x.indices):
             return "bsr", shape, x.indptr, x.indices, x.data
-        case "dia" if x.data.shape[1:] == shape[1:] and np.all(
-            np.diff(x.offsets) > 0
-        ):
+        case "dia" if x.data.shape[1:] == shape[1:] and np.all(np.diff(x.offsets) > 0):
             return "dia", shape, x.offsets, x.offsets, x.data
     triplets = x.tocoo(copy=False)
     rows, columns = triplets.coords

@@ -74,7 +74,7 @@ fn check_matvec<T: Element<Acc = T>>(on: &Dispatcher) {
                 let what = format!("round {round} of {factors:?}: {outcome:?}");
                 match &expected {
                     Some(expected) => {
-                        assert!(outcome.is_ok() && y.as_slice() == expected, "{what}")
+                        assert!(outcome.is_ok() && y.as_slice() == expected, "{what}");
                     }
                     None => {
                         assert!(
