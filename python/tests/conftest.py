@@ -8,7 +8,7 @@ import tilewise
 settings.register_profile(
     "tilewise",
     deadline=None,
-    database=None,
+    derandomize=True,
     max_examples=300,
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors],
 )
