@@ -26,7 +26,7 @@ def assert_near(found, expected, device):
 @given(st.data())
 def test_indexing_is_numpys(device, data):
     host = X.reshape(2, 3, 4)
-    key = data.draw(basic_indices(host.shape, allow_newaxis=True))
+    key = data.draw(basic_indices(host.shape, allow_newaxis=True, max_dims=6))
     assert_near(tilewise.asarray(host, device)[key], host[key], device)
     assert_near(tilewise.asarray(host, device)[key].T, host[key].T, device)
 

@@ -68,6 +68,7 @@ def test_sparse_vectors_multiply_on_either_side(data, n, k):
         np.testing.assert_array_equal(as_dense(found), expected, strict=True)
 
 
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
 def test_numpys_matrix_class_is_kept_where_scipy_keeps_it():
     x = np.asmatrix([[1.0, 2.0], [3.0, 4.0]])
     for other in (np.eye(2), scipy.sparse.csr_matrix(x), scipy.sparse.csr_array(x)):

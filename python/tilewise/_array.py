@@ -107,20 +107,22 @@ class Array:
         """A view of a dense array. A sparse one is cut on the host, and copied back."""
         if self.is_sparse:
             return asarray(_as_stored(self.to_host()[key]), self.device)
-        view, axis = self._resident, 0
+        view, axis, new_axes = self._resident, 0, list[int]()
         for index in _expanded(key, self.ndim):
             if index is None:
-                view = view.with_new_axis(axis)
+                new_axes.append(axis + len(new_axes))
             elif isinstance(index, slice):
                 taken = range(view.shape[axis])[index]
                 ends = sorted((taken[0], taken[-1])) if taken else (0, -1)
                 view = view.sliced(
                     axis, ends[0], ends[1] + 1, taken.step if len(taken) > 1 else 1
                 )
+                axis += 1
             else:
                 view = view.selected(axis, range(view.shape[axis])[index])
-                continue
-            axis += 1
+        # These come last, so that the view never has more axes than the result.
+        for axis in new_axes:
+            view = view.with_new_axis(axis)
         return self._like(view)
 
     def __matmul__(self, other: Any) -> Array:

@@ -70,7 +70,8 @@ def _product(a: Any, b: Any, device: str, threads: int | None) -> Any:
 
 
 def _sum(a: Any, b: Any) -> Any:
-    total = a + b
+    with np.errstate(over="ignore"):
+        total = a + b
     if total.dtype.kind in "iu":
         # A sum that has wrapped is 2^64 away from the one in floats.
         gap = abs(a * 1.0 + b * 1.0 - total * 1.0)
