@@ -57,7 +57,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut install = python::pip_install(&interpreter);
     install.arg(package).args(&python::SCIENTIFIC[..2]);
     install.args(["--config-settings", "build-args=--profile=dev"]);
-    install.env("CARGO_TARGET_DIR", shell::target());
     in_folder(install)?;
     let mut first_use = Command::new(&interpreter);
     first_use.args([
