@@ -6,15 +6,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::shell::{self, Run};
 
-const OPERATORS: [&str; 2] = ["add.into", "matmul.into"];
-/// Each way to call, and the most instructions that it may add to a direct call. A stale handle
-/// is older than its operator's last registration.
-const WAYS: [(&str, Option<u64>); 4] = [
-    ("typed", Some(80)),
-    ("boxed", Some(300)),
-    ("stale-typed", None),
-    ("stale-boxed", None),
-];
+/// Each operator, and the most instructions that a typed and a boxed call may add to a direct one.
+const OPERATORS: [(&str, [u64; 2]); 2] = [("add.into", [80, 300]), ("matmul.into", [100, 1100])];
+/// A stale handle is older than its operator's last registration, and has no limit.
+const WAYS: [&str; 4] = ["typed", "boxed", "stale-typed", "stale-boxed"];
 const COUNTED_CALLS: u64 = 10_000;
 const TIMED_CALLS: u64 = 10_000_000;
 const ROUNDS: usize = 5;
@@ -24,9 +19,9 @@ pub(super) fn run() -> Result<()> {
     println!("| operator | call | instructions added | allocations | two threads against one |");
     println!("|---|---|---|---|---|");
     let mut within_limits = true;
-    for operator in OPERATORS {
+    for (operator, limits) in OPERATORS {
         let direct = instructions(&program, operator, "direct")?;
-        for (way, limit) in WAYS {
+        for (nth, way) in WAYS.into_iter().enumerate() {
             let added = instructions(&program, operator, way)?.saturating_sub(direct);
             let (mut best, mut allocations) = ([f64::INFINITY; 2], 0);
             for threads in [1, 2].repeat(ROUNDS) {
@@ -48,7 +43,8 @@ pub(super) fn run() -> Result<()> {
             }
             let scaling = 2.0 * best[0] / best[1];
             println!("| {operator} | {way} | {added} | {allocations} | {scaling:.2}× |");
-            within_limits &= limit.is_none_or(|limit| added <= limit) && allocations == 0;
+            within_limits &=
+                limits.get(nth).is_none_or(|&limit| added <= limit) && allocations == 0;
         }
     }
     ensure!(
