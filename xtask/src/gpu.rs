@@ -70,7 +70,7 @@ fn select_under(prefix: &Path, command: &mut Command) {
 
 /// Selects as `cargo xtask test` does, so that the same build serves.
 fn tests() -> Command {
-    shell::cargo("test --workspace --locked --all-features --test gpu")
+    shell::cargo("test --workspace --exclude tilewise-python --locked --all-features --test gpu")
 }
 
 /// Tests the first GPU, as it is and within Vulkan's minimum limits, and then times it.

@@ -21,7 +21,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     // Selects as `cargo xtask test` does, so that the same build serves.
     let soak = |test| {
         let mut cargo = shell::cargo(
-            "test --workspace --locked --all-features --test front -- --nocapture --exact",
+            "test --workspace --exclude tilewise-python --locked --all-features --test front -- --nocapture --exact",
         );
         cargo
             .arg(test)
