@@ -113,6 +113,25 @@ fn prepared_weights_take_any_number_of_rows() {
 }
 
 #[test]
+fn a_plan_for_vectors_keeps_its_latest_values_when_it_meets_a_matrix() {
+    let mut a = tilewise::sparse::generate::fem::<f32, u32>(2, 1).unwrap();
+    for context in every_device() {
+        for kernel in ["ell", "diagonal", "block"] {
+            let mut plan = context
+                .plan(&a, [24], MatmulOptions::new().with_kernel(kernel))
+                .unwrap();
+            for (entry, value) in a.values_mut().iter_mut().enumerate() {
+                *value = (entry % (4 + kernel.len())) as f32;
+            }
+            plan.update(&a).unwrap();
+            let (x, mut y) = (dense::<f32>([24, 3], 2), dense::<f32>([24, 3], 3));
+            plan.run(&mut y, &x).unwrap();
+            assert_eq!(elements(&y), reference(&a, &x), "{kernel}");
+        }
+    }
+}
+
+#[test]
 fn each_run_may_have_its_own_alpha_beta_and_type_of_output() {
     let (x, old) = (dense::<f32>([11], 1), dense::<f32>([11], 2));
     let options = MatmulOptions::new().with_alpha(-1.0).with_beta(2.0);

@@ -14,12 +14,14 @@ const LIMITS: &str = "TILEWISE_TEST_LIMITS";
 
 /// A few tests that between them launch every shader but those for matrix cores, which lavapipe
 /// has only with subgroups of 8.
-const EVERY_SHADER: [&str; 9] = [
+const EVERY_SHADER: [&str; 11] = [
     "cases::tiles_assume_no_subgroup_size",
     "drivers::rows_may_want_more_lanes",
     "operators::reductions_take_views",
     "sparse::skewed_and_wide_matrices",
     "sparse::plans_take_views",
+    "sparse::teams_share_a_long_row",
+    "sparse_plans::popular_columns",
     "sparse_operators::matrices_are_added",
     "sparse_operators::rows_and_columns",
     "vector::operations_take_views",
@@ -27,7 +29,12 @@ const EVERY_SHADER: [&str; 9] = [
 ];
 
 /// The tests of sparse matrices, generated and real.
-const SPARSE: [&str; 3] = ["sparse::", "sparse_operators::", "matrices::"];
+const SPARSE: [&str; 4] = [
+    "sparse::",
+    "sparse_operators::",
+    "sparse_plans::",
+    "matrices::",
+];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Lavapipe {

@@ -58,7 +58,7 @@ impl Kernels {
             dense.push((GemmKernel::MatrixCores.name(), Precision::Split));
         }
         let mixed = KernelDispatcher::DEVICE_SPMM_KERNELS;
-        let takes_columns = |name: &&str| !["ell", "diagonal"].contains(name);
+        let takes_columns = |name: &&str| !["segmented", "ell", "diagonal"].contains(name);
         Self {
             dense,
             spmv: mixed.into(),

@@ -13,6 +13,10 @@ layout(buffer_reference, buffer_reference_align = 8) readonly buffer In8 { uvec2
 layout(buffer_reference, buffer_reference_align = 16) readonly buffer In16 { uvec4 at[]; };
 layout(buffer_reference, buffer_reference_align = 8) writeonly buffer Out8 { uvec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16) writeonly buffer Out16 { uvec4 at[]; };
+#ifdef REAL_IS_F64
+layout(buffer_reference, buffer_reference_align = 8) readonly buffer InDoubles { double at[]; };
+layout(buffer_reference, buffer_reference_align = 16) readonly buffer InPairs { dvec2 at[]; };
+#endif
 
 // `address + count · 2^shift` in 64 bits. Drivers compute an index into a buffer reference in 32
 // bits, which reach only 4 GiB, so large offsets must come through here and not go in brackets.
@@ -80,7 +84,7 @@ uint narrow(float value, uint type) {
 
 real load(Address address, uint type) {
 #ifdef REAL_IS_F64
-    if (type == F64) return packDouble2x32(In8(address).at[0]);
+    if (type == F64) return InDoubles(address).at[0];
 #endif
     if (type == F32) return uintBitsToFloat(In4(address).at[0]);
     return widen(load_subword(address), type).x;
@@ -107,7 +111,7 @@ void store_real(Address values, uint index, real value) {
 // An element in the first 2 GiB of such an array.
 real load_near(Address values, uint index) {
 #ifdef REAL_IS_F64
-    return packDouble2x32(In8(values).at[index]);
+    return InDoubles(values).at[index];
 #else
     return uintBitsToFloat(In4(values).at[index]);
 #endif
@@ -116,9 +120,7 @@ real load_near(Address values, uint index) {
 // A quad in the first 2 GiB of such an array.
 real4 load_near_quad(Address values, uint quad) {
 #ifdef REAL_IS_F64
-    uvec4 low = In16(values).at[2 * quad], high = In16(values).at[2 * quad + 1];
-    return dvec4(packDouble2x32(low.xy), packDouble2x32(low.zw),
-                 packDouble2x32(high.xy), packDouble2x32(high.zw));
+    return dvec4(InPairs(values).at[2 * quad], InPairs(values).at[2 * quad + 1]);
 #else
     return uintBitsToFloat(In16(values).at[quad]);
 #endif

@@ -13,6 +13,8 @@ layout(constant_id = 2) const uint LANES = 4;
 layout(constant_id = 3) const bool CHUNKED = false;
 // Rows of B whose first entries are fetched together. It divides `LANES`.
 layout(constant_id = 4) const uint IN_FLIGHT = 4;
+// Whether all the teams take the same chunk, each with its own part of the row of A.
+layout(constant_id = 5) const bool DEEP = false;
 
 // After this many entries of A, the sums move to C and start from zero, which keeps their rounding
 // errors small. It is a multiple of `LANES`.
@@ -21,7 +23,7 @@ const uint BLOCK = 512;
 // An odd pitch puts the teams' searches in different banks of shared memory.
 const uint TEAMS = gl_WorkGroupSize.x / LANES, PITCH = CAPACITY + 1;
 
-shared uint columns[TEAMS * PITCH];
+shared uint columns[DEEP ? PITCH : TEAMS * PITCH];
 shared real sums[TEAMS * PITCH];
 // Each lane stages an entry of A, with the part of its row of B that falls in the chunk.
 shared real factors[gl_WorkGroupSize.x];
@@ -37,12 +39,12 @@ struct Chunk {
 
 uint find_slot(Chunk chunk, uint column) {
     if (CHUNKED && chunk.is_full) return chunk.slot + column - chunk.first_column;
-    uint slot = chunk.slot;
+    uint slot = DEEP ? 0 : chunk.slot;
     UNROLLED(level, findMSB(CAPACITY)) {
         uint step = CAPACITY / 2 >> level;
         if (columns[slot + step] <= column) slot += step;
     }
-    return slot;
+    return DEEP ? chunk.slot + slot : slot;
 }
 
 // Adds the rows of B that are staged from `first` on.
@@ -76,19 +78,30 @@ void flush(Chunk chunk, uint first, uint size, uint lane, bool is_first_block) {
     }
 }
 
+// Adds up the teams' sums in order, and stores them in C from `first` on.
+void join_teams(uint first, uint size) {
+    for (uint at = gl_LocalInvocationIndex; at < size; at += gl_WorkGroupSize.x) {
+        real sum = 0;
+        for (uint team = 0; team < TEAMS; team++) sum += sums[team * PITCH + at];
+        store_result(first + at, sum, beta);
+    }
+}
+
 void main() {
     uint index = gl_LocalInvocationIndex, team = index / LANES, lane = index % LANES;
     uvec2 entries = uvec2(0), results = uvec2(0);
-    if (GROUP_INDEX * TEAMS + team < count) {
-        uvec2 task = find_task(GROUP_INDEX * TEAMS + team);
+    uint number = DEEP ? GROUP_INDEX : GROUP_INDEX * TEAMS + team;
+    if (number < count) {
+        uvec2 task = find_task(number);
         entries = row_span(a_offsets, task.x);
         results = row_span(c_offsets, task.x);
         results.x += task.y * CAPACITY;
     }
-    uint size = min(results.y - results.x, CAPACITY), slot = team * PITCH;
+    if (DEEP) entries = min(entries.x + (team + uvec2(0, 1)) * CEIL_DIV(entries.y - entries.x, TEAMS), entries.y);
+    uint size = min(results.y - results.x, CAPACITY), slot = team * PITCH, listed = DEEP ? 0 : slot;
     UNROLLED(i, CAPACITY / LANES) {
         uint at = i * LANES + lane;
-        columns[slot + at] = at < size ? load_word(c_indices, results.x + at) : NONE;
+        if (!DEEP || team == 0) columns[listed + at] = at < size ? load_word(c_indices, results.x + at) : NONE;
         sums[slot + at] = 0;
     }
     if (index == 0) longest_row = 0;
@@ -97,10 +110,10 @@ void main() {
     if (lane == 0) atomicMax(longest_row, entries.y - entries.x);
     barrier();
 
-    uint last_column = columns[slot + max(size, 1) - 1];
-    Chunk chunk = Chunk(slot, columns[slot], last_column - columns[slot] == size - 1);
+    uint last_column = columns[listed + max(size, 1) - 1];
+    Chunk chunk = Chunk(slot, columns[listed], last_column - columns[listed] == size - 1);
     for (uint done = 0; done < longest_row; done += LANES) {
-        bool starts_block = done > 0 && done % BLOCK == 0 && entries.x + done < entries.y;
+        bool starts_block = !DEEP && done > 0 && done % BLOCK == 0 && entries.x + done < entries.y;
         if (starts_block) flush(chunk, results.x, size, lane, done == BLOCK);
         uint entry = entries.x + done + lane;
         uvec2 span = uvec2(0);
@@ -115,5 +128,6 @@ void main() {
             add_rows(chunk, team * LANES + staged, lane);
         }
     }
-    flush(chunk, results.x, size, lane, entries.y - entries.x <= BLOCK);
+    if (DEEP) join_teams(results.x, size);
+    else flush(chunk, results.x, size, lane, entries.y - entries.x <= BLOCK);
 }

@@ -19,8 +19,13 @@ layout(constant_id = 7) const uint CHUNK = 1;
 // The longest row of A that the other kernels take.
 layout(constant_id = 8) const uint LONGEST_ROW = 0;
 
+// Whether B is no wider than a large row may span, and no row can be too heavy.
+layout(constant_id = 9) const bool IS_NARROW = false;
+
 // Numbered as in `bins.rs`. The bins before the sized ones merge up to 4, 8, 16 and 32 rows of B.
 const uint SIZED = 4, LARGE = 8, WIDE = 9, CUT = 10, BINS = 11, MOST_WAYS = 2 << SIZED;
+// When rows are binned by entries, this bin has the chunks of those that add very many rows of B.
+const uint DEEP = WIDE;
 // Two flags follow the bins' tallies.
 const uint HAS_LONG_ROW = BINS, HAS_OVERFLOWED = BINS + 1;
 const uint SIZE = gl_WorkGroupSize.x, LONGEST_SURVEY = 256;
@@ -69,11 +74,14 @@ Share by_products(uvec2 entries) {
         store_word(tallies, HAS_LONG_ROW, 1);
         return NOTHING;
     }
+    if (IS_NARROW && ways > LONGEST_SURVEY / 4) return Share(ways > LONGEST_SURVEY ? WIDE : LARGE, 1);
     uint products = ways > LIMIT_3 ? NONE : survey(entries, false).x;
     if (products == 0) return NOTHING;
     // One invocation merges a whole row, and its neighbours wait for it.
-    if (products <= LIMIT_3 / 2 && ways <= MOST_WAYS) return Share(findMSB(max(ways, 4) - 1) - 1, 1);
+    uint most = min(max(patience, 32), LIMIT_3 / 2);
+    if (products <= most && ways <= min(most / 4, MOST_WAYS)) return Share(findMSB(max(ways, 4) - 1) - 1, 1);
     if (products <= LIMIT_2) return by_size(products);
+    if (IS_NARROW) return Share(LARGE, 1);
     // Surveying a long row on one invocation would hold up the launch, so it is taken to be wide.
     if (ways > LONGEST_SURVEY && products > LIMIT_3 && heaviest == NONE) return Share(WIDE, 1);
 
@@ -97,8 +105,8 @@ Share find_share(uint row) {
     if (!BY_ENTRIES) return Share(word % 16, word / 16);
     // A row whose columns were found by merging gets its values by merging too, and needs no task.
     if (word % 16 < SIZED) return NOTHING;
-    uvec2 span = row_span(c_offsets, row);
-    return Share(by_size(span.y - span.x).bin, CEIL_DIV(span.y - span.x, CHUNK));
+    uvec2 span = row_span(c_offsets, row), entries = row_span(a_offsets, row);
+    return Share(entries.y - entries.x > max(16 * patience, 128) ? DEEP : by_size(span.y - span.x).bin, CEIL_DIV(span.y - span.x, CHUNK));
 }
 
 void list_task(uint first, uint row, uint part) {

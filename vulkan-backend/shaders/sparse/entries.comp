@@ -2,9 +2,9 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
-#include "absent.glsl"
+#include "memory.glsl"
 
-const uint FIND_ROWS = 0, SCATTER = 1, MARK_ABSENT = 2, DIAGONAL = 3, SAMPLE = 4, SCALE = 5;
+const uint FIND_ROWS = 0, GATHER = 1, NARROW = 2, DIAGONAL = 3, SAMPLE = 4, SCALE = 5, SPREAD = 6;
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint OPERATION = 0;
@@ -17,34 +17,34 @@ layout(push_constant) uniform Arguments {
     Address first, second;
     real alpha, beta;
     int size;
+    uint rows;
 };
 
-// The last row whose offset, in `first`, is not above `entry`. There are `size` rows.
+// The last row whose offset, in `first`, is not above `entry`.
 uint find_row(uint entry) {
     uint row = 0;
-    for (uint step = 1u << findMSB(size); step > 0; step /= 2) {
-        if (row + step < size && load_word(first, row + step) <= entry) row += step;
+    for (uint step = 1u << findMSB(rows); step > 0; step /= 2) {
+        if (row + step < rows && load_word(first, row + step) <= entry) row += step;
     }
     return row;
 }
-
-// The word of a value that tells whether it is absent.
-Address high_word(uint slot) { return advance_by(advance(target, int(slot), REAL), REAL == F64 ? 1 : 0, 2); }
 
 void main() {
     uint entry = GROUP_INDEX * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
     if (entry >= count) return;
     if (OPERATION == FIND_ROWS) {
         store_word(target, entry, find_row(entry));
-    } else if (OPERATION == MARK_ABSENT) {
-        store_word(high_word(entry), 0, ABSENT);
-    } else if (OPERATION == SCATTER) {
-        // `first` has each entry's slot, if any. A stored NaN must not pass for an absent entry.
-        uint slot = load_word(first, entry);
-        if (slot == ~0u) return;
-        real value = load_real(source, entry);
-        if (is_absent(value)) store_word(high_word(slot), 0, ABSENT + 1);
-        else store_real(target, slot, value);
+    } else if (OPERATION == GATHER) {
+        // `first` has the place of each value in `source`, whose elements are `size` apart.
+        store_real(target, entry, load(stride_by(source, int(load_word(first, entry)), size, REAL), REAL));
+    } else if (OPERATION == NARROW) {
+        // Two of the words at `first` become one. An odd one out is paired with the buffer's padding.
+        uvec2 pair = In8(advance_by(first, int(entry), 3)).at[0];
+        store_word(target, entry, pair.x | pair.y << 16);
+    } else if (OPERATION == SPREAD) {
+        // `target` is a dense matrix whose rows are `size` apart. The other two are the pattern.
+        Address row = stride_by(target, int(find_row(entry)), size, REAL);
+        store_real(row, load_word(second, entry), load_real(source, entry));
     } else if (OPERATION == SCALE) {
         // `first` has each entry's row or column, and `second` their factors, `size` apart.
         real factor = load(stride_by(second, int(load_word(first, entry)), size, REAL), REAL);

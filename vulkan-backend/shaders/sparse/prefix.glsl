@@ -21,3 +21,13 @@ uvec2 prefix_sum(uint value) {
     }
     return uvec2(index == 0 ? 0 : prefixes[index - 1], prefixes[SIZE - 1]);
 }
+
+// The invocation whose share of the last prefix sum has the item of this `rank`.
+uint owner_of(uint rank) {
+    uint owner = 0;
+    UNROLLED(level, findMSB(gl_WorkGroupSize.x)) {
+        uint step = gl_WorkGroupSize.x / 2 >> level;
+        if (prefixes[owner + step - 1] <= rank) owner += step;
+    }
+    return owner;
+}

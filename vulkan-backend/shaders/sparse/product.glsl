@@ -22,6 +22,8 @@ layout(push_constant) uniform Arguments {
     // The columns of B, the rows of B, and the longest row that a kernel takes whole.
     int n, k;
     uint longest;
+    // For the kernels that take the rows in an order of their own.
+    Address rows;
 };
 
 const uint NONE = ~0u;

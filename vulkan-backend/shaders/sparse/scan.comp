@@ -5,15 +5,14 @@
 #include "memory.glsl"
 
 layout(local_size_x_id = 0) in;
-layout(constant_id = 1) const bool TOTALS_ONLY = false;
 // Words for each invocation.
-layout(constant_id = 2) const uint SHARE = 8;
+layout(constant_id = 1) const uint SHARE = 8;
 
 #include "prefix.glsl"
 
 layout(push_constant) uniform Arguments {
     uint first_group;
-    uint count;
+    uint count, totals_only;
     // One block needs no totals.
     Address words, totals;
 };
@@ -26,7 +25,7 @@ void main() {
         sum = saturating_add(sum, own[i]);
     }
     uvec2 sums = prefix_sum(sum);
-    if (TOTALS_ONLY) {
+    if (totals_only != 0) {
         if (gl_LocalInvocationIndex == 0) store_word(totals, GROUP_INDEX, sums.y);
         return;
     }

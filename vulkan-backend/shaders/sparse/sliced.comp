@@ -1,5 +1,4 @@
-// A matrix in padded slices times a vector. An invocation owns a row of blocks, and a slice keeps
-// the values of its rows side by side, so that every load is of adjacent words.
+// A matrix in padded slices times a vector. An invocation owns a row of blocks.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
@@ -10,28 +9,14 @@
 layout(constant_id = 7) const uint SIDE = 1;
 // If not zero, the matrix is this many diagonals, whose offsets are at `indices`, and has no `tasks`.
 layout(constant_id = 8) const uint DIAGONALS = 0;
-// If not zero, rows are sorted by length within windows of this many, and `extra` has the 16-bit
-// place of each in its window.
-layout(constant_id = 9) const uint WINDOW = 0;
 // Blocks that an invocation has in flight: an even number.
-layout(constant_id = 10) const uint UNROLL = 4;
+layout(constant_id = 9) const uint UNROLL = 4;
+// Whether the tasks have places, at `rows`.
+layout(constant_id = 10) const bool SORTED = false;
 
-const uint HEIGHT = 32, AREA = SIDE * SIDE;
+#include "slice.glsl"
 
-// Positions count rows of `HEIGHT` words or values.
-struct Slice {
-    uint first_slot;
-    uint width;
-    uint first_index;
-    // Two 16-bit indices share a word and count from this column, unless it is `NONE`.
-    uint base;
-};
-
-Slice find_slice(uint slice) {
-    if (DIAGONALS > 0) return Slice(slice * DIAGONALS, DIAGONALS, 0, NONE);
-    uvec4 words = In16(advance_by(tasks, int(slice), 4)).at[0];
-    return Slice(words.x, words.y, words.z, words.w);
-}
+const uint AREA = SIDE * SIDE;
 
 uint columns[UNROLL];
 
@@ -59,8 +44,8 @@ void find_columns(Slice slice, uint row, uint first) {
 void main() {
     uint task = GROUP_INDEX * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
     if (task >= count) return;
-    Slice slice = find_slice(task / HEIGHT);
-    uint place = WINDOW > 0 ? load_word(extra, task / 2) >> task % 2 * 16 & 0xffffu : 0;
+    Slice slice = find_slice(tasks, task / HEIGHT);
+    uint place = SORTED ? load_place(rows, task) : 0;
 
     real sums[SIDE];
     UNROLLED(i, SIDE) sums[i] = 0;
@@ -81,8 +66,7 @@ void main() {
         }
     }
 
-    // A long row has no place, and is left to another kernel.
-    if (place == 0xffffu) return;
-    uint row = WINDOW > 0 ? task / max(WINDOW, 1) * WINDOW + place : task;
+    uint row = SORTED ? find_row(place, task) : task;
+    if (row == NONE) return;
     UNROLLED(i, SIDE) write_y(row * SIDE + i, sums[i]);
 }

@@ -20,6 +20,8 @@ layout(push_constant) uniform Arguments {
     // The greatest weight of a row or a piece. Its weight is its number of products plus the number
     // of columns that it spans.
     uint heaviest;
+    // How long a row may take by itself, as `bins.rs` works it out.
+    uint patience;
 };
 
 #define pieces tallies

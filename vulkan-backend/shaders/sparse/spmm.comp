@@ -39,12 +39,12 @@ real4 load_b(uint row, int column) {
 }
 
 // The entries in flight.
-uint rows[UNROLL];
+uint columns[UNROLL];
 real factors[UNROLL][HEIGHT];
 
 void fetch(Segment segment, uint first, uint entries) {
     In4 own_indices = In4(advance_by(indices, int(first), 2));
-    UNROLLED(u, UNROLL) rows[u] = NARROW ? column_of(first + min(u, entries - 1)) : u < entries ? own_indices.at[u] : 0;
+    UNROLLED(u, UNROLL) columns[u] = NARROW ? column_of(first + min(u, entries - 1)) : u < entries ? own_indices.at[u] : 0;
     UNROLLED(i, HEIGHT) {
         Address own_values = advance(values, int(first + i * (segment.end - segment.start)), REAL);
         UNROLLED(u, UNROLL) factors[u][i] = u < entries ? load_near(own_values, u) : 0;
@@ -56,7 +56,7 @@ void fetch_aligned(uint first) {
         uvec4 own_indices = In16(advance_by(indices, int(first), 2)).at[quad];
         real4 own_values = load_near_quad(advance(values, int(first), REAL), quad);
         UNROLLED(u, 4) {
-            rows[4 * quad + u] = own_indices[u];
+            columns[4 * quad + u] = own_indices[u];
             factors[4 * quad + u][0] = own_values[u];
         }
     }
@@ -67,7 +67,7 @@ void accumulate(uint entries, int column) {
     real4 quads[UNROLL][QUADS];
     UNROLLED(e, UNROLL * QUADS) {
         uint u = e / QUADS, q = e % QUADS;
-        quads[u][q] = u < entries ? load_b(rows[u], column_at(column, q)) : real4(0);
+        quads[u][q] = u < entries ? load_b(columns[u], column_at(column, q)) : real4(0);
     }
     if (REPAIRS) {
         UNROLLED(e, UNROLL * QUADS) {

@@ -7,21 +7,13 @@
 #endif
 #include "product.glsl"
 
+#include "lanes.glsl"
 #include "segment.glsl"
 
 // A power of two.
 layout(constant_id = 9) const uint LANES = 1;
 // Entries that a lane has in flight.
 layout(constant_id = 10) const uint UNROLL = 4;
-
-#ifdef HAS_SHUFFLES
-// Subgroups are full, but a driver may run narrower ones than it reports, even in
-// `gl_SubgroupSize`. So the size is computed from their number.
-#define SUBGROUP_SIZE (gl_WorkGroupSize.x / gl_NumSubgroups)
-#define INVOCATION (gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID)
-#else
-#define INVOCATION gl_LocalInvocationIndex
-#endif
 
 shared real sums[gl_WorkGroupSize.x];
 

@@ -23,8 +23,8 @@ layout(push_constant) uniform Arguments {
     Address rows, columns, order;
     // For each digit, a word for each run.
     Address counts;
-    // The next order, the transpose's offsets, or its indices; and with those, where each entry goes.
-    Address target, slots;
+    // The next order, the transpose's offsets, or its indices; and with those, where each entry comes from.
+    Address target, sources;
 };
 
 // Each invocation's count or next place for each digit, which it shares with no other.
@@ -58,7 +58,7 @@ void main() {
         store_word(target, index, entries_before(index));
     } else if (OPERATION == ENTRIES) {
         store_word(target, index, load_word(rows, entry_at(index)));
-        store_word(slots, entry_at(index), index);
+        store_word(sources, index, entry_at(index));
     } else {
         count_or_move(index);
     }

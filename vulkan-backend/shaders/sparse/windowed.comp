@@ -30,16 +30,6 @@ uvec2 clip(uvec2 span, uint window) {
     return inside;
 }
 
-// The invocation whose share of the last prefix sum has the item of this `rank`.
-uint owner_of(uint rank) {
-    uint owner = 0;
-    UNROLLED(level, findMSB(SIZE)) {
-        uint step = SIZE / 2 >> level;
-        if (prefixes[owner + step - 1] <= rank) owner += step;
-    }
-    return owner;
-}
-
 // The entry of B for a product of the staged rows.
 uint find_entry(uint product) { return starts[owner_of(product)] + product; }
 

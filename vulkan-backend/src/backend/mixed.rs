@@ -14,6 +14,7 @@ use super::operands::{Matrix, Typed, cast, convert, dense, dense_mut, widened};
 use super::transfer::with_values;
 use super::{Result, sparse_options, with_sums};
 use crate::dense::RawEpilogue;
+use crate::sparse::RUNS_TO_REPAY;
 use crate::tensor::RawView;
 use crate::{Device, DevicePlanner, DeviceSpmmPlan};
 
@@ -26,18 +27,19 @@ pub(super) fn matmul(
 ) -> Result<()> {
     let (matrix, runs) = (
         side.on_the_left(product.factor(side)),
-        product.shape.count(),
+        product.shape.count() as u64,
     );
     with_sums!(product.dtype, A => {
         let matrix = Matrix::<A>::of(&matrix)?;
-        if product.options.algorithm == Algorithm::Automatic && runs == 1 {
+        if product.options.algorithm == Algorithm::Automatic && runs < RUNS_TO_REPAY {
+            let csr = matrix.raw();
+            let method = csr.pattern.method_in_place(product.dense_columns(side))?;
+            scope.report(|| Choice::new(Subject::Kernel, method.name(), &method));
             return for_each(device, c, product, side, &mut |views, epilogue| {
-                let method = matrix.raw().multiply(views, epilogue)?;
-                scope.report(|| Choice::new(Subject::Kernel, method.name(), &method));
-                Ok(())
+                method.queue(csr.pattern, Some(csr.values), views, epilogue)
             });
         }
-        let options = sparse_options(product.options.algorithm)?.with_expected_runs(runs as u64);
+        let options = sparse_options(product.options.algorithm)?.with_expected_runs(runs);
         let plan = KernelDispatcher::plan_device_spmm(&matrix, product.dense_columns(side), options)?;
         scope.report(|| Choice::new(Subject::Kernel, plan.kernel(), &plan));
         for_each(device, c, product, side, &mut |views, epilogue| plan.run_raw(views, epilogue))
@@ -146,11 +148,11 @@ impl<A: Scalar> Prepared for MixedPlan<A> {
                 (planned, kernel) if planned == columns => Algorithm::Named(kernel),
                 _ => Algorithm::Automatic,
             })?;
-            self.plan = KernelDispatcher::plan_device_spmm(self.plan.matrix(), columns, options)?;
+            self.plan = self.plan.replanned(columns, options)?;
         }
         let plan = &self.plan;
         for_each(
-            plan.matrix().device(),
+            plan.pattern().device(),
             c,
             product,
             self.side,
@@ -159,10 +161,7 @@ impl<A: Scalar> Prepared for MixedPlan<A> {
     }
 
     fn update(&mut self, _: &Scope<'_>, x: &dyn Operand) -> Result<()> {
-        let (pattern, x) = (
-            self.plan.matrix().raw().pattern.clone(),
-            self.side.on_the_left(x),
-        );
+        let (pattern, x) = (self.plan.pattern().clone(), self.side.on_the_left(x));
         with_values::<A>(&self.dispatcher, &pattern, &x, &mut |values| {
             Ok(self.plan.set_values(Typed::new(values).view()?)?)
         })

@@ -16,11 +16,11 @@ use crate::{Device, DeviceCsr, DevicePlanner, DeviceSpgemmPlan, Error};
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     add.where_able(SPARSE, ops::SPGEMM, |device, product| device.supports(product.dtype), |_, call, product| {
-        with_sums!(product.dtype, A => spgemm::<A>(call.scope(), &product).map(|(c, _)| Array::new(c)))
+        with_sums!(product.dtype, A => spgemm::<A>(call.scope(), &product, false).map(|(c, _)| Array::new(c)))
     })?;
     add.where_able(SPARSE, ops::SPGEMM_PLAN, |device, product| device.supports(product.dtype), |_, call, product| {
         let (dtype, dispatcher) = (product.dtype, call.dispatcher().clone());
-        let (c, plan) = with_sums!(dtype, A => spgemm::<A>(call.scope(), &product).map(|(c, plan)| (Array::new(c), plan)))?;
+        let (c, plan) = with_sums!(dtype, A => spgemm::<A>(call.scope(), &product, true).map(|(c, plan)| (Array::new(c), plan)))?;
         Ok((c, Box::new(SparsePlan { plan, dispatcher }) as Box<dyn Prepared>))
     })?;
     add.where_able(
@@ -40,12 +40,18 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
 fn spgemm<A: Scalar>(
     scope: &Scope<'_>,
     product: &Product<'_>,
+    is_kept: bool,
 ) -> Result<(DeviceCsr<A>, DeviceSpgemmPlan)> {
     let (a, b) = (Matrix::<A>::of(product.a)?, Matrix::of(product.b)?);
-    let plan =
-        KernelDispatcher::plan_device_spgemm(&a, &b, sparse_options(product.options.algorithm)?)?;
+    let options = sparse_options(product.options.algorithm)?;
+    let (c, plan) = if is_kept {
+        let plan = KernelDispatcher::plan_device_spgemm(&a, &b, options)?;
+        (plan.run(&a, &b)?, plan)
+    } else {
+        DeviceSpgemmPlan::once(&a, &b, options)?
+    };
     scope.report(|| Choice::new(Subject::Kernel, plan.kernel(), &plan));
-    Ok((plan.run(&a, &b)?, plan))
+    Ok((c, plan))
 }
 
 /// The pattern of a sparse product.

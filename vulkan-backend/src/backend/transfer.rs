@@ -236,7 +236,7 @@ pub(super) fn with_values<A: Scalar>(
         },
     };
     // Patterns that are not shared are compared on the host.
-    let old = pattern.to_host()?;
+    let old = pattern.to_host(tilewise_core::zeroed_vec::<i8>(pattern.nnz())?)?;
     let differs = |&row: &usize| old.row(row).map(|it| it.0) != on_host.row(row).map(|it| it.0);
     if let Some(row) = (0..old.shape().0).find(differs) {
         return Err(SparseError::PatternChanged { row }.into());

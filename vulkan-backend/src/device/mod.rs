@@ -90,8 +90,8 @@ impl Device {
         &self.0.queue
     }
 
-    /// Starts whatever is queued, without waiting. Large operations start by themselves; small ones
-    /// are gathered until there are enough or a result is read.
+    /// Starts whatever is queued, without waiting. Operations are otherwise gathered until there are
+    /// enough or a result is read. While the device is busy, enough is up to a few milliseconds' work.
     ///
     /// # Errors
     /// If the device is lost.

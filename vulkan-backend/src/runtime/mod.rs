@@ -11,6 +11,7 @@ mod pool;
 mod sequence;
 mod staging;
 mod stream;
+mod threads;
 mod work;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -22,6 +23,7 @@ pub(crate) use sequence::Recordings;
 pub use sequence::Sequence;
 pub(crate) use staging::{Piece, Staging};
 pub(crate) use stream::Stream;
+use threads::on_threads;
 pub(crate) use work::{Groups, Work};
 
 /// Locks `mutex` even if it is poisoned, since a panic leaves no state here half changed.

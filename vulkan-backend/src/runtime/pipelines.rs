@@ -61,10 +61,36 @@ impl Pipelines {
         self.built.load(Ordering::Relaxed)
     }
 
+    /// The kernel's pipeline, unless it has yet to be built.
+    pub(crate) fn find(&self, kernel: &Kernel) -> Option<vk::Pipeline> {
+        let slot = lock(&self.slots).get(kernel).cloned()?;
+        *lock(&slot)
+    }
+
+    /// Builds the kernels' pipelines side by side, since a driver spends tens of milliseconds on each.
+    pub(crate) fn build_all<'a>(&self, kernels: impl Iterator<Item = &'a Kernel>) -> Result<()> {
+        let mut distinct = Vec::new();
+        for kernel in kernels {
+            if !distinct.contains(&kernel) {
+                distinct.push(kernel);
+            }
+        }
+        // One by one, the first kernel past the device's limit is the one that fails.
+        let room = self
+            .capabilities
+            .limits
+            .pipelines
+            .saturating_sub(self.count());
+        if distinct.len() < 2 || distinct.len() > room {
+            return distinct
+                .into_iter()
+                .try_for_each(|kernel| self.get(kernel).map(drop));
+        }
+        super::on_threads(distinct, usize::MAX, |kernel| self.get(kernel).map(drop))
+    }
+
     pub(crate) fn get(&self, kernel: &Kernel) -> Result<vk::Pipeline> {
-        let known = lock(&self.slots).get(kernel).cloned();
-        let slot =
-            known.unwrap_or_else(|| lock(&self.slots).entry(kernel.clone()).or_default().clone());
+        let slot = lock(&self.slots).entry(kernel.clone()).or_default().clone();
         let mut slot = lock(&slot);
         if let Some(pipeline) = *slot {
             return Ok(pipeline);

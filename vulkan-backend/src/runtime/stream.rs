@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use ash::vk;
 use vulkano::VulkanObject;
@@ -12,13 +13,20 @@ use vulkano::sync::fence::Fence;
 
 use super::command::{Command, Encoder};
 use crate::error::DriverResult;
-use crate::{Device, Error, Limits, Result, Statistics};
+use crate::{Device, DeviceClass, Error, Limits, Result, Statistics};
 
 /// A batch is submitted once its weight reaches this. A command's weight is its number of
 /// workgroups or of kibibytes, plus `COMMAND_WEIGHT`. So a large operation is submitted at once,
 /// and small ones are submitted by the dozen.
 const BATCH_WEIGHT: u64 = 4096;
 const COMMAND_WEIGHT: u64 = 64;
+/// An H200 idles for some 20 µs between batches. So while the device is busy, a batch grows as heavy
+/// as the batches in flight, up to this weight or this many multiply-adds: a millisecond or two.
+const HEAVIEST_BATCH: u64 = 1 << 18;
+const MOST_HELD_WORK: u64 = 1 << 35;
+
+/// A wait polls for this long before it sleeps, because waking takes longer than most small kernels.
+const POLLING: Duration = Duration::from_micros(500);
 
 /// A caller that gets this many batches ahead of the device waits, which bounds their memory.
 const MAX_IN_FLIGHT: usize = 256;
@@ -31,6 +39,7 @@ struct Batch {
     buffer: vk::CommandBuffer,
     /// Shared with the threads that wait for it outside the lock.
     fence: Arc<Fence>,
+    weight: u64,
 }
 
 pub(crate) struct Stream {
@@ -124,7 +133,12 @@ impl Stream {
             self.weight += COMMAND_WEIGHT + weight;
             self.work += work;
         }
-        if self.weight >= BATCH_WEIGHT {
+        if self.weight < BATCH_WEIGHT {
+            return Ok(());
+        }
+        self.guarded(Self::retire)?;
+        let in_flight: u64 = self.in_flight.iter().map(|batch| batch.weight).sum();
+        if self.weight >= in_flight.min(HEAVIEST_BATCH) || self.work >= MOST_HELD_WORK {
             self.submit()
         } else {
             Ok(())
@@ -154,6 +168,7 @@ impl Stream {
             stream.in_flight.push_back(Batch {
                 buffer,
                 fence: Arc::new(fence),
+                weight: stream.weight,
             });
             stream.statistics.submissions += 1;
             (stream.weight, stream.work) = (0, 0);
@@ -246,6 +261,13 @@ impl Device {
         let Some(fence) = self.stream().fence_at(ticket)? else {
             return Ok(());
         };
+        // A software driver needs the core that polling would take.
+        if self.info().class() != DeviceClass::Software {
+            let start = Instant::now();
+            while fence.is_signaled() == Ok(false) && start.elapsed() < POLLING {
+                std::hint::spin_loop();
+            }
+        }
         let outcome = fence.wait(None).or_driver_error();
         self.stream()
             .guarded(|stream| outcome.and_then(|()| stream.retire()))

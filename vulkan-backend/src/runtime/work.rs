@@ -2,6 +2,7 @@
 //! while it is being put together has therefore changed nothing.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Block;
@@ -60,6 +61,8 @@ pub(crate) struct Work<'a> {
     commands: Commands,
     /// Whether the next launch may run together with the last.
     concurrent: bool,
+    /// The kernels that have no pipeline yet, each with the commands that wait for it.
+    unbuilt: Vec<(Kernel, Range<usize>)>,
 }
 
 impl Device {
@@ -68,6 +71,7 @@ impl Device {
             device: self,
             commands: Commands::default(),
             concurrent: false,
+            unbuilt: Vec::new(),
         }
     }
 
@@ -159,20 +163,53 @@ impl<'a> Work<'a> {
         if Error::check_count("number of workgroups", count)? == 0 {
             return Ok(());
         }
-        let pipeline = self.device.pipelines().get(kernel)?;
+        let (pipeline, start) = (
+            self.device.pipelines().find(kernel),
+            self.commands.list.len(),
+        );
         let most = (limits.submission / work).clamp(1, limits.workgroups as u64) as usize;
         let share = count.div_ceil(count.div_ceil(most));
         for first in (0..count).step_by(share) {
             let groups = first as u32..count.min(first + share) as u32;
             self.commands.list.push(Command::Dispatch {
-                pipeline,
+                pipeline: pipeline.unwrap_or_default(),
                 arguments,
                 work: groups.len() as u64 * work,
                 groups,
                 concurrent: std::mem::replace(&mut self.concurrent, true),
             });
         }
+        if pipeline.is_none() {
+            self.unbuilt
+                .push((kernel.clone(), start..self.commands.list.len()));
+        }
         Ok(())
+    }
+
+    /// Names kernels that a later operation is sure to launch, so that their pipelines are built at
+    /// the same time as this one's.
+    pub(crate) fn expect(&mut self, kernels: impl IntoIterator<Item = Kernel>) {
+        let is_unbuilt = |kernel: &Kernel| self.device.pipelines().find(kernel).is_none();
+        self.unbuilt.extend(
+            kernels
+                .into_iter()
+                .filter(is_unbuilt)
+                .map(|kernel| (kernel, 0..0)),
+        );
+    }
+
+    /// The commands, once every kernel has its pipeline.
+    fn finish(mut self) -> Result<Commands> {
+        let pipelines = self.device.pipelines();
+        pipelines.build_all(self.unbuilt.iter().map(|(kernel, _)| kernel))?;
+        for (kernel, waiting) in self.unbuilt {
+            for command in &mut self.commands.list[waiting] {
+                if let Command::Dispatch { pipeline, .. } = command {
+                    *pipeline = pipelines.get(&kernel)?;
+                }
+            }
+        }
+        Ok(self.commands)
     }
 
     /// Makes the next launch wait for everything before it.
@@ -181,11 +218,11 @@ impl<'a> Work<'a> {
     }
 
     pub(crate) fn queue(self) -> Result<()> {
-        self.device.enqueue(&self.commands)
+        self.device.enqueue(&self.finish()?)
     }
 
     /// Queues even while this thread is recording: for work whose result is cached.
     pub(crate) fn queue_unrecorded(self) -> Result<()> {
-        self.device.enqueue_now(&self.commands)
+        self.device.enqueue_now(&self.finish()?)
     }
 }

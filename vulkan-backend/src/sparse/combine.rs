@@ -6,7 +6,7 @@ use tilewise_core::{DType, Map, Scalar};
 
 use super::matrix::{OwnedCsr, RawCsr};
 use super::pattern::Pattern;
-use super::scan::{scan, word};
+use super::scan::{read_words, scan};
 use super::{DeviceCsr, INVOCATIONS};
 use crate::runtime::Work;
 use crate::shader::{self, Address, Arguments};
@@ -77,7 +77,7 @@ fn merge(a: RawCsr<'_>, combination: Combination, b: RawCsr<'_>) -> Result<Owned
     let (device, shape, dtype) = (a.pattern.device(), a.pattern.shape, a.values.dtype);
     (device.recordings()).forbid("combining matrices of two patterns")?;
     let words = |count| DeviceBuffer::<u32>::new(device, count);
-    let (offsets, ranks, total) = (words(shape.0 + 1)?, words(b.pattern.nnz() + 1)?, words(1)?);
+    let (offsets, ranks) = (words(shape.0 + 1)?, words(b.pattern.nnz() + 1)?);
 
     let mut work = device.work();
     let counting = Merge {
@@ -93,10 +93,8 @@ fn merge(a: RawCsr<'_>, combination: Combination, b: RawCsr<'_>) -> Result<Owned
     counting.walk(&mut work, Operation::Mark, b.pattern)?;
     scan(&mut work, counting.ranks, ranks.len())?;
     counting.launch(&mut work, Operation::Offsets, offsets.len(), Address(0))?;
-    work.copy(word(&total, 0)?, word(&offsets, shape.0)?)?;
-    work.queue()?;
-
-    let nnz = total.to_vec()?[0] as usize;
+    work.device().recordings().forbid("reading a result")?;
+    let [nnz] = read_words(work, &offsets, shape.0, 1)?;
     Pattern::check_size(shape, nnz)?;
     let pattern = Pattern::new(shape, offsets, words(nnz)?.into()).into();
     let (c, mut work) = (OwnedCsr::allocate(&pattern, dtype)?, device.work());

@@ -11,11 +11,12 @@ use crate::{DeviceBuffer, Result};
 #[derive(Clone, Copy)]
 pub(super) enum Operation {
     FindRows,
-    Scatter,
-    MarkAbsent,
+    Gather,
+    Narrow,
     Diagonal,
     Sample,
     Scale,
+    Spread,
 }
 
 pub(super) struct Entries {
@@ -26,6 +27,7 @@ pub(super) struct Entries {
     pub(super) words: [Address; 2],
     pub(super) factors: [f64; 2],
     pub(super) size: isize,
+    pub(super) rows: usize,
 }
 
 impl Entries {
@@ -39,6 +41,7 @@ impl Entries {
             words: [null; 2],
             factors: [1.0, 0.0],
             size: 0,
+            rows: 0,
         }
     }
 
@@ -51,24 +54,26 @@ impl Entries {
             .counts([self.count])
             .addresses([self.target, self.source, self.words[0], self.words[1]])
             .reals(self.dtype, self.factors)
-            .strides([self.size]);
+            .strides([self.size])
+            .counts([self.rows]);
         work.launch(&kernel, self.count.div_ceil(INVOCATIONS), arguments)
     }
 }
 
-/// Copies each value at `source` to its slot at `target`.
-pub(super) fn scatter(
+/// Fills `target` with the elements of `source`, `stride` apart, that `places` lists.
+pub(super) fn gather(
     work: &mut Work<'_>,
     dtype: DType,
     [target, source]: [Address; 2],
-    slots: &DeviceBuffer<u32>,
+    stride: isize,
+    places: &DeviceBuffer<u32>,
 ) -> Result<()> {
-    let words = [work.address(slots.block())?; 2];
-    Entries {
+    let entries = Entries {
         target,
         source,
-        words,
-        ..Entries::new(slots.len(), dtype)
-    }
-    .launch(work, Operation::Scatter)
+        words: [work.address(places.block())?; 2],
+        size: stride,
+        ..Entries::new(places.len(), dtype)
+    };
+    entries.launch(work, Operation::Gather)
 }

@@ -4,7 +4,7 @@ use std::iter;
 
 use tilewise_core::{Layout, Reduction, Scalar, Shape};
 
-use super::entries::{Entries, Operation, scatter};
+use super::entries::{Entries, Operation, gather};
 use super::matrix::RawCsr;
 use super::{DeviceCsr, INVOCATIONS};
 use crate::runtime::{Block, Work};
@@ -117,7 +117,7 @@ impl RawCsr<'_> {
             values: RawView::new(block, Layout::packed([self.pattern.nnz()])?, dtype),
         };
         let addresses = [work.address(block)?, self.values.address(&mut work)?];
-        scatter(&mut work, dtype, addresses, &transposition.slots)?;
+        gather(&mut work, dtype, addresses, 1, &transposition.sources)?;
         transposed.sum_rows(&mut work, out)?;
         work.queue()
     }

@@ -5,9 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use tilewise_core::{DType, Layout, Scalar};
-use tilewise_sparse::{Csr, SparseIndex, SparseTensor};
+use tilewise_sparse::{Csr, SparseIndex, SparseTensor, SparseView};
 
-use super::entries::{Entries, Operation, scatter};
+use super::entries::{Entries, Operation, gather};
 use super::pattern::Pattern;
 use crate::runtime::{Block, Work};
 use crate::shader::Address;
@@ -88,15 +88,20 @@ impl Device {
         // Shaders trust the shape, so it comes from the arrays and not from the caller's methods.
         let matrix = matrix.as_sparse();
         Pattern::check_size(matrix.shape(), matrix.nnz())?;
+        if let SparseView::Csc(by_columns) = matrix {
+            let stored = self.upload_sparse(&by_columns.transposed())?;
+            let (transposed, work) = stored.transposing()?;
+            return work.queue_unrecorded().map(|()| transposed);
+        }
         // Anyone can implement the trait, so only the validated arrays are believed.
         let csr = matrix.as_csr()?;
         Pattern::check_size(csr.shape(), csr.values().len())?;
-        let pattern = Pattern::upload(
-            self,
+        let upload = |indices| DeviceBuffer::from_slice(self, &words(indices));
+        let pattern = Pattern::new(
             csr.shape(),
-            words(csr.offsets()).into_owned(),
-            &words(csr.indices()),
-        )?;
+            upload(csr.offsets())?,
+            upload(csr.indices())?.into(),
+        );
         let values = DeviceTensor::from_buffer(
             DeviceBuffer::from_slice(self, csr.values())?,
             [pattern.nnz()],
@@ -182,16 +187,7 @@ impl<T: Scalar> DeviceCsr<T> {
     /// # Errors
     /// If the host has no room, the device is lost, or this thread is recording.
     pub fn to_host(&self) -> Result<Csr<T>> {
-        let (offsets, indices) = (
-            self.pattern.host_offsets()?.to_vec(),
-            self.pattern.indices.to_vec()?,
-        );
-        Ok(Csr::new(
-            self.shape(),
-            offsets,
-            indices,
-            self.values.to_host()?.into_vec(),
-        )?)
+        self.pattern.to_host(self.values.to_host()?.into_vec())
     }
 
     /// The transpose. The first call for a pattern sorts it; later ones only move the values, and
@@ -200,6 +196,12 @@ impl<T: Scalar> DeviceCsr<T> {
     /// # Errors
     /// If there is no room, or the device is lost.
     pub fn transposed(&self) -> Result<Self> {
+        let (transposed, work) = self.transposing()?;
+        work.queue().map(|()| transposed)
+    }
+
+    /// The transpose, and the work that gives it its values.
+    fn transposing(&self) -> Result<(Self, Work<'_>)> {
         let transposition = self.pattern.transposition()?;
         let (transposed, mut work) = (
             Self::allocate(&transposition.pattern)?,
@@ -209,8 +211,8 @@ impl<T: Scalar> DeviceCsr<T> {
             transposed.values_address(&mut work)?,
             self.values_address(&mut work)?,
         ];
-        scatter(&mut work, T::DTYPE, addresses, &transposition.slots)?;
-        work.queue().map(|()| transposed)
+        gather(&mut work, T::DTYPE, addresses, 1, &transposition.sources)?;
+        Ok((transposed, work))
     }
 
     /// The diagonal that lies `offset` above the main one, with zeros for absent entries.

@@ -9,6 +9,7 @@ mod lines;
 mod matrix;
 mod pattern;
 mod planning;
+mod profile;
 mod scan;
 mod sddmm;
 mod spgemm;
@@ -24,9 +25,22 @@ pub use planning::{DevicePlanner, DeviceSparseOptions};
 pub use sddmm::DeviceSddmmPlan;
 pub use spgemm::DeviceSpgemmPlan;
 pub use spmm::DeviceSpmmPlan;
+pub(crate) use spmm::RUNS_TO_REPAY;
+
+use crate::Device;
 
 /// Invocations in a workgroup, unless a kernel has a reason for another number.
 const INVOCATIONS: usize = 128;
 
 /// A word that stands for no row, slot or column.
 const NONE: u32 = u32::MAX;
+
+/// About how many invocations a device holds at once.
+fn resident_invocations(device: &Device) -> usize {
+    2048 * device.info().compute_units()
+}
+
+/// The most invocations in a workgroup, as a power of two.
+fn largest_workgroup(device: &Device) -> usize {
+    1 << device.limits().invocations.min(1024).ilog2()
+}

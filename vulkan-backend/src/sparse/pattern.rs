@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use tilewise_core::{DType, Shape};
+use tilewise_core::{DType, Element, Shape};
 use tilewise_sparse::Csr;
 
 use super::entries::{Entries, Operation};
+use super::profile::Profile;
 use super::spmm::Method;
 use super::transpose::Transposition;
 use crate::runtime::{Work, lock};
@@ -18,7 +19,7 @@ pub(crate) struct Pattern {
     pub(super) shape: (usize, usize),
     pub(super) offsets: DeviceBuffer<u32>,
     pub(super) indices: Arc<DeviceBuffer<u32>>,
-    host_offsets: OnceLock<Vec<u32>>,
+    profile: OnceLock<Profile>,
     entry_rows: OnceLock<DeviceBuffer<u32>>,
     transposition: OnceLock<Transposition>,
     /// How unplanned products run, by the columns of their dense factor.
@@ -43,28 +44,11 @@ impl Pattern {
             shape,
             offsets,
             indices,
-            host_offsets: OnceLock::new(),
+            profile: OnceLock::new(),
             entry_rows: OnceLock::new(),
             transposition: OnceLock::new(),
             methods: Mutex::default(),
         }
-    }
-
-    /// Uploads arrays that are valid CSR.
-    pub(super) fn upload(
-        device: &Device,
-        shape: (usize, usize),
-        offsets: Vec<u32>,
-        indices: &[u32],
-    ) -> Result<Self> {
-        let (on_device, indices) = (
-            DeviceBuffer::from_slice(device, &offsets)?,
-            DeviceBuffer::from_slice(device, indices)?,
-        );
-        Ok(Self {
-            host_offsets: offsets.into(),
-            ..Self::new(shape, on_device, indices.into())
-        })
     }
 
     pub(super) fn check_size((rows, columns): (usize, usize), nnz: usize) -> Result<()> {
@@ -77,7 +61,7 @@ impl Pattern {
         self.offsets.device()
     }
 
-    pub(super) fn nnz(&self) -> usize {
+    pub(crate) fn nnz(&self) -> usize {
         self.indices.len()
     }
 
@@ -98,16 +82,15 @@ impl Pattern {
         ])
     }
 
-    pub(super) fn host_offsets(&self) -> Result<&[u32]> {
-        cached(&self.host_offsets, || self.offsets.to_vec_unrecorded()).map(Vec::as_slice)
+    pub(super) fn profile(&self) -> Result<&Profile> {
+        cached(&self.profile, || Profile::new(self))
     }
 
-    /// The pattern on the host, as a matrix of `i8` zeros, since that type takes the least memory.
-    pub(crate) fn to_host(&self) -> Result<Csr<i8>> {
-        let values = tilewise_core::zeroed_vec(self.nnz())?;
+    /// The pattern on the host, with these values.
+    pub(crate) fn to_host<T: Element>(&self, values: Vec<T>) -> Result<Csr<T>> {
         Ok(Csr::new(
             self.shape,
-            self.host_offsets()?.to_vec(),
+            self.offsets.to_vec()?,
             self.indices.to_vec()?,
             values,
         )?)
@@ -123,7 +106,7 @@ impl Pattern {
             let entries = Entries {
                 target: work.address(rows.block())?,
                 words: self.addresses(&mut work)?,
-                size: self.shape.0 as isize,
+                rows: self.shape.0,
                 ..Entries::new(self.nnz(), DType::F32)
             };
             entries.launch(&mut work, Operation::FindRows)?;
@@ -144,7 +127,7 @@ impl Pattern {
     }
 
     /// How to multiply by `columns` dense columns with the matrix as it is.
-    pub(super) fn method_in_place(&self, columns: usize) -> Result<Arc<Method>> {
+    pub(crate) fn method_in_place(&self, columns: usize) -> Result<Arc<Method>> {
         /// Each method holds lists that grow with the number of rows, so only a few are kept.
         const MAX_KEPT: usize = 4;
         let mut methods = lock(&self.methods);

@@ -108,7 +108,8 @@ mod sealed {
 /// # Ok::<(), tilewise_vulkan::Error>(())
 /// ```
 pub trait DevicePlanner: sealed::Sealed {
-    /// The kernels that SpMV and SpMM can be forced to use. `ell` and `diagonal` take one column.
+    /// The kernels that SpMV and SpMM can be forced to use. `segmented`, `ell` and `diagonal` take
+    /// one column.
     const DEVICE_SPMM_KERNELS: &[&str] = spmm::SpmmKernel::NAMES;
     /// The kernels that SDDMM can be forced to use.
     const DEVICE_SDDMM_KERNELS: &[&str] = sddmm::SddmmKernel::NAMES;

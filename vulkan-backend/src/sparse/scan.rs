@@ -15,24 +15,41 @@ const SHARE: usize = 8;
 pub(super) fn scan(work: &mut Work<'_>, words: Address, count: usize) -> Result<()> {
     let groups = count.div_ceil(INVOCATIONS * SHARE);
     let totals = work.scratch(groups, 4)?;
-    let kernel = |totals_only: bool| {
-        shader::SPARSE_SCAN
-            .kernel(INVOCATIONS)
-            .with([totals_only.into(), SHARE])
+    let kernel = shader::SPARSE_SCAN.kernel(INVOCATIONS).with([SHARE]);
+    let arguments = |totals_only: bool| {
+        Arguments::new()
+            .counts([count, totals_only.into()])
+            .addresses([words, totals])
     };
-    let arguments = Arguments::new().counts([count]).addresses([words, totals]);
     if groups > 1 {
-        work.launch(&kernel(true), groups, arguments)?;
+        work.launch(&kernel, groups, arguments(true))?;
         scan(work, totals, groups)?;
     }
-    work.launch(&kernel(false), groups, arguments)
+    work.launch(&kernel, groups, arguments(false))
 }
 
-/// One word of an array, such as the total that a scan leaves last, to be copied.
-pub(super) fn word(words: &DeviceBuffer<u32>, index: usize) -> Result<RawView<'_>> {
-    Ok(RawView::new(
-        words.block(),
-        Layout::strided([1], [1], index)?,
-        DType::I32,
-    ))
+/// `count` words of an array, `stride` apart from `first` on, to be copied.
+pub(super) fn words_of(
+    words: &DeviceBuffer<u32>,
+    first: usize,
+    stride: usize,
+    count: usize,
+) -> Result<RawView<'_>> {
+    let layout = Layout::strided([count], [stride as isize], first)?;
+    Ok(RawView::new(words.block(), layout, DType::I32))
+}
+
+/// Queues `work` even while this thread is recording, and waits for a few of its `words`, such as
+/// the totals that a scan leaves.
+pub(super) fn read_words<const N: usize>(
+    mut work: Work<'_>,
+    words: &DeviceBuffer<u32>,
+    first: usize,
+    stride: usize,
+) -> Result<[usize; N]> {
+    let few = DeviceBuffer::new(work.device(), N)?;
+    work.copy(words_of(&few, 0, 1, N)?, words_of(words, first, stride, N)?)?;
+    work.queue_unrecorded()?;
+    let few = few.to_vec_unrecorded()?;
+    Ok(std::array::from_fn(|index| few[index] as usize))
 }

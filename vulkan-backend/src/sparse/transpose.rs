@@ -26,8 +26,8 @@ enum Operation {
 /// The transpose of a pattern.
 pub(super) struct Transposition {
     pub(super) pattern: Arc<Pattern>,
-    /// Where each entry goes.
-    pub(super) slots: DeviceBuffer<u32>,
+    /// Where each of its entries comes from.
+    pub(super) sources: DeviceBuffer<u32>,
 }
 
 /// The entries of a pattern, on their way to the order of their columns.
@@ -43,7 +43,7 @@ impl Transposition {
     pub(super) fn new(pattern: &Pattern) -> Result<Self> {
         let ((rows, columns), nnz, device) = (pattern.shape, pattern.nnz(), pattern.device());
         let words = |count| DeviceBuffer::<u32>::new(device, count);
-        let (offsets, indices, slots) = (words(columns + 1)?, words(nnz)?, words(nnz)?);
+        let (offsets, indices, sources) = (words(columns + 1)?, words(nnz)?, words(nnz)?);
         let (runs, mut work) = (nnz.div_ceil(RUN), device.work());
         let mut sort = Sort {
             nnz,
@@ -62,11 +62,14 @@ impl Transposition {
         }
         let targets = [work.address(offsets.block())?, null];
         sort.launch(&mut work, Operation::Offsets, columns + 1, targets)?;
-        let targets = [work.address(indices.block())?, work.address(slots.block())?];
+        let targets = [
+            work.address(indices.block())?,
+            work.address(sources.block())?,
+        ];
         sort.launch(&mut work, Operation::Entries, nnz, targets)?;
         work.queue_unrecorded()?;
         let pattern = Pattern::new((columns, rows), offsets, indices.into()).into();
-        Ok(Self { pattern, slots })
+        Ok(Self { pattern, sources })
     }
 }
 

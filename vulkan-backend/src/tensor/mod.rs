@@ -4,7 +4,6 @@ mod buffer;
 mod copy;
 mod operand;
 mod owned;
-mod threads;
 mod transfer;
 mod view;
 mod walk;

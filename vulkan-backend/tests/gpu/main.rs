@@ -18,5 +18,6 @@ mod precision;
 mod runtime;
 mod sparse;
 mod sparse_operators;
+mod sparse_plans;
 mod support;
 mod vector;

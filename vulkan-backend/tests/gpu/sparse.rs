@@ -247,6 +247,33 @@ fn skewed_and_wide_matrices_are_right() {
 }
 
 #[test]
+fn a_large_product_merges_rows_that_a_small_one_would_share_out() {
+    let Some(device) = device() else { return };
+    // A million entries, in rows for each number of ways.
+    let a = from_rows::<f32, _>((72_000, 100), |row| row % 50..row % 50 + (4 << (row % 4)));
+    let b = from_rows((100, 8), |row| [row % 8]);
+    let [left, right] = [&a, &b].map(|host| device.upload_sparse(host).unwrap());
+    let plan =
+        KernelDispatcher::plan_device_spgemm(&left, &right, DeviceSparseOptions::new()).unwrap();
+    assert!(plan.to_string().contains("72000 rows merged"), "{plan}");
+    check_spgemm(device, &a, &b);
+}
+
+#[test]
+fn teams_share_a_long_row_of_a() {
+    let Some(device) = device() else { return };
+    let a = from_rows::<f32, _>((5, 900), |row| 0..[128, 129, 333, 900, 0][row]);
+    // Results of one short chunk, and of several.
+    for width in [20, 1300] {
+        check_spgemm(
+            device,
+            &a,
+            &from_rows((900, width), |row| (row % 7..width).step_by(row % 40 + 9)),
+        );
+    }
+}
+
+#[test]
 fn spgemm_kernels_agree_on_the_sign_of_a_zero() {
     let Some(device) = device() else { return };
     let mut a = from_rows::<f32, _>((6, 6), |row| row..6.min(row + 2));
@@ -351,6 +378,7 @@ fn plans_take_views_an_epilogue_and_new_values() {
         .unwrap();
     for (n, kernel) in [
         (1, "rows"),
+        (1, "segmented"),
         (1, "ell"),
         (1, "dense"),
         (6, "binned"),
@@ -409,6 +437,19 @@ fn a_matrix_is_transposed_scaled_and_has_diagonals() {
         matrix.transposed().unwrap().to_host().unwrap(),
         transposed(&a)
     );
+    // A matrix in CSC is turned over on the device, and at once even within a recording.
+    let mut by_columns = None;
+    let recorded = device.record(|| {
+        device
+            .upload_sparse(&a.to_csc()?)
+            .map(|a| by_columns = Some(a))
+    });
+    assert_eq!(
+        recorded
+            .and_then(|_| by_columns.unwrap().to_host())
+            .unwrap(),
+        a
+    );
 
     device.scale(matrix.values_mut(), 4.0).unwrap();
     for offset in [0, 20, -7, 45, -1000isize] {
@@ -464,33 +505,6 @@ fn a_symbolic_plan_is_reused_and_keeps_to_its_patterns() {
 
     assert!(matches!(plan.run(&a, &stranger), Err(Error::WrongPattern)));
     assert_eq!(device.spgemm(&c, &a).unwrap().shape(), (125, 125));
-}
-
-#[test]
-fn the_planner_goes_by_the_structure() {
-    let Some(device) = device() else { return };
-    let kernel = |a: tilewise_sparse::Result<Csr<f32>>, columns, runs| {
-        let options = DeviceSparseOptions::new().with_expected_runs(runs);
-        KernelDispatcher::plan_device_spmm(
-            &device.upload_sparse(&a.unwrap()).unwrap(),
-            columns,
-            options,
-        )
-        .unwrap()
-        .kernel()
-    };
-    assert_eq!(kernel(generate::stencil(12, 1), 1, u64::MAX), "diagonal");
-    assert_eq!(kernel(generate::stencil(12, 1), 1, 1), "rows");
-    assert_eq!(
-        kernel(generate::uniform((2000, 2000), 8, 1), 1, u64::MAX),
-        "ell"
-    );
-    assert_eq!(kernel(generate::fem(8, 1), 64, u64::MAX), "block");
-    assert_eq!(kernel(generate::rmat(11, 8, 1), 64, u64::MAX), "binned");
-    assert_eq!(
-        kernel(generate::pruned((100, 100), 0.1, 1), 64, u64::MAX),
-        "dense"
-    );
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::shell::Run;
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Args {
-    /// Parts to run (host, dense, edges, sparse, spgemm, operators; tables, tuning), `--only NAMES` and `--shrink DIVISOR`
+    /// Parts to run (host, dense, edges, sparse, sparse-f64, spgemm, small-spgemm, jobs, operators; first, tables, tuning), `--only NAMES` and `--shrink DIVISOR`
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<String>,
 }

@@ -7,6 +7,7 @@ use tilewise_core::DType;
 use super::SpgemmKernel;
 use crate::runtime::{Groups, Work};
 use crate::shader::{self, Address, Arguments};
+use crate::sparse::pattern::Pattern;
 use crate::sparse::{INVOCATIONS, NONE};
 use crate::{Device, DeviceBuffer, DeviceClass, Error, Result};
 
@@ -19,6 +20,8 @@ pub(super) const SIZED: Range<usize> = 4..8;
 pub(super) const LARGE: usize = 8;
 /// Large rows that may span more than 65,536 columns.
 pub(super) const WIDE: usize = 9;
+/// When rows are binned by entries, the chunks of the rows that add up very many rows of B.
+pub(super) const DEEP: usize = WIDE;
 /// The bin of rows that are too heavy for one workgroup. A task is a piece of such a row: a range
 /// of its columns.
 pub(super) const CUT: usize = 10;
@@ -57,6 +60,13 @@ impl Bounds {
     }
 }
 
+/// The products that one invocation may merge, and a sixteenth of the rows of B that one team may
+/// add up. Each such step waits for memory, which only a product with many other rows hides. The
+/// shader sets a floor under both.
+pub(super) fn patience(a: &Pattern) -> usize {
+    a.nnz() / 8192
+}
+
 /// The arguments of `spgemm.glsl`. Each matrix is its offsets, indices and values.
 #[derive(Clone, Copy)]
 pub(super) struct Operands {
@@ -70,6 +80,9 @@ pub(super) struct Operands {
     pub(super) pieces: Address,
     /// [`Bounds::heaviest`], if a row of these factors could weigh more.
     pub(super) heaviest: Option<usize>,
+    pub(super) patience: usize,
+    /// Those of B and C.
+    pub(super) columns: usize,
 }
 
 impl Operands {
@@ -81,6 +94,7 @@ impl Operands {
             .reals(self.dtype, self.factors)
             .addresses([self.shares, extra])
             .word(self.heaviest.map_or(NONE, |weight| weight as u32))
+            .counts([self.patience])
     }
 }
 
@@ -109,7 +123,8 @@ impl Order {
             .kernel(INVOCATIONS)
             .with([tasks.is_some().into(), matches!(self, Self::Entries).into()])
             .with(limits)
-            .with([ENTRIES[SIZED.len()], Bounds::of(work.device()).longest_row]);
+            .with([ENTRIES[SIZED.len()], Bounds::of(work.device()).longest_row])
+            .with([(operands.heaviest.is_none() && operands.columns <= 1 << 16).into()]);
         let arguments = operands.arguments(operands.rows, tasks.unwrap_or_default(), tallies);
         work.launch(&kernel, operands.rows.div_ceil(INVOCATIONS), arguments)
     }

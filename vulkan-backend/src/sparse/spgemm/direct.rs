@@ -10,13 +10,13 @@ use std::sync::Arc;
 use tilewise_core::DType;
 
 use super::bins::{
-    BINS, Bounds, CUT, HAS_LONG_ROW, LARGE, MERGED, Operands, Order, SIZED, TALLIES, Tasks,
+    BINS, Bounds, CUT, DEEP, HAS_LONG_ROW, MERGED, Operands, Order, SIZED, TALLIES, Tasks, patience,
 };
 use super::{SpgemmKernel, kernels};
 use crate::runtime::Work;
 use crate::shader::Address;
 use crate::sparse::pattern::Pattern;
-use crate::sparse::scan::{scan, word};
+use crate::sparse::scan::{scan, words_of};
 use crate::{DeviceBuffer, Error, Result};
 
 /// When the columns of the merged rows are listed.
@@ -64,6 +64,8 @@ impl Direct {
                 shares: work.address(shares.block())?,
                 pieces,
                 heaviest,
+                patience: patience(a),
+                columns: b.shape.1,
             })
         };
 
@@ -92,7 +94,10 @@ impl Direct {
         if unmerged.iter().any(|&count| count > 0) {
             Order::Entries.sort(&mut work, &counting, zeroed, None)?;
         }
-        work.copy(word(&tallies, TALLIES)?, word(&offsets, rows)?)?;
+        work.copy(
+            words_of(&tallies, TALLIES, 1, 1)?,
+            words_of(&offsets, rows, 1, 1)?,
+        )?;
         work.queue()?;
         let found = tallies.to_vec()?;
 
@@ -139,9 +144,11 @@ impl Direct {
             shares: Address(0),
             pieces: Address(0),
             heaviest: None,
+            patience: 0,
+            columns: 0,
         };
         work.barrier();
-        for bin in (SIZED.start..=LARGE).rev() {
+        for bin in (SIZED.start..=DEEP).rev() {
             let kernel = kernels::accumulate(bin, dtype, &self.patterns[1]);
             self.by_entries.launch(work, &operands, bin, kernel)?;
         }
@@ -163,7 +170,12 @@ fn find_columns(
     b: &Pattern,
 ) -> Result<()> {
     work.barrier();
-    (first_bin..BINS)
-        .rev()
-        .try_for_each(|bin| tasks.launch(work, operands, bin, kernels::columns(bin, lists, b)))
+    (first_bin..BINS).rev().try_for_each(|bin| {
+        tasks.launch(
+            work,
+            operands,
+            bin,
+            kernels::columns(bin, tasks.counts[bin], lists, b),
+        )
+    })
 }

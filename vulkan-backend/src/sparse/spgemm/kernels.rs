@@ -3,10 +3,10 @@
 
 use tilewise_core::DType;
 
-use super::bins::{CUT, ENTRIES, LARGE, MERGED, PRODUCTS, SIZED};
+use super::bins::{CUT, DEEP, ENTRIES, LARGE, MERGED, PRODUCTS, SIZED};
 use crate::shader::{self, Kernel};
-use crate::sparse::INVOCATIONS;
 use crate::sparse::pattern::Pattern;
+use crate::sparse::{INVOCATIONS, largest_workgroup};
 
 /// The lanes that hash a row of each sized bin.
 const HASHING_LANES: [usize; 4] = [4, 8, 32, 128];
@@ -15,19 +15,22 @@ const SUMMING_LANES: [[usize; 2]; 5] = [[4, 4], [8, 16], [32, 64], [64, 128], [6
 /// Teams wait for each other at barriers, so their workgroups are small.
 const TEAM_INVOCATIONS: usize = 64;
 
+/// The rows of B whose first entries a team fetches together.
+const IN_FLIGHT: usize = 4;
+
 /// Finds where the pieces of heavy rows start.
 pub(super) fn cuts() -> (Kernel, usize) {
     (shader::SPARSE_CUTS.kernel(INVOCATIONS), 1)
 }
 
-/// Counts the columns of a bin's rows, or `lists` them.
-pub(super) fn columns(bin: usize, lists: bool, b: &Pattern) -> (Kernel, usize) {
+/// Counts the columns of a bin's `tasks`, or `lists` them.
+pub(super) fn columns(bin: usize, tasks: usize, lists: bool, b: &Pattern) -> (Kernel, usize) {
     if MERGED.contains(&bin) {
         merged(bin, lists, None)
     } else if SIZED.contains(&bin) {
         hashed(bin - SIZED.start, lists, b)
     } else {
-        windowed(bin, lists, b)
+        windowed(bin, tasks, lists, b)
     }
 }
 
@@ -57,7 +60,7 @@ fn hashed(size: usize, lists: bool, b: &Pattern) -> (Kernel, usize) {
     (kernel, invocations / lanes)
 }
 
-fn windowed(bin: usize, lists: bool, b: &Pattern) -> (Kernel, usize) {
+fn windowed(bin: usize, tasks: usize, lists: bool, b: &Pattern) -> (Kernel, usize) {
     const WORDS_PER_INVOCATION: usize = 8;
 
     let limits = b.device().limits();
@@ -69,7 +72,16 @@ fn windowed(bin: usize, lists: bool, b: &Pattern) -> (Kernel, usize) {
     };
     let words = (b.shape.1.div_ceil(32).next_power_of_two()).clamp(INVOCATIONS, most_words);
     let invocations =
-        (words / WORDS_PER_INVOCATION).clamp(INVOCATIONS, 1 << limits.invocations.ilog2());
+        (words / WORDS_PER_INVOCATION).clamp(INVOCATIONS, largest_workgroup(b.device()));
+    // With too few rows to fill the device, each gets as many invocations as it can.
+    let is_idle =
+        tasks <= 2 * b.device().info().compute_units() && limits.shared_memory >= 32 << 10;
+    let invocations = if is_idle {
+        largest_workgroup(b.device())
+    } else {
+        invocations
+    };
+    let words = words.max(invocations);
     let kernel = shader::SPARSE_WINDOWED.kernel(invocations).with([
         lists.into(),
         words,
@@ -80,8 +92,9 @@ fn windowed(bin: usize, lists: bool, b: &Pattern) -> (Kernel, usize) {
 
 /// Sums the values of a bin by entries.
 pub(super) fn accumulate(bin: usize, dtype: DType, b: &Pattern) -> (Kernel, usize) {
-    const IN_FLIGHT: usize = 4;
-
+    if bin == DEEP {
+        return (accumulate_deep(dtype, b), 1);
+    }
     let size = bin - SIZED.start;
     let [fewest, most] = SUMMING_LANES[size];
     let lanes = mean_row(b).next_power_of_two().clamp(fewest, most);
@@ -91,6 +104,31 @@ pub(super) fn accumulate(bin: usize, dtype: DType, b: &Pattern) -> (Kernel, usiz
         .summing(dtype)
         .with([ENTRIES[size], lanes, (bin == LARGE).into(), IN_FLIGHT]);
     (kernel, invocations / lanes)
+}
+
+/// As many teams as fit a workgroup share the row of A.
+fn accumulate_deep(dtype: DType, b: &Pattern) -> Kernel {
+    /// More cost as much to clear and add up as their teams save.
+    const MOST_SUMS: usize = 4096;
+
+    let (device, chunk) = (b.device(), ENTRIES[SIZED.len()]);
+    let capacity = b.shape.1.next_power_of_two().clamp(32, chunk);
+    let lanes = mean_row(b).next_power_of_two().clamp(16, 32);
+    // The columns are listed once. A team has sums, and each lane stages a factor and a span.
+    let team_bytes = (capacity + 1 + lanes) * dtype.size() + 8 * lanes;
+    let fitting = (device.limits().shared_memory - 4 * capacity - 16) / team_bytes;
+    let teams = fitting.min(MOST_SUMS / capacity);
+    let invocations = (lanes << teams.ilog2()).min(largest_workgroup(device));
+    shader::SPARSE_ACCUMULATE
+        .kernel(invocations)
+        .summing(dtype)
+        .with([
+            capacity,
+            lanes,
+            (b.shape.1 > chunk).into(),
+            IN_FLIGHT,
+            true.into(),
+        ])
 }
 
 fn mean_row(pattern: &Pattern) -> usize {

@@ -43,8 +43,7 @@ impl Device {
         if a.device() != self {
             return Err(Error::WrongDevice);
         }
-        let (factors, options) = ([&a.pattern, &b.pattern], DeviceSparseOptions::new());
-        DeviceSpgemmPlan::new(factors, options, Listing::WithValues)?.run(a, b)
+        DeviceSpgemmPlan::once(a, b, DeviceSparseOptions::new()).map(|(c, _)| c)
     }
 }
 
@@ -63,6 +62,16 @@ impl DeviceSpgemmPlan {
         options: DeviceSparseOptions<'_>,
     ) -> Result<Self> {
         Self::new(factors, options, Listing::InAdvance)
+    }
+
+    /// `a · b`, by a plan that saves a pass by finishing the pattern with the values.
+    pub(crate) fn once<T: Scalar>(
+        a: &DeviceCsr<T>,
+        b: &DeviceCsr<T>,
+        options: DeviceSparseOptions<'_>,
+    ) -> Result<(DeviceCsr<T>, Self)> {
+        let plan = Self::new([&a.pattern, &b.pattern], options, Listing::WithValues)?;
+        Ok((plan.run(a, b)?, plan))
     }
 
     fn new(

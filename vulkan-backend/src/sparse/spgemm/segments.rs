@@ -3,7 +3,7 @@
 use crate::shader::{self, Arguments};
 use crate::sparse::INVOCATIONS;
 use crate::sparse::pattern::Pattern;
-use crate::sparse::scan::{scan, word};
+use crate::sparse::scan::{read_words, scan};
 use crate::{DeviceBuffer, Result};
 
 /// The patterns of S and A' in `A = S·A'`. The rows of A' are segments of at most `length` entries,
@@ -17,16 +17,14 @@ pub(super) fn factor(a: &Pattern, length: usize) -> Result<[Pattern; 2]> {
             .with([lists.into(), length])
     };
 
-    let (firsts, total, mut work) = (words(rows + 1)?, words(1)?, device.work());
+    let (firsts, mut work) = (words(rows + 1)?, device.work());
     let (offsets, counts) = (work.address(a.offsets.block())?, work.zero(firsts.block())?);
     let arguments = Arguments::new()
         .counts([rows, 0])
         .addresses([offsets, counts]);
     work.launch(&kernel(false), rows.div_ceil(INVOCATIONS), arguments)?;
     scan(&mut work, counts, rows + 1)?;
-    work.copy(word(&total, 0)?, word(&firsts, rows)?)?;
-    work.queue()?;
-    let count = total.to_vec()?[0] as usize;
+    let [count] = read_words(work, &firsts, rows, 1)?;
 
     let sum = Pattern::new((rows, count), firsts, words(count)?.into());
     let (starts, mut work) = (words(count + 1)?, device.work());

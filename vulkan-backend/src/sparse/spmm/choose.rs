@@ -1,8 +1,11 @@
 //! Which kernel multiplies a pattern by a dense factor. These products are bound by memory, so a
 //! kernel wins by moving fewer bytes or by keeping more loads in flight.
 
-use tilewise_sparse::Structure;
+use tilewise_core::DType;
 use tilewise_sparse::selection::{KernelSet, Selected};
+
+use crate::chain::LONGEST_CHAIN;
+use crate::sparse::profile::Profile;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::sparse) enum SpmmKernel {
@@ -10,6 +13,8 @@ pub(in crate::sparse) enum SpmmKernel {
     Rows,
     /// CSR, with the rows listed by length.
     Binned,
+    /// CSR, in equal stretches of entries.
+    Segmented,
     /// Sliced ELL, with 16-bit indices where they fit.
     Ell,
     Diagonal,
@@ -22,24 +27,59 @@ impl KernelSet for SpmmKernel {
     const ALL: &[Self] = &[
         Self::Rows,
         Self::Binned,
+        Self::Segmented,
         Self::Ell,
         Self::Diagonal,
         Self::Block,
         Self::Dense,
     ];
-    const NAMES: &[&str] = &["rows", "binned", "ell", "diagonal", "block", "dense"];
+    const NAMES: &[&str] = &[
+        "rows",
+        "binned",
+        "segmented",
+        "ell",
+        "diagonal",
+        "block",
+        "dense",
+    ];
 }
 
-/// Analysing a matrix and laying it out on the host takes as long as some thousands of products.
-pub(super) const RUNS_TO_REPAY: u64 = 2000;
+/// Laying a matrix out takes as long as some dozens of products, and saves up to half of each.
+pub(crate) const RUNS_TO_REPAY: u64 = 50;
 
 /// The longest row for the dense kernel, whose repair sums a row without cutting it into segments.
 pub(super) const LONGEST_DENSE_ROW: usize = 1 << 16;
 
-/// Between the kernels that take CSR as it is, by the mean and the deviation of the rows' lengths.
-pub(super) fn in_place(mean: f64, deviation: f64) -> Selected<SpmmKernel> {
-    if deviation > mean.max(4.0) {
+/// The most entries in a row of blocks that a slice takes.
+pub(super) fn longest_in_slice(profile: &Profile, side: usize) -> usize {
+    let blocks = ((2.0 * profile.mean_row() / side as f64) as usize).clamp(64, 256);
+    (blocks * side * side).min(LONGEST_CHAIN)
+}
+
+/// Whether slices of this many slots are worth their padding.
+pub(super) fn is_lean(slots: usize, nnz: usize) -> bool {
+    slots as f64 <= 1.45 * nnz as f64
+}
+
+/// Among the kernels that take CSR as it is.
+pub(super) fn in_place(profile: &Profile, columns: usize) -> Selected<SpmmKernel> {
+    /// Enough that a second launch adds little.
+    const MANY_ENTRIES: usize = 1 << 23;
+
+    let is_skewed = profile.row_deviation > profile.mean_row().max(4.0);
+    if columns == 1 && is_skewed {
+        SpmmKernel::Segmented.because("the rows' lengths are skewed")
+    } else if columns == 1
+        && profile.nnz >= MANY_ENTRIES
+        && (12.0..128.0).contains(&profile.mean_row())
+    {
+        SpmmKernel::Segmented.because("rows of this length would leave many of their lanes idle")
+    } else if columns > 1 && profile.height > 1 && profile.nnz > 0 {
+        SpmmKernel::Block.because("the rows of a block share their loads from B")
+    } else if is_skewed && profile.mean_row() >= 2.0 {
         SpmmKernel::Binned.because("the rows' lengths are skewed")
+    } else if is_skewed {
+        SpmmKernel::Rows.because("a list of the rows would outweigh their entries")
     } else {
         SpmmKernel::Rows.because("the rows' lengths are even")
     }
@@ -47,30 +87,33 @@ pub(super) fn in_place(mean: f64, deviation: f64) -> Selected<SpmmKernel> {
 
 /// Among all kernels, for a dense factor of `columns` on a device that holds `invocations` at once.
 pub(super) fn planned(
-    structure: &Structure,
+    profile: &Profile,
     columns: usize,
+    dtype: DType,
     invocations: usize,
 ) -> Selected<SpmmKernel> {
-    let as_it_is = in_place(structure.mean_row(), structure.row_deviation);
     // A kernel with one invocation to a row needs many rows, or short ones.
-    let has_rows_enough = structure.shape.0 >= invocations / 4 || structure.mean_row() <= 16.0;
-    let dense_from = if columns < 16 { 0.7 } else { 0.25 };
-    let is_blocked = structure.block != (1, 1);
-    if structure.nnz == 0 {
-        as_it_is
-    } else if structure.density() >= dense_from && structure.longest_row <= LONGEST_DENSE_ROW {
+    let has_rows_enough = profile.shape.0 >= invocations / 4 || profile.mean_row() <= 16.0;
+    let fits_slices = |side| profile.longest_row * side <= longest_in_slice(profile, side);
+    let dense_from = match (columns, dtype) {
+        (16.., _) => 0.25,
+        (_, DType::F64) => 0.8,
+        _ => 0.7,
+    };
+    let is_blocked = profile.side > 1;
+    if profile.density() >= dense_from && profile.longest_row <= LONGEST_DENSE_ROW {
         SpmmKernel::Dense
             .because("so many positions hold an entry that indices cost more than zeros")
-    } else if columns > 1 && is_blocked && structure.block_fill == 1.0 {
-        SpmmKernel::Block.because("the rows of a block share their loads from B")
-    } else if columns > 1 || !has_rows_enough {
-        as_it_is
-    } else if structure.diagonal_fill() >= if is_blocked { 0.9 } else { 0.7 } {
+    } else if profile.nnz == 0 || columns != 1 || !has_rows_enough {
+        in_place(profile, columns)
+    } else if profile.diagonal_fill() >= if is_blocked { 0.9 } else { 0.7 } {
         SpmmKernel::Diagonal.because("a few full diagonals need no indices")
-    } else if is_blocked && structure.block_fill >= 0.7 {
+    } else if is_blocked && profile.block_fill >= 0.7 && fits_slices(profile.side) {
         SpmmKernel::Block.because("full blocks need one index each")
-    } else {
+    } else if fits_slices(1) {
         SpmmKernel::Ell
             .because("short rows side by side are read without gaps or sums across lanes")
+    } else {
+        SpmmKernel::Segmented.because("some rows are much longer than the others")
     }
 }

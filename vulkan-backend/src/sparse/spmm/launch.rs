@@ -1,16 +1,20 @@
 //! Queueing a [`Method`]'s kernels.
 
+use std::sync::Arc;
+
 use tilewise_core::{DType, Layout, Shape};
 
-use super::method::{DevicePadded, Method, WholeRows, mean_lanes};
-use super::schedule::ENTRIES_PER_LANE;
+use super::method::{ENTRIES_PER_LANE, MAX_LANES, Method, RowLayout, mean_lanes};
+use super::segmented::{Indices, LANES, Segmented};
+use super::sliced::Sliced;
 use crate::dense::{RawEpilogue, activation_code};
 use crate::runtime::{Block, Groups, Work};
 use crate::shader::{self, Address, Arguments, Kernel, Shader};
 use crate::sparse::INVOCATIONS;
+use crate::sparse::entries::gather;
 use crate::sparse::pattern::Pattern;
 use crate::tensor::{Operand, RawView, check_stride};
-use crate::{Error, GemmOptions, Result};
+use crate::{DeviceBuffer, Error, GemmOptions, Result};
 
 /// From this mean length, it pays to read a row's entries four at a time.
 const LONG_ROW: usize = 32;
@@ -25,6 +29,7 @@ struct Launch {
     indices: Address,
     values: Address,
     extra: Address,
+    rows: Address,
     b: Operand,
     c: Operand,
     bias: Option<Operand>,
@@ -49,12 +54,14 @@ fn as_matrix(view: RawView<'_>) -> Result<RawView<'_>> {
 }
 
 impl Method {
-    /// Adds `C = epilogue(A·B)`, given C, the CSR values of A, and B.
+    /// Adds `C = epilogue(A·B)`, given the views C and B, and the CSR values of A unless the layout
+    /// holds them all.
     pub(in crate::sparse) fn run(
         &self,
         work: &mut Work<'_>,
         pattern: &Pattern,
-        [c, values, b]: [RawView<'_>; 3],
+        values: Option<RawView<'_>>,
+        [c, b]: [RawView<'_>; 2],
         epilogue: RawEpilogue<'_>,
     ) -> Result<()> {
         let ((m, k), n) = (
@@ -81,22 +88,21 @@ impl Method {
         });
         let (c, b) = (as_matrix(c)?, as_matrix(b)?);
         Error::check_shape(Shape::matrix(k, n), b.shape())?;
-        check_stride(partial_pitch(n) as isize, values.dtype)?;
+        check_stride(partial_pitch(n) as isize, c.dtype)?;
+        let partial_sums = self.schedule.as_ref().map_or(0, |lists| lists.partial_sums);
 
         let [offsets, indices] = pattern.addresses(work)?;
         let launch = Launch {
-            dtype: values.dtype,
+            dtype: c.dtype,
             count: m,
             tasks: offsets,
             indices: self
                 .narrow_indices
                 .as_ref()
                 .map_or(Ok(indices), |narrow| work.address(narrow.block()))?,
-            values: values.address(work)?,
-            extra: work.scratch(
-                self.schedule.partial_sums * partial_pitch(n),
-                values.dtype.size(),
-            )?,
+            values: values.map_or(Ok(Address(0)), |values| values.address(work))?,
+            extra: work.scratch(partial_sums * partial_pitch(n), c.dtype.size())?,
+            rows: Address(0),
             b: work.by_rows(b)?,
             c: c.matrix(work)?,
             bias: bias.map(|bias| bias?.matrix(work)).transpose()?,
@@ -123,53 +129,38 @@ impl Method {
         launch: Launch,
         b: RawView<'_>,
     ) -> Result<()> {
-        let segments = work.address(self.schedule.segments.block())?;
-        for (range, lanes) in &self.schedule.bins {
-            let bin = Launch {
-                count: range.len(),
-                tasks: segments.offset(range.start as isize, 16),
+        if let Some(schedule) = &self.schedule {
+            let listed = Launch {
+                count: schedule.segments.len(),
+                tasks: work.address(schedule.segments.block())?,
                 ..launch
             };
-            if launch.n == 1 {
-                bin.spmv(work, true, *lanes)
-            } else {
-                bin.spmm(work, true, 1, false)
+            match (launch.n, &self.layout) {
+                (1, RowLayout::Listed) => listed.spmv(work, true, mean_lanes(pattern)),
+                (1, _) => listed.spmv(work, true, MAX_LANES),
+                _ => listed.spmm(work, true, 1, false),
             }?;
         }
-        if let Some(WholeRows { longest, height }) = self.whole_rows {
-            let rows = Launch {
-                count: launch.count / height,
-                longest,
-                ..launch
-            };
-            if launch.n == 1 {
-                rows.spmv(work, false, mean_lanes(pattern))
-            } else {
-                rows.spmm(work, false, height, false)
-            }?;
-        }
-        match &self.padded {
-            Some(padded) if self.choice.kernel == super::SpmmKernel::Dense => {
-                launch.dense(work, padded, b)?;
+        match &self.layout {
+            RowLayout::Listed => {}
+            &RowLayout::Whole { longest, height } => {
+                let rows = Launch {
+                    count: launch.count / height,
+                    longest,
+                    ..launch
+                };
+                match launch.n {
+                    1 => rows.spmv(work, false, mean_lanes(pattern)),
+                    _ => rows.spmm(work, false, height, false),
+                }?;
             }
-            Some(padded) => launch.sliced(work, padded)?,
-            None => {}
+            RowLayout::Segmented(segmented) => launch.segmented(work, segmented, pattern.nnz())?,
+            RowLayout::Sliced(sliced) => launch.sliced(work, sliced)?,
+            RowLayout::Dense(values) => launch.dense(work, values, b)?,
         }
-        let long_rows = &self.schedule.long_rows;
-        let finish = Launch {
-            count: long_rows.len(),
-            tasks: work.address(long_rows.block())?,
-            ..launch
-        };
-        let invocations = Error::check_count(
-            "size of the long rows' results",
-            finish.count * launch.n.div_ceil(4),
-        )?;
-        work.launch(
-            &finish.kernel(&shader::SPARSE_FINISH, INVOCATIONS, false)?,
-            invocations.div_ceil(INVOCATIONS),
-            finish.arguments(),
-        )
+        self.schedule
+            .as_ref()
+            .map_or(Ok(()), |schedule| launch.finish(work, &schedule.long_rows))
     }
 }
 
@@ -257,38 +248,114 @@ impl Launch {
         )
     }
 
-    fn sliced(&self, work: &mut Work<'_>, padded: &DevicePadded) -> Result<()> {
-        let (shape, invocations) = (padded.shape, spmv_invocations(work, padded.shape.tasks));
+    fn segmented(&self, work: &mut Work<'_>, segmented: &Segmented, nnz: usize) -> Result<()> {
+        let (indices, popular) = match &segmented.indices {
+            Indices::Plain => (self.indices, None),
+            Indices::Narrow(indices) => (work.address(indices.block())?, None),
+            Indices::Popular(popular) => (
+                work.address(popular.indices.block())?,
+                Some(&popular.columns),
+            ),
+        };
+        let (stretches, cached) = (segmented.joins.len(), popular.map_or(0, DeviceBuffer::len));
+        let scratch = work.scratch(cached + 2 * stretches, self.dtype.size())?;
+        if let Some(columns) = popular {
+            gather(
+                work,
+                self.dtype,
+                [scratch, self.b.address],
+                self.b.line,
+                columns,
+            )?;
+        }
         let launch = Self {
-            count: shape.tasks,
-            tasks: work.address(padded.slices.block())?,
-            indices: work.address(padded.indices.block())?,
-            values: work.address(&padded.values)?,
-            extra: work.address(padded.places.block())?,
+            count: nnz,
+            longest: segmented.stretch,
+            tasks: work.address(segmented.marks.block())?,
+            rows: segmented.rows_address(work)?,
+            extra: scratch.offset(cached as isize, self.dtype.size()),
+            indices,
             ..*self
         };
-        let unroll = if shape.side > 1 {
-            2
-        } else {
-            shape.width.next_power_of_two().clamp(4, 8)
+        let is_narrow = matches!(segmented.indices, Indices::Narrow(_));
+        let kernel = self
+            .kernel(&shader::SPARSE_SEGMENTED, segmented.invocations, true)?
+            .shuffling(work.device().limits().shuffles)
+            .with([segmented.rows.is_some().into(), is_narrow.into(), cached]);
+        let teams = segmented.invocations / LANES;
+        let groups = Groups::heavy(
+            stretches.div_ceil(teams),
+            [teams, segmented.stretch, Groups::LOAD],
+        );
+        work.launch(&kernel, groups, launch.arguments())?;
+        launch.finish(work, &segmented.joins)?;
+        match segmented.rows {
+            // The empty rows still get their epilogue.
+            Some(_) => Self {
+                longest: 0,
+                ..*self
+            }
+            .spmv(work, false, 1),
+            None => Ok(()),
+        }
+    }
+
+    fn sliced(&self, work: &mut Work<'_>, sliced: &Sliced) -> Result<()> {
+        let [tasks, rows, indices, values] = sliced.addresses(work)?;
+        let (count, invocations) = (sliced.tasks, spmv_invocations(work, sliced.tasks));
+        let launch = Self {
+            count,
+            tasks,
+            rows,
+            indices,
+            values,
+            ..*self
+        };
+        let unroll = match sliced.side {
+            // Eight doubles in flight take registers that short rows need for more invocations.
+            1 if self.dtype == DType::F64 && sliced.diagonals == 0 && sliced.width <= 8 => 4,
+            1 => sliced.width.next_power_of_two().clamp(4, 8),
+            _ => 2,
         };
         let kernel = launch
             .kernel(&shader::SPARSE_SLICED, invocations, true)?
-            .with([shape.side, shape.diagonals, shape.window, unroll]);
-        work.launch_beside(
+            .with([
+                sliced.side,
+                sliced.diagonals,
+                unroll,
+                sliced.is_sorted.into(),
+            ]);
+        work.launch_beside(&kernel, count.div_ceil(invocations), launch.arguments())
+    }
+
+    /// Once everything before it has run, adds up the partial sums of the `rows`.
+    fn finish(&self, work: &mut Work<'_>, rows: &DeviceBuffer<[u32; 4]>) -> Result<()> {
+        let launch = Self {
+            count: rows.len(),
+            tasks: work.address(rows.block())?,
+            ..*self
+        };
+        let invocations = Error::check_count(
+            "size of the long rows' results",
+            rows.len() * self.n.div_ceil(4),
+        )?;
+        let kernel = self
+            .kernel(&shader::SPARSE_FINISH, INVOCATIONS, false)?
+            .with([(self.n == 1).into()]);
+        work.launch(
             &kernel,
-            shape.tasks.div_ceil(invocations),
+            invocations.div_ceil(INVOCATIONS),
             launch.arguments(),
         )
     }
 
     /// Multiplies the matrix with its zeros, and then has the sparse kernel finish the sums.
-    fn dense(&self, work: &mut Work<'_>, padded: &DevicePadded, b: RawView<'_>) -> Result<()> {
+    fn dense(&self, work: &mut Work<'_>, values: &Arc<Block>, b: RawView<'_>) -> Result<()> {
         let (m, pitch) = (self.count, partial_pitch(self.n));
         let block = Block::array(work.device(), m * pitch, self.dtype.size())?;
         let rows = |columns, pitch: usize| Layout::strided([m, columns], [pitch as isize, 1], 0);
         let a = RawView::new(
-            &padded.values,
+            values,
             rows(self.k, self.k.next_multiple_of(4))?,
             self.dtype,
         );
@@ -342,5 +409,6 @@ impl Launch {
                     .flat_map(|operand| [operand.line, operand.depth]),
             )
             .counts([self.n, self.k, self.longest])
+            .addresses([self.rows])
     }
 }

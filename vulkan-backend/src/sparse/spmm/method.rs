@@ -1,61 +1,67 @@
-//! A chosen kernel with its arrays on the device: all of a plan but the matrix.
+//! A chosen kernel with its arrays on the device: all of a plan but the values in CSR order.
 
 use std::fmt;
 use std::sync::Arc;
 
 use tilewise_core::DType;
 use tilewise_sparse::selection::{KernelSet, Selected};
-use tilewise_sparse::{Csr, Structure};
 
 use super::choose::{self, SpmmKernel};
-use super::layouts::{self, Padded, PaddedShape};
-use super::schedule::{Schedule, lanes_for};
+use super::schedule::{Listed, Schedule};
+use super::segmented::{Indices, Segmented};
+use super::sliced::{Move, Sliced};
 use crate::chain::LONGEST_CHAIN;
 use crate::runtime::{Block, Work};
-use crate::sparse::entries::{Entries, Operation, scatter};
+use crate::sparse::entries::{Entries, Operation};
 use crate::sparse::pattern::Pattern;
 use crate::sparse::planning::Refuse;
-use crate::tensor::RawView;
-use crate::{Device, DeviceBuffer, DeviceSparseOptions, Result};
+use crate::sparse::profile::Profile;
+use crate::sparse::{RawCsr, resident_invocations};
+use crate::{DeviceBuffer, DeviceSparseOptions, Error, Result};
 
-/// The invocations that one compute unit holds at once.
-const INVOCATIONS_PER_UNIT: usize = 2048;
+/// The most lanes that share a row of a matrix-vector product.
+pub(super) const MAX_LANES: usize = 32;
+/// Entries that each of those lanes should have, which is how many it keeps in flight.
+pub(super) const ENTRIES_PER_LANE: usize = 4;
 
-/// Every row is computed by one of three parts: `whole_rows`, `padded` or `schedule`.
+/// Every row is computed either by the `layout` or by the `schedule`.
 pub(crate) struct Method {
     pub(in crate::sparse) choice: Selected<SpmmKernel>,
     pub(super) columns: usize,
-    pub(super) whole_rows: Option<WholeRows>,
-    pub(super) padded: Option<DevicePadded>,
-    pub(super) schedule: Schedule,
+    pub(super) layout: RowLayout,
+    pub(super) schedule: Option<Schedule>,
     /// The CSR indices in 16 bits.
     pub(super) narrow_indices: Option<DeviceBuffer<u16>>,
-    structure: Option<Structure>,
+    profile: Profile,
 }
 
-/// The rows of up to `longest` entries, straight from the offsets, in groups of `height`.
+/// How a kernel finds the rows that are not listed.
+pub(super) enum RowLayout {
+    /// There are none.
+    Listed,
+    /// Those of up to `longest` entries, straight from the offsets, in groups of `height`.
+    Whole {
+        longest: usize,
+        height: usize,
+    },
+    Segmented(Segmented),
+    Sliced(Sliced),
+    /// With zeros for absent entries, in rows of whole quads.
+    Dense(Arc<Block>),
+}
+
+/// What a plan knows, and a single product does not. A plan may make copies.
 #[derive(Clone, Copy)]
-pub(super) struct WholeRows {
-    pub(super) longest: usize,
-    pub(super) height: usize,
-}
-
-/// A [`Padded`] layout on the device, with its values.
-pub(super) struct DevicePadded {
-    pub(super) shape: PaddedShape,
-    pub(super) values: Arc<Block>,
-    pub(super) slices: DeviceBuffer<[u32; 4]>,
-    pub(super) indices: DeviceBuffer<u32>,
-    pub(super) places: DeviceBuffer<u16>,
-    slots: DeviceBuffer<u32>,
-    slot_count: usize,
+struct Planned {
+    dtype: DType,
+    is_forced: bool,
 }
 
 /// The entries in a segment: few enough that the segments fill the device and end together.
 fn segment_length(pattern: &Pattern, columns: usize) -> usize {
-    let lanes = pattern.device().info().compute_units() * INVOCATIONS_PER_UNIT;
     let mean_row = pattern.nnz() / pattern.shape.0.max(1);
-    let share = pattern.nnz() * columns.div_ceil(4).clamp(1, 16) / lanes;
+    let share =
+        pattern.nnz() * columns.div_ceil(4).clamp(1, 16) / resident_invocations(pattern.device());
     match columns {
         1 => 2048,
         _ => (2 * share)
@@ -64,221 +70,206 @@ fn segment_length(pattern: &Pattern, columns: usize) -> usize {
     }
 }
 
+/// The lanes for a row of the mean length in a matrix-vector product.
+pub(super) fn mean_lanes(pattern: &Pattern) -> usize {
+    let entries = pattern.nnz().div_ceil(pattern.shape.0.max(1));
+    entries
+        .div_ceil(ENTRIES_PER_LANE)
+        .next_power_of_two()
+        .min(MAX_LANES)
+}
+
 impl Method {
-    /// A method that takes the CSR matrix as it is, chosen from its offsets alone.
+    /// A method that takes the CSR matrix as it is.
     pub(in crate::sparse) fn in_place(pattern: &Pattern, columns: usize) -> Result<Self> {
-        let (offsets, rows) = (pattern.host_offsets()?, pattern.shape.0.max(1) as f64);
-        let mean = pattern.nnz() as f64 / rows;
-        let squares: f64 = offsets
-            .windows(2)
-            .map(|span| (f64::from(span[1] - span[0]) - mean).powi(2))
-            .sum();
-        Self::on_csr(
+        Self::new(
             pattern,
             columns,
-            choose::in_place(mean, (squares / rows).sqrt()),
-            1,
+            None,
+            choose::in_place(pattern.profile()?, columns),
         )
     }
 
+    /// A method that may copy the matrix, and whose values have yet to be [filled](Self::fill) in.
     pub(super) fn planned(
         pattern: &Pattern,
         columns: usize,
         dtype: DType,
         options: DeviceSparseOptions<'_>,
     ) -> Result<Self> {
-        let (forced, device) = (options.forced()?, pattern.device());
-        if forced.is_none() && options.expected_runs < choose::RUNS_TO_REPAY {
+        let forced = options.forced()?;
+        let planned = Planned {
+            dtype,
+            is_forced: forced.is_some(),
+        };
+        let with = |choice| Self::new(pattern, columns, Some(planned), choice);
+        if let Some(forced) = forced {
+            return with(forced);
+        } else if options.expected_runs < choose::RUNS_TO_REPAY {
             return Self::in_place(pattern, columns);
         }
-        let csr = pattern.to_host()?;
-        let structure = Structure::of(&csr)?;
-        let choice = forced.unwrap_or_else(|| {
-            choose::planned(
-                &structure,
-                columns,
-                device.info().compute_units() * INVOCATIONS_PER_UNIT,
-            )
-        });
-        let mut method = match Self::with_kernel(pattern, &csr, &structure, columns, dtype, choice)
-        {
-            // The statistics are partly sampled, and a layout may still turn out not to fit.
-            Err(crate::Error::UnsupportedKernel { .. } | crate::Error::TooLarge { .. })
-                if forced.is_none() =>
-            {
-                Self::in_place(pattern, columns)
+        let (profile, invocations) = (pattern.profile()?, resident_invocations(pattern.device()));
+        match with(choose::planned(profile, columns, dtype, invocations)) {
+            // The profile is partly sampled, and a layout may still turn out not to fit.
+            Err(Error::UnsupportedKernel { .. } | Error::TooLarge { .. }) => {
+                with(choose::in_place(profile, columns))
             }
             method => method,
-        }?;
-        let reads_csr = method.padded.is_none() || method.schedule.entries > 0;
-        if columns == 1 && reads_csr && pattern.shape.1 <= 1 << u16::BITS {
-            let narrow: Vec<_> = csr.indices().iter().map(|&column| column as u16).collect();
-            method.narrow_indices = Some(DeviceBuffer::from_slice(device, &narrow)?);
         }
+    }
+
+    fn new(
+        pattern: &Pattern,
+        columns: usize,
+        planned: Option<Planned>,
+        choice: Selected<SpmmKernel>,
+    ) -> Result<Self> {
+        let (profile, segment) = (pattern.profile()?, segment_length(pattern, columns));
+        let (layout, listed) = RowLayout::new(pattern, columns, planned, choice)?;
+        let schedule = listed.map_or(Ok(None), |listed| Schedule::new(pattern, listed, segment))?;
+        let reads_csr = matches!(layout, RowLayout::Listed | RowLayout::Whole { .. });
+        let narrows =
+            planned.is_some() && columns == 1 && reads_csr && pattern.shape.1 <= 1 << u16::BITS;
         Ok(Self {
-            structure: Some(structure),
-            ..method
+            choice,
+            columns,
+            layout,
+            schedule,
+            narrow_indices: narrows.then(|| narrow_indices(pattern)).transpose()?,
+            profile: profile.clone(),
         })
     }
 
-    fn with_kernel(
+    /// The layout, if it holds every value, so that a run reads none in CSR order.
+    pub(super) fn holder(&self) -> Option<&Sliced> {
+        match &self.layout {
+            RowLayout::Sliced(sliced) if self.schedule.is_none() => Some(sliced),
+            _ => None,
+        }
+    }
+
+    /// Gives the layout, if it has values of its own, those of `csr`.
+    pub(super) fn fill(&self, work: &mut Work<'_>, csr: RawCsr<'_>, direction: Move) -> Result<()> {
+        match &self.layout {
+            RowLayout::Sliced(sliced) => sliced.move_values(work, csr, direction),
+            RowLayout::Dense(values) => {
+                let (pattern, (rows, columns)) = (csr.pattern, csr.pattern.shape);
+                let entries = Entries {
+                    target: work.zero(values)?,
+                    source: csr.values.address(work)?,
+                    words: pattern.addresses(work)?,
+                    size: columns.next_multiple_of(4) as isize,
+                    rows,
+                    ..Entries::new(pattern.nnz(), csr.values.dtype)
+                };
+                entries.launch(work, Operation::Spread)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl RowLayout {
+    /// The layout for a kernel, and the rows that it leaves to a schedule.
+    fn new(
         pattern: &Pattern,
-        csr: &Csr<i8>,
-        structure: &Structure,
         columns: usize,
-        dtype: DType,
+        planned: Option<Planned>,
         choice: Selected<SpmmKernel>,
-    ) -> Result<Self> {
-        let (kernel, side) = (choice.kernel, structure.block.0);
-        let padded = match kernel {
-            SpmmKernel::Rows | SpmmKernel::Binned => {
-                return Self::on_csr(pattern, columns, choice, 1);
-            }
-            SpmmKernel::Block if columns != 1 => {
-                kernel.require(
-                    layouts::rows_repeat(csr, side),
-                    "the rows of a block have different columns",
-                )?;
-                return Self::on_csr(pattern, columns, choice, side);
-            }
+    ) -> Result<(Self, Option<Listed>)> {
+        let (kernel, profile) = (choice.kernel, pattern.profile()?);
+        let copying = || planned.ok_or_else(|| kernel.refusal("it needs a plan"));
+        let longer = |height, entries: usize| {
+            Some(Listed {
+                height,
+                fewest: entries + 1,
+            })
+        };
+        let whole = |height, longest: usize| {
+            (
+                Self::Whole { longest, height },
+                longer(height, longest * height),
+            )
+        };
+        let grouped = |height: usize| {
+            whole(
+                height,
+                (segment_length(pattern, columns) * height).min(LONGEST_CHAIN),
+            )
+        };
+        Ok(match kernel {
+            SpmmKernel::Binned => (
+                Self::Listed,
+                Some(Listed {
+                    height: 1,
+                    fewest: 0,
+                }),
+            ),
+            SpmmKernel::Rows if columns == 1 => whole(1, 64 * mean_lanes(pattern)),
+            SpmmKernel::Rows => grouped(1),
+            SpmmKernel::Block if columns != 1 => grouped(profile.height),
             SpmmKernel::Dense => {
+                let (rows, pitch) = (pattern.shape.0, pattern.shape.1.next_multiple_of(4));
                 kernel.require(
-                    structure.longest_row <= choose::LONGEST_DENSE_ROW,
+                    profile.longest_row <= choose::LONGEST_DENSE_ROW,
                     "a row has more than 65,536 entries",
                 )?;
-                layouts::dense(csr)?
+                let slots = kernel.check_storage(rows.saturating_mul(pitch), pattern.nnz())?;
+                (
+                    Self::Dense(Block::array(
+                        pattern.device(),
+                        slots,
+                        copying()?.dtype.size(),
+                    )?),
+                    None,
+                )
             }
-            SpmmKernel::Ell | SpmmKernel::Diagonal if columns != 1 => {
-                return Err(kernel.refusal("it takes one dense column"));
-            }
-            SpmmKernel::Diagonal => layouts::diagonals(csr)?,
+            _ if columns != 1 => return Err(kernel.refusal("it takes one dense column")),
+            SpmmKernel::Segmented => (
+                Self::Segmented(Segmented::new(pattern, planned.map(|plan| plan.dtype))?),
+                None,
+            ),
+            SpmmKernel::Diagonal => (
+                Self::Sliced(Sliced::diagonals(pattern, copying()?.dtype)?),
+                None,
+            ),
             SpmmKernel::Block | SpmmKernel::Ell => {
-                let side = if kernel == SpmmKernel::Block { side } else { 1 };
-                let longest = ((2.0 * structure.mean_row() / side as f64) as usize).clamp(64, 256);
-                layouts::sliced(kernel, csr, side, longest)?
+                let side = if kernel == SpmmKernel::Block {
+                    profile.side
+                } else {
+                    1
+                };
+                let longest = choose::longest_in_slice(profile, side);
+                let Planned { dtype, is_forced } = copying()?;
+                let check = |slots: usize| {
+                    let is_lean = choose::is_lean(slots, pattern.nnz());
+                    kernel.require(
+                        is_lean || is_forced,
+                        "its layout would take too much memory",
+                    )?;
+                    kernel.check_storage(slots, pattern.nnz())
+                };
+                (
+                    Self::Sliced(Sliced::blocks(pattern, dtype, [side, longest], check)?),
+                    longer(side, longest),
+                )
             }
-        };
-        let (device, left_out) = (pattern.device(), &mut padded.left_out.iter().copied());
-        Ok(Self {
-            choice,
-            columns,
-            whole_rows: None,
-            schedule: Schedule::new(
-                device,
-                csr.offsets(),
-                left_out,
-                segment_length(pattern, columns),
-                columns,
-            )?,
-            padded: Some(DevicePadded::new(
-                device,
-                &padded,
-                dtype,
-                kernel == SpmmKernel::Dense,
-            )?),
-            narrow_indices: None,
-            structure: None,
         })
-    }
-
-    fn on_csr(
-        pattern: &Pattern,
-        columns: usize,
-        choice: Selected<SpmmKernel>,
-        height: usize,
-    ) -> Result<Self> {
-        let (offsets, segment) = (pattern.host_offsets()?, segment_length(pattern, columns));
-        let longest = if columns == 1 {
-            64 * mean_lanes(pattern)
-        } else {
-            (segment * height).min(LONGEST_CHAIN)
-        };
-        let whole_rows =
-            (choice.kernel != SpmmKernel::Binned).then_some(WholeRows { longest, height });
-        let is_listed = |&row: &usize| {
-            whole_rows.is_none() || (offsets[row + 1] - offsets[row]) as usize > longest
-        };
-        let schedule = Schedule::new(
-            pattern.device(),
-            offsets,
-            &mut (0..pattern.shape.0).filter(is_listed),
-            segment,
-            columns,
-        )?;
-        Ok(Self {
-            choice,
-            columns,
-            whole_rows,
-            padded: None,
-            schedule,
-            narrow_indices: None,
-            structure: None,
-        })
-    }
-
-    /// Brings the padded layout, if there is one, up to date with the CSR `values`.
-    pub(super) fn lay_out_values(&self, work: &mut Work<'_>, values: RawView<'_>) -> Result<()> {
-        let Some(padded) = &self.padded else {
-            return Ok(());
-        };
-        let addresses = [work.address(&padded.values)?, values.address(work)?];
-        scatter(work, values.dtype, addresses, &padded.slots)
-    }
-
-    pub(super) fn matrix_bytes(&self, pattern: &Pattern, dtype: DType) -> usize {
-        let entry = dtype.size() + if self.narrow_indices.is_some() { 2 } else { 4 };
-        let lists = 16 * (self.schedule.segments.len() + self.schedule.long_rows.len());
-        lists
-            + match &self.padded {
-                None => entry * pattern.nnz() + self.whole_rows.map_or(0, |_| 4 * pattern.shape.0),
-                Some(DevicePadded {
-                    slot_count,
-                    slices,
-                    indices,
-                    places,
-                    ..
-                }) => {
-                    entry * self.schedule.entries
-                        + slot_count * dtype.size()
-                        + 16 * slices.len()
-                        + 4 * indices.len()
-                        + 2 * places.len()
-                }
-            }
     }
 }
 
-/// The lanes for a row of the mean length in a matrix-vector product.
-pub(super) fn mean_lanes(pattern: &Pattern) -> usize {
-    lanes_for(pattern.nnz().div_ceil(pattern.shape.0.max(1)))
-}
-
-impl DevicePadded {
-    /// The padding is `zeros`, or else marked as absent.
-    fn new(device: &Device, padded: &Padded, dtype: DType, zeros: bool) -> Result<Self> {
-        let (values, mut work) = (
-            Block::array(device, padded.slot_count, dtype.size())?,
-            device.work(),
-        );
-        let target = work.zero(&values)?;
-        if !zeros {
-            Entries {
-                target,
-                ..Entries::new(padded.slot_count, dtype)
-            }
-            .launch(&mut work, Operation::MarkAbsent)?;
-        }
-        work.queue()?;
-        Ok(Self {
-            shape: padded.shape,
-            values,
-            slices: DeviceBuffer::from_slice(device, &padded.slices)?,
-            indices: DeviceBuffer::from_slice(device, &padded.indices)?,
-            places: DeviceBuffer::from_slice(device, &padded.places)?,
-            slots: DeviceBuffer::from_slice(device, &padded.slots)?,
-            slot_count: padded.slot_count,
-        })
-    }
+fn narrow_indices(pattern: &Pattern) -> Result<DeviceBuffer<u16>> {
+    let (narrow, mut work) = (
+        DeviceBuffer::new(pattern.device(), pattern.nnz())?,
+        pattern.device().work(),
+    );
+    let entries = Entries {
+        target: work.address(narrow.block())?,
+        words: [work.address(pattern.indices.block())?; 2],
+        ..Entries::new(pattern.nnz().div_ceil(2), DType::F32)
+    };
+    entries.launch(&mut work, Operation::Narrow)?;
+    work.queue().map(|()| narrow)
 }
 
 impl fmt::Display for Method {
@@ -289,16 +280,25 @@ impl fmt::Display for Method {
         if self.narrow_indices.is_some() {
             write!(f, "; 16-bit indices")?;
         }
-        if !self.schedule.long_rows.is_empty() {
+        if let RowLayout::Segmented(Segmented {
+            indices: Indices::Popular(popular),
+            ..
+        }) = &self.layout
+        {
+            let (count, percent) = (popular.columns.len(), 100.0 * popular.share);
             write!(
                 f,
-                "; {} long rows in {} segments",
-                self.schedule.long_rows.len(),
-                self.schedule.partial_sums
+                "; {count} columns with {percent:.0}% of the entries are cached"
             )?;
         }
-        self.structure
-            .iter()
-            .try_for_each(|structure| write!(f, "\n{structure}"))
+        if let Some(schedule) = self
+            .schedule
+            .as_ref()
+            .filter(|lists| lists.partial_sums > 0)
+        {
+            let (rows, segments) = (schedule.long_rows.len(), schedule.partial_sums);
+            write!(f, "; {rows} long rows in {segments} segments")?;
+        }
+        write!(f, "\n{}", self.profile)
     }
 }

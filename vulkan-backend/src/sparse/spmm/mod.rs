@@ -2,19 +2,23 @@
 
 mod choose;
 mod launch;
-mod layouts;
 mod method;
+mod popular;
 mod schedule;
+mod segmented;
+mod sliced;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use choose::RUNS_TO_REPAY;
 pub(super) use choose::SpmmKernel;
 pub(super) use method::Method;
-use tilewise_core::Scalar;
+use tilewise_core::{Scalar, Shape};
 use tilewise_sparse::selection::KernelSet;
 
-use super::{DeviceCsr, DeviceSparseOptions, RawCsr};
+use self::sliced::Move;
+use super::{DeviceCsr, DeviceSparseOptions, Pattern, RawCsr};
 use crate::dense::{RawEpilogue, raw_epilogue};
 use crate::tensor::RawView;
 use crate::{Device, DeviceEpilogue, Error, Result, TensorViewExpand, TensorViewExpandMut};
@@ -36,39 +40,30 @@ impl Device {
         if a.device() != self {
             return Err(Error::WrongDevice);
         }
-        let method = a
-            .raw()
-            .multiply([c.into().raw(), b.into().raw()], raw_epilogue(epilogue))?;
+        let (c, b) = (c.into(), b.into());
+        let (csr, views) = (a.raw(), [c.raw(), b.raw()]);
+        let method = csr
+            .pattern
+            .method_in_place(views[1].shape().get(1).copied().unwrap_or(1))?;
+        method.queue(csr.pattern, Some(csr.values), views, raw_epilogue(epilogue))?;
         Ok(method.name())
     }
 }
 
-impl RawCsr<'_> {
-    /// As [`Device::spmm`], for the views C and B.
-    pub(crate) fn multiply(
-        self,
-        [c, b]: [RawView<'_>; 2],
-        epilogue: RawEpilogue<'_>,
-    ) -> Result<Arc<Method>> {
-        let method = self
-            .pattern
-            .method_in_place(b.shape().get(1).copied().unwrap_or(1))?;
-        self.multiply_by(&method, [c, b], epilogue).map(|()| method)
-    }
-
-    fn multiply_by(
-        self,
-        method: &Method,
-        [c, b]: [RawView<'_>; 2],
+impl Method {
+    /// Queues [`run`](Self::run).
+    pub(crate) fn queue(
+        &self,
+        pattern: &Pattern,
+        values: Option<RawView<'_>>,
+        views: [RawView<'_>; 2],
         epilogue: RawEpilogue<'_>,
     ) -> Result<()> {
-        let mut work = self.pattern.device().work();
-        method.run(&mut work, self.pattern, [c, self.values, b], epilogue)?;
+        let mut work = pattern.device().work();
+        self.run(&mut work, pattern, values, views, epilogue)?;
         work.queue()
     }
-}
 
-impl Method {
     /// The kernel's name.
     pub(crate) fn name(&self) -> &'static str {
         self.choice.kernel.name()
@@ -79,7 +74,9 @@ impl Method {
 ///
 /// It has its own copy of the values, and new ones go in through [`set_values`](Self::set_values).
 pub struct DeviceSpmmPlan<T: Scalar> {
-    matrix: DeviceCsr<T>,
+    pattern: Arc<Pattern>,
+    /// `None` if the method's layout holds all the values.
+    csr: Option<DeviceCsr<T>>,
     method: Method,
 }
 
@@ -91,16 +88,39 @@ impl<T: Scalar> DeviceSpmmPlan<T> {
     ) -> Result<Self> {
         a.device().recordings().forbid("planning")?;
         let method = Method::planned(&a.pattern, columns, T::DTYPE, options)?;
-        let mut plan = Self {
-            matrix: DeviceCsr::allocate(&a.pattern)?,
+        let csr = method
+            .holder()
+            .is_none()
+            .then(|| DeviceCsr::allocate(&a.pattern));
+        let plan = Self {
+            pattern: a.pattern.clone(),
+            csr: csr.transpose()?,
             method,
         };
-        plan.set_values(a.values()).map(|()| plan)
+        plan.take_values(a.raw().values, Move::Fill).map(|()| plan)
+    }
+
+    fn take_values<'a>(&'a self, mut values: RawView<'a>, direction: Move) -> Result<()> {
+        Error::check_shape(Shape::vector(self.pattern.nnz()), values.shape())?;
+        let mut work = self.pattern.device().work();
+        if let Some(csr) = &self.csr {
+            work.copy(csr.raw().values, values)?;
+            values = csr.raw().values;
+        }
+        self.method.fill(
+            &mut work,
+            RawCsr {
+                pattern: &self.pattern,
+                values,
+            },
+            direction,
+        )?;
+        work.queue()
     }
 
     /// The sparse matrix's numbers of rows and columns.
     pub fn shape(&self) -> (usize, usize) {
-        self.matrix.shape()
+        self.pattern.shape
     }
 
     /// The columns of the dense factor.
@@ -118,25 +138,12 @@ impl<T: Scalar> DeviceSpmmPlan<T> {
         self.method.choice.reason
     }
 
-    /// The bytes of the matrix, as it is laid out, that a run reads.
-    pub fn matrix_bytes(&self) -> usize {
-        self.method.matrix_bytes(&self.matrix.pattern, T::DTYPE)
-    }
-
     /// Replaces the values, which come in the order of [`DeviceCsr::values`], without planning again.
     ///
     /// # Errors
     /// If there is not one value for each entry, or they are on another device.
     pub fn set_values<'a>(&mut self, values: impl Into<TensorViewExpand<'a, T>>) -> Result<()> {
-        let (own, values, mut work) = (
-            self.matrix.values(),
-            values.into(),
-            self.matrix.device().work(),
-        );
-        Error::check_shape(own.shape(), values.shape())?;
-        work.copy(own.raw(), values.raw())?;
-        self.method.lay_out_values(&mut work, own.raw())?;
-        work.queue()
+        self.take_values(values.into().raw(), Move::Update)
     }
 
     /// As [`Device::spmm`].
@@ -154,12 +161,30 @@ impl<T: Scalar> DeviceSpmmPlan<T> {
 
     /// As [`run`](Self::run), for the views C and B.
     pub(crate) fn run_raw(&self, views: [RawView<'_>; 2], epilogue: RawEpilogue<'_>) -> Result<()> {
-        self.matrix.raw().multiply_by(&self.method, views, epilogue)
+        let values = self.csr.as_ref().map(|csr| csr.raw().values);
+        self.method.queue(&self.pattern, values, views, epilogue)
     }
 
-    /// The plan's own copy of the matrix.
-    pub(crate) fn matrix(&self) -> &DeviceCsr<T> {
-        &self.matrix
+    pub(crate) fn pattern(&self) -> &Arc<Pattern> {
+        &self.pattern
+    }
+
+    /// A plan for the same matrix, with its latest values, and a dense factor of `columns`.
+    pub(crate) fn replanned(
+        &self,
+        columns: usize,
+        options: DeviceSparseOptions<'_>,
+    ) -> Result<Self> {
+        if let Some(csr) = &self.csr {
+            return Self::new(csr, columns, options);
+        }
+        let (csr, mut work) = (
+            DeviceCsr::allocate(&self.pattern)?,
+            self.pattern.device().work(),
+        );
+        self.method.fill(&mut work, csr.raw(), Move::Recover)?;
+        work.queue()?;
+        Self::new(&csr, columns, options)
     }
 }
 
@@ -171,6 +196,6 @@ impl<T: Scalar> fmt::Display for DeviceSpmmPlan<T> {
 
 impl<T: Scalar> fmt::Debug for DeviceSpmmPlan<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {self}", self.matrix)
+        write!(f, "{} on {:?}: {self}", T::DTYPE, self.pattern.device())
     }
 }

@@ -1,102 +1,95 @@
-//! Dealing the rows of a CSR matrix out to teams of lanes. Long rows are cut into segments, whose
-//! partial sums a second launch adds up.
+//! Listing the rows of a CSR matrix on the device. Long rows are cut into segments, whose partial
+//! sums a second launch adds up.
 
-use std::cmp::Reverse;
-use std::ops::Range;
+use crate::shader::{self, Address, Arguments};
+use crate::sparse::INVOCATIONS;
+use crate::sparse::pattern::Pattern;
+use crate::sparse::scan::{read_words, scan};
+use crate::{DeviceBuffer, Error, Result};
 
-use crate::chain::longest_chain;
-use crate::sparse::NONE;
-use crate::{Device, DeviceBuffer, Result};
+/// Segments are sorted by length only within windows of this many, so that neighbouring segments
+/// still share rows of B.
+pub(super) const WINDOW: usize = 1024;
 
-/// The most lanes that share a segment of a matrix-vector product.
-const MAX_LANES: usize = 32;
-/// Entries that each of those lanes should have, which is how many it keeps in flight.
-pub(super) const ENTRIES_PER_LANE: usize = 4;
-/// For SpMM, segments are sorted by length only within groups of this many, so that neighbouring
-/// segments still share rows of B.
-const SORTED_TOGETHER: usize = 1024;
-/// The most segments in a row. One invocation adds them up, 16 in each iteration, and lavapipe ends
-/// loops after 65,535 iterations.
-const MOST_SEGMENTS: usize = 1 << 19;
+/// Numbered as in `schedule.comp`.
+#[derive(Clone, Copy)]
+enum Operation {
+    Count,
+    List,
+    Sort,
+}
 
-/// The lanes for a row of `entries` in a matrix-vector product.
-pub(super) fn lanes_for(entries: usize) -> usize {
-    entries
-        .div_ceil(ENTRIES_PER_LANE)
-        .next_power_of_two()
-        .min(MAX_LANES)
+/// Which rows are listed: those whose group of `height` rows has `fewest` entries or more.
+#[derive(Clone, Copy)]
+pub(super) struct Listed {
+    pub(super) height: usize,
+    pub(super) fewest: usize,
 }
 
 /// Lists of segments, in the form of `segment.glsl`.
 pub(super) struct Schedule {
     pub(super) segments: DeviceBuffer<[u32; 4]>,
-    /// Runs of the segments, each with the lanes that it gets in a matrix-vector product.
-    pub(super) bins: Vec<(Range<usize>, usize)>,
     /// A row, and the range of its partial sums.
     pub(super) long_rows: DeviceBuffer<[u32; 4]>,
     pub(super) partial_sums: usize,
-    pub(super) entries: usize,
 }
 
 impl Schedule {
-    /// Lists `rows` in segments of `longest` entries as a rule, for a dense factor of `columns`.
+    /// Lists rows in segments of `usual` entries as a rule. `None` if no row is long enough.
     pub(super) fn new(
-        device: &Device,
-        offsets: &[u32],
-        rows: &mut dyn Iterator<Item = usize>,
-        longest: usize,
-        columns: usize,
-    ) -> Result<Self> {
-        let (mut segments, mut long_rows, mut partial_sums) = (Vec::new(), Vec::new(), 0);
-        for row in rows {
-            let (start, end) = (offsets[row], offsets[row + 1]);
-            let entries = (end - start) as usize;
-            // In a matrix-vector product, the lanes share a segment and each adds up only its part.
-            let chain = longest_chain(entries) * if columns == 1 { MAX_LANES } else { 1 };
-            let longest = longest.min(chain).max(entries / MOST_SEGMENTS);
-            let pieces = (end - start).div_ceil(longest as u32);
-            if pieces <= 1 {
-                segments.push([row as u32, start, end, NONE]);
-                continue;
-            }
-            let cuts = (start..end).step_by(longest).zip(partial_sums..);
-            segments.extend(
-                cuts.map(|(cut, partial)| {
-                    [row as u32, cut, end.min(cut + longest as u32), partial]
-                }),
-            );
-            long_rows.push([row as u32, partial_sums, partial_sums + pieces, 0]);
-            partial_sums += pieces;
+        pattern: &Pattern,
+        Listed { height, fewest }: Listed,
+        usual: usize,
+    ) -> Result<Option<Self>> {
+        let (device, rows) = (pattern.device(), pattern.shape.0);
+        if rows == 0 || pattern.profile()?.longest_row * height < fewest {
+            return Ok(None);
         }
-
-        let length = |&[_, start, end, _]: &[u32; 4]| (end - start) as usize;
-        let lanes = |segment: &[u32; 4]| {
-            if columns == 1 {
-                lanes_for(length(segment))
-            } else {
-                0
-            }
+        let kernel = |operation| {
+            shader::SPARSE_SCHEDULE
+                .kernel(INVOCATIONS)
+                .with([operation as usize])
         };
-        if columns == 1 {
-            segments.sort_by_key(|segment| Reverse(lanes(segment)));
-        } else {
-            segments
-                .chunks_mut(SORTED_TOGETHER)
-                .for_each(|near| near.sort_by_key(|segment| Reverse(length(segment))));
-        }
-        let mut end = 0;
-        let bins = segments
-            .chunk_by(|one, other| lanes(one) == lanes(other))
-            .map(|bin| {
-                end += bin.len();
-                (end - bin.len()..end, lanes(&bin[0]))
-            });
-        Ok(Self {
-            bins: bins.collect(),
-            entries: segments.iter().map(length).sum(),
-            segments: DeviceBuffer::from_slice(device, &segments)?,
-            long_rows: DeviceBuffer::from_slice(device, &long_rows)?,
-            partial_sums: partial_sums as usize,
-        })
+        let arguments = |count, addresses: [Address; 4]| {
+            Arguments::new()
+                .counts([count, height, fewest, usual])
+                .addresses(addresses)
+        };
+
+        let (groups, mut work) = (rows.div_ceil(INVOCATIONS), device.work());
+        let totals = DeviceBuffer::<u32>::new(device, 3 * groups + 1)?;
+        let mut addresses = [
+            work.address(pattern.offsets.block())?,
+            work.address(totals.block())?,
+            Address(0),
+            Address(0),
+        ];
+        work.launch(
+            &kernel(Operation::Count),
+            groups,
+            arguments(rows, addresses),
+        )?;
+        scan(&mut work, addresses[1], totals.len())?;
+        work.expect([Operation::List, Operation::Sort].map(kernel));
+        let [segments, with_long_rows, all] = read_words(work, &totals, groups, groups)?;
+
+        let schedule = Self {
+            segments: DeviceBuffer::new(
+                device,
+                Error::check_count("number of segments", segments)?,
+            )?,
+            long_rows: DeviceBuffer::new(device, with_long_rows - segments)?,
+            partial_sums: all - with_long_rows,
+        };
+        let mut work = device.work();
+        addresses[2] = work.address(schedule.segments.block())?;
+        addresses[3] = work.address(schedule.long_rows.block())?;
+        work.launch(&kernel(Operation::List), groups, arguments(rows, addresses))?;
+        work.launch(
+            &kernel(Operation::Sort),
+            segments.div_ceil(WINDOW),
+            arguments(segments, addresses),
+        )?;
+        work.queue_unrecorded().map(|()| Some(schedule))
     }
 }

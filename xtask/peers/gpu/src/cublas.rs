@@ -1,11 +1,11 @@
-//! Row-major products through cuBLAS.
+//! Row-major products and vector operations through cuBLAS.
 
 use std::ptr;
 
 use anyhow::Result;
 use libloading::Library;
 
-use crate::cuda::{self, F32, Handle, call};
+use crate::cuda::{self, F32, Handle, Memory, call};
 use crate::dense::Case;
 
 /// `cublasComputeType_t`.
@@ -34,6 +34,55 @@ impl Cublas {
         let (library, mut handle) = (cuda::load("cublas")?, ptr::null_mut());
         call!(library, cublasCreate_v2(&raw mut handle));
         Ok(Self { library, handle })
+    }
+
+    /// `x·y` for `f64` vectors, which the host waits for.
+    pub fn dot(&self, x: &Memory<'_>, y: &Memory<'_>) -> Result<f64> {
+        let (mut dot, len) = (0.0, (x.bytes / 8) as i32);
+        call!(
+            self.library,
+            cublasDdot_v2(
+                self.handle,
+                len,
+                x.address,
+                1i32,
+                y.address,
+                1i32,
+                &raw mut dot
+            )
+        );
+        Ok(dot)
+    }
+
+    /// `y = alpha·x + beta·y` for `f64` vectors, in one pass.
+    pub fn axpby(&self, y: &Memory<'_>, alpha: f64, x: &Memory<'_>, beta: f64) -> Result<()> {
+        let (len, [x, y]) = ((x.bytes / 8) as i32, [x.address, y.address]);
+        if beta == 1.0 {
+            call!(
+                self.library,
+                cublasDaxpy_v2(self.handle, len, &alpha, x, 1i32, y, 1i32)
+            );
+        } else {
+            call!(
+                self.library,
+                cublasDgeam(
+                    self.handle,
+                    0i32,
+                    0i32,
+                    len,
+                    1i32,
+                    &alpha,
+                    x,
+                    len,
+                    &beta,
+                    y,
+                    len,
+                    y,
+                    len
+                )
+            );
+        }
+        Ok(())
     }
 
     /// cuBLAS is column-major, so it is asked for `Cᵀ = Bᵀ·Aᵀ`.

@@ -6,6 +6,7 @@ use std::ptr;
 use anyhow::{Context, Result};
 use bytemuck::Pod;
 use libloading::Library;
+use tilewise_core::{Element, Scalar};
 
 /// Whatever CUDA hands out: a handle, a descriptor or a device address.
 pub type Handle = *mut c_void;
@@ -13,6 +14,24 @@ pub type Handle = *mut c_void;
 /// `cudaDataType`.
 pub const F32: i32 = 0;
 pub const F16: i32 = 2;
+
+/// An element type that the sparse products are timed in.
+pub trait Real: Scalar + Element<Acc = Self> {
+    /// Its `cudaDataType`.
+    const CODE: i32;
+    /// The relative error that a product may have.
+    const TOLERANCE: f64;
+}
+
+impl Real for f32 {
+    const CODE: i32 = F32;
+    const TOLERANCE: f64 = 1e-5;
+}
+
+impl Real for f64 {
+    const CODE: i32 = 1;
+    const TOLERANCE: f64 = 1e-13;
+}
 
 /// `cudaMemcpyDefault`.
 const ANY_DIRECTION: i32 = 4;
@@ -98,6 +117,21 @@ impl Cuda {
         Ok(memory)
     }
 
+    pub fn zeros(&self, bytes: usize) -> Result<Memory<'_>> {
+        let memory = self.allocate(bytes)?;
+        call!(self.0, cudaMemset(memory.address, 0i32, bytes));
+        Ok(memory)
+    }
+
+    pub fn duplicate(&self, source: &Memory<'_>) -> Result<Memory<'_>> {
+        let copy = self.allocate(source.bytes)?;
+        call!(
+            self.0,
+            cudaMemcpy(copy.address, source.address, source.bytes, ANY_DIRECTION)
+        );
+        Ok(copy)
+    }
+
     /// The mean seconds of `runs` calls of `operation` on end, by the device's clock.
     pub fn time(&self, runs: u32, operation: &dyn Fn() -> Result<()>) -> Result<f64> {
         let [mut start, mut end, stream]: [Handle; 3] = [ptr::null_mut(); 3];
@@ -128,6 +162,14 @@ impl Cuda {
     }
 }
 
+/// A dense matrix without gaps.
+#[derive(Clone, Copy)]
+pub struct Dense {
+    pub address: Handle,
+    pub shape: [usize; 2],
+    pub column_major: bool,
+}
+
 pub struct Memory<'a> {
     cuda: &'a Cuda,
     pub address: Handle,
@@ -135,6 +177,15 @@ pub struct Memory<'a> {
 }
 
 impl Memory<'_> {
+    /// The memory as a matrix without gaps, row by row.
+    pub fn rows(&self, shape: [usize; 2]) -> Dense {
+        Dense {
+            address: self.address,
+            shape,
+            column_major: false,
+        }
+    }
+
     /// The first `most` elements, or as many as there are.
     pub fn download<T: Pod>(&self, most: usize) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); most.min(self.bytes / size_of::<T>())];

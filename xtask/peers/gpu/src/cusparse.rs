@@ -1,31 +1,33 @@
 //! CSR products through cuSPARSE's generic interface.
 
 use std::cell::RefCell;
+use std::marker::PhantomData;
 use std::ptr::{self, null_mut};
 
 use anyhow::Result;
 use libloading::Library;
 use tilewise_sparse::{Csr, SparseTensor};
 
-use crate::cuda::{self, Cuda, F32, Handle, Memory, call};
+use crate::cuda::{self, Cuda, Dense, Handle, Memory, Real, call};
 
-/// `CSR_ALG1` and up, for each product.
-pub const SPMV_ALGORITHMS: [i32; 2] = [2, 3];
-pub const SPMM_ALGORITHMS: [i32; 3] = [4, 6, 12];
+/// `CSR_ALG1` and up, for a product with this many dense columns.
+pub fn algorithms(columns: usize) -> &'static [i32] {
+    if columns == 1 { &[2, 3] } else { &[4, 6, 12] }
+}
+
 pub const SPGEMM_ALGORITHMS: [i32; 3] = [3, 4, 5];
 
 const PLAIN: i32 = 0;
-const ONE: &f32 = &1.0;
-const ZERO: &f32 = &0.0;
 
 /// A product that has been analysed, and can be queued.
 pub type Prepared<'a> = Box<dyn Fn() -> Result<()> + 'a>;
 
 /// Descriptors are a few bytes each, and are left for the end of the process.
-pub struct Cusparse<'a> {
+pub struct Cusparse<'a, T> {
     pub cuda: &'a Cuda,
     library: Library,
     handle: Handle,
+    element: PhantomData<T>,
 }
 
 pub struct Sparse<'a> {
@@ -35,25 +37,20 @@ pub struct Sparse<'a> {
     pub arrays: [Memory<'a>; 3],
 }
 
-/// A dense matrix without gaps.
-#[derive(Clone, Copy)]
-pub struct Dense {
-    pub address: Handle,
-    pub shape: [usize; 2],
-    pub column_major: bool,
-}
-
 /// Memory that is kept from one run to the next, as ours is.
 #[derive(Default)]
 pub struct Pool<'a>(RefCell<[Option<Memory<'a>>; 6]>);
 
-/// Calls a product's three functions: for the size of its buffer, to analyse, and then to run.
+/// Calls a product's three functions: for the size of its buffer, to analyse if that is `$wanted`,
+/// and then to run.
 macro_rules! prepare {
-    ($self:ident, $size:ident, $preprocess:ident, $run:ident($($argument:expr),*)) => {{
+    ($self:ident, $size:ident, $preprocess:ident if $wanted:expr, $run:ident($($argument:expr),*)) => {{
         let mut bytes = 0usize;
         call!($self.library, $size($self.handle, $($argument,)* &raw mut bytes));
         let buffer = $self.cuda.allocate(bytes)?;
-        call!($self.library, $preprocess($self.handle, $($argument,)* buffer.address));
+        if $wanted {
+            call!($self.library, $preprocess($self.handle, $($argument,)* buffer.address));
+        }
         Ok(Box::new(move || {
             let buffer = &buffer;
             call!($self.library, $run($self.handle, $($argument,)* buffer.address));
@@ -62,7 +59,7 @@ macro_rules! prepare {
     }};
 }
 
-impl<'a> Cusparse<'a> {
+impl<'a, T: Real> Cusparse<'a, T> {
     pub fn new(cuda: &'a Cuda) -> Result<Self> {
         let (library, mut handle) = (cuda::load("cusparse")?, null_mut());
         call!(library, cusparseCreate(&raw mut handle));
@@ -70,10 +67,11 @@ impl<'a> Cusparse<'a> {
             cuda,
             library,
             handle,
+            element: PhantomData,
         })
     }
 
-    pub fn upload(&self, csr: &Csr<f32>) -> Result<Sparse<'a>> {
+    pub fn upload(&self, csr: &Csr<T>) -> Result<Sparse<'a>> {
         let arrays = [
             self.cuda.upload(csr.offsets())?,
             self.cuda.upload(csr.indices())?,
@@ -116,7 +114,7 @@ impl<'a> Cusparse<'a> {
                 INDEX_32,
                 INDEX_32,
                 0i32,
-                F32,
+                T::CODE,
             )
         );
         Ok(descriptor)
@@ -137,7 +135,7 @@ impl<'a> Cusparse<'a> {
                 columns,
                 pitch,
                 matrix.address,
-                F32,
+                T::CODE,
                 order
             )
         );
@@ -152,29 +150,36 @@ impl<'a> Cusparse<'a> {
                 &raw mut descriptor,
                 vector.shape[0] as i64,
                 vector.address,
-                F32
+                T::CODE
             )
         );
         Ok(descriptor)
     }
 
-    pub fn spmv(&self, y: Dense, a: &Sparse<'_>, x: Dense, algorithm: i32) -> Result<Prepared<'_>> {
-        let (y, a, x) = (self.vector(y)?, self.sparse(a)?, self.vector(x)?);
-        prepare!(
-            self,
-            cusparseSpMV_bufferSize,
-            cusparseSpMV_preprocess,
-            cusparseSpMV(PLAIN, ONE, a, x, ZERO, y, F32, algorithm)
-        )
-    }
-
-    pub fn spmm(&self, c: Dense, a: &Sparse<'_>, b: Dense, algorithm: i32) -> Result<Prepared<'_>> {
-        let (c, a, b) = (self.dense(c)?, self.sparse(a)?, self.dense(b)?);
+    /// SpMV for one dense column, and otherwise SpMM.
+    pub fn multiply(
+        &self,
+        [c, b]: [Dense; 2],
+        a: &Sparse<'_>,
+        algorithm: i32,
+        analyses: bool,
+    ) -> Result<Prepared<'_>> {
+        let a = self.sparse(a)?;
+        if b.shape[1] == 1 {
+            let (y, x) = (self.vector(c)?, self.vector(b)?);
+            return prepare!(
+                self,
+                cusparseSpMV_bufferSize,
+                cusparseSpMV_preprocess if analyses,
+                cusparseSpMV(PLAIN, &T::ONE, a, x, &T::ZERO, y, T::CODE, algorithm)
+            );
+        }
+        let (c, b) = (self.dense(c)?, self.dense(b)?);
         prepare!(
             self,
             cusparseSpMM_bufferSize,
-            cusparseSpMM_preprocess,
-            cusparseSpMM(PLAIN, PLAIN, ONE, a, b, ZERO, c, F32, algorithm)
+            cusparseSpMM_preprocess if analyses,
+            cusparseSpMM(PLAIN, PLAIN, &T::ONE, a, b, &T::ZERO, c, T::CODE, algorithm)
         )
     }
 
@@ -183,13 +188,18 @@ impl<'a> Cusparse<'a> {
         prepare!(
             self,
             cusparseSDDMM_bufferSize,
-            cusparseSDDMM_preprocess,
-            cusparseSDDMM(PLAIN, PLAIN, ONE, a, b, ZERO, c, F32, 0i32)
+            cusparseSDDMM_preprocess if true,
+            cusparseSDDMM(PLAIN, PLAIN, &T::ONE, a, b, &T::ZERO, c, T::CODE, 0i32)
         )
     }
 
-    /// `a · a` from the start, until it is finished. Returns the result's number of entries.
-    pub fn square(&self, a: &Sparse<'_>, algorithm: i32, pool: &Pool<'a>) -> Result<usize> {
+    /// `a · b` from the start, until it is finished. Returns the result's number of entries.
+    pub fn spgemm(
+        &self,
+        [a, b]: [&Sparse<'_>; 2],
+        algorithm: i32,
+        pool: &Pool<'a>,
+    ) -> Result<usize> {
         let mut slots = pool.0.borrow_mut();
         let mut take = |slot: usize, bytes: usize| {
             if slots[slot]
@@ -207,15 +217,16 @@ impl<'a> Cusparse<'a> {
         };
         let (offsets, none): (Handle, Handle) =
             (take(0, 4 * (a.shape[0] as usize + 1))?, null_mut());
-        let (factor, c, mut state) = (
+        let (left, right, c, mut state) = (
             self.sparse(a)?,
-            self.csr(a.shape, 0, [offsets, none, none])?,
+            self.sparse(b)?,
+            self.csr([a.shape[0], b.shape[1]], 0, [offsets, none, none])?,
             none,
         );
         call!(self.library, cusparseSpGEMM_createDescr(&raw mut state));
         macro_rules! step {
             ($name:ident($($argument:expr),*)) => {
-                call!(self.library, $name(self.handle, PLAIN, PLAIN, ONE, factor, factor, ZERO, c, F32, algorithm, state, $($argument),*))
+                call!(self.library, $name(self.handle, PLAIN, PLAIN, &T::ONE, left, right, &T::ZERO, c, T::CODE, algorithm, state, $($argument),*))
             };
         }
 
@@ -255,7 +266,7 @@ impl<'a> Cusparse<'a> {
                 c,
                 offsets,
                 take(4, 4 * nnz as usize)?,
-                take(5, 4 * nnz as usize)?
+                take(5, size_of::<T>() * nnz as usize)?
             )
         );
         step!(cusparseSpGEMM_copy());

@@ -23,7 +23,7 @@ pub struct Case {
 }
 
 impl Case {
-    fn new(m: usize, n: usize, k: usize) -> Self {
+    pub fn new(m: usize, n: usize, k: usize) -> Self {
         Self {
             m,
             n,

@@ -1,21 +1,15 @@
 //! What a product of host operands pays beside its arithmetic, by the host's clock.
 
-use std::cell::RefCell;
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
 use tilewise_core::{Epilogue, Tensor};
 use tilewise_vulkan::GemmOptions;
 
-use crate::timing::{Timer, race};
+use crate::timing::{self, Timer, race};
 use crate::{Bench, random};
 
-fn clocked<'a>(work: impl Fn() -> Result<()> + 'a) -> Timer<'a> {
-    Box::new(move |runs| {
-        let start = Instant::now();
-        (0..runs).try_for_each(|_| work())?;
-        Ok(start.elapsed().as_secs_f64() / f64::from(runs))
-    })
+/// Times work that waits for its own result.
+fn clocked<'a>(work: impl FnMut() -> Result<()> + 'a) -> Timer<'a> {
+    timing::clocked(work, || Ok(()))
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
@@ -40,12 +34,12 @@ pub fn run(bench: &Bench) -> Result<()> {
     let there = device.upload(&large)?;
     let up = clocked(|| Ok(device.upload(&large).and_then(|_| device.wait())?));
     let down = clocked(|| Ok(there.to_host().map(drop)?));
-    let kept = RefCell::new(there.to_host()?);
+    let mut kept = there.to_host()?;
     ensure!(
-        kept.borrow().as_slice() == large.as_slice(),
+        kept.as_slice() == large.as_slice(),
         "the tensor has changed on its way"
     );
-    let down_again = clocked(|| Ok(there.view().read_into(&mut *kept.borrow_mut())?));
+    let down_again = clocked(|| Ok(there.view().read_into(&mut kept)?));
     let timers = [small, up, down, down_again];
     let gigabytes = 1e-9 * size_of_val(large.as_slice()) as f64;
     let seconds = race(&timers)?;

@@ -5,27 +5,32 @@ mod cublas;
 mod cuda;
 mod cusparse;
 mod dense;
+mod first;
 mod host;
+mod jobs;
 mod matrices;
 mod operators;
 mod sparse;
+mod spgemm;
 mod timing;
 mod tuning;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
+use tilewise::Context;
+use tilewise::tune::Cache;
 use tilewise_core::{Element, Tensor};
 use tilewise_vulkan::Device;
 
-use crate::cuda::Cuda;
+use crate::cuda::{Cuda, Real};
 
 #[derive(Parser)]
 struct Args {
     /// The parts to run
-    #[arg(value_enum, default_values = ["host", "dense", "edges", "sparse", "spgemm", "operators"])]
+    #[arg(value_enum, default_values = ["host", "dense", "edges", "sparse", "sparse-f64", "spgemm", "small-spgemm", "jobs", "operators"])]
     parts: Vec<Part>,
     /// Run only the cases whose names contain one of these
     #[arg(long, value_delimiter = ',')]
@@ -45,8 +50,17 @@ struct Args {
 enum Part {
     Dense,
     Edges,
+    /// SpMV, SpMM and SDDMM in `f32`, with a plan and without
     Sparse,
+    /// The same in `f64`
+    SparseF64,
     Spgemm,
+    /// SpGEMM of the real matrices as they are
+    SmallSpgemm,
+    /// Solvers and networks, from host memory to host memory
+    Jobs,
+    /// First calls, which build their pipelines. Turn the driver's shader cache off for these
+    First,
     /// Maps, reductions and gathers, which have no peer here
     Operators,
     /// What a product of host operands pays. Its start-up figure needs it to come first
@@ -59,6 +73,8 @@ enum Part {
 
 struct Bench {
     device: Device,
+    /// On `device`.
+    context: Context,
     cuda: Option<Cuda>,
     /// Bytes read and written in a second.
     copy_rate: f64,
@@ -73,6 +89,22 @@ struct Bench {
 impl Bench {
     fn wants(&self, name: &str) -> bool {
         self.only.is_empty() || self.only.iter().any(|part| name.contains(part))
+    }
+
+    /// Fails unless `found` is `expected`, to the accuracy of its type.
+    fn verify<T: Real>(&self, what: &str, found: &[T], expected: &[f64]) -> Result<()> {
+        let error = relative_error(found.iter().map(|value| value.to_f64()), expected);
+        ensure!(error < T::TOLERANCE, "{what} is wrong by {error:e}");
+        ensure!(self.context.fallbacks() == 0, "{what} ran on the CPU");
+        Ok(())
+    }
+
+    /// The result of `work`, and the seconds from an idle device until it is idle again.
+    fn timed<T>(&self, work: impl FnOnce() -> tilewise::Result<T>) -> Result<(T, f64)> {
+        self.device.wait()?;
+        let (clock, result) = (Instant::now(), work()?);
+        self.device.wait()?;
+        Ok((result, clock.elapsed().as_secs_f64()))
     }
 }
 
@@ -97,6 +129,10 @@ fn main() -> Result<()> {
         1e-9 * copy_rate
     );
     let bench = Bench {
+        context: Context::builder()
+            .with_vulkan(device.clone())
+            .with_tuning_cache(Cache::in_memory())
+            .build()?,
         device,
         cuda,
         copy_rate,
@@ -109,8 +145,12 @@ fn main() -> Result<()> {
     parts.into_iter().try_for_each(|part| match part {
         Part::Dense => dense::run(&bench),
         Part::Edges => dense::run_edges(&bench),
-        Part::Sparse => sparse::run(&bench, false),
-        Part::Spgemm => sparse::run(&bench, true),
+        Part::Sparse => sparse::run::<f32>(&bench),
+        Part::SparseF64 => sparse::run::<f64>(&bench),
+        Part::Spgemm => spgemm::run_large(&bench),
+        Part::SmallSpgemm => spgemm::run_small(&bench),
+        Part::Jobs => jobs::run(&bench),
+        Part::First => first::run(&bench),
         Part::Operators => operators::run(&bench),
         Part::Host => host::run(&bench),
         Part::Tables => tuning::run(&bench, true),

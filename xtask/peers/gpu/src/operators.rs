@@ -62,7 +62,7 @@ fn maps(bench: &Bench) -> Result<()> {
 }
 
 fn sparse(bench: &Bench) -> Result<()> {
-    let host = matrices::make("rmat", &bench.matrices, bench.shrink, false)?;
+    let host = matrices::make::<f32>("rmat", bench, false)?;
     let mut a = bench.device.upload_sparse(&host)?;
     let ((rows, columns), nnz) = (a.shape(), a.nnz());
     let ones = bench.device.upload(&Tensor::filled([rows], 1.0f32)?)?;

@@ -1,5 +1,6 @@
 //! Timing contenders in turn, and summing up.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
@@ -15,6 +16,25 @@ pub type Timer<'a> = Box<dyn Fn(u32) -> Result<f64> + 'a>;
 
 pub fn timer(sequence: Sequence) -> Timer<'static> {
     Box::new(move |runs| Ok(sequence.time(runs)?.as_secs_f64()))
+}
+
+/// Times queued `work` by the host's clock, up to the end of `wait`.
+pub fn clocked<'a>(
+    work: impl FnMut() -> Result<()> + 'a,
+    wait: impl Fn() -> Result<()> + 'a,
+) -> Timer<'a> {
+    let work = RefCell::new(work);
+    Box::new(move |runs| {
+        let start = Instant::now();
+        (0..runs).try_for_each(|_| work.borrow_mut()())?;
+        wait()?;
+        Ok(start.elapsed().as_secs_f64() / f64::from(runs))
+    })
+}
+
+/// The least of some times, if there are any.
+pub fn fastest(seconds: &[f64]) -> Option<f64> {
+    seconds.iter().copied().reduce(f64::min)
 }
 
 /// Each contender's median seconds, from interleaved rounds after a warm-up.
