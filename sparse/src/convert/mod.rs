@@ -59,8 +59,9 @@ pub(crate) fn as_csr<T: Element, I: SparseIndex>(
         }
         SparseView::Coo(coo) => sum_triplets(
             shape,
-            [coo.row_indices(), coo.column_indices()],
-            coo.values(),
+            [coo.row_indices().into(), coo.column_indices().into()],
+            coo.values().into(),
+            &Serial,
         ),
         _ => from_padded(matrix),
     };

@@ -1,16 +1,19 @@
 //! The constructors that sort their input and sum its duplicates.
 
+use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
-use tilewise_core::Element;
+use bytemuck::Pod;
+use tilewise_core::{Element, Executor};
 
 use super::transpose::offsets_of;
 use crate::format::validate;
 use crate::index::{check_fits, check_shape};
-use crate::memory::{collect, reserve, zeroed};
+use crate::memory::{collect, owned, reserve, zeroed};
 use crate::number::checked_sum;
 use crate::sorter::Sorter;
-use crate::{Axis, Csc, Csr, Dia, Result, SparseError, SparseIndex};
+use crate::split::{Outcome, share};
+use crate::{Axis, Coo, Csc, Csr, Dia, Result, SparseError, SparseIndex};
 
 /// Entries grouped by row, in their order of arrival within each.
 struct Unsorted<T, I> {
@@ -20,29 +23,49 @@ struct Unsorted<T, I> {
     values: Vec<T>,
 }
 
-/// The matrix of triplets that lie within `shape`, in any order.
+/// The matrix of triplets that lie within `shape`, in any order. An owned array becomes the result's
+/// if the rows are sorted, and is otherwise freed as soon as its elements have been moved.
 pub(crate) fn sum_triplets<T: Element, I: SparseIndex>(
     shape: (usize, usize),
-    [rows, cols]: [&[I]; 2],
-    triplet_values: &[T],
+    [rows, mut cols]: [Cow<'_, [I]>; 2],
+    mut values: Cow<'_, [T]>,
+    executor: &dyn Executor,
 ) -> Result<Csr<T, I>> {
     check_fits::<I>("entry count", rows.len() as u64)?;
-    // A stable counting sort by row. `offsets[row + 1]` moves from the row's start to its end.
-    let mut offsets = offsets_of(rows, shape.0)?;
-    offsets.copy_within(..shape.0, 1);
-    let (mut indices, mut values) = (zeroed(rows.len())?, zeroed(rows.len())?);
-    for ((row, &col), &value) in rows.iter().zip(cols).zip(triplet_values) {
-        let next = &mut offsets[row.index() + 1];
-        let position = next.index();
-        (indices[position], values[position]) = (col, value);
-        *next = I::truncate(position + 1);
+    let mut offsets = offsets_of(&rows, shape.0)?;
+    if !rows.is_sorted() {
+        // A stable counting sort. Finding all the places first and then moving one array at a time
+        // took half as long as a single loop, for 10 million random entries on a Zen 3.
+        let mut places = owned(rows)?;
+        // `offsets[row + 1]` moves from the row's start to its end.
+        offsets.copy_within(..shape.0, 1);
+        for row in &mut places {
+            let next = &mut offsets[row.index() + 1];
+            (*row, *next) = (*next, I::truncate(next.index() + 1));
+        }
+        let outcome = Outcome::default();
+        let mut move_values = || outcome.record(permute(&mut values, &places));
+        let mut move_cols = || outcome.record(permute(&mut cols, &places));
+        let moves: [&mut (dyn FnMut() + Send); 2] = [&mut move_values, &mut move_cols];
+        share(executor, &mut moves.into_iter(), &|work| work());
+        outcome.result()?;
     }
     sort_and_sum(Unsorted {
         shape,
         offsets,
-        indices,
-        values,
+        indices: owned(cols)?,
+        values: owned(values)?,
     })
+}
+
+/// Moves each item to its place.
+fn permute<E: Pod, I: SparseIndex>(items: &mut Cow<'_, [E]>, places: &[I]) -> Result<()> {
+    let mut moved = zeroed(items.len())?;
+    for (&item, place) in items.iter().zip(places) {
+        moved[place.index()] = item;
+    }
+    *items = moved.into();
+    Ok(())
 }
 
 /// Sorts each row and sums its duplicates in their order of arrival, in place.
@@ -97,6 +120,16 @@ fn from_unsorted<T: Element, I: SparseIndex>(
 }
 
 impl<T: Element, I: SparseIndex> Csr<T, I> {
+    /// Sorts a COO matrix and sums its duplicates. It reuses or frees the arrays on the way, so it
+    /// takes less memory than [`to_csr`](crate::SparseTensor::to_csr).
+    ///
+    /// # Errors
+    /// If the result does not fit `I` or memory, or integer duplicates overflow.
+    pub fn from_coo(coo: Coo<T, I>, executor: &dyn Executor) -> Result<Self> {
+        let (shape, (rows, cols, values)) = (coo.shape(), coo.into_parts());
+        sum_triplets(shape, [rows.into(), cols.into()], values.into(), executor)
+    }
+
     /// Like [`new`](Self::new), but sorts each row and sums repeated columns, in place.
     ///
     /// # Errors

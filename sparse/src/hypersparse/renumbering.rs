@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use tilewise_core::Element;
+use tilewise_core::{Element, Serial};
 
 use super::is_hypersparse;
 use crate::assemble::{check_offsets, check_size};
@@ -117,7 +117,7 @@ impl<I: SparseIndex> Renumbering<I> {
             }
         }
         let shape = (self.count(), matrix.shape().1);
-        let squeezed = sum_triplets(shape, [&places, &cols], &values);
+        let squeezed = sum_triplets(shape, [places.into(), cols.into()], values.into(), &Serial);
         Ok(squeezed.map_err(|error| self.restore(error))?.into())
     }
 
