@@ -131,6 +131,6 @@ impl DeviceInfo {
 /// The CPU, then every Vulkan device that can run the kernels.
 pub fn devices() -> Vec<DeviceInfo> {
     let threads = std::thread::available_parallelism().map_or(1, Into::into);
-    let cpu = DeviceInfo::cpu(threads, crate::io::available_memory());
+    let cpu = DeviceInfo::cpu(threads, crate::available_memory());
     [cpu].into_iter().chain(gpu::list()).collect()
 }

@@ -35,6 +35,7 @@ mod gpu;
 #[cfg(any(feature = "nalgebra", feature = "ndarray", feature = "sprs"))]
 pub mod interop;
 pub mod io;
+mod memory;
 mod modes;
 pub mod tune;
 
@@ -45,6 +46,7 @@ struct Readme;
 pub use context::{Context, ContextBuilder, Factor, KernelCheck, Plan, SparsePlan};
 pub use device::{Device, DeviceInfo, DeviceKind, ParseDeviceError, devices};
 pub use error::{Error, Result};
+pub use memory::available_memory;
 pub use modes::{Autocast, Mismatch, Trace, TraceEvent};
 pub use tilewise_core as base;
 pub use tilewise_core::{

@@ -8,8 +8,9 @@ use tilewise_sparse::dispatch::{BackendKeys, CpuBackend, DispatchKey, DispatchKe
 
 use super::{Context, Handles, Placement, Shared};
 use crate::gpu::Gpu;
+use crate::memory::Limit;
 use crate::tune::Cache;
-use crate::{Device, DeviceInfo, Error, Result, io, modes};
+use crate::{Device, DeviceInfo, Error, Result, modes};
 
 /// The options of a [`Context`].
 ///
@@ -54,7 +55,7 @@ impl ContextBuilder {
     }
 
     /// Refuses a result that takes more than this many bytes of host memory. The default limit is
-    /// [`io::available_memory`].
+    /// [`available_memory`](crate::available_memory).
     pub fn with_memory_limit(self, bytes: u64) -> Self {
         Self {
             memory_limit: Some(bytes),
@@ -96,10 +97,7 @@ impl ContextBuilder {
         ops::define(&dispatcher)?;
 
         let pool = Arc::new(ThreadPool::new(threads)?);
-        let (threads, memory) = (
-            pool.threads(),
-            memory_limit.unwrap_or_else(io::available_memory),
-        );
+        let (threads, memory) = (pool.threads(), Limit::or_available(memory_limit).0);
         let cpu = CpuBackend::new(pool.clone()).with_all_types();
         cpu.with_memory_limit(memory).register(&dispatcher)?;
         modes::register(&dispatcher, memory)?;

@@ -1,12 +1,10 @@
 //! Files with named arrays: `.npz`, `.safetensors` and sharded checkpoints.
 
-use std::collections::HashMap;
-
 use tilewise_core::DType;
 
 use super::entries::Entries;
-use super::error::{ErrorKind, Fault, Result};
-use super::job::{Job, Opened, Summary};
+use super::error::{ErrorKind, Fault, Result, list};
+use super::summary::{Opened, Summary};
 
 pub(super) trait Archive: Send {
     /// The arrays, in an order in which they are quick to describe.
@@ -14,31 +12,29 @@ pub(super) trait Archive: Send {
 
     fn describe(&mut self, name: &str) -> Result<Summary>;
 
-    fn read(&mut self, name: &str, dtype: DType, job: &mut Job) -> Result<Entries>;
+    fn read(&mut self, name: &str, dtype: DType) -> Result<Entries>;
 
-    /// The notes in the file of the array that was described last.
-    fn metadata(&self) -> Option<HashMap<String, String>> {
-        None
-    }
-
-    /// The error for an array that is not there, or for a name that is needed.
-    fn no_such_array(&self, name: Option<&str>) -> Fault {
-        let (name, mut available) = (name.map(str::to_owned), self.names());
-        available.sort();
-        ErrorKind::NoSuchArray { name, available }.into()
+    fn no_such_array(&self, name: &str) -> Fault {
+        let mut names = self.names();
+        names.sort();
+        match list(&names) {
+            _ if names.is_empty() => fault!("the file holds no array"),
+            list => fault!("no array is named `{name}`; the file holds {list}"),
+        }
     }
 }
 
 /// Opens the array `name`. An only array needs no name, and neither does one that has none.
 pub(super) fn pick(mut archive: Box<dyn Archive>, name: Option<&str>) -> Result<Opened> {
-    let name = match (name, &archive.names()[..]) {
+    let mut names = archive.names();
+    names.sort();
+    let name = match (name, &names[..]) {
         (Some(name), _) => name.to_owned(),
-        (None, [only]) => only.clone(),
-        (None, names) if names.contains(&String::new()) => String::new(),
-        _ => return Err(archive.no_such_array(None)),
+        (None, []) => return Err(archive.no_such_array("")),
+        (None, [first, others @ ..]) if others.is_empty() || first.is_empty() => first.clone(),
+        _ => return Err(ErrorKind::NameNeeded(names).into()),
     };
     let mut summary = archive.describe(&name)?;
-    (summary.name, summary.metadata) = (Some(name.clone()), archive.metadata());
-    let read = move |dtype, job: &mut Job| archive.read(&name, dtype, job);
-    Ok((summary, Box::new(read)))
+    summary.name = Some(name.clone());
+    Ok((summary, Box::new(move |dtype| archive.read(&name, dtype))))
 }

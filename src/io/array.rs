@@ -4,12 +4,12 @@ use std::io::{self, Read};
 
 use tilewise_core::{DType, Shape};
 
-use super::entries::{Entries, Layout};
+use super::entries::{Entries, Layout, volume};
 use super::error::Result;
-use super::job::{Job, Summary};
-use super::memory::volume;
 use super::number::Number;
 use super::scalar::{Packed, Scalar};
+use super::summary::Summary;
+use crate::memory::Limit;
 
 /// The elements read at a time, which fit in the second-level cache.
 const CHUNK: usize = 8192;
@@ -29,19 +29,11 @@ impl Array {
     }
 
     /// Grows the result as data arrives, so that a header alone cannot claim memory.
-    pub(super) fn read(
-        &self,
-        input: &mut dyn Read,
-        dtype: DType,
-        job: &mut Job,
-    ) -> Result<Entries> {
-        let (total, each) = (volume(&self.shape), self.layout.entry_bytes(dtype));
-        job.limit.admit(&[(total, each)])?;
+    pub(super) fn read(&self, input: &mut dyn Read, dtype: DType, limit: Limit) -> Result<Entries> {
+        let total = volume(&self.shape);
+        limit.admit(&[(total, self.layout.entry_bytes(dtype))])?;
         let mut entries = Entries::new(dtype, self.layout);
-        self.chunks(input, &mut |chunk| {
-            entries.grow(chunk.numbers().len(), total as usize)?;
-            entries.values.append(chunk, &mut job.warnings)
-        })?;
+        self.chunks(input, |chunk| entries.append(chunk, total as usize))?;
         Ok(entries)
     }
 
@@ -49,7 +41,7 @@ impl Array {
     pub(super) fn chunks(
         &self,
         input: &mut dyn Read,
-        take: &mut dyn FnMut(Packed) -> Result<()>,
+        mut take: impl FnMut(Packed) -> Result<()>,
     ) -> Result<()> {
         let (total, scalar, mut buffer) = (volume(&self.shape), self.scalar, Vec::new());
         for done in (0..total).step_by(CHUNK) {
@@ -57,8 +49,7 @@ impl Array {
             let bytes = &mut buffer[..];
             match input.read_exact(bytes) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => bail!(
-                    CutShort,
-                    "it has fewer than the {total} values that its header gives"
+                    "the file is cut short: it has fewer than the {total} values that its header gives"
                 ),
                 outcome => outcome?,
             }

@@ -46,11 +46,11 @@ pub(super) fn replace(
         return fill(&File::options().write(true).open(path)?);
     }
     let path = follow_links(path);
-    let prepare = || {
+    let prepare = || -> Result<_> {
         let draft = AtomicWriteFile::open(&path)?;
         fill(draft.as_file())?;
         draft.sync_all()?;
-        Result::Ok(draft)
+        Ok(draft)
     };
     let identity = || Handle::from_path(&path).ok();
     let old = identity();

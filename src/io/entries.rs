@@ -4,19 +4,18 @@
 
 use std::any::Any;
 
-use bytemuck::Pod;
+use bytemuck::Zeroable;
 use tilewise_core::{
-    DType, Element, Executor, ScopedThreads, Shape, Tensor, TensorView, with_dtype, zeroed_vec,
+    DType, Element, ScopedThreads, Shape, Tensor, TensorView, with_dtype, zeroed_vec,
 };
-use tilewise_sparse::{Coo, Csr, SparseTensor, is_hypersparse};
+use tilewise_sparse::{Coo, Csr, SparseError, SparseTensor, is_hypersparse};
 
 use super::error::Result;
-use super::job::Job;
 use super::matrix::Matrix;
-use super::memory::{Limit, grow, volume};
 use super::number::Number;
 use super::scalar::{Packed, Scalar};
 use super::warning::Warnings;
+use crate::memory::Limit;
 
 /// Fewer entries than this do not repay starting a thread.
 const ENTRIES_PER_THREAD: usize = 1 << 16;
@@ -110,6 +109,7 @@ pub(super) struct Entries {
     pub(super) rows: Vec<u32>,
     pub(super) cols: Vec<u32>,
     pub(super) values: Box<dyn Values>,
+    pub(super) warnings: Warnings,
 }
 
 impl Entries {
@@ -120,7 +120,15 @@ impl Entries {
             rows: Vec::new(),
             cols: Vec::new(),
             values: with_dtype!(dtype, T => Box::new(Vec::<T>::new())),
+            warnings: Warnings::default(),
         }
+    }
+
+    /// Room for `count` entries that are to be made from these, and so inherit their warnings.
+    pub(super) fn derive(&self, layout: Layout, count: usize) -> Result<Self> {
+        let mut derived = Self::new(self.dtype, layout);
+        derived.warnings = self.warnings.clone();
+        derived.grow(count, count).map(|()| derived)
     }
 
     pub(super) fn len(&self) -> usize {
@@ -145,9 +153,24 @@ impl Entries {
         self.cols.push(col);
     }
 
+    pub(super) fn push(&mut self, number: Number) -> Result<()> {
+        self.values.push(number, &mut self.warnings)
+    }
+
+    /// Appends values of any type, on the way to at most `total`.
+    pub(super) fn append(&mut self, more: Packed, total: usize) -> Result<()> {
+        self.grow(more.numbers().len(), total)?;
+        self.values.append(more, &mut self.warnings)
+    }
+
     /// Makes the matrix, in which entries at one position are summed. The sparse formats have two
     /// axes, so any other `shape` gives a dense tensor. `T` must be the entries' type.
-    pub(super) fn into_matrix<T: Element>(self, shape: Shape, job: &Job) -> Result<Matrix<T>> {
+    pub(super) fn into_matrix<T: Element>(
+        self,
+        shape: Shape,
+        limit: Limit,
+        threads: usize,
+    ) -> Result<Matrix<T>> {
         let values: Box<dyn Any> = self.values;
         let mut values: Vec<T> = *values.downcast().expect("the values were read as `T`");
         if self.layout != Layout::Coordinates {
@@ -155,39 +178,36 @@ impl Entries {
         }
         // SciPy lets its values run on past the last row.
         values.truncate(self.rows.len());
-        let size = admit(&shape, values.len() as u64, T::DTYPE, job.limit)?;
-        if shape.rank() == 2 && !is_hypersparse(size.0, values.len()) {
-            return csr(size, self.rows, self.cols, values, job.threads).map(Matrix::Sparse);
-        }
+        let (size, count) = (flattened(&shape), values.len());
+        admit(&shape, count as u64, T::DTYPE, limit)?;
         let coo = Coo::new(size, self.rows, self.cols, values)?;
-        Ok(match shape.rank() {
-            2 => Matrix::Hypersparse(coo.to_coo()?),
+        let executor = ScopedThreads::new(threads.min(1 + count / ENTRIES_PER_THREAD));
+        Ok(match *shape {
+            [rows, _] if is_hypersparse(rows, count) => Matrix::Hypersparse(coo.to_coo()?),
+            [_, _] => Matrix::Sparse(Csr::from_coo(coo, &executor)?),
             _ => Matrix::Dense(coo.to_dense()?.reshaped(shape)?),
         })
     }
 }
 
-/// Refuses `count` coordinates unless they and their array of `shape` fit. Returns how many rows
-/// and columns they have.
-pub(super) fn admit(
-    shape: &[usize],
-    count: u64,
-    dtype: DType,
-    limit: Limit,
-) -> Result<(usize, usize)> {
+/// The size of an array as a matrix whose rows number all the axes but the last together.
+pub(super) fn flattened(shape: &[usize]) -> (usize, usize) {
+    let (&cols, leading) = shape.split_last().unwrap_or((&1, &[]));
+    (volume(leading).try_into().unwrap_or(usize::MAX), cols)
+}
+
+/// Refuses `count` coordinates unless they and their array of `shape` fit.
+pub(super) fn admit(shape: &[usize], count: u64, dtype: DType, limit: Limit) -> Result<()> {
     let result = match *shape {
         [rows, _] if is_hypersparse(rows, count as usize) => (0, 0),
         [rows, _] => (rows as u64, size_of::<u32>()),
         _ => (volume(shape), dtype.size()),
     };
     limit.admit(&[(count, Layout::Coordinates.entry_bytes(dtype)), result])?;
-    let (&cols, leading) = shape.split_last().unwrap_or((&1, &[]));
-    match count.max(cols as u64).max(volume(leading)) {
-        ..=0xFFFF_FFFF => Ok((volume(leading) as usize, cols)),
-        large => bail!(
-            Unsupported,
-            "{large} is beyond the 32-bit indices of a file's matrix"
-        ),
+    let (rows, cols) = flattened(shape);
+    match count.max(rows.max(cols) as u64) {
+        ..=0xFFFF_FFFF => Ok(()),
+        large => bail!("{large} is beyond the 32-bit indices of a file's matrix"),
     }
 }
 
@@ -201,45 +221,26 @@ fn dense<T: Element>(values: Vec<T>, shape: Shape, layout: Layout) -> Result<Ten
     Ok(Tensor::from_view(view.permuted(axes)?)?)
 }
 
-/// Unlike a conversion from COO, this consumes the arrays: they become the result's if they are
-/// sorted by rows, and otherwise each is freed as soon as it is moved.
-fn csr<T: Element>(
-    size: (usize, usize),
-    mut rows: Vec<u32>,
-    mut cols: Vec<u32>,
-    mut values: Vec<T>,
-    threads: usize,
-) -> Result<Csr<T>> {
-    // Where each row ends, and last the number of entries.
-    let mut offsets = zeroed_vec::<u32>(size.0 + 1)?;
-    rows.iter().for_each(|&row| offsets[row as usize] += 1);
-    (1..=size.0).for_each(|row| offsets[row] += offsets[row - 1]);
-    if rows.is_sorted() {
-        offsets.rotate_right(1);
-        offsets[0] = 0;
-    } else {
-        // Each row's end counts down to its start, and gives its entries their places on the way.
-        for row in rows.iter_mut().rev() {
-            offsets[*row as usize] -= 1;
-            *row = offsets[*row as usize];
-        }
-        let executor = ScopedThreads::new(threads.min(1 + rows.len() / ENTRIES_PER_THREAD));
-        let (mut first, mut second) = (Ok(()), Ok(()));
-        let moves: [&mut (dyn FnMut() + Send); 2] =
-            [&mut || first = scatter(&mut values, &rows), &mut || {
-                second = scatter(&mut cols, &rows);
-            }];
-        (&executor as &dyn Executor).for_each(moves.into_iter(), |job| job());
-        first.and(second)?;
-    }
-    Ok(Csr::from_unsorted(size, offsets, cols, values)?)
+/// The number of elements in an array of this shape, or `u64::MAX` if there are more.
+pub(super) fn volume(shape: &[usize]) -> u64 {
+    shape
+        .iter()
+        .fold(1, |volume, &length| volume.saturating_mul(length as u64))
 }
 
-fn scatter<E: Pod>(items: &mut Vec<E>, places: &[u32]) -> Result<()> {
-    let mut moved = zeroed_vec(items.len())?;
-    for (&item, &place) in items.iter().zip(places) {
-        moved[place as usize] = item;
+/// Makes room for `more` elements in a vector that will end up with at most `total`.
+pub(super) fn grow<T: Zeroable>(vector: &mut Vec<T>, more: usize, total: usize) -> Result<()> {
+    let needed = vector.len() + more;
+    if needed <= vector.capacity() {
+        return Ok(());
     }
-    *items = moved;
-    Ok(())
+    let capacity = needed.max(total.min(2 * vector.capacity()));
+    if vector.is_empty() {
+        // The system provides this memory as it is used, and in huge pages if it can.
+        *vector = zeroed_vec(capacity)?;
+        vector.clear();
+    }
+    let bytes = (capacity as u64).saturating_mul(size_of::<T>() as u64);
+    let reserved = vector.try_reserve_exact(capacity - vector.len());
+    Ok(reserved.map_err(|_| SparseError::OutOfMemory { bytes })?)
 }

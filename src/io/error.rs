@@ -6,10 +6,10 @@ use std::{fmt, io};
 use tilewise_core::DType;
 use tilewise_sparse::SparseError;
 
-/// A [`Fault`] of a kind that carries a description, with `format!`'s arguments.
+/// An [`ErrorKind::Invalid`] as a [`Fault`], with `format!`'s arguments.
 macro_rules! fault {
-    ($kind:ident, $($description:tt)+) => {
-        $crate::io::error::Fault::from($crate::io::error::ErrorKind::$kind(format!($($description)+)))
+    ($($description:tt)+) => {
+        $crate::io::error::Fault::from($crate::io::error::ErrorKind::Invalid(format!($($description)+)))
     };
 }
 
@@ -24,7 +24,7 @@ macro_rules! ensure {
 }
 
 /// A file could not be read or written. It prints as `path: line N: cause`.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub struct Error {
     path: PathBuf,
     fault: Fault,
@@ -57,8 +57,6 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
-
 /// The cause of an [`Error`].
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -66,69 +64,34 @@ pub enum ErrorKind {
     /// The operating system refused.
     #[error(transparent)]
     Io(io::Error),
-    /// Neither the extension nor, for an input, the contents are those of a known format.
-    #[error(
-        "unknown kind of file; the extension must be .mtx, .mtx.gz, .npy, .npz or .safetensors, or text be named as FILE:edges or FILE:table"
-    )]
-    UnknownExtension,
-    /// The file breaks the rules of its format, in the way described.
+    /// The file breaks the rules of its format, or the request cannot be met, for the reason given.
     #[error("{0}")]
-    Malformed(String),
-    /// The file ends too early, at the place described.
-    #[error("the file is cut short: {0}")]
-    CutShort(String),
-    /// The request is well formed, but cannot be met, for the reason given.
-    #[error("{0}")]
-    Unsupported(String),
+    Invalid(String),
     /// The data cannot be made into a tensor.
     #[error(transparent)]
-    Core(tilewise_core::Error),
+    Core(#[from] tilewise_core::Error),
     /// The data cannot be made into a sparse matrix of the format asked for.
     #[error(transparent)]
     Sparse(SparseError),
-    /// The file holds pickled Python objects.
-    #[error("the array is pickled, and unpickling can run any code; save it with a numeric dtype")]
-    Pickled,
-    /// The element type cannot hold a value.
-    #[error("the value {value} does not fit {dtype}")]
-    #[non_exhaustive]
-    OutOfRange {
-        /// The value, as text.
-        value: String,
-        /// The element type.
-        dtype: DType,
-    },
+    /// The element type cannot hold this value.
+    #[error("the value {0} does not fit {1}")]
+    OutOfRange(String, DType),
     /// The data would take more memory than the limit allows.
-    #[error("the data needs {}, but the memory limit is {}", Bytes(*needed), Bytes(*limit))]
+    #[error("the data needs {}, but the memory limit is {}", Bytes(*bytes), Bytes(*limit))]
     #[non_exhaustive]
     TooLarge {
         /// The bytes needed, at least.
-        needed: u64,
+        bytes: u64,
         /// The limit, in bytes.
         limit: u64,
     },
-    /// A write to a whole archive would drop arrays that it holds, or their names.
-    #[error(
-        "the file holds {}; write to FILE:NAME to keep that, or delete the file first",
-        list(arrays)
-    )]
-    #[non_exhaustive]
-    Occupied {
-        /// The names in the archive.
-        arrays: Vec<String>,
-    },
-    /// An archive lacks the array that was named, or has several and none was named.
-    #[error("{}", describe_choice(name.as_deref(), available))]
-    #[non_exhaustive]
-    NoSuchArray {
-        /// The name asked for.
-        name: Option<String>,
-        /// The names in the archive.
-        available: Vec<String>,
-    },
+    /// An archive holds these arrays, and none was named.
+    #[error("the file holds several arrays; pick one as FILE:NAME from {}", list(.0))]
+    NameNeeded(Vec<String>),
 }
 
-fn list(names: &[String]) -> String {
+/// The names of arrays, made safe and few enough to show in a message.
+pub(super) fn list(names: &[String]) -> String {
     const SHOWN: usize = 20;
     let shown = names.iter().take(SHOWN).map(|name| match &**name {
         "" => "a sparse matrix".into(),
@@ -142,15 +105,6 @@ fn list(names: &[String]) -> String {
     }
 }
 
-fn describe_choice(name: Option<&str>, available: &[String]) -> String {
-    let list = list(available);
-    match name {
-        _ if available.is_empty() => "the file holds no array".into(),
-        Some(name) => format!("no array is named `{name}`; the file holds {list}"),
-        None => format!("the file holds several arrays; pick one as FILE:NAME from {list}"),
-    }
-}
-
 /// An [`Error`] that does not know its file yet.
 #[derive(Debug)]
 pub(super) struct Fault {
@@ -158,11 +112,12 @@ pub(super) struct Fault {
     line: Option<u64>,
 }
 
-pub(super) type Result<T> = std::result::Result<T, Fault>;
+pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
 
 impl Fault {
+    /// Puts the fault on `line`, unless it has one already.
     pub(super) fn at_line(self, line: u64) -> Self {
-        let line = Some(line);
+        let line = self.line.or(Some(line));
         Self { line, ..self }
     }
 
@@ -172,9 +127,9 @@ impl Fault {
     }
 }
 
-impl From<ErrorKind> for Fault {
-    fn from(kind: ErrorKind) -> Self {
-        let kind = Box::new(kind);
+impl<Cause: Into<ErrorKind>> From<Cause> for Fault {
+    fn from(cause: Cause) -> Self {
+        let kind = Box::new(cause.into());
         Self { kind, line: None }
     }
 }
@@ -182,25 +137,20 @@ impl From<ErrorKind> for Fault {
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::UnexpectedEof => fault!(CutShort, "it ends in the middle of its data"),
+            io::ErrorKind::UnexpectedEof => {
+                fault!("the file is cut short: it ends in the middle of its data")
+            }
             _ => ErrorKind::Io(error).into(),
         }
-    }
-}
-
-impl From<tilewise_core::Error> for Fault {
-    fn from(error: tilewise_core::Error) -> Self {
-        ErrorKind::Core(error).into()
     }
 }
 
 impl From<SparseError> for Fault {
     fn from(error: SparseError) -> Self {
         match error {
-            SparseError::MemoryLimit {
-                bytes: needed,
-                limit,
-            } => ErrorKind::TooLarge { needed, limit }.into(),
+            SparseError::MemoryLimit { bytes, limit } => {
+                ErrorKind::TooLarge { bytes, limit }.into()
+            }
             error => ErrorKind::Sparse(error).into(),
         }
     }

@@ -4,7 +4,8 @@ use tilewise_core::{DType, Element, Shape, Tensor};
 use tilewise_sparse::dispatch::{Array, DispatchKeySet, HostView, HostViewMut, Operand};
 use tilewise_sparse::{Coo, Csr, SparseError, SparseTensor};
 
-use super::memory::{available_memory, volume};
+use super::entries::volume;
+use crate::memory::Limit;
 
 /// The contents of a file. It is an [`Operand`] as it is.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,16 +31,12 @@ impl<T: Element> Matrix<T> {
     /// # Errors
     /// If a sparse matrix does not fit in memory with its zeros.
     pub fn into_dense(self) -> Result<Tensor<T>, SparseError> {
+        let elements = [(volume(&self.shape()), size_of::<T>())];
+        let fits = || Limit::or_available(None).admit(&elements);
         match self {
             Self::Dense(tensor) => Ok(tensor),
-            _ => {
-                check_fits(volume(&self.shape()).saturating_mul(size_of::<T>() as u64))?;
-                let matrix = self
-                    .operand()
-                    .sparse()
-                    .expect("the other variants are sparse");
-                matrix.to_dense()
-            }
+            Self::Sparse(csr) => fits().and_then(|()| csr.to_dense()),
+            Self::Hypersparse(coo) => fits().and_then(|()| coo.to_dense()),
         }
     }
 
@@ -52,7 +49,7 @@ impl<T: Element> Matrix<T> {
             Self::Dense(tensor) => Csr::from_dense(tensor.matrix()?),
             Self::Sparse(csr) => Ok(csr),
             Self::Hypersparse(coo) => {
-                check_fits(coo.shape().0 as u64 * size_of::<u32>() as u64)?;
+                Limit::or_available(None).admit(&[(coo.shape().0 as u64, size_of::<u32>())])?;
                 coo.to_csr()
             }
         }
@@ -64,13 +61,6 @@ impl<T: Element> Matrix<T> {
             Self::Sparse(csr) => csr,
             Self::Hypersparse(coo) => coo,
         }
-    }
-}
-
-fn check_fits(bytes: u64) -> Result<(), SparseError> {
-    match available_memory() {
-        limit if bytes > limit => Err(SparseError::MemoryLimit { bytes, limit }),
-        _ => Ok(()),
     }
 }
 

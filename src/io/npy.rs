@@ -7,16 +7,28 @@ use std::io::{Read, Write};
 use tilewise_core::{Element, Shape};
 
 use super::array::Array;
-use super::entries::Layout;
-use super::error::{ErrorKind, Result, quote};
-use super::memory::volume;
+use super::entries::{Layout, volume};
+use super::error::{Result, quote};
 use super::scalar::{Packed, Scalar};
+use super::source::Source;
+use super::summary::Opened;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy pads its header so that the data starts at a multiple of this.
 const ALIGNMENT: usize = 64;
 /// The header of a plain numeric array takes a few hundred bytes at most.
 const LONGEST_HEADER: u32 = 1 << 20;
+const PICKLED: &str =
+    "the array is pickled, and unpickling can run any code; save it with a numeric dtype";
+
+pub(super) fn open(mut file: Source) -> Result<Opened> {
+    let (array, limit) = (array(&read_header(&mut file)?)?, file.limit);
+    let summary = array.summary();
+    Ok((
+        summary,
+        Box::new(move |dtype| array.read(&mut file, dtype, limit)),
+    ))
+}
 
 /// Reads up to the first byte of the data, and returns the dictionary.
 pub(super) fn read_header(input: &mut dyn Read) -> Result<String> {
@@ -24,20 +36,16 @@ pub(super) fn read_header(input: &mut dyn Read) -> Result<String> {
     input.take(8).read_to_end(&mut start)?;
     let length_bytes = match start.strip_prefix(MAGIC) {
         Some([1, _]) => 2,
-        Some([major @ (0 | 4..), _]) => bail!(Unsupported, ".npy version {major} is not known"),
+        Some([major @ (0 | 4..), _]) => bail!(".npy version {major} is not known"),
         Some(_) => 4,
-        None if start.starts_with(b"\x80") => return Err(ErrorKind::Pickled.into()),
-        None => bail!(
-            Malformed,
-            "not an .npy file; it starts with {}",
-            quote(&start)
-        ),
+        None if start.starts_with(b"\x80") => bail!("{PICKLED}"),
+        None => bail!("not an .npy file; it starts with {}", quote(&start)),
     };
     let mut length = [0; 4];
     input.read_exact(&mut length[..length_bytes])?;
     let length = u32::from_le_bytes(length);
     if length > LONGEST_HEADER {
-        bail!(Malformed, "the header claims to be {length} bytes long");
+        bail!("the header claims to be {length} bytes long");
     }
     let mut text = vec![0; length as usize];
     input.read_exact(&mut text)?;
@@ -51,20 +59,16 @@ pub(super) fn array(header: &str) -> Result<Array> {
         Some(after.trim_start().strip_prefix(':')?.trim_start())
     };
     let between = |key, open, close| Some(field(key)?.strip_prefix(open)?.split_once(close)?.0);
-    let invalid = |key| fault!(Malformed, "the header has no valid `{key}`");
+    let invalid = |key| fault!("the header has no valid `{key}`");
     if field("descr").is_some_and(|descr| descr.starts_with('[')) {
-        bail!(Unsupported, "the array has named fields; save one of them");
+        bail!("the array has named fields; save one of them");
     }
     let descr = between("descr", '\'', '\'').ok_or_else(|| invalid("descr"))?;
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     let scalar = Scalar::find(|scalar| scalar.npy == Some(code)).ok_or_else(|| match code {
-        _ if code.starts_with('O') => ErrorKind::Pickled.into(),
-        "V2" => fault!(Unsupported, ".npy has no bfloat16; use .safetensors"),
-        _ => fault!(
-            Unsupported,
-            "the dtype {} is not supported",
-            quote(descr.as_bytes())
-        ),
+        _ if code.starts_with('O') => fault!("{PICKLED}"),
+        "V2" => fault!(".npy has no bfloat16; use .safetensors"),
+        _ => fault!("the dtype {} is not supported", quote(descr.as_bytes())),
     })?;
     let layout = match field("fortran_order") {
         Some(text) if text.starts_with("True") => Layout::ColumnMajor,

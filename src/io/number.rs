@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use tilewise_core::{DType, Element, c64};
+use tilewise_core::{Element, c64};
 
-use super::error::{ErrorKind, Fault, Result};
-use super::warning::Warnings;
+use super::error::{ErrorKind, Result};
+use super::warning::{Warning, Warnings};
 
 /// A value exactly as a file gives it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,49 +49,36 @@ impl Number {
         }
     }
 
-    /// The nearest `T`. Rounding a real number is what a float type is for, but rounding an integer
-    /// gets a warning.
+    /// The nearest `T`, unless that overflows, or drops a fraction or an imaginary part. Rounding a
+    /// real number is what a float type is for, but rounding an integer gets a warning.
     #[inline(always)]
     pub(super) fn to_element<T: Element>(self, warnings: &mut Warnings) -> Result<T> {
-        let element = self.narrow::<T>()?;
-        if let (Self::Integer(integer), false) = (self, T::DTYPE.is_integer()) {
-            let is_exact = match integer.unsigned_abs() >> f64::MANTISSA_DIGITS {
-                0 => element.to_f64() == integer as i64 as f64,
-                _ => element.to_f64() as i128 == integer,
-            };
-            if !is_exact {
-                warnings.rounded(integer, T::DTYPE);
-            }
-        }
-        Ok(element)
-    }
-
-    /// The nearest `T`, unless that overflows, or drops a fraction or an imaginary part.
-    #[inline(always)]
-    fn narrow<T: Element>(self) -> Result<T> {
+        let out_of_range = || ErrorKind::OutOfRange(self.to_string(), T::DTYPE).into();
         if T::DTYPE.is_integer() {
-            let element = self
-                .whole()
-                .and_then(|n| i64::try_from(n).ok()?.checked_cast());
-            return element.ok_or_else(|| self.out_of_range(T::DTYPE));
+            let whole = self.whole().and_then(|n| i64::try_from(n).ok());
+            return whole.and_then(i64::checked_cast).ok_or_else(out_of_range);
         }
         let value = self.nearest();
         let element = T::from_c64(value);
         let held = element.to_c64();
+        if let Self::Integer(integer) = self
+            && (held.re != value.re || is_beyond_f64(integer))
+        {
+            warnings.note(Warning::RoundedInteger(integer.to_string(), T::DTYPE));
+        }
         let kept = |part: f64, held: f64| held.is_finite() || !part.is_finite();
         let fits = match T::DTYPE.is_complex() {
             true => kept(value.re, held.re) && kept(value.im, held.im),
             false => kept(value.re, held.re) && value.im == 0.0,
         };
-        fits.then_some(element)
-            .ok_or_else(|| self.out_of_range(T::DTYPE))
+        fits.then_some(element).ok_or_else(out_of_range)
     }
+}
 
-    #[cold]
-    fn out_of_range(self, dtype: DType) -> Fault {
-        let value = self.to_string();
-        ErrorKind::OutOfRange { value, dtype }.into()
-    }
+/// Whether f64 would round `integer`.
+#[inline(always)]
+pub(super) fn is_beyond_f64(integer: i128) -> bool {
+    integer.unsigned_abs() >> f64::MANTISSA_DIGITS != 0 && integer as f64 as i128 != integer
 }
 
 impl fmt::Display for Number {

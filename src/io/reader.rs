@@ -6,23 +6,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tilewise_core::{DType, Element, Executor, ScopedThreads, Shape};
-use tilewise_sparse::Format;
 
 use super::archive::{self, Archive};
 use super::delimited::{self, uncommented};
-use super::error::{self, Error};
-use super::job::{Body, Job, Opened, Summary};
-use super::location::{FileFormat, Location, Syntax};
+use super::error::{Error, Fault, Result};
+use super::location::{FileFormat, Location};
 use super::matrix::Matrix;
-use super::memory::Limit;
 use super::mtx::{self, is_banner};
 use super::npy;
 use super::npz::Npz;
 use super::safetensors::Safetensors;
 use super::shards::Shards;
 use super::source::{ProgressHandler, Source};
+use super::summary::{Body, Opened, Summary};
 use super::text::blocks::Blocks;
-use super::warning::{Warning, Warnings};
+use super::warning::Warning;
+use crate::memory::Limit;
 
 type WarningHandler = Arc<dyn Fn(&Warning) + Send + Sync>;
 
@@ -61,7 +60,7 @@ impl ReadOptions {
     }
 
     /// Refuses a file that takes more bytes than this to read, in place of
-    /// [`available_memory`](super::available_memory).
+    /// [`available_memory`](crate::available_memory).
     #[must_use]
     pub fn with_memory_limit(mut self, bytes: u64) -> Self {
         self.memory_limit = Some(bytes);
@@ -91,36 +90,34 @@ impl ReadOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Reader, Error> {
         let path = path.as_ref();
         let location = Location::parse(path).map_err(|fault| fault.in_file(path))?;
-        let mut job = Job {
-            threads: ScopedThreads::new(self.threads).threads(),
-            limit: Limit::or_available(self.memory_limit),
-            warnings: Warnings::default(),
-        };
-        let opened = self.start(&location, &mut job);
+        let limit = Limit::or_available(self.memory_limit);
+        let opened = self.start(&location, limit);
         let (summary, body) = opened.map_err(|fault| fault.in_file(&location.path))?;
         Ok(Reader {
             path: path.to_owned(),
             location,
             summary,
             body,
-            job,
-            on_warning: self.on_warning.clone(),
+            limit,
+            options: self.clone(),
         })
     }
 
-    fn start(&self, location: &Location, job: &mut Job) -> error::Result<Opened> {
-        let mut source = Source::open(&location.path, self.on_progress.clone())?;
-        match location.format {
-            FileFormat::Text(syntax) => open_text(source, syntax, job),
-            _ if is_banner(source.peek()?) => open_text(source, None, job),
-            FileFormat::Npy => {
-                let array = npy::array(&npy::read_header(&mut source)?)?;
-                let summary = array.summary();
-                let read = move |dtype, job: &mut Job| array.read(&mut source, dtype, job);
-                Ok((summary, Box::new(read)))
+    fn threads(&self) -> usize {
+        ScopedThreads::new(self.threads).threads()
+    }
+
+    fn start(&self, Location { path, name, format }: &Location, limit: Limit) -> Result<Opened> {
+        let mut source = Source::open(path, limit)?;
+        source.on_progress = self.on_progress.clone();
+        let lacks_banner = !is_banner(source.peek()?);
+        match format {
+            FileFormat::Npy if lacks_banner => npy::open(source),
+            FileFormat::Rust if lacks_banner => bail!("Rust source is written, but not read"),
+            _ if lacks_banner && format.has_names() => {
+                archive::pick(open_archive(source)?, name.as_deref())
             }
-            FileFormat::Rust => bail!(Unsupported, "Rust source is written, but not read"),
-            _ => archive::pick(open_archive(source, job.limit)?, location.name.as_deref()),
+            _ => open_text(Blocks::open(source, self.threads())?, *format),
         }
     }
 
@@ -134,7 +131,7 @@ impl ReadOptions {
         path: impl AsRef<Path>,
     ) -> Result<BTreeMap<String, Result<Summary, Error>>, Error> {
         let (path, limit) = (path.as_ref(), Limit::or_available(self.memory_limit));
-        let opened = Source::open(path, None).and_then(|source| open_archive(source, limit));
+        let opened = Source::open(path, limit).and_then(open_archive);
         let mut archive = opened.map_err(|fault| fault.in_file(path))?;
         let arrays = archive.names().into_iter().map(|name| {
             let summary = archive.describe(&name);
@@ -144,27 +141,28 @@ impl ReadOptions {
     }
 }
 
-fn open_archive(source: Source, limit: Limit) -> error::Result<Box<dyn Archive>> {
+fn open_archive(source: Source) -> Result<Box<dyn Archive>> {
+    ensure!(
+        source.len.is_some(),
+        "an archive must be a file, not a pipe"
+    );
     Ok(match FileFormat::of(&source.path)? {
-        FileFormat::Npz => Box::new(Npz::open(source, limit)?),
-        FileFormat::Safetensors => Box::new(Safetensors::open(source, limit)?),
-        FileFormat::Shards => Box::new(Shards::open(source, limit)?),
-        _ => bail!(Unsupported, "the file is no archive"),
+        FileFormat::Npz => Box::new(Npz::open(source)?),
+        FileFormat::Safetensors => Box::new(Safetensors::open(source)?),
+        FileFormat::Shards => Box::new(Shards::open(source)?),
+        _ => bail!("the file is no archive"),
     })
 }
 
-fn open_text(source: Source, syntax: Option<Syntax>, job: &mut Job) -> error::Result<Opened> {
-    let mut blocks = Blocks::open(source)?;
-    let first =
-        blocks.line(|line| is_banner(line) || !uncommented(line).trim_ascii().is_empty())?;
-    first.iter().for_each(|line| blocks.put_back(line));
-    match (syntax, first.is_some_and(|line| is_banner(&line))) {
-        (Some(Syntax::MatrixMarket), _) | (None, true) => mtx::open(blocks),
-        (_, true) => bail!(
-            Malformed,
-            "this is Matrix Market; name it without :edges or :table"
-        ),
-        _ => delimited::open(blocks, syntax, job),
+fn open_text(mut text: Blocks, format: FileFormat) -> Result<Opened> {
+    let first = text.line(|line| is_banner(line) || !uncommented(line).trim_ascii().is_empty())?;
+    first.iter().for_each(|line| text.put_back(line));
+    match (format, first.is_some_and(|line| is_banner(&line))) {
+        (FileFormat::Edges | FileFormat::Table, true) => {
+            bail!("this is Matrix Market; name it without :edges or :table")
+        }
+        (FileFormat::MatrixMarket, _) | (_, true) => mtx::open(text),
+        _ => delimited::open(text, format),
     }
 }
 
@@ -182,10 +180,10 @@ pub struct Reader {
     /// As it was given, with any name.
     path: PathBuf,
     pub(super) location: Location,
-    pub(super) summary: Summary,
+    summary: Summary,
     body: Body,
-    job: Job,
-    on_warning: Option<WarningHandler>,
+    limit: Limit,
+    options: ReadOptions,
 }
 
 impl Reader {
@@ -202,20 +200,14 @@ impl Reader {
         &self.location.path
     }
 
-    /// Whether the file says that its values are whole numbers, whatever [`dtype`](Self::dtype) is.
-    pub fn is_integer(&self) -> bool {
-        self.summary.is_integer
+    /// All that the header says.
+    pub fn summary(&self) -> &Summary {
+        &self.summary
     }
 
-    /// The element type that suits the file: its own if there is one, f16 for 8-bit floats, and
-    /// otherwise f64. Text gives f64 or c64.
+    /// The element type that [suits](Summary::dtype) the file.
     pub fn dtype(&self) -> DType {
         self.summary.dtype
-    }
-
-    /// The file's own word for its values, such as `uint16` or `pattern symmetric`.
-    pub fn stored_type(&self) -> &str {
-        &self.summary.stored_type
     }
 
     /// The length of each axis.
@@ -223,31 +215,20 @@ impl Reader {
         self.summary.shape
     }
 
-    /// Whether [`read`](Self::read) gives a sparse matrix. A sparse array with more or fewer than
-    /// two axes reads as dense.
-    pub fn is_sparse(&self) -> bool {
-        self.summary.format.is_some() && self.shape().rank() == 2
-    }
-
-    /// The format that a sparse array has in the file.
-    pub fn sparse_format(&self) -> Option<Format> {
-        self.summary.format
-    }
-
     /// Reads the values, converting them to `T`.
     ///
     /// # Errors
     /// If the file is not valid or is cut short, if it exceeds the memory limit, or if a value
     /// overflows `T` or would lose its fraction or its imaginary part.
-    pub fn read<T: Element>(mut self) -> Result<Matrix<T>, Error> {
-        let (job, shape) = (&mut self.job, self.summary.shape);
-        let entries = (self.body)(T::DTYPE, job);
-        let matrix = entries.and_then(|entries| entries.into_matrix(shape, job));
-        let matrix = matrix.map_err(|fault| fault.in_file(&self.path))?;
-        if let Some(report) = self.on_warning {
-            job.warnings.drain().for_each(|warning| report(&warning));
+    pub fn read<T: Element>(self) -> Result<Matrix<T>, Error> {
+        let in_file = |fault: Fault| fault.in_file(&self.path);
+        let entries = (self.body)(T::DTYPE).map_err(in_file)?;
+        let warnings = entries.warnings.0.clone();
+        let matrix = entries.into_matrix(self.summary.shape, self.limit, self.options.threads());
+        if let (Ok(_), Some(report)) = (&matrix, self.options.on_warning) {
+            warnings.iter().for_each(&*report);
         }
-        Ok(matrix)
+        matrix.map_err(in_file)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::sync::Arc;
 
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::de::DeserializeOwned;
@@ -9,13 +10,12 @@ use tilewise_core::{DType, Shape};
 
 use super::archive::Archive;
 use super::array::Array;
-use super::entries::{Entries, Layout};
+use super::entries::{Entries, Layout, volume};
 use super::error::Result;
-use super::job::{Job, Summary};
-use super::memory::{Limit, volume};
 use super::scalar::Scalar;
 use super::source::Source;
 use super::stored::Stored;
+use super::summary::Summary;
 use super::warning::Warning;
 
 /// The one key of the index that is not a tensor.
@@ -28,19 +28,13 @@ const JSON_GROWTH: usize = 100;
 const SHORT_INDEX: u64 = 1 << 20;
 
 /// Parses the next `length` bytes.
-pub(super) fn read_index<I: DeserializeOwned>(
-    file: &mut Source,
-    length: u64,
-    limit: Limit,
-) -> Result<I> {
+pub(super) fn read_index<I: DeserializeOwned>(file: &mut Source, length: u64) -> Result<I> {
     if length > SHORT_INDEX {
-        limit.admit(&[(length, JSON_GROWTH)])?;
+        file.limit.admit(&[(length, JSON_GROWTH)])?;
     }
-    let mut text = Vec::new();
-    file.take(length).read_to_end(&mut text)?;
-    serde_json::from_slice(&text).map_err(|error| {
+    serde_json::from_reader(io::BufReader::new(file.take(length))).map_err(|error| {
         let cause = error.to_string().replace(char::is_control, "\u{fffd}");
-        fault!(Malformed, "the index is not valid: {cause}")
+        fault!("the index is not valid: {cause}")
     })
 }
 
@@ -56,52 +50,50 @@ struct Index {
 /// A file whose index has been read.
 pub(super) struct Safetensors {
     file: Source,
-    index: Index,
+    tensors: BTreeMap<String, TensorInfo>,
+    pub(super) metadata: Arc<HashMap<String, String>>,
     data_start: u64,
-    data_len: u64,
 }
 
 impl Safetensors {
-    pub(super) fn open(mut file: Source, limit: Limit) -> Result<Self> {
-        let file_len = file.seek(SeekFrom::End(0))?;
-        file.rewind()?;
+    pub(super) fn open(mut file: Source) -> Result<Self> {
         let mut length = [0; 8];
         file.read_exact(&mut length)?;
         let length = u64::from_le_bytes(length);
         ensure!(
             length <= LONGEST_INDEX,
-            Malformed,
             "not a safetensors file; it does not start with an index"
         );
         let data_start = 8 + length;
-        ensure!(data_start <= file_len, CutShort, "it ends in its index");
+        ensure!(
+            Some(data_start) <= file.len,
+            "the file is cut short: it ends in its index"
+        );
+        let Index { metadata, tensors } = read_index(&mut file, length)?;
         Ok(Self {
-            index: read_index(&mut file, length, limit)?,
             file,
+            tensors,
+            metadata: metadata.unwrap_or_default().into(),
             data_start,
-            data_len: file_len - data_start,
         })
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.index.tensors.contains_key(name)
+        self.tensors.contains_key(name)
     }
 
     /// Moves to the bytes of the tensor `name`.
     fn seek(&mut self, name: &str) -> Result<TensorInfo> {
-        let info = self.index.tensors.get(name).cloned();
-        let info = info.ok_or_else(|| self.no_such_array(Some(name)))?;
+        let info = self.tensors.get(name).cloned();
+        let info = info.ok_or_else(|| self.no_such_array(name))?;
         let ((start, end), name) = (info.data_offsets, name.escape_debug());
-        let Some(len) = end.checked_sub(start) else {
-            bail!(Malformed, "the tensor `{name}` ends before it starts");
-        };
-        if end as u64 > self.data_len {
-            bail!(CutShort, "the tensor `{name}` reaches past its end");
+        ensure!(start <= end, "the tensor `{name}` ends before it starts");
+        if Some(self.data_start.saturating_add(end as u64)) > self.file.len {
+            bail!("the file is cut short: the tensor `{name}` reaches past its end");
         }
-        let (dtype, shape) = (info.dtype, &info.shape);
+        let (dtype, shape, len) = (info.dtype, &info.shape, end - start);
         ensure!(
             u128::from(volume(shape)) * dtype.bitsize() as u128 == 8 * len as u128,
-            Malformed,
             "`{name}` has {len} bytes, which is not {shape:?} of {dtype}"
         );
         let first = self.data_start + start as u64;
@@ -111,11 +103,9 @@ impl Safetensors {
 
     fn array(&mut self, name: &str) -> Result<Array> {
         let TensorInfo { dtype, shape, .. } = self.seek(name)?;
-        let Some(scalar) = Scalar::find(|scalar| scalar.safetensors == Some(dtype)) else {
-            bail!(Unsupported, "the dtype {dtype} is not supported");
-        };
+        let scalar = Scalar::find(|scalar| scalar.safetensors == Some(dtype));
         Ok(Array {
-            scalar,
+            scalar: scalar.ok_or_else(|| fault!("the dtype {dtype} is not supported"))?,
             is_big_endian: false,
             layout: Layout::RowMajor,
             shape: Shape::new(shape)?,
@@ -125,29 +115,29 @@ impl Safetensors {
 
 impl Archive for Safetensors {
     fn names(&self) -> Vec<String> {
-        self.index.tensors.keys().cloned().collect()
+        self.tensors.keys().cloned().collect()
     }
 
     fn describe(&mut self, name: &str) -> Result<Summary> {
-        Ok(self.array(name)?.summary())
+        let mut summary = self.array(name)?.summary();
+        summary.metadata = self.metadata.clone();
+        Ok(summary)
     }
 
-    fn read(&mut self, name: &str, dtype: DType, job: &mut Job) -> Result<Entries> {
-        note_scale(name, self.names(), job);
-        self.array(name)?.read(&mut self.file, dtype, job)
-    }
-
-    fn metadata(&self) -> Option<HashMap<String, String>> {
-        self.index.metadata.clone()
+    fn read(&mut self, name: &str, dtype: DType) -> Result<Entries> {
+        let (array, limit) = (self.array(name)?, self.file.limit);
+        let entries = array.read(&mut self.file, dtype, limit)?;
+        Ok(note_scale(entries, name, self.names()))
     }
 }
 
 /// Warns if one of a checkpoint's `tensors` is a scale for the tensor `name`.
-pub(super) fn note_scale(name: &str, tensors: Vec<String>, job: &mut Job) {
+pub(super) fn note_scale(mut entries: Entries, name: &str, tensors: Vec<String>) -> Entries {
     let start = format!("{name}_scale");
     if let Some(scale) = tensors.into_iter().find(|other| other.starts_with(&start)) {
-        job.warnings.note(Warning::Unscaled { scale });
+        entries.warnings.note(Warning::Unscaled(scale));
     }
+    entries
 }
 
 /// Writes one tensor, and all the others of `old`.
@@ -155,15 +145,13 @@ pub(super) fn write(
     output: &mut dyn Write,
     name: &str,
     &Stored { shape, values, .. }: &Stored,
-    metadata: Option<HashMap<String, String>>,
+    metadata: HashMap<String, String>,
     mut old: Option<Safetensors>,
 ) -> Result<()> {
     let Some(dtype) = values.scalar.safetensors else {
-        bail!(Unsupported, "safetensors has no type for c64; use .npy");
+        bail!("safetensors has no type for c64; use .npy");
     };
-    if name == METADATA {
-        bail!(Unsupported, "a tensor cannot be named `{METADATA}`");
-    }
+    ensure!(name != METADATA, "a tensor cannot be named `{METADATA}`");
     let info = TensorInfo {
         dtype,
         shape: shape.to_vec(),
@@ -182,6 +170,7 @@ pub(super) fn write(
         *data_offsets = (end, end + (data_offsets.1 - data_offsets.0));
         end = data_offsets.1;
     }
+    let metadata = Some(metadata).filter(|it| !it.is_empty());
     let index = Metadata::new(metadata, tensors).map_err(io::Error::other)?;
     // By way of a value, whose keys are sorted, so that the same tensors give the same bytes.
     let text = serde_json::to_value(&index).map_err(io::Error::other)?;

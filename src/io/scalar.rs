@@ -27,7 +27,7 @@ type Decode = fn(&[u8]) -> Number;
 /// The element types come first, so the first row with a `dtype` has that type's own bits.
 #[rustfmt::skip]
 static SCALARS: [Scalar; 20] = {
-    use {Dtype::*, Specials::*};
+    use Dtype::*;
     const fn row(name: &'static str, size: usize, npy: Option<&'static str>, safetensors: Option<Dtype>, dtype: DType, decode: Decode) -> Scalar {
         Scalar { name, size, npy, safetensors, dtype, decode }
     }
@@ -47,10 +47,10 @@ static SCALARS: [Scalar; 20] = {
         row("uint16",          2,  Some("u2"),  Some(U16),         DType::F64,  integer::<u16>),
         row("uint32",          4,  Some("u4"),  Some(U32),         DType::F64,  integer::<u32>),
         row("uint64",          8,  Some("u8"),  Some(U64),         DType::F64,  integer::<u64>),
-        row("float8_e4m3fn",   1,  None,        Some(F8_E4M3),     DType::F16,  |it| byte_float(it[0], 3, Magnitude)),
-        row("float8_e5m2",     1,  None,        Some(F8_E5M2),     DType::F16,  |it| byte_float(it[0], 2, Exponent)),
-        row("float8_e4m3fnuz", 1,  None,        Some(F8_E4M3FNUZ), DType::F16,  |it| byte_float(it[0], 3, NegativeZero)),
-        row("float8_e5m2fnuz", 1,  None,        Some(F8_E5M2FNUZ), DType::F16,  |it| byte_float(it[0], 2, NegativeZero)),
+        row("float8_e4m3fn",   1,  None,        Some(F8_E4M3),     DType::F16,  |it| byte_float(it[0], 3, 7, it[0] & 0x7F == 0x7F)),
+        row("float8_e5m2",     1,  None,        Some(F8_E5M2),     DType::F16,  |it| Number::of(f16::from_bits(u16::from(it[0]) << 8))),
+        row("float8_e4m3fnuz", 1,  None,        Some(F8_E4M3FNUZ), DType::F16,  |it| byte_float(it[0], 3, 8, it[0] == 0x80)),
+        row("float8_e5m2fnuz", 1,  None,        Some(F8_E5M2FNUZ), DType::F16,  |it| byte_float(it[0], 2, 16, it[0] == 0x80)),
         row("float8_e8m0fnu",  1,  None,        Some(F8_E8M0),     DType::BF16, |it| byte_exponent(it[0])),
     ]
 };
@@ -118,32 +118,13 @@ fn integer<I: Pod + Into<i128>>(bytes: &[u8]) -> Number {
     Number::Integer(pod_read_unaligned::<I>(bytes).into())
 }
 
-/// What an 8-bit float gives up for values that are not finite.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Specials {
-    /// Its greatest exponent, as in IEEE 754.
-    Exponent,
-    /// Its greatest magnitude, for NaN.
-    Magnitude,
-    /// Its negative zero, for NaN. The bias is then one higher.
-    NegativeZero,
-}
-
-/// The value of a sign bit, an exponent and `bits` bits of fraction.
-fn byte_float(byte: u8, bits: u32, specials: Specials) -> Number {
-    let (exponent, fraction) = (i32::from(byte & 0x7F) >> bits, byte % (1 << bits));
-    let bias = (0x3F >> bits) + i32::from(specials == Specials::NegativeZero);
-    let magnitude = match specials {
-        Specials::Exponent if exponent == 0x7F >> bits && fraction == 0 => f64::INFINITY,
-        Specials::Exponent if exponent == 0x7F >> bits => f64::NAN,
-        Specials::Magnitude if byte & 0x7F == 0x7F => f64::NAN,
-        Specials::NegativeZero if byte == 0x80 => f64::NAN,
-        _ => {
-            let significand = u8::from(exponent > 0) << bits | fraction;
-            f64::from(significand) * power_of_two(exponent.max(1) - bias - bits as i32)
-        }
-    };
-    Number::Real(if byte < 0x80 { magnitude } else { -magnitude })
+/// The value of a sign bit, an exponent with this `bias`, and `bits` bits of fraction.
+fn byte_float(byte: u8, bits: u32, bias: i32, is_nan: bool) -> Number {
+    // The same fields in an f32, whose fraction has 23 bits and whose bias is 127.
+    let single =
+        f32::from_bits(u32::from(byte & 0x80) << 24 | u32::from(byte & 0x7F) << (23 - bits));
+    let value = f64::from(single) * power_of_two(127 - bias);
+    Number::Real(if is_nan { f64::NAN } else { value })
 }
 
 /// The value of an 8-bit exponent with no sign and no fraction.

@@ -1,6 +1,6 @@
 //! A sharded checkpoint, whose index says in which `.safetensors` file each tensor is.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use tilewise_core::DType;
@@ -9,10 +9,9 @@ use super::archive::Archive;
 use super::atomic::folder;
 use super::entries::Entries;
 use super::error::Result;
-use super::job::{Job, Summary};
-use super::memory::Limit;
 use super::safetensors::{Safetensors, note_scale, read_index};
 use super::source::Source;
+use super::summary::Summary;
 
 #[derive(serde::Deserialize)]
 struct Index {
@@ -22,38 +21,30 @@ struct Index {
 pub(super) struct Shards {
     file: Source,
     index: Index,
-    limit: Limit,
     /// The shard that was used last, and its name.
     open: Option<(Safetensors, String)>,
 }
 
 impl Shards {
-    pub(super) fn open(mut file: Source, limit: Limit) -> Result<Self> {
-        let Some(length) = file.len else {
-            bail!(Unsupported, "an index must be a file beside its shards");
-        };
-        let index = read_index(&mut file, length, limit)?;
-        Ok(Self {
-            file,
-            index,
-            limit,
-            open: None,
-        })
+    pub(super) fn open(mut file: Source) -> Result<Self> {
+        let length = file.len.unwrap_or(0);
+        let (index, open) = (read_index(&mut file, length)?, None);
+        Ok(Self { file, index, open })
     }
 
     fn shard_of(&mut self, name: &str) -> Result<&mut Safetensors> {
         let shard = self.index.weight_map.get(name);
-        let shard = shard.ok_or_else(|| self.no_such_array(Some(name)))?;
+        let shard = shard.ok_or_else(|| self.no_such_array(name))?;
         let tensors = match self.open.take() {
             Some((tensors, open)) if open == *shard => tensors,
             _ => {
-                let path = locate(&self.file.path, shard)?;
-                let file = Source::open(&path, self.file.on_progress.clone())?;
-                Safetensors::open(file, self.limit)?
+                let mut file = Source::open(&locate(&self.file.path, shard)?, self.file.limit)?;
+                file.on_progress = self.file.on_progress.clone();
+                Safetensors::open(file)?
             }
         };
         let (tensors, _) = self.open.insert((tensors, shard.clone()));
-        ensure!(tensors.has(name), Malformed, "{shard:?} lacks {name:?}");
+        ensure!(tensors.has(name), "{shard:?} lacks {name:?}");
         Ok(tensors)
     }
 }
@@ -69,13 +60,9 @@ impl Archive for Shards {
         self.shard_of(name)?.describe(name)
     }
 
-    fn read(&mut self, name: &str, dtype: DType, job: &mut Job) -> Result<Entries> {
-        note_scale(name, self.names(), job);
-        self.shard_of(name)?.read(name, dtype, job)
-    }
-
-    fn metadata(&self) -> Option<HashMap<String, String>> {
-        self.open.as_ref()?.0.metadata()
+    fn read(&mut self, name: &str, dtype: DType) -> Result<Entries> {
+        let entries = self.shard_of(name)?.read(name, dtype)?;
+        Ok(note_scale(entries, name, self.names()))
     }
 }
 
@@ -87,7 +74,7 @@ fn locate(index: &Path, shard: &str) -> Result<PathBuf> {
     let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     if Path::new(shard).components().all(is_plain) {
         let path = folder(index).join(shard);
-        ensure!(path.is_file(), Malformed, "the shard {shard:?} is missing");
+        ensure!(path.is_file(), "the shard {shard:?} is missing");
         let target = path.canonicalize()?;
         if target.starts_with(folder(index).canonicalize()?)
             || folder(&target) == folder(&index.canonicalize()?)
@@ -95,8 +82,5 @@ fn locate(index: &Path, shard: &str) -> Result<PathBuf> {
             return Ok(path);
         }
     }
-    bail!(
-        Malformed,
-        "the shard {shard:?} is outside the index's folder"
-    )
+    bail!("the shard {shard:?} is outside the index's folder")
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::error::Result;
+use crate::memory::Limit;
 
 /// Takes the bytes read so far and the length of the file.
 pub(super) type ProgressHandler = Arc<dyn Fn(u64, u64) + Send + Sync>;
@@ -16,6 +17,7 @@ pub(super) struct Source {
     file: BufReader<File>,
     /// `None` for a pipe.
     pub(super) len: Option<u64>,
+    pub(super) limit: Limit,
     done: u64,
     /// The bytes that may be read. It bounds the memory of a library that has taken the file over.
     pub(super) allowance: Arc<AtomicU64>,
@@ -23,18 +25,19 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn open(path: &Path, on_progress: Option<ProgressHandler>) -> Result<Self> {
+    pub(super) fn open(path: &Path, limit: Limit) -> Result<Self> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
         let len = metadata.is_file().then_some(metadata.len());
-        ensure!(len != Some(0), CutShort, "it is empty");
+        ensure!(len != Some(0), "the file is cut short: it is empty");
         Ok(Self {
             path: path.to_owned(),
             file: BufReader::new(file),
             len,
+            limit,
             done: 0,
             allowance: Arc::new(u64::MAX.into()),
-            on_progress,
+            on_progress: None,
         })
     }
 

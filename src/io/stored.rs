@@ -99,6 +99,6 @@ pub(super) fn rows_and_columns(shape: Shape) -> Result<(usize, usize)> {
         [] => Ok((1, 1)),
         [rows] => Ok((rows, 1)),
         [rows, cols] => Ok((rows, cols)),
-        _ => bail!(Unsupported, "text cannot hold a {shape} tensor; use .npy"),
+        _ => bail!("text cannot hold a {shape} tensor; use .npy"),
     }
 }

@@ -3,13 +3,13 @@
 use std::fs;
 
 use super::archive::Archive;
-use super::error::{ErrorKind, Fault, Result};
+use super::error::{Fault, Result, list};
 use super::location::{FileFormat, Location};
-use super::memory::Limit;
 use super::npz::Npz;
 use super::rust;
 use super::safetensors::Safetensors;
 use super::source::Source;
+use crate::memory::Limit;
 
 /// The names of arrays that were saved without one: a sparse matrix's, NumPy's and ours.
 const UNNAMED: [&str; 3] = ["", "arr_0", "tensor"];
@@ -31,15 +31,15 @@ impl Target {
         if len == 0 || !location.format.has_names() {
             return Ok(target);
         }
-        let mut source = Source::open(&location.path, None)?;
+        let mut source = Source::open(&location.path, limit)?;
         // A file that does not even start like an archive has no arrays, and is replaced like any.
         let (start, joins) = (source.peek()?, location.name.is_some());
         match location.format {
             FileFormat::Npz if joins || start.starts_with(b"PK") => {
-                target.names = target.npz.insert(Npz::open(source, limit)?).names();
+                target.names = target.npz.insert(Npz::open(source)?).names();
             }
             FileFormat::Safetensors if joins || start.get(8) == Some(&b'{') => {
-                let tensors = Safetensors::open(source, limit)?;
+                let tensors = Safetensors::open(source)?;
                 target.names = target.safetensors.insert(tensors).names();
             }
             FileFormat::Rust => {
@@ -68,8 +68,8 @@ impl Target {
     }
 
     fn occupied(&self) -> Fault {
-        let arrays = self.names.clone();
-        ErrorKind::Occupied { arrays }.into()
+        let names = list(&self.names);
+        fault!("the file holds {names}; write to FILE:NAME to keep that, or delete the file first")
     }
 }
 

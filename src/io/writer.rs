@@ -9,19 +9,17 @@ use tilewise_core::{Element, Serial, Shape, Tensor, TensorView, with_dtype};
 use tilewise_sparse::dispatch::Operand;
 use tilewise_sparse::{Compact, Format, SparseTensor, SparseView};
 
-use super::archive::Archive;
 use super::atomic::{self, Output};
-use super::error::{Error, ErrorKind, Result};
-use super::job::Summary;
-use super::location::{FileFormat, Location, Syntax};
-use super::memory::{Limit, volume};
+use super::entries::{flattened, volume};
+use super::error::{Error, Fault, Result};
+use super::location::FileFormat::{self, *};
+use super::location::{Location, UNKNOWN_FORMAT};
 use super::reader::Reader;
 use super::stored::{Pattern, Stored, rows_and_columns};
+use super::summary::Summary;
 use super::target::{Target, is_named};
 use super::{delimited, mtx, npy, npz, rust, safetensors, text};
-
-const MATRIX_MARKET: FileFormat = FileFormat::Text(Some(Syntax::MatrixMarket));
-const EDGES: FileFormat = FileFormat::Text(Some(Syntax::Edges));
+use crate::memory::Limit;
 
 #[derive(Clone, Copy, Debug)]
 enum Storage {
@@ -65,15 +63,12 @@ impl Writer {
     /// # Errors
     /// If the extension is unknown, the folder does not exist, the file is read-only, or it has
     /// several arrays and none is named.
-    pub fn new(path: impl AsRef<Path>) -> std::result::Result<Self, Error> {
+    pub fn new(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let location = Location::parse(path).map_err(|fault| fault.in_file(path))?;
         let checked = atomic::check(&location.path).and_then(|()| match location.format {
-            FileFormat::Shards => bail!(
-                Unsupported,
-                "an index is read, but not written; write to one of its shards"
-            ),
-            FileFormat::Text(None) => Err(ErrorKind::UnknownExtension.into()),
+            Shards => bail!("an index is read, but not written; write to one of its shards"),
+            Text => bail!("{UNKNOWN_FORMAT}"),
             _ => Target::open(&location, Limit::or_available(None)),
         });
         checked.map_err(|fault| fault.in_file(&location.path))?;
@@ -96,9 +91,9 @@ impl Writer {
     /// file's metadata and its sparse format.
     #[must_use]
     pub fn like(mut self, source: &Reader) -> Self {
-        let mut origin = source.summary.clone();
+        let mut origin = source.summary().clone();
         // Text has only one way to list a matrix's entries, so that is no choice to keep.
-        if source.is_sparse() && source.location.format != FileFormat::Npz {
+        if origin.shape.rank() == 2 && source.location.format != Npz {
             origin.format = None;
         }
         self.origin = Some(origin);
@@ -129,7 +124,7 @@ impl Writer {
     }
 
     /// Refuses to make a copy of the matrix that is larger than this, in place of
-    /// [`available_memory`](super::available_memory).
+    /// [`available_memory`](crate::available_memory).
     #[must_use]
     pub fn with_memory_limit(mut self, bytes: u64) -> Self {
         self.memory_limit = Some(bytes);
@@ -148,7 +143,7 @@ impl Writer {
     /// # Errors
     /// If the matrix is on a device, the format cannot hold it, or the system refuses. An existing
     /// file is then as it was.
-    pub fn write(&self, matrix: &dyn Operand) -> std::result::Result<(), Error> {
+    pub fn write(&self, matrix: &dyn Operand) -> Result<(), Error> {
         let limit = Limit::or_available(self.memory_limit);
         with_dtype!(matrix.dtype(), T => self.convert::<T>(matrix, limit))
             .map_err(|fault| fault.in_file(&self.location.path))
@@ -157,42 +152,34 @@ impl Writer {
     /// The sparse format to write, for a matrix that has the format `own` in memory.
     fn sparse_format(&self, own: Option<Format>, shape: Shape) -> Result<Option<Format>> {
         let (file, rank) = (self.location.format, shape.rank());
-        let is_whole_npz = file == FileFormat::Npz && self.location.name.is_none();
+        let is_whole_npz = file == Npz && self.location.name.is_none();
         let kept = self.origin.as_ref().and_then(|it| it.format).or(own);
         let wanted = match (self.storage, file, kept) {
-            (Some(Storage::Dense), EDGES, _) => {
-                bail!(Unsupported, "an edge list is sparse; use FILE:table")
-            }
+            (Some(Storage::Dense), Edges, _) => bail!("an edge list is sparse; use FILE:table"),
             (Some(Storage::Dense), ..) => return Ok(None),
             (Some(Storage::Sparse(format)), ..) => format,
             (_, _, Some(Format::Ell)) if is_whole_npz => Format::Csr,
             (_, _, Some(format)) if is_whole_npz => format,
-            (_, MATRIX_MARKET, Some(_)) | (_, EDGES, _) => Format::Coo,
-            (_, FileFormat::Rust, Some(_)) if rank == 2 => Format::Csr,
+            (_, MatrixMarket, Some(_)) | (_, Edges, _) => Format::Coo,
+            (_, Rust, Some(_)) if rank == 2 => Format::Csr,
             _ => return Ok(None),
         };
         Ok(Some(match (file, wanted, rank) {
             // Text lists the entries by rows, which CSR does without a copy.
-            (MATRIX_MARKET | EDGES, ..) if matches!(own, None | Some(Format::Csr)) => Format::Csr,
-            (MATRIX_MARKET | EDGES, ..) => Format::Coo,
-            (FileFormat::Rust, Format::Csr, _) => wanted,
-            _ if !is_whole_npz => bail!(
-                Unsupported,
-                "cannot hold a {wanted} matrix; use a whole .npz file"
-            ),
-            (_, Format::Ell, _) => bail!(Unsupported, "SciPy has no {wanted} format"),
+            (MatrixMarket | Edges, ..) if matches!(own, None | Some(Format::Csr)) => Format::Csr,
+            (MatrixMarket | Edges, ..) => Format::Coo,
+            (Rust, Format::Csr, _) => wanted,
+            _ if !is_whole_npz => bail!("cannot hold a {wanted} matrix; use a whole .npz file"),
+            (_, Format::Ell, _) => bail!("SciPy has no {wanted} format"),
             (_, Format::Coo, 1..) | (_, Format::Csr, 1) | (.., 2) => wanted,
-            _ => bail!(
-                Unsupported,
-                "SciPy has no {wanted} format for the shape {shape}"
-            ),
+            _ => bail!("SciPy has no {wanted} format for the shape {shape}"),
         }))
     }
 
     /// Stores `matrix`, or a copy of it in the form that the file takes.
     fn convert<T: Element>(&self, matrix: &dyn Operand, limit: Limit) -> Result<()> {
-        if self.symmetric && self.location.format != MATRIX_MARKET {
-            bail!(Unsupported, "only Matrix Market is written as symmetric");
+        if self.symmetric && self.location.format != MatrixMarket {
+            bail!("only Matrix Market is written as symmetric");
         }
         let (shape, sparse) = (matrix.shape(), matrix.sparse::<T>().ok());
         let format = self.sparse_format(sparse.map(|view| view.format()), shape)?;
@@ -208,13 +195,9 @@ impl Writer {
                     (Some(view), _) => Tensor::from_view(view)?,
                     (_, Some(view)) => view.to_dense()?,
                     _ if matrix.host().is_some() => bail!(
-                        Unsupported,
                         "a conjugate, a transposed BSR, DIA or ELL matrix, and indices other than u32 are not written; write a plain copy"
                     ),
-                    _ => bail!(
-                        Unsupported,
-                        "the matrix is on a device; `download` it first"
-                    ),
+                    _ => bail!("the matrix is on a device; `download` it first"),
                 };
                 copy.insert(tensor).as_slice()
             }
@@ -223,8 +206,8 @@ impl Writer {
             return self.store(&Stored::new(shape, Pattern::Dense, values), limit);
         };
         // SciPy takes a vector as a row, and text as a column.
-        let (rows, cols) = match (self.location.format, &shape[..]) {
-            (FileFormat::Npz, [leading @ .., cols]) => (volume(leading) as usize, *cols),
+        let (rows, cols) = match self.location.format {
+            Npz => flattened(&shape),
             _ => rows_and_columns(shape)?,
         };
         let view = TensorView::new(values, [rows, cols]).finish()?;
@@ -266,35 +249,30 @@ impl Writer {
         let Location { path, name, format } = &self.location;
         let (origin, joins) = (self.origin.as_ref(), name.is_some());
         let own = match matrix.pattern {
-            Pattern::Dense => {
-                origin.and_then(|it| it.name.as_deref().filter(|name| is_named(name)))
-            }
+            Pattern::Dense => origin.and_then(|it| it.name.as_deref().filter(|it| is_named(it))),
             _ => Some(""),
         };
         let name_or = |default| match name {
-            Some(name) => Result::Ok(name.clone()),
+            Some(name) => Ok::<_, Fault>(name.clone()),
             None => Ok(old.only_name(own)?.unwrap_or(default).to_owned()),
         };
         match *format {
-            MATRIX_MARKET => {
-                text::write(output, path, &|it| mtx::write(it, matrix, self.symmetric))
-            }
-            FileFormat::Text(_) => text::write(output, path, &|it| delimited::write(it, matrix)),
-            FileFormat::Npy => npy::write(output, &matrix.shape, matrix.values),
-            FileFormat::Npz => npz::write(output, &name_or("arr_0")?, matrix, old.npz, joins),
-            FileFormat::Safetensors | FileFormat::Shards => {
+            MatrixMarket => text::write(output, path, &|it| mtx::write(it, matrix, self.symmetric)),
+            Text | Table | Edges => text::write(output, path, &|it| delimited::write(it, matrix)),
+            Npy => npy::write(output, &matrix.shape, matrix.values),
+            Npz => npz::write(output, &name_or("arr_0")?, matrix, old.npz, joins),
+            Safetensors | Shards => {
                 let name = name_or("tensor")?;
-                let mut metadata = old.safetensors.as_ref().and_then(|old| old.metadata());
+                let kept = old.safetensors.as_ref().map(|old| &*old.metadata);
+                let mut metadata = kept.cloned().unwrap_or_default();
                 // An archive that gains one more tensor keeps its own metadata.
-                if let Some(more) = origin.and_then(|origin| origin.metadata.clone())
-                    && (!joins || old.names.is_empty())
-                {
-                    metadata.get_or_insert_default().extend(more);
+                if let Some(origin) = origin.filter(|_| !joins || old.names.is_empty()) {
+                    metadata.extend((*origin.metadata).clone());
                 }
                 let others = old.safetensors.filter(|_| joins);
                 safetensors::write(output, &name, matrix, metadata, others)
             }
-            FileFormat::Rust => {
+            Rust => {
                 let name = rust::identifier(path, name.as_deref());
                 if !joins {
                     old.only_name(Some(&name))?;
@@ -310,15 +288,11 @@ impl Writer {
 ///
 /// # Errors
 /// If the file is an archive of arrays, or the system refuses. It is then as it was.
-pub fn write_bytes(path: impl AsRef<Path>, bytes: &[u8]) -> std::result::Result<(), Error> {
+pub fn write_bytes(path: impl AsRef<Path>, bytes: &[u8]) -> Result<(), Error> {
     let path = path.as_ref();
     let written = atomic::check(path).and_then(|()| {
         let is_archive = path.is_file() && FileFormat::of(path).is_ok_and(FileFormat::has_names);
-        ensure!(
-            !is_archive,
-            Unsupported,
-            "the file holds arrays, which this would drop"
-        );
+        ensure!(!is_archive, "the file holds arrays, which this would drop");
         atomic::replace(path, false, &AtomicBool::new(false), &|output| {
             Ok(output.write_all(bytes)?)
         })

@@ -37,10 +37,7 @@ fn every_test_file_gets_its_verdict() {
         let (name, verdict, scipy) = (&row[0], row[1].as_str(), &row[6]);
         match read_with::<c64>(ReadOptions::new(), &folder.join(name)) {
             Err(error) if overflows(name) => {
-                assert!(
-                    matches!(error.kind(), ErrorKind::OutOfRange { .. }),
-                    "{error}"
-                );
+                assert!(matches!(error.kind(), ErrorKind::OutOfRange(..)), "{error}");
             }
             Err(error) => assert!(verdict == "reject" && error.line().is_some(), "{error}"),
             Ok((matrix, warnings)) => {

@@ -50,6 +50,8 @@ fn an_untidy_table_reads_like_a_clean_one() {
         "% a \"remark\n0.5,2 # first\n  # another\n-3,0\n",
         ",0.5,2,,\n,-3,0,,\n",
         "\x0C\n0.5,2\n-3,0\n",
+        "Results for this year\t\t\n0.5\t2\t\n-3\t0\t\n",
+        "Results, dry, final\n,a,b\n,0.5,2\n,-3,0\n",
     ] {
         check(":table", text, &[0.5, 2.0, -3.0, 0.0]);
     }
@@ -128,6 +130,11 @@ fn what_is_wrong_or_ambiguous_names_the_line_and_the_cause() {
         (":edges", "Weight,From,To\n1,2,3\n"),
         (":table", "1\n−2\n"),
         (":edges", "0 4294967295\n"),
+        (":edges", ",source,target\n0,1,2\n1,2,0\n"),
+        (":table", "\tdry mass\twet mass\n0\t0.5\t2\n"),
+        (":table", "\"a\" \"b\"\n\"1\" 0.5 2\n"),
+        (":edges", "source,target,weight\n0,1,\n1,0,\n"),
+        (":edges", "to,from\nid,id\n0,1\n"),
     ]
     .map(|(suffix, text)| {
         format!(
@@ -145,7 +152,7 @@ fn a_numbered_first_row_and_a_rounded_integer_give_a_warning() {
         [Warning::NumberedRow]
     );
     let (_, warnings) = parse::<f64>("", "9007199254740993").unwrap();
-    assert!(matches!(warnings[..], [Warning::RoundedInteger { .. }]));
+    assert!(matches!(warnings[..], [Warning::RoundedInteger(..)]));
 }
 
 #[test]

@@ -71,6 +71,21 @@ fn a_named_array_joins_or_replaces_those_of_an_archive() {
 }
 
 #[test]
+fn only_a_colon_after_an_archive_starts_a_name() {
+    let scratch = Scratch::new();
+    for (location, file) in [
+        ("m.safetensors:fc.w", "m.safetensors"),
+        ("A.NPZ:kernel:0", "A.NPZ"),
+        ("arrays.npz:table", "arrays.npz"),
+        ("12:30.MTX.GZ", "12:30.MTX.GZ"),
+        ("12:30.txt:table", "12:30.txt"),
+    ] {
+        let writer = Writer::new(scratch.path(location)).unwrap();
+        assert_eq!(writer.file(), scratch.path(file));
+    }
+}
+
+#[test]
 fn writers_of_one_archive_take_turns() {
     let scratch = Scratch::new();
     for file in ["m.npz", "m.safetensors", "m.rs"] {
@@ -82,7 +97,9 @@ fn writers_of_one_archive_take_turns() {
         });
         let refusal = Writer::new(scratch.path(file)).unwrap_err();
         assert!(
-            matches!(refusal.kind(), ErrorKind::Occupied { arrays, .. } if arrays.len() == 8),
+            message(&refusal)
+                .to_lowercase()
+                .contains("holds w0, w1, w2, w3, w4, w5, w6, w7;"),
             "{refusal}"
         );
     }

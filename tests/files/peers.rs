@@ -1,7 +1,7 @@
 //! Files that NumPy, SciPy and safetensors wrote, and their reading of ours.
 
 use serde::{Deserialize, Serialize};
-use tilewise::io::{self, ErrorKind, Matrix, Reader, Writer};
+use tilewise::io::{self, Matrix, Reader, Writer};
 use tilewise_core::{DType, Element, Tensor, c64, with_dtype};
 use tilewise_sparse::Format;
 
@@ -36,7 +36,8 @@ fn we_read_what_they_write() {
     for case in &cases {
         let reader = Reader::open(scratch.path(&case.file)).unwrap();
         let format = reader
-            .sparse_format()
+            .summary()
+            .format
             .map_or("dense".into(), |format| format.to_string());
         assert_eq!(
             (
@@ -75,10 +76,8 @@ fn we_read_what_they_write() {
         sparse.len().to_string()
     );
     for name in ["pickled.npy", "pickled.npz"] {
-        assert!(matches!(
-            Reader::open(scratch.path(name)).unwrap_err().kind(),
-            ErrorKind::Pickled
-        ));
+        let refusal = Reader::open(scratch.path(name)).unwrap_err();
+        assert!(refusal.to_string().contains("is pickled"), "{refusal}");
     }
 }
 

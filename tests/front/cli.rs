@@ -252,7 +252,7 @@ fn convert_changes_the_format_and_the_type() {
     folder.run("convert a.mtx.gz a.npz --format csc --dtype f32", 0);
     let reader = Reader::open(folder.path("a.npz")).unwrap();
     assert_eq!(
-        (reader.sparse_format(), reader.dtype()),
+        (reader.summary().format, reader.dtype()),
         (Some(Format::Csc), DType::F32)
     );
     folder.run("convert a.npz dense.mtx --format dense", 0);

@@ -120,7 +120,7 @@ fn convert_keeps_the_name_the_metadata_and_the_format() {
         folder.run("convert first.npz second.npz", 0);
         let reader = Reader::open(folder.path("second.npz")).unwrap();
         assert_eq!(
-            (reader.sparse_format(), reader.shape()),
+            (reader.summary().format, reader.shape()),
             (Some(format), folder.read(file).shape())
         );
     }

@@ -10,7 +10,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
-use tilewise::io::{self, ReadOptions, Reader, Warning, Writer};
+use tilewise::io::{ReadOptions, Reader, Warning, Writer};
 use tilewise::{Array, ContextBuilder, DType, with_dtype};
 
 use crate::console;
@@ -49,7 +49,7 @@ impl Resources {
     }
 
     pub(crate) fn memory_limit(&self) -> u64 {
-        self.memory_limit.unwrap_or_else(io::available_memory)
+        self.memory_limit.unwrap_or_else(tilewise::available_memory)
     }
 
     pub(crate) fn read_options(&self) -> ReadOptions {
@@ -96,7 +96,7 @@ impl Input {
         let name = self.name;
         for warning in self.warnings.try_iter() {
             match warning {
-                Warning::RoundedInteger { value, .. } if !may_round => bail!(
+                Warning::RoundedInteger(value, _) if !may_round => bail!(
                     "{name}: {dtype} cannot hold the integer {value} exactly; use --dtype i64 to keep it, or --dtype {dtype} to round it"
                 ),
                 _ => console::warn(format_args!("{name}: {warning}")),

@@ -39,11 +39,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         opened => opened?,
     };
     files::keep_apart("--spy", args.spy.as_deref(), input.reader.file())?;
-    let (stored_type, format) = (
-        input.reader.stored_type().to_owned(),
-        input.reader.sparse_format(),
-    );
-    let (shape, dtype) = (input.reader.shape(), input.reader.dtype());
+    let io::Summary {
+        stored_type,
+        format,
+        shape,
+        dtype,
+        ..
+    } = input.reader.summary().clone();
     let x = input.read(dtype, true)?;
     let entries = x.stored();
     let (nonzeros, pattern) =
@@ -137,7 +139,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
 fn needs_name(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref().map(io::Error::kind);
-    matches!(kind, Some(ErrorKind::NoSuchArray { name: None, available, .. }) if !available.is_empty())
+    matches!(kind, Some(ErrorKind::NameNeeded(_)))
 }
 
 /// Prints what the headers of an archive say about each array.

@@ -49,7 +49,7 @@ pub(crate) fn read(
     dtype: Option<DType>,
 ) -> Result<[Array; 2]> {
     let (is_named, own) = (dtype.is_some(), [a.reader.dtype(), b.reader.dtype()]);
-    let is_exact = !is_named && a.reader.is_integer() && b.reader.is_integer();
+    let is_exact = !is_named && a.reader.summary().is_integer && b.reader.summary().is_integer;
     let dtype = match dtype {
         None if is_exact && own.contains(&DType::I64) => DType::I64,
         _ => dtype.unwrap_or(own[0].promote(own[1])),

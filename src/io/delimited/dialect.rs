@@ -4,7 +4,8 @@ use std::sync::OnceLock;
 
 use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
 
-use crate::io::error::{ErrorKind, Result, quote};
+use crate::io::error::{Result, quote};
+use crate::io::location::UNKNOWN_FORMAT;
 use crate::io::number::Number;
 use crate::io::text::blocks::Blocks;
 use crate::io::text::token;
@@ -36,29 +37,25 @@ pub(super) struct Dialect {
     pub(super) first_line: u64,
     /// Whether the first row is 0, 1, 2 and so on.
     pub(super) is_numbered: bool,
-    /// The cells of the last line of words.
-    header: Vec<Vec<u8>>,
     /// A cell with a decimal point, and one with a decimal comma.
     marked: [OnceLock<String>; 2],
 }
 
 impl Dialect {
     /// Takes any title and header off `blocks`.
-    pub(super) fn detect(blocks: &mut Blocks) -> Result<Self> {
+    pub(super) fn detect(blocks: &mut Blocks, is_edges: bool) -> Result<Self> {
         let is_filler = |byte: &u8| byte.is_ascii_whitespace() || b",;|\"".contains(byte);
         let has_cells = |line: &[u8]| !uncommented(line).iter().all(is_filler);
-        let mut headings = Vec::new();
-        while let Some(whole) = blocks
-            .line(has_cells)?
-            .filter(|_| headings.len() <= MOST_HEADINGS)
+        let (mut headings, mut cause) = (Vec::new(), String::new());
+        while headings.len() <= MOST_HEADINGS
+            && let Some(whole) = blocks.line(has_cells)?
         {
             let line = uncommented(&whole);
-            if line.contains(&0) {
-                return Err(ErrorKind::UnknownExtension.into());
-            }
+            ensure!(!line.contains(&0), "{UNKNOWN_FORMAT}");
             let mut dialect = Self::of(line, blocks.lines);
             let cells = dialect.split(line);
-            if cells.iter().any(|cell| is_word(cell)) {
+            if let Some(word) = cells.iter().find(|cell| is_word(cell)) {
+                cause = format!("{} is not a number, and ", quote(word));
                 headings.push((blocks.lines, line.to_vec()));
                 continue;
             }
@@ -66,31 +63,21 @@ impl Dialect {
                 break;
             }
             dialect.width = cells.len();
-            dialect.is_numbered = cells
-                .iter()
-                .zip(0..)
-                .all(|(cell, nth)| *cell == nth.to_string().as_bytes());
+            dialect.is_numbered = (0..cells.len()).all(|n| cells[n] == n.to_string().as_bytes());
             for (number, heading) in &headings {
-                dialect
-                    .check_heading(heading)
-                    .map_err(|fault| fault.at_line(*number))?;
+                let checked = dialect.check_heading(heading, is_edges);
+                checked.map_err(|fault| fault.at_line(*number))?;
             }
-            dialect.header = headings
-                .last()
-                .map_or(Vec::new(), |(_, line)| dialect.split(line));
+            if let Some((number, header)) = headings.last() {
+                let checked = dialect.check_columns(header, line);
+                checked.map_err(|fault| fault.at_line(*number))?;
+            }
             blocks.put_back(&whole);
             return Ok(dialect);
         }
         // Rows with labels, or a graph whose vertices have names.
-        let words = headings
-            .last()
-            .map(|(number, line)| (*number, Self::of(line, 0).split(line)));
-        let (line, cells) = words.unwrap_or((blocks.lines.max(1), Vec::new()));
-        let word = cells.iter().find(|cell| is_word(cell));
-        let cause = word.map_or(String::new(), |word| {
-            format!("{} is not a number, and ", quote(word))
-        });
-        Err(fault!(Malformed, "{cause}no row of numbers starts the file").at_line(line))
+        let line = headings.pop().map_or(blocks.lines.max(1), |(line, _)| line);
+        Err(fault!("{cause}no row of numbers starts the file").at_line(line))
     }
 
     fn of(line: &[u8], first_line: u64) -> Self {
@@ -114,24 +101,46 @@ impl Dialect {
         }
     }
 
-    /// A line with numbers among its words is a title only if it cannot be a row with a slip in it.
-    fn check_heading(&self, line: &[u8]) -> Result<()> {
-        let cells = self.split(line);
-        let numbers = cells
-            .iter()
-            .filter(|cell| token::number(&with_point(cell)).is_ok())
-            .count();
-        let is_title = cells.len() != self.width && numbers < self.width;
-        match cells.iter().find(|cell| is_word(cell)) {
-            Some(word) if numbers > 0 && !is_title => {
-                bail!(
-                    Malformed,
-                    "{} is not a number; if this line is a heading, start it with #",
-                    quote(word)
-                )
-            }
-            _ => Ok(()),
+    /// Refuses to skip a line of words that may be a row with a slip in it, or that gives the
+    /// columns of an edge list another order.
+    fn check_heading(&self, line: &[u8], is_edges: bool) -> Result<()> {
+        let (cells, width) = (self.split(line), self.width);
+        let is_number = |cell: &&Vec<u8>| token::number(&with_point(cell)).is_ok();
+        let numbers = cells.iter().filter(is_number).count();
+        let may_be_row = numbers >= width || numbers > 0 && cells.len() == width;
+        for (cell, column) in cells.iter().zip(1..) {
+            let mut usual = EDGE_COLUMNS.iter().zip(1..);
+            let is_moved = usual.any(|(names, usual)| usual != column && is_one_of(cell, names));
+            ensure!(
+                !(may_be_row && is_word(cell)),
+                "{} is not a number; if this line is a heading, start it with #",
+                quote(cell)
+            );
+            ensure!(
+                !(is_edges && cells.len() == width && is_moved),
+                "the header has {} in column {column}; put the columns in the order source, target, weight",
+                quote(cell)
+            );
         }
+        Ok(())
+    }
+
+    /// Refuses a `header` that names other columns than those that the first `row` fills.
+    fn check_columns(&self, header: &[u8], row: &[u8]) -> Result<()> {
+        let fields = self.fields(header);
+        let names = fields.iter().filter(|name| !bare(name).is_empty()).count();
+        // pandas leaves the heading of its row labels empty. R leaves it out, and quotes them.
+        let has_gap = self.indent == 0 && fields.get(0).is_some_and(|name| bare(name).is_empty());
+        let is_quoted = header[0] == b'"' && row[0] == b'"' && !row.ends_with(b"\"");
+        ensure!(
+            names + 1 != self.width || !(has_gap || is_quoted),
+            "the first column has no heading, and may be row labels; save the file without them, or start this line with #"
+        );
+        ensure!(
+            names <= self.width || self.separator == b' ' || self.fields(row).len() < names,
+            "a column with a heading is empty; write 0 or nan in its cells, or take it out"
+        );
+        Ok(())
     }
 
     /// `text` has no comments, and only line feeds.
@@ -143,14 +152,15 @@ impl Dialect {
         builder.has_headers(false).flexible(true).from_reader(text)
     }
 
+    fn fields(&self, line: &[u8]) -> ByteRecord {
+        let records = self.reader(line).into_byte_records();
+        records.flatten().next().unwrap_or_default()
+    }
+
     /// The cells of one line, without the empty ones.
     fn split(&self, line: &[u8]) -> Vec<Vec<u8>> {
-        let records = self
-            .reader(line)
-            .into_byte_records()
-            .flatten()
-            .collect::<Vec<_>>();
-        let cells = records.iter().flatten().flat_map(|field| self.cells(field));
+        let fields = self.fields(line);
+        let cells = fields.iter().flat_map(|field| self.cells(field));
         cells.map(Vec::from).collect()
     }
 
@@ -176,7 +186,6 @@ impl Dialect {
             if row.len() > before {
                 ensure!(
                     place == next || self.separator == b' ',
-                    Malformed,
                     "a cell is empty; write 0 or nan in it"
                 );
                 next += 1;
@@ -188,46 +197,19 @@ impl Dialect {
     #[inline(never)]
     fn read_field(&self, field: &[u8], row: &mut Vec<Number>) -> Result<()> {
         if self.separator == b'\t' && is_grouped(bare(field)) {
-            bail!(
-                Malformed,
-                "{} could be one number or two; take out the space, or make it a tab",
-                quote(field)
-            );
+            let field = quote(field);
+            bail!("{field} could be one number or two; take out the space, or make it a tab");
         }
         for cell in self.cells(field) {
             if self.separator != b';' {
                 row.push(token::number(cell)?);
                 continue;
             }
-            row.push(
-                token::number(&with_point(cell))
-                    .map_err(|_| fault!(Malformed, "{} is not a number", quote(cell)))?,
-            );
+            let number = token::number(&with_point(cell));
+            row.push(number.map_err(|_| fault!("{} is not a number", quote(cell)))?);
             if let Some(mark) = b".,".iter().position(|mark| cell.contains(mark)) {
                 self.marked[mark].get_or_init(|| quote(cell));
             }
-        }
-        Ok(())
-    }
-
-    /// Refuses a header that gives the columns of an edge list another order.
-    pub(super) fn check_edge_order(&self) -> Result<()> {
-        for (place, cell) in self
-            .header
-            .iter()
-            .enumerate()
-            .filter(|_| self.header.len() == self.width)
-        {
-            let is_cell = |name: &&str| cell.eq_ignore_ascii_case(name.as_bytes());
-            let usual = EDGE_COLUMNS
-                .iter()
-                .position(|names| names.iter().any(is_cell));
-            let (cell, column) = (quote(cell), place + 1);
-            ensure!(
-                usual.is_none_or(|usual| usual == place),
-                Malformed,
-                "the header has {cell} in column {column}; put the columns in the order source, target, weight"
-            );
         }
         Ok(())
     }
@@ -236,12 +218,16 @@ impl Dialect {
     pub(super) fn check_marks(&self) -> Result<()> {
         if let [Some(point), Some(comma)] = self.marked.each_ref().map(OnceLock::get) {
             bail!(
-                Malformed,
                 "both {point} and {comma} occur, so one may group thousands; use one decimal mark and no grouping"
             );
         }
         Ok(())
     }
+}
+
+fn is_one_of(cell: &[u8], words: &[&str]) -> bool {
+    let cell = String::from_utf8_lossy(cell);
+    words.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
 /// A line without its comment: all of it after `#` or `%`, or its end after a blank and `#`.
@@ -282,10 +268,9 @@ fn is_grouped(field: &[u8]) -> bool {
 
 /// Whether a cell is text, rather than a number that may be spoilt or missing.
 fn is_word(cell: &[u8]) -> bool {
-    let is_missing = |word: &&str| cell.eq_ignore_ascii_case(word.as_bytes());
     let has_letter = cell.iter().any(u8::is_ascii_alphabetic);
     !b"0123456789+-.#".contains(&cell[0])
         && (has_letter || !cell.iter().any(u8::is_ascii_digit))
-        && !MISSING.iter().any(is_missing)
+        && !is_one_of(cell, &MISSING)
         && token::real(cell).is_err()
 }

@@ -12,16 +12,10 @@ use crate::io::text::Text;
 pub(in crate::io) fn write(text: &mut Text, matrix: &Stored) -> Result<()> {
     let ((rows, cols), values) = (rows_and_columns(matrix.shape)?, matrix.values);
     if values.scalar.dtype.is_complex() {
-        bail!(
-            Unsupported,
-            "edge lists and tables hold no complex values; use .mtx"
-        );
+        bail!("edge lists and tables hold no complex values; use .mtx");
     }
     if rows == 0 || cols == 0 {
-        bail!(
-            Unsupported,
-            "edge lists and tables cannot be {rows}×{cols}; use .mtx"
-        );
+        bail!("edge lists and tables cannot be {rows}×{cols}; use .mtx");
     }
     if let Pattern::Dense = matrix.pattern {
         let mut cells = values.numbers().zip((1..=cols).cycle());
@@ -29,7 +23,6 @@ pub(in crate::io) fn write(text: &mut Text, matrix: &Stored) -> Result<()> {
     }
     ensure!(
         rows == cols,
-        Unsupported,
         "an edge list is square, and cannot be {rows}×{cols}; use .mtx"
     );
     let last = rows - 1;

@@ -51,14 +51,14 @@ impl<'a> Cursor<'a> {
     pub(super) fn finish(&mut self) -> Result<()> {
         match self.is_empty() {
             true => Ok(()),
-            false => bail!(Malformed, "extra field {}", quote(self.token())),
+            false => bail!("extra field {}", quote(self.token())),
         }
     }
 
     /// The value of the next field if that is whole, or else the field. MATLAB and R write indices
     /// as they do any number, such as `1e+05`.
     #[inline(always)]
-    pub(super) fn whole(&mut self) -> std::result::Result<i128, &'a [u8]> {
+    pub(super) fn whole(&mut self) -> Result<i128, &'a [u8]> {
         let (value, len) = token::digits(self.0);
         if self.skip(len) {
             return Ok(value.into());
@@ -75,10 +75,10 @@ impl<'a> Cursor<'a> {
     pub(super) fn index(&mut self, axis: &str, len: usize) -> Result<u32> {
         match self.whole() {
             Ok(index) if (1..=len as i128).contains(&index) => Ok(index as u32 - 1),
-            Ok(0) => bail!(Malformed, "the {axis} index is 0, but indices count from 1"),
-            Ok(index) => bail!(Malformed, "{axis} index {index} is outside 1 to {len}"),
-            Err([]) => bail!(Malformed, "the {axis} index is missing"),
-            Err(token) => bail!(Malformed, "{} is not a {axis} index", quote(token)),
+            Ok(0) => bail!("the {axis} index is 0, but indices count from 1"),
+            Ok(index) => bail!("{axis} index {index} is outside 1 to {len}"),
+            Err([]) => bail!("the {axis} index is missing"),
+            Err(token) => bail!("{} is not a {axis} index", quote(token)),
         }
     }
 

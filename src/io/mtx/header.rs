@@ -5,8 +5,10 @@ use tilewise_sparse::Format;
 
 use super::cursor::Cursor;
 use crate::io::error::{Result, quote};
-use crate::io::job::Summary;
+use crate::io::number::Number;
+use crate::io::summary::Summary;
 use crate::io::text::blocks::Blocks;
+use crate::io::text::token;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Field {
@@ -74,28 +76,14 @@ impl Header {
     /// Reads as far as the size line, and leaves the rest in `blocks`.
     pub(super) fn read(blocks: &mut Blocks) -> Result<Self> {
         let has_fields = |line: &[u8]| !Cursor::new(line).is_empty();
-        let banner = blocks.line(|line| is_banner(line) || has_fields(line))?;
-        let mut header =
-            Self::banner(banner).map_err(|fault| fault.at_line(blocks.lines.max(1)))?;
-        let sized = match blocks.line(has_fields)? {
-            Some(line) => header.size_line(Cursor::new(&line)),
-            None => Err(fault!(CutShort, "it has no size line")),
+        let Some(banner) = blocks.line(|line| is_banner(line) || has_fields(line))? else {
+            bail!("the file is cut short: it has no banner");
         };
-        sized
-            .map(|()| header)
-            .map_err(|fault| fault.at_line(blocks.lines))
-    }
-
-    fn banner(line: Option<Vec<u8>>) -> Result<Self> {
-        let line = line.ok_or_else(|| fault!(CutShort, "it has no banner"))?;
-        let Some(cursor) = &mut after_banner(&line).map(Cursor::new) else {
+        let Some(cursor) = &mut after_banner(&banner).map(Cursor::new) else {
             let example = "%%MatrixMarket matrix coordinate real general";
-            bail!(
-                Malformed,
-                "no banner; the file must start with a line like `{example}`"
-            );
+            bail!("no banner; the file must start with a line like `{example}`");
         };
-        let header = Self {
+        let mut header = Self {
             is_vector: keyword(cursor, "object", &OBJECTS)?,
             is_coordinate: keyword(cursor, "format", &FORMATS)?,
             field: keyword(cursor, "field", &FIELDS)?,
@@ -106,12 +94,15 @@ impl Header {
         };
         cursor.finish()?;
         if header.is_vector && header.symmetry != Symmetry::General {
-            bail!(Malformed, "a vector's symmetry must be `general`");
+            bail!("a vector's symmetry must be `general`");
         }
         if !header.is_coordinate && header.field == Field::Pattern {
-            bail!(Malformed, "an `array` cannot be a `pattern`");
+            bail!("an `array` cannot be a `pattern`");
         }
-        Ok(header)
+        let Some(sizes) = blocks.line(has_fields)? else {
+            bail!("the file is cut short: it has no size line");
+        };
+        header.size_line(Cursor::new(&sizes)).map(|()| header)
     }
 
     fn size_line(&mut self, mut cursor: Cursor) -> Result<()> {
@@ -127,7 +118,7 @@ impl Header {
         self.entries = match self.symmetry {
             _ if self.is_coordinate && self.is_vector && cursor.is_empty() => None,
             symmetry if symmetry != Symmetry::General && rows != cols => {
-                bail!(Malformed, "a matrix with symmetry cannot be {rows}×{cols}")
+                bail!("a matrix with symmetry cannot be {rows}×{cols}")
             }
             _ if self.is_coordinate => Some(count(&mut cursor, "entries")? as u64),
             Symmetry::General => Some(rows.saturating_mul(cols)),
@@ -167,15 +158,9 @@ fn keyword<K: Copy>(cursor: &mut Cursor, what: &str, known: &[(&str, K)]) -> Res
         return Ok(meaning);
     }
     let names: Vec<_> = known.iter().map(|&(name, _)| name).collect();
-    let word = match word {
-        [] => "missing".into(),
-        _ => quote(word),
-    };
-    bail!(
-        Malformed,
-        "the banner's {what} is {word}; it must be one of {}",
-        names.join(", ")
-    )
+    let (names, is_missing) = (names.join(", "), word.is_empty());
+    let word = if is_missing { "missing" } else { &quote(word) };
+    bail!("the banner's {what} is {word}; it must be one of {names}")
 }
 
 fn spelling<K: PartialEq>(meaning: K, known: &[(&'static str, K)]) -> &'static str {
@@ -184,16 +169,9 @@ fn spelling<K: PartialEq>(meaning: K, known: &[(&'static str, K)]) -> &'static s
 }
 
 fn count(cursor: &mut Cursor, what: &str) -> Result<usize> {
-    let impossible = |word: &[u8]| {
-        fault!(
-            Malformed,
-            "{} is not a possible number of {what}",
-            quote(word)
-        )
-    };
-    match cursor.whole() {
-        Ok(count) => usize::try_from(count).map_err(|_| impossible(count.to_string().as_bytes())),
-        Err([]) => bail!(Malformed, "the size line lacks the number of {what}"),
-        Err(word) => Err(impossible(word)),
-    }
+    let word = cursor.token();
+    ensure!(!word.is_empty(), "the size line lacks the number of {what}");
+    let count = token::number(word).ok().and_then(Number::whole);
+    let count = count.and_then(|count| count.try_into().ok());
+    count.ok_or_else(|| fault!("{} is not a possible number of {what}", quote(word)))
 }

@@ -3,13 +3,12 @@
 use bytemuck::bytes_of;
 
 use super::header::Symmetry;
-use crate::io::entries::{self, Entries, Layout};
+use crate::io::entries::{self, Entries, Layout, grow};
 use crate::io::error::Result;
-use crate::io::job::Job;
-use crate::io::memory::grow;
 use crate::io::number::Number;
 use crate::io::stored::Stored;
 use crate::io::warning::Warning;
+use crate::memory::Limit;
 
 impl Symmetry {
     /// The first symmetry that a square matrix has.
@@ -26,7 +25,6 @@ impl Symmetry {
             let (i, j) = (row + 1, col + 1);
             ensure!(
                 !possible.is_empty(),
-                Unsupported,
                 "the matrix is not symmetric: ({i}, {j}) is {value}, and ({j}, {i}) is {other}"
             );
         }
@@ -49,11 +47,10 @@ impl Symmetry {
         }
     }
 
-    fn check_diagonal(self, index: usize, value: Number, job: &mut Job) {
-        let row = index + 1;
-        job.warnings.note(match self {
-            Self::Skew if value.whole() != Some(0) => Warning::SkewDiagonal { row },
-            Self::Hermitian if value.nearest().im != 0.0 => Warning::ComplexDiagonal { row },
+    fn check_diagonal(self, index: usize, value: Number, entries: &mut Entries) {
+        entries.warnings.note(match self {
+            Self::Skew if value.whole() != Some(0) => Warning::SkewDiagonal(index + 1),
+            Self::Hermitian if value.nearest().im != 0.0 => Warning::ComplexDiagonal(index + 1),
             _ => return,
         });
     }
@@ -61,12 +58,12 @@ impl Symmetry {
     /// Appends the mirror image of each entry off the diagonal.
     ///
     /// With the images last, a lower triangle given by columns or by rows needs no sorting within rows.
-    pub(super) fn mirror_entries(self, mut entries: Entries, job: &mut Job) -> Result<Entries> {
+    pub(super) fn mirror_entries(self, mut entries: Entries, limit: Limit) -> Result<Entries> {
         let given = entries.len();
         let above = entries.positions().filter(|(row, col)| row < col).count();
         let below = entries.positions().filter(|(row, col)| row > col).count();
         let total = given + above + below;
-        entries::admit(&[0, 0], total as u64, entries.dtype, job.limit)?;
+        entries::admit(&[0, 0], total as u64, entries.dtype, limit)?;
         if above > 0 && below > 0 {
             refuse_pairs(&entries, above)?;
         }
@@ -75,28 +72,22 @@ impl Symmetry {
             let (row, col) = (entries.rows[entry], entries.cols[entry]);
             let value = entries.values.get(entry);
             if row == col {
-                self.check_diagonal(row as usize, value, job);
+                self.check_diagonal(row as usize, value, &mut entries);
             } else {
                 entries.push_position(col, row);
-                entries.values.push(self.mirror(value), &mut job.warnings)?;
+                entries.push(self.mirror(value))?;
             }
         }
         Ok(entries)
     }
 
     /// The square whose lower triangle is given by columns; without its diagonal if skew.
-    pub(super) fn fill_square(
-        self,
-        lower: &Entries,
-        order: usize,
-        job: &mut Job,
-    ) -> Result<Entries> {
+    pub(super) fn fill_square(self, lower: &Entries, order: usize) -> Result<Entries> {
         let gap = usize::from(self == Self::Skew);
         // Column `col` starts after those before it, which have `order - gap` entries, one less, and so on.
         let start = |col: usize| col * (2 * (order - gap) + 1 - col) / 2;
         let given = |row: usize, col| lower.values.get(start(col) + row - col - gap);
-        let mut square = Entries::new(lower.dtype, Layout::RowMajor);
-        square.grow(order * order, 0)?;
+        let mut square = lower.derive(Layout::RowMajor, order * order)?;
         for (row, col) in (0..order).flat_map(|row| (0..order).map(move |col| (row, col))) {
             let value = match self.lists(row, col) {
                 true => given(row, col),
@@ -104,9 +95,9 @@ impl Symmetry {
                 false => self.mirror(given(col, row)),
             };
             if row == col {
-                self.check_diagonal(row, value, job);
+                self.check_diagonal(row, value, &mut square);
             }
-            square.values.push(value, &mut job.warnings)?;
+            square.push(value)?;
         }
         Ok(square)
     }
@@ -124,7 +115,6 @@ fn refuse_pairs(entries: &Entries, above: usize) -> Result<()> {
     match pair.map(|(row, col)| (row + 1, col + 1)) {
         None => Ok(()),
         Some((i, j)) => bail!(
-            Malformed,
             "both ({i}, {j}) and ({j}, {i}) are given; keep one triangle, or change the banner to `general`"
         ),
     }

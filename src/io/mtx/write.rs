@@ -12,7 +12,7 @@ use crate::io::text::Text;
 pub(in crate::io) fn write(text: &mut Text, matrix: &Stored, symmetric: bool) -> Result<()> {
     let (rows, cols) = rows_and_columns(matrix.shape)?;
     let symmetry = match symmetric {
-        true if rows != cols => bail!(Unsupported, "a {rows}×{cols} matrix is not symmetric"),
+        true if rows != cols => bail!("a {rows}×{cols} matrix is not symmetric"),
         true => Symmetry::of(matrix)?,
         false => Symmetry::General,
     };

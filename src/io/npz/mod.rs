@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::io::{self, Read};
 use std::sync::atomic::Ordering;
 
-use bytemuck::Zeroable;
 use tilewise_core::DType;
 use zip::ZipArchive;
 use zip::result::ZipError;
@@ -18,11 +17,10 @@ use super::archive::Archive;
 use super::array::Array;
 use super::entries::Entries;
 use super::error::{Bytes, Fault, Result};
-use super::job::{Job, Summary};
-use super::memory::{Limit, grow, volume};
 use super::npy;
-use super::number::Number;
 use super::source::Source;
+use super::summary::Summary;
+use crate::memory::Limit;
 
 /// What SciPy and pydata/sparse call the parts of a sparse array.
 #[rustfmt::skip]
@@ -41,22 +39,18 @@ pub(super) struct Npz {
 }
 
 impl Npz {
-    pub(super) fn open(mut source: Source, limit: Limit) -> Result<Self> {
+    pub(super) fn open(mut source: Source) -> Result<Self> {
         let starts_as_zip = source.peek()?.starts_with(b"PK");
-        let allowance = source.allowance.clone();
+        let (allowance, limit) = (source.allowance.clone(), source.limit);
         allowance.store((limit.0 / DIRECTORY_GROWTH).max(1 << 20), Ordering::Relaxed);
         let zip = match ZipArchive::new(source) {
-            Err(_) if !starts_as_zip => {
-                bail!(Malformed, "not an .npz file, which is a ZIP archive")
-            }
+            Err(_) if !starts_as_zip => bail!("not an .npz file, which is a ZIP archive"),
             Err(ZipError::Io(error)) if error.kind() == io::ErrorKind::QuotaExceeded => bail!(
-                Unsupported,
                 "the archive's directory is damaged, or too large for the memory limit of {}",
                 Bytes(limit.0)
             ),
             Err(ZipError::InvalidArchive(_)) => bail!(
-                CutShort,
-                "the directory at the end of the archive is missing or damaged"
+                "the file is cut short: the directory at the end of the archive is missing or damaged"
             ),
             outcome => outcome?,
         };
@@ -87,13 +81,9 @@ impl Npz {
     /// The header of `member`, and its data.
     fn start(&mut self, member: &str) -> Result<(String, impl Read)> {
         let name = member.escape_debug();
-        ensure!(self.has(member), Malformed, "the array `{name}` is missing");
+        ensure!(self.has(member), "the array `{name}` is missing");
         let mut input = self.zip.by_name(&format!("{member}.npy"))?;
         Ok((npy::read_header(&mut input)?, input))
-    }
-
-    fn array(&mut self, member: &str) -> Result<Array> {
-        npy::array(&self.start(member)?.0)
     }
 
     /// Hands the header and the data of `member` to `read`, which must take all of it.
@@ -107,39 +97,8 @@ impl Npz {
         // The checksum is compared on reaching the end.
         match input.read(&mut [0])? {
             0 => Ok(result),
-            _ => bail!(
-                Malformed,
-                "the array `{name}` has more data than its shape holds"
-            ),
+            _ => bail!("the array `{name}` has more data than its shape holds"),
         }
-    }
-
-    /// The `count` values of `member`, which `convert` must accept.
-    fn values<V: Zeroable>(
-        &mut self,
-        member: &str,
-        count: usize,
-        convert: impl Fn(Number) -> Option<V>,
-    ) -> Result<Vec<V>> {
-        self.limit.admit(&[(count as u64, size_of::<V>())])?;
-        let (name, mut values) = (member.escape_debug(), Vec::new());
-        self.read_member(member, |array, input| {
-            let found = volume(&array.shape);
-            ensure!(
-                found == count as u64,
-                Malformed,
-                "`{name}` has {found} values where {count} are needed"
-            );
-            array.chunks(input, &mut |chunk| {
-                grow(&mut values, chunk.numbers().len(), count)?;
-                for number in chunk.numbers() {
-                    let invalid = || fault!(Malformed, "{number} in `{name}` is out of range");
-                    values.push(convert(number).ok_or_else(invalid)?);
-                }
-                Ok(())
-            })
-        })?;
-        Ok(values)
     }
 }
 
@@ -162,15 +121,16 @@ impl Archive for Npz {
 
     fn describe(&mut self, name: &str) -> Result<Summary> {
         match self.has(name) {
-            true => Ok(self.array(name)?.summary()),
+            true => Ok(npy::array(&self.start(name)?.0)?.summary()),
             false => Ok(SparseParts::find(self, name)?.summary()),
         }
     }
 
-    fn read(&mut self, name: &str, dtype: DType, job: &mut Job) -> Result<Entries> {
+    fn read(&mut self, name: &str, dtype: DType) -> Result<Entries> {
+        let limit = self.limit;
         match self.has(name) {
-            true => self.read_member(name, |array, input| array.read(input, dtype, job)),
-            false => SparseParts::find(self, name)?.read(dtype, job),
+            true => self.read_member(name, |array, input| array.read(input, dtype, limit)),
+            false => SparseParts::find(self, name)?.read(dtype),
         }
     }
 }
@@ -179,7 +139,7 @@ impl From<ZipError> for Fault {
     fn from(error: ZipError) -> Self {
         match error {
             ZipError::Io(error) => error.into(),
-            error => fault!(Malformed, "{error}"),
+            error => fault!("{error}"),
         }
     }
 }

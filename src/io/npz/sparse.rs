@@ -12,11 +12,13 @@ use tilewise_sparse::Format;
 use super::Npz;
 use crate::io::archive::Archive;
 use crate::io::array::Array;
-use crate::io::entries::{self, Entries, Layout};
+use crate::io::entries::{self, Entries, Layout, grow, volume};
 use crate::io::error::{Result, quote};
-use crate::io::job::{Job, Summary};
-use crate::io::memory::{grow, volume};
+use crate::io::npy;
 use crate::io::number::Number;
+use crate::io::scalar::Packed;
+use crate::io::summary::Summary;
+use crate::memory::Limit;
 
 /// The row and the column of each entry.
 type Positions = (Vec<u32>, Vec<u32>);
@@ -39,43 +41,38 @@ impl<'a> SparseParts<'a> {
         let (prefix, chosen) = match (archive.prefix(name), end, archive.prefix(start)) {
             (Some(prefix), ..) => (prefix, None),
             (_, "csr" | "csc", Some(prefix)) => (prefix, end.parse().ok()),
-            _ => return Err(archive.no_such_array(Some(name))),
+            _ => return Err(archive.no_such_array(name)),
         };
-        let rank = volume(&archive.array(&format!("{prefix}shape"))?.shape) as usize;
+        let mut array = |part| npy::array(&archive.start(&format!("{prefix}{part}"))?.0);
+        let (data, rank) = (array("data")?, volume(&array("shape")?.shape) as usize);
         if rank > Shape::MAX_RANK {
             return Err(tilewise_core::Error::RankTooHigh { rank }.into());
         }
         let mut parts = Self {
-            data: archive.array(&format!("{prefix}data"))?,
             archive,
             prefix,
             format: Format::Coo,
             shape: Shape::vector(0),
+            data,
         };
         parts.shape = Shape::new(parts.integers("shape", rank)?)?;
         if parts.has("fill_value") {
-            let name = parts.part("fill_value");
-            let fill = parts.archive.values(&name, 1, |it| Some(it.nearest()))?[0];
-            let fill = Number::Complex(fill);
+            let fill = Number::Complex(parts.values("fill_value", 1, |it| Some(it.nearest()))?[0]);
             ensure!(
                 fill.whole() == Some(0),
-                Unsupported,
                 "the `fill_value` is {fill}, but absent entries can only be 0; save the array dense"
             );
         }
+        let file = format!("FILE:{}", name.escape_debug());
+        let file = file.trim_end_matches(':');
         parts.format = match (parts.detect_format()?, chosen) {
-            (Some(found), Some(chosen)) if found != chosen => {
-                bail!(Malformed, "the parts are {found}, not {chosen}")
+            (Some(own), Some(chosen)) if own != chosen => {
+                bail!("the parts are {own}, not {chosen}")
             }
             (Some(format), _) | (_, Some(format)) => format,
-            (None, None) => {
-                let file = format!("FILE:{}", name.escape_debug());
-                let file = file.trim_end_matches(':');
-                bail!(
-                    Unsupported,
-                    "the parts could be CSR or CSC, since the matrix is square and has no `format`; choose with {file}:csr or {file}:csc"
-                )
-            }
+            (None, None) => bail!(
+                "the parts could be CSR or CSC, since the matrix is square and has no `format`; choose with {file}:csr or {file}:csc"
+            ),
         };
         Ok(parts)
     }
@@ -88,15 +85,37 @@ impl<'a> SparseParts<'a> {
         self.archive.has(&self.part(part))
     }
 
-    /// A part whose elements must be `count` integers that fit `I`.
-    fn integers<I: TryFrom<i128> + Zeroable>(
+    fn array(&mut self, part: &str) -> Result<Array> {
+        npy::array(&self.archive.start(&self.part(part))?.0)
+    }
+
+    /// The `count` values of a part, which `convert` must accept.
+    fn values<V: Zeroable>(
         &mut self,
         part: &str,
         count: usize,
-    ) -> Result<Vec<I>> {
-        let member = self.part(part);
-        self.archive
-            .values(&member, count, |it| it.whole()?.try_into().ok())
+        convert: impl Fn(Number) -> Option<V>,
+    ) -> Result<Vec<V>> {
+        let (found, mut values) = (volume(&self.array(part)?.shape), Vec::new());
+        if found != count as u64 {
+            bail!("`{part}` has {found} values where {count} are needed");
+        }
+        self.archive.limit.admit(&[(found, size_of::<V>())])?;
+        let take = |chunk: Packed| {
+            grow(&mut values, chunk.numbers().len(), count)?;
+            for number in chunk.numbers() {
+                let invalid = || fault!("{number} in `{part}` is out of range");
+                values.push(convert(number).ok_or_else(invalid)?);
+            }
+            Ok(())
+        };
+        let read = |array: Array, input: &mut dyn Read| array.chunks(input, take);
+        self.archive.read_member(&self.part(part), read)?;
+        Ok(values)
+    }
+
+    fn integers<I: TryFrom<i128> + Zeroable>(&mut self, part: &str, len: usize) -> Result<Vec<I>> {
+        self.values(part, len, |number| number.whole()?.try_into().ok())
     }
 
     /// The format that is stated, or the only one that fits the parts.
@@ -110,7 +129,7 @@ impl<'a> SparseParts<'a> {
                 input.take(64).read_to_end(&mut name)?;
                 name.retain(|&byte| byte != 0);
                 let format = String::from_utf8_lossy(&name).parse();
-                format.map_err(|_| fault!(Unsupported, "unknown sparse format {}", quote(&name)))?
+                format.map_err(|_| fault!("unknown sparse format {}", quote(&name)))?
             }
             _ if !self.has("indptr") && self.has("offsets") => Format::Dia,
             _ if !self.has("indptr") => Format::Coo,
@@ -119,19 +138,14 @@ impl<'a> SparseParts<'a> {
             [_, _] if is_gcxs => match self.integers::<i64>("compressed_axes", 1)?[0] {
                 0 => Format::Csr,
                 1 => Format::Csc,
-                _ => bail!(Malformed, "`compressed_axes` is neither 0 nor 1"),
+                _ => bail!("`compressed_axes` is neither 0 nor 1"),
             },
-            _ if is_gcxs => bail!(
-                Unsupported,
-                "`compressed_axes` is read for two axes only; save the array as COO"
-            ),
+            _ if is_gcxs => {
+                bail!("`compressed_axes` is read for two axes only; save the array as COO")
+            }
             _ if self.data.shape.rank() == 3 => Format::Bsr,
             [rows, cols] if rows == cols => return Ok(None),
-            [_, cols]
-                if self.archive.array(&self.part("indptr"))?.shape == [cols.saturating_add(1)] =>
-            {
-                Format::Csc
-            }
+            [_, cols] if self.array("indptr")?.shape == [cols.saturating_add(1)] => Format::Csc,
             _ => Format::Csr,
         }))
     }
@@ -145,53 +159,42 @@ impl<'a> SparseParts<'a> {
         summary
     }
 
-    pub(super) fn read(mut self, dtype: DType, job: &mut Job) -> Result<Entries> {
-        let (shape, data_shape, layout) = (self.shape, self.data.shape, self.data.layout);
-        entries::admit(&shape, volume(&data_shape), dtype, job.limit)?;
-        let mut data = self.archive.read(&self.part("data"), dtype, job)?;
+    pub(super) fn read(mut self, dtype: DType) -> Result<Entries> {
+        let (shape, data_shape, limit) = (self.shape, self.data.shape, self.archive.limit);
+        entries::admit(&shape, volume(&data_shape), dtype, limit)?;
+        let mut data = self.archive.read(&self.part("data"), dtype)?;
+        let layout = std::mem::replace(&mut data.layout, Layout::Coordinates);
         let place = |index: &[usize]| layout.place(&data_shape, index);
-        data.layout = Layout::Coordinates;
+        let (i, j) = (&mut data.rows, &mut data.cols);
         match (self.format, &shape[..], &data_shape[..]) {
-            (Format::Coo, [_, ..], &[count]) => (data.rows, data.cols) = self.coordinates(count)?,
-            (Format::Csr, &[len], &[count]) => {
-                (data.rows, data.cols) = self.expand(1, len, count)?;
-            }
-            (Format::Csr, &[rows, cols], &[count]) => {
-                (data.rows, data.cols) = self.expand(rows, cols, count)?;
-            }
-            (Format::Csc, &[rows, cols], &[count]) => {
-                (data.cols, data.rows) = self.expand(cols, rows, count)?;
-            }
+            (Format::Coo, [_, ..], &[count]) => (*i, *j) = self.coordinates(count)?,
+            (Format::Csr, &[len], &[count]) => (*i, *j) = self.expand(1, len, count)?,
+            (Format::Csr, &[rows, cols], &[count]) => (*i, *j) = self.expand(rows, cols, count)?,
+            (Format::Csc, &[rows, cols], &[count]) => (*j, *i) = self.expand(cols, rows, count)?,
             (Format::Bsr, &[rows, cols], &[count, height @ (1..), width @ (1..)]) => {
-                ensure!(
-                    rows % height == 0 && cols % width == 0,
-                    Malformed,
-                    "{height}×{width} blocks do not tile {rows}×{cols}"
-                );
+                if rows % height != 0 || cols % width != 0 {
+                    bail!("{height}×{width} blocks do not tile {rows}×{cols}");
+                }
                 let (tops, lefts) = self.expand(rows / height, cols / width, count)?;
-                data = gather(&data, tops.len() * height * width, job, &|nth| {
+                data = gather(&data, tops.len() * height * width, &|nth| {
                     let (block, i, j) = (nth / width / height, nth / width % height, nth % width);
-                    let (top, left) =
-                        (tops[block] as usize * height, lefts[block] as usize * width);
-                    Some((top + i, left + j, place(&[block, i, j])))
+                    let (top, left) = (tops[block] as usize, lefts[block] as usize);
+                    Some((top * height + i, left * width + j, place(&[block, i, j])))
                 })?;
             }
             // Value j of the diagonal with offset k is the entry (j − k, j), if that is in the matrix.
             (Format::Dia, &[rows, cols], &[count, len]) => {
                 let offsets: Vec<i64> = self.integers("offsets", count)?;
-                data = gather(&data, count * len, job, &|nth| {
+                data = gather(&data, count * len, &|nth| {
                     let (diagonal, col) = (nth / len, nth % len);
                     let row = usize::try_from(col as i128 - i128::from(offsets[diagonal])).ok()?;
                     (row < rows && col < cols).then(|| (row, col, place(&[diagonal, col])))
                 })?;
             }
-            (format, shape, data) => bail!(
-                Malformed,
-                "a {shape:?} {format} matrix cannot have {data:?} data"
-            ),
+            (format, shape, data) => bail!("a {shape:?} {format} matrix cannot have {data:?} data"),
         }
         match self.data.scalar.name {
-            "bool" => without_repeats(&data, job),
+            "bool" => without_repeats(&data, limit),
             _ => Ok(data),
         }
     }
@@ -209,7 +212,7 @@ impl<'a> SparseParts<'a> {
             check_range(&cols, shape[rank - 1]).and(check_range(&rows, shape[0]))?;
             return Ok((rows, cols));
         }
-        let layout = self.archive.array(&self.part("coords"))?.layout;
+        let layout = self.array("coords")?.layout;
         let all: Vec<u32> = self.integers("coords", rank.saturating_mul(count))?;
         let (mut rows, mut cols) = (zeroed_vec(count)?, zeroed_vec(count)?);
         let mut index = vec![0; rank];
@@ -231,7 +234,7 @@ impl<'a> SparseParts<'a> {
         let mut cols = self.integers("indices", stored)?;
         let count = offsets[height] as usize;
         if offsets[0] != 0 || !offsets.is_sorted() || count > stored {
-            bail!(Malformed, "`indptr` must rise from 0 to at most {stored}");
+            bail!("`indptr` must rise from 0 to at most {stored}");
         }
         cols.truncate(count);
         check_range(&cols, width)?;
@@ -247,21 +250,20 @@ impl<'a> SparseParts<'a> {
 type Locate<'a> = &'a dyn Fn(usize) -> Option<(usize, usize, usize)>;
 
 /// Up to `count` entries with the values of `data`.
-fn gather(data: &Entries, count: usize, job: &mut Job, locate: Locate) -> Result<Entries> {
-    let mut all = Entries::new(data.dtype, Layout::Coordinates);
-    all.grow(count, count)?;
+fn gather(data: &Entries, count: usize, locate: Locate) -> Result<Entries> {
+    let mut all = data.derive(Layout::Coordinates, count)?;
     for (row, col, place) in (0..count).filter_map(locate) {
         all.push_position(row as u32, col as u32);
-        all.values.push(data.values.get(place), &mut job.warnings)?;
+        all.push(data.values.get(place))?;
     }
     Ok(all)
 }
 
 /// Keeps one of the booleans at each position, which is true if any is.
-fn without_repeats(data: &Entries, job: &mut Job) -> Result<Entries> {
+fn without_repeats(data: &Entries, limit: Limit) -> Result<Entries> {
     let (count, mut order) = (data.len(), Vec::<((u32, u32), bool, u32)>::new());
     let each = 4 * size_of::<u32>() + data.layout.entry_bytes(data.dtype);
-    job.limit.admit(&[(count as u64, each)])?;
+    limit.admit(&[(count as u64, each)])?;
     grow(&mut order, count, count)?;
     for (at, place) in data.positions().zip(0..) {
         let is_false = data.values.get(place as usize).whole() == Some(0);
@@ -269,7 +271,7 @@ fn without_repeats(data: &Entries, job: &mut Job) -> Result<Entries> {
     }
     order.sort_unstable();
     order.dedup_by_key(|(at, ..)| *at);
-    gather(data, order.len(), job, &|nth| {
+    gather(data, order.len(), &|nth| {
         let ((row, col), _, place) = order[nth];
         Some((row as usize, col as usize, place as usize))
     })
@@ -277,10 +279,7 @@ fn without_repeats(data: &Entries, job: &mut Job) -> Result<Entries> {
 
 fn check_range(indices: &[u32], len: usize) -> Result<()> {
     match indices.iter().max().filter(|&&index| index as usize >= len) {
-        Some(index) => bail!(
-            Malformed,
-            "the index {index} is outside an axis of length {len}"
-        ),
+        Some(index) => bail!("the index {index} is outside an axis of length {len}"),
         None => Ok(()),
     }
 }

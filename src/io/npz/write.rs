@@ -10,8 +10,8 @@ use zip::{CompressionMethod, ZipWriter};
 use super::Npz;
 use crate::io::archive::Archive;
 use crate::io::atomic::Output;
+use crate::io::entries::volume;
 use crate::io::error::Result;
-use crate::io::memory::volume;
 use crate::io::npy;
 use crate::io::stored::{Pattern, Stored};
 
@@ -33,17 +33,11 @@ pub(in crate::io) fn write(
     if let Some(mut old) = old {
         let names = old.names();
         if joins && names == [""] {
-            bail!(
-                Unsupported,
-                "the file is one sparse matrix, and takes no further array"
-            );
+            bail!("the file is one sparse matrix, and takes no further array");
         }
         let is_part = old.has(name) && !names.iter().any(|it| it == name);
         if joins && (is_part || old.prefix(name).is_some()) {
-            bail!(
-                Unsupported,
-                "`{name}` is a sparse matrix, or a part of one; choose another name"
-            );
+            bail!("`{name}` is a sparse matrix, or a part of one; choose another name");
         }
         let stays = |file: &str| {
             file.strip_suffix(".npy")

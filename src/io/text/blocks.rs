@@ -7,6 +7,7 @@ use flate2::read::MultiGzDecoder;
 
 use crate::io::error::{Bytes, Fault, Result};
 use crate::io::source::Source;
+use crate::memory::Limit;
 
 const GZIP_MAGIC: &[u8] = &[0x1F, 0x8B];
 /// A block and its entries stay in the second-level cache from reading to storing.
@@ -26,14 +27,16 @@ pub(in crate::io) struct Blocks {
     failure: Option<Fault>,
     /// The bytes in the file, if it is not a pipe.
     pub(in crate::io) len: Option<u64>,
+    pub(in crate::io) limit: Limit,
+    pub(super) threads: usize,
     /// How many lines [`line`](Self::line) has taken or skipped.
     pub(in crate::io) lines: u64,
 }
 
 impl Blocks {
     /// Tells gzip by the contents: browsers unpack downloads without renaming them.
-    pub(in crate::io) fn open(mut source: Source) -> Result<Self> {
-        let len = source.len;
+    pub(in crate::io) fn open(mut source: Source, threads: usize) -> Result<Self> {
+        let (len, limit) = (source.len, source.limit);
         let bytes: Box<dyn Read + Send> = match source.peek()?.starts_with(GZIP_MAGIC) {
             true => Box::new(MultiGzDecoder::new(source)),
             false => Box::new(source),
@@ -45,6 +48,8 @@ impl Blocks {
             pending: Vec::new(),
             failure: None,
             len,
+            limit,
+            threads,
             lines: 0,
         })
     }
@@ -95,7 +100,6 @@ impl Blocks {
             let most = Bytes(LINE_BYTES);
             ensure!(
                 block.len() as u64 <= most.0,
-                Malformed,
                 "the line is longer than {most}"
             );
         }
@@ -132,7 +136,6 @@ pub(super) fn check_padding(len: Option<u64>, bytes: u64, entries: usize) -> Res
     let most = Bytes(SLACK + len.unwrap_or(0) + entries as u64 * MOST_BYTES_PER_ENTRY);
     ensure!(
         bytes <= most.0,
-        Unsupported,
         "the text runs past the limit of {most} for {entries} entries; nearly all of it is comments or blanks"
     );
     Ok(())

@@ -12,45 +12,39 @@ use tilewise_core::{Executor, ScopedThreads};
 use super::blocks::{BLOCK_BYTES, Blocks, check_padding};
 use crate::io::entries::Entries;
 use crate::io::error::Result;
-use crate::io::job::Job;
-use crate::io::warning::Warnings;
 
 /// The entries of some consecutive lines.
 pub(in crate::io) struct Run {
     pub(in crate::io) entries: Entries,
     /// The place and the value of each integer that `entries` may hold rounded.
-    pub(in crate::io) long_integers: Vec<(usize, i64)>,
+    pub(in crate::io) long_integers: Vec<(usize, i128)>,
     /// After an error, the number of the line at fault.
     pub(in crate::io) lines: u64,
-    pub(in crate::io) warnings: Warnings,
     bytes: u64,
 }
 
 impl Run {
     fn new(entries: Entries, lines: u64) -> Self {
-        let (long_integers, warnings, bytes) = Default::default();
+        let (long_integers, bytes) = Default::default();
         Self {
             entries,
             long_integers,
             lines,
-            warnings,
             bytes,
         }
     }
 
     /// Moves `part` to the end of this run, which will have at most `total` entries.
     fn take_over(&mut self, part: &mut Self, total: usize) -> Result<()> {
-        let before = self.entries.len();
-        let long = part.long_integers.drain(..);
-        self.long_integers
-            .extend(long.map(|(place, value)| (before + place, value)));
-        part.warnings.drain().for_each(|it| self.warnings.note(it));
         let (all, more) = (&mut self.entries, &mut part.entries);
-        all.grow(more.len(), total)?;
+        for (place, value) in part.long_integers.drain(..) {
+            self.long_integers.push((all.len() + place, value));
+        }
+        let warnings = more.warnings.0.drain(..);
+        warnings.for_each(|warning| all.warnings.note(warning));
+        all.append(more.values.packed(), total)?;
         all.rows.append(&mut more.rows);
         all.cols.append(&mut more.cols);
-        all.values
-            .append(more.values.packed(), &mut self.warnings)?;
         more.values.clear();
         Ok(())
     }
@@ -64,10 +58,9 @@ pub(in crate::io) fn read(
     blocks: Blocks,
     entries: Entries,
     most: u64,
-    job: &mut Job,
     parse: Parse,
 ) -> Result<Run> {
-    let (len, limit, dtype, layout) = (blocks.len, job.limit, entries.dtype, entries.layout);
+    let (len, limit, dtype, layout) = (blocks.len, blocks.limit, entries.dtype, entries.layout);
     let entry_bytes = layout.entry_bytes(dtype);
     let total = usize::try_from(most.min(limit.0 / entry_bytes as u64)).unwrap_or(usize::MAX);
     let store = |whole: &mut Run, part: &mut Run, text: &[u8], is_valid: bool| {
@@ -80,18 +73,21 @@ pub(in crate::io) fn read(
         whole.lines += std::mem::take(&mut part.lines);
         whole.bytes += text.len() as u64;
         let found = whole.entries.len() + part.entries.len();
-        let long = (
-            whole.long_integers.capacity() as u64,
-            size_of::<(usize, i64)>(),
-        );
-        check_padding(len, whole.bytes, found)
-            .and(limit.admit(&[(found as u64, entry_bytes), long]))
-            .map_err(|fault| fault.at_line(whole.lines))?;
+        let long = whole.long_integers.capacity() as u64;
+        let needed = [
+            (found as u64, entry_bytes),
+            (long, size_of::<(usize, i128)>()),
+        ];
+        let fits = check_padding(len, whole.bytes, found).and_then(|()| Ok(limit.admit(&needed)?));
+        fits.map_err(|fault| fault.at_line(whole.lines))?;
         whole.take_over(part, total)
     };
 
-    let (start, so_far) = mpsc::channel();
-    drop(start.send(Result::Ok(Run::new(entries, blocks.lines))));
+    // Less than two blocks do not repay starting a thread.
+    let threads = len.map_or(u64::MAX, |len| 1 + len / (2 * BLOCK_BYTES));
+    let threads = threads.min(blocks.threads as u64) as usize;
+    let (start, so_far) = mpsc::channel::<Result<Run>>();
+    drop(start.send(Ok(Run::new(entries, blocks.lines))));
     // The text that is left, `None` once it has ended or failed, and where the result of all the
     // blocks taken will arrive. A panic that poisons it resurfaces when the threads are joined.
     let input = Mutex::new((Some(blocks), so_far));
@@ -114,12 +110,6 @@ pub(in crate::io) fn read(
             drop(next.send(after.inspect_err(|_| lock().0 = None)));
         }
     };
-    // Less than two blocks do not repay starting a thread.
-    let threads = len.map_or(u64::MAX, |len| 1 + len / (2 * BLOCK_BYTES));
-    let threads = threads.min(job.threads as u64) as usize;
     ScopedThreads::new(threads).broadcast(threads, &work);
-
-    let mut run = lock().1.recv().expect("each block passes the result on")?;
-    job.warnings = std::mem::take(&mut run.warnings);
-    Ok(run)
+    lock().1.recv().expect("each block passes the result on")
 }

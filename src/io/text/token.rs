@@ -47,17 +47,16 @@ pub(in crate::io) fn number(token: &[u8]) -> Result<Number> {
 
 pub(in crate::io) fn real(token: &[u8]) -> Result<f64> {
     let Some(value) = fast_float2::parse(token).ok().or_else(|| fortran(token)) else {
-        ensure!(!token.is_empty(), Malformed, "a value is missing");
+        ensure!(!token.is_empty(), "a value is missing");
         let hint = match (token.contains(&b','), token.contains(&b'.')) {
             (true, true) => "; take out any thousands separators",
             (true, false) => "; use a decimal point, not a comma",
             _ => "",
         };
-        bail!(Malformed, "{} is not a number{hint}", quote(token));
+        bail!("{} is not a number{hint}", quote(token));
     };
     if value.is_infinite() && token.iter().any(u8::is_ascii_digit) {
-        let (value, dtype) = (excerpt(token), DType::F64);
-        return Err(ErrorKind::OutOfRange { value, dtype }.into());
+        return Err(ErrorKind::OutOfRange(excerpt(token), DType::F64).into());
     }
     Ok(value)
 }

@@ -214,7 +214,10 @@ fn read<T: Element>(location: &str) -> Option<Matrix<T>> {
         .with_memory_limit(1 << 18);
     let explain = |error: tilewise::io::Error| assert!(!error.to_string().is_empty());
     let reader = options.open(scratch(location)).map_err(explain).ok()?;
-    let (shape, is_sparse) = (reader.shape(), reader.is_sparse());
+    let (shape, is_sparse) = (
+        reader.shape(),
+        reader.summary().format.is_some() && reader.shape().rank() == 2,
+    );
     let matrix = reader.read::<T>().map_err(explain).ok()?;
     assert_eq!(
         (matrix.shape(), !matches!(matrix, Matrix::Dense(_))),
