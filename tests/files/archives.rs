@@ -84,6 +84,20 @@ fn a_fill_value_other_than_zero_is_refused_by_name() {
 }
 
 #[test]
+fn coordinates_with_a_row_for_each_entry_are_refused() {
+    let scratch = Scratch::new();
+    let coords = member("coords", "|u1", "(3, 2)", &[0, 0, 0, 1, 1, 1]);
+    npz(
+        &scratch,
+        &[coords, vector("shape", &[2, 2]), vector("data", &[3, 4, 5])],
+    );
+    assert_eq!(
+        read(&scratch, "a.npz").unwrap_err(),
+        "a.npz: `coords` is 3×2, but must be 2×3, with a row for each axis"
+    );
+}
+
+#[test]
 fn repeated_booleans_are_true_once() {
     let scratch = Scratch::new();
     let data = member("data", "|b1", "(300,)", &[0, 1, 1].repeat(100));

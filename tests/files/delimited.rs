@@ -86,6 +86,7 @@ fn an_edge_list_is_square_to_its_largest_vertex() {
         "source;target;weight\n0;1;2,5\n0;1;1\n",
         &[0.0, 3.5, 0.0, 0.0],
     );
+    check(":edges", "Friends\n0,1\n", &[0.0, 1.0, 0.0, 0.0]);
     check(":edges", "1.0e+00 0.0e+00 7\n", &[0.0, 0.0, 7.0, 0.0]);
     let expected = Coo::from_triplets((4_294_967_295, 4_294_967_295), [(4_294_967_294, 3, 1.0)]);
     assert_eq!(
@@ -134,6 +135,7 @@ fn what_is_wrong_or_ambiguous_names_the_line_and_the_cause() {
         (":table", "\tdry mass\twet mass\n0\t0.5\t2\n"),
         (":table", "\"a\" \"b\"\n\"1\" 0.5 2\n"),
         (":edges", "source,target,weight\n0,1,\n1,0,\n"),
+        (":table", "Masse\n1,5\n2,25\n"),
         (":edges", "to,from\nid,id\n0,1\n"),
     ]
     .map(|(suffix, text)| {

@@ -69,7 +69,7 @@ impl Dialect {
                 checked.map_err(|fault| fault.at_line(*number))?;
             }
             if let Some((number, header)) = headings.last() {
-                let checked = dialect.check_columns(header, line);
+                let checked = dialect.check_columns(header, line, is_edges);
                 checked.map_err(|fault| fault.at_line(*number))?;
             }
             blocks.put_back(&whole);
@@ -126,7 +126,7 @@ impl Dialect {
     }
 
     /// Refuses a `header` that names other columns than those that the first `row` fills.
-    fn check_columns(&self, header: &[u8], row: &[u8]) -> Result<()> {
+    fn check_columns(&self, header: &[u8], row: &[u8], is_edges: bool) -> Result<()> {
         let fields = self.fields(header);
         let names = fields.iter().filter(|name| !bare(name).is_empty()).count();
         // pandas leaves the heading of its row labels empty. R leaves it out, and quotes them.
@@ -139,6 +139,12 @@ impl Dialect {
         ensure!(
             names <= self.width || self.separator == b' ' || self.fields(row).len() < names,
             "a column with a heading is empty; write 0 or nan in its cells, or take it out"
+        );
+        let is_decimal = self.separator == b',' && token::real(&with_point(row)).is_ok();
+        ensure!(
+            is_edges || fields.len() > 1 || !is_decimal,
+            "{} could be one number or two; use a decimal point, or start this line with #",
+            quote(row)
         );
         Ok(())
     }

@@ -212,7 +212,10 @@ impl<'a> SparseParts<'a> {
             check_range(&cols, shape[rank - 1]).and(check_range(&rows, shape[0]))?;
             return Ok((rows, cols));
         }
-        let layout = self.array("coords")?.layout;
+        let (layout, found) = self.array("coords").map(|it| (it.layout, it.shape))?;
+        if rank > 1 && found != [rank, count] {
+            bail!("`coords` is {found}, but must be {rank}×{count}, with a row for each axis");
+        }
         let all: Vec<u32> = self.integers("coords", rank.saturating_mul(count))?;
         let (mut rows, mut cols) = (zeroed_vec(count)?, zeroed_vec(count)?);
         let mut index = vec![0; rank];
