@@ -9,7 +9,7 @@
 const uint FILL = 0, UPDATE = 1, RECOVER = 2, NONE = ~0u;
 
 layout(local_size_x_id = 0) in;
-layout(constant_id = 1) const uint MOST_SIDE = 1;
+layout(constant_id = 1) const uint SIDE = 1;
 // If not zero, the layout is this many diagonals, whose offsets are at `slot_indices`.
 layout(constant_id = 2) const uint DIAGONALS = 0;
 
@@ -23,12 +23,10 @@ layout(push_constant) uniform Arguments {
 #include "blocks.glsl"
 #include "slice.glsl"
 
-const uint SIDE = MOST_SIDE;
-
 void move_block(uint block, Address slot) {
     uint firsts[SIDE];
     UNROLLED(i, SIDE) firsts[i] = spans[i].x;
-    take_block(block, SIDE);
+    take_block(block);
     // All the loads start before any store.
     real moved[SIDE * SIDE];
     UNROLLED(e, 2 * SIDE * SIDE) {
@@ -48,7 +46,7 @@ void main() {
     uint row = DIAGONALS > 0 ? task : find_row(load_place(places, task), task), word = 0;
     start_walk(row * SIDE, row == NONE ? 0 : SIDE);
     for (uint at = 0; at < slice.width; at++) {
-        uint block = DIAGONALS > 0 ? row + load_word(slot_indices, at) : next_block(SIDE);
+        uint block = DIAGONALS > 0 ? row + load_word(slot_indices, at) : next_block();
         move_block(block, advance(slot_values, int((slice.first_slot + at) * SIDE * SIDE * HEIGHT + lane), REAL));
         if (DIAGONALS > 0 || operation != FILL) continue;
 

@@ -15,16 +15,15 @@ layout(push_constant) uniform Arguments {
     Address offsets, indices, tallies;
 };
 
-const uint NONE = ~0u, SIZE = gl_WorkGroupSize.x, MOST_SIDE = 8;
-
-#include "blocks.glsl"
+const uint SIZE = gl_WorkGroupSize.x, MOST_SIDE = 8;
 
 // The words at `tallies`, as `profile.rs` reads them. The sum of squares has a low and a high word.
 // Bit `side` of `BREAKS` is set if the rows do not repeat in groups of that many.
 const uint EMPTY = 0, LONGEST = 1, SQUARES = 2, BREAKS = 4, DIAGONALS = 5;
 // Then come the sampled blocks and entries for each side, and a hash table of the diagonals.
 const uint SAMPLES = 6, TABLE = 32, SLOTS = 1024, MOST_DIAGONALS = 512;
-const uint SAMPLED_ROWS = 64, SAMPLED_BLOCKS = 16;
+// What a sampled entry counts for, so that fractions of it are integers.
+const uint ONE = 1 << 16;
 // Rows that are longer never run as a group, so only their lengths are compared.
 const uint LONGEST_COMPARED = 4096;
 
@@ -32,18 +31,30 @@ layout(buffer_reference, buffer_reference_align = 4) coherent buffer Tallies { u
 
 shared uint own[SAMPLES], table[SLOTS];
 
+// The first place in `span` where the sorted `words` reach `wanted`, or the span's end.
+uint first_from(Address words, uvec2 span, uint wanted) {
+    while (span.x < span.y) {
+        uint middle = (span.x + span.y) / 2;
+        if (load_word(words, middle) < wanted) span.x = middle + 1;
+        else span.y = middle;
+    }
+    return span.x;
+}
+
+// Each invocation samples an entry. One that shares its block with n − 1 others is 1/n of a block.
 void sample_blocks(uint side) {
-    uint block_rows = rows / side, stride = max(CEIL_DIV(block_rows, SAMPLED_ROWS), 1);
-    uint start = gl_LocalInvocationIndex * stride;
-    if (rows % side != 0 || columns % side != 0 || gl_LocalInvocationIndex >= SAMPLED_ROWS || start >= block_rows) return;
+    uint nnz = load_word(offsets, rows), stride = max(CEIL_DIV(nnz, SIZE), 1), entry = gl_LocalInvocationIndex * stride;
+    if (rows % side != 0 || columns % side != 0 || entry >= nnz) return;
     // The jitter keeps the samples from falling in step with a periodic pattern.
-    start_walk(min(start + ((start + 1) * 0x9e3779b9u >> 8) % stride, block_rows - 1) * side, side);
-    uint entries = 0;
-    UNROLLED(i, MOST_SIDE) entries -= spans[i].x;
-    uint blocks = count_blocks(side, SAMPLED_BLOCKS);
-    UNROLLED(i, MOST_SIDE) entries += spans[i].x;
-    atomicAdd(Tallies(tallies).at[SAMPLES + 2 * side], blocks);
-    atomicAdd(Tallies(tallies).at[SAMPLES + 2 * side + 1], entries);
+    entry = min(entry + ((entry + 1) * 0x9e3779b9u >> 8) % stride, nnz - 1);
+    uint top = (first_from(offsets, uvec2(0, rows), entry + 1) - 1) / side * side;
+    uint left = load_word(indices, entry) / side * side, found = 0;
+    for (uint row = top; row < top + side; row++) {
+        uint end = load_word(offsets, row + 1), start = first_from(indices, uvec2(load_word(offsets, row), end), left);
+        found += first_from(indices, uvec2(start, min(start + side, end)), left + side) - start;
+    }
+    atomicAdd(Tallies(tallies).at[SAMPLES + 2 * side], ONE / found);
+    atomicAdd(Tallies(tallies).at[SAMPLES + 2 * side + 1], ONE);
 }
 
 uint first_slot(uint key) { return key * 0x9e3779b9u >> 32 - findMSB(SLOTS); }

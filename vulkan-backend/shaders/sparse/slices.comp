@@ -7,7 +7,7 @@
 const uint MEASURE = 0, LINK = 1, NONE = ~0u, DIAGONALS = 0;
 
 layout(local_size_x_id = 0) in;
-layout(constant_id = 1) const uint MOST_SIDE = 1;
+layout(constant_id = 1) const uint SIDE = 1;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
@@ -22,7 +22,7 @@ layout(push_constant) uniform Arguments {
 #include "slice.glsl"
 #include "window.glsl"
 
-const uint SIZE = gl_WorkGroupSize.x, SIDE = MOST_SIDE, SLICES = WINDOW / HEIGHT;
+const uint SIZE = gl_WorkGroupSize.x, SLICES = WINDOW / HEIGHT;
 
 shared uint widths[SLICES], lowest[SLICES], highest[SLICES];
 shared uint blocks, slots, has_long_row;
@@ -41,7 +41,7 @@ bool order_rows(uint first) {
             width = 0;
         } else if (SIDE > 1 && width > 0) {
             start_walk((first + at) * SIDE, SIDE);
-            width = count_blocks(SIDE, NONE);
+            for (width = 0; next_block() != NONE; width++) take_block(next_block());
         }
         keys[at] = key_of(width, at);
         atomicMax(widths[at / HEIGHT], width);
@@ -60,7 +60,7 @@ uint settle(uint first, uint at) {
     uint row = first + place_of(keys[at]);
     if (entries_of(keys[at]) == 0) return entries_in(row) > 0 ? NO_PLACE : row - first;
     start_walk(row * SIDE, SIDE);
-    atomicMin(lowest[at / HEIGHT], next_block(SIDE));
+    atomicMin(lowest[at / HEIGHT], next_block());
     UNROLLED(i, SIDE) {
         if (heads[i] != NONE) atomicMax(highest[at / HEIGHT], load_word(indices, spans[i].y - 1) / SIDE);
     }

@@ -32,7 +32,7 @@ pub(super) struct Profile {
     pub(super) diagonals: Option<Vec<i32>>,
     /// The side of the square blocks that take the fewest bytes.
     pub(super) side: usize,
-    /// The share of those blocks' slots that hold an entry, estimated from a sample of rows.
+    /// The share of those blocks' slots that hold an entry, estimated from a sample of entries.
     pub(super) block_fill: f64,
     /// The rows come in groups of this many that have the same columns.
     pub(super) height: usize,

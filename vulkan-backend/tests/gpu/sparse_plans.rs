@@ -17,7 +17,7 @@ fn with_hubs<T: Scalar>() -> Csr<T> {
     from_rows((9000, 100_000), |row| {
         let count = if row == 77 { 100 } else { row % 30 };
         let hubs = (0..count).map(move |hub| 1000 * (hub + row % (101 - count)));
-        let others = (0..count).map(move |other| (1000 * other + 3331 * row) % 100_000 | 1);
+        let others = (0..count).map(move |other| ((1000 * other + 3331 * row) % 100_000) | 1);
         hubs.chain(others)
             .collect::<std::collections::BTreeSet<_>>()
     })
@@ -43,6 +43,21 @@ fn the_planner_goes_by_the_structure() {
         assert_eq!(kernel(generate::fem(8, 1), 64, runs), "block");
         assert_eq!(kernel(generate::rmat(11, 8, 1), 1, runs), "segmented");
         assert_eq!(kernel(generate::rmat(11, 8, 1), 64, runs), "binned");
+    }
+}
+
+#[test]
+fn blocks_are_found_by_sampling() {
+    let Some(device) = device() else { return };
+    // Two or three full blocks in each row, on too many diagonals for that kernel.
+    for side in [2, 3, 5] {
+        let a = from_rows::<f32, _>((1200, 12_000), |row| {
+            let blocks =
+                (0..2 + row / side % 2).map(move |block| 700 * block + row / side * 37 % 699);
+            blocks.flat_map(move |block| block * side..(block + 1) * side)
+        });
+        assert_eq!(plan(device, &a, 1, u64::MAX).kernel(), "block");
+        check_spmm(device, &a, &random([12_000], 1));
     }
 }
 
@@ -99,7 +114,8 @@ fn the_diagonal_kernel_takes_512_diagonals_and_no_more() {
 fn popular_columns_are_cached() {
     fn check<T: Scalar>(device: &Device) {
         let a = with_hubs::<T>();
-        let plan = plan(device, &a, 1, u64::MAX);
+        let matrix = device.upload_sparse(&a).unwrap();
+        let plan = KernelDispatcher::plan_device_spmv(&matrix, forcing("segmented")).unwrap();
         assert!(plan.to_string().contains("are cached"), "{plan}");
         check_spmm(device, &a, &random([100_000], 1));
     }
