@@ -5,8 +5,8 @@ use core::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
 
-use crate::Result;
-use crate::heap::{refusal, zeroed_vec};
+use crate::heap::{refusal, zeroed_vec, zeroed_vec_on};
+use crate::{Executor, Result};
 
 /// A vector load that straddles two lines of this size costs as much as two loads.
 const CACHE_LINE: usize = 64;
@@ -28,6 +28,16 @@ impl<T: Pod> AlignedVec<T> {
     pub fn zeroed(len: usize) -> Result<Self> {
         let data = zeroed_vec(len.saturating_add(Self::SLACK)).map_err(|_| refusal::<T>(len))?;
         Ok(Self::aligning(data))
+    }
+
+    /// [`zeroed`](Self::zeroed), cleared by the executor's threads as in [`zeroed_vec_on`].
+    ///
+    /// # Errors
+    ///
+    /// If the memory cannot be allocated.
+    pub fn zeroed_on(len: usize, executor: &dyn Executor) -> Result<Self> {
+        let data = zeroed_vec_on(len.saturating_add(Self::SLACK), executor);
+        Ok(Self::aligning(data.map_err(|_| refusal::<T>(len))?))
     }
 
     const SLACK: usize = match CACHE_LINE.checked_div(size_of::<T>()) {

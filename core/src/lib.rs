@@ -59,7 +59,7 @@ pub use executor::{Executor, Serial};
 pub use executor::{ScopedThreads, ThreadPool};
 #[cfg(feature = "alloc")]
 #[doc(hidden)]
-pub use heap::zeroed_vec;
+pub use heap::{zeroed_vec, zeroed_vec_on};
 pub use operation::{Map, Reduction};
 pub use product::ProductShape;
 pub use stage::{

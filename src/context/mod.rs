@@ -251,6 +251,10 @@ impl Executor for Context {
     fn broadcast(&self, workers: usize, job: &(dyn Fn() + Sync)) {
         self.shared.pool.broadcast(workers, job);
     }
+
+    fn pool(&self) -> Option<&ThreadPool> {
+        Some(&self.shared.pool)
+    }
 }
 
 impl fmt::Debug for Context {

@@ -27,6 +27,13 @@ pub trait Executor: Debug + Sync {
     /// A call of `job` returns only when no work is left to hand out. So once any call has
     /// returned, the calls that have not started may be skipped.
     fn broadcast(&self, workers: usize, job: &(dyn Fn() + Sync));
+
+    /// The pool whose threads these are, if any. An executor that only wraps a pool should name it,
+    /// so that repeated work can [keep to its threads](#method.for_each_number).
+    #[cfg(feature = "std")]
+    fn pool(&self) -> Option<&ThreadPool> {
+        None
+    }
 }
 
 /// Runs everything on the calling thread.
@@ -52,6 +59,10 @@ impl<E: Executor + Send + ?Sized> Executor for std::sync::Arc<E> {
     fn broadcast(&self, workers: usize, job: &(dyn Fn() + Sync)) {
         (**self).broadcast(workers, job);
     }
+
+    fn pool(&self) -> Option<&ThreadPool> {
+        (**self).pool()
+    }
 }
 
 impl dyn Executor + '_ {
@@ -63,6 +74,54 @@ impl dyn Executor + '_ {
         I: Iterator + Send,
     {
         self.for_each_with(core::iter::repeat(()), items, |(), item| work(item));
+    }
+
+    /// Calls `work` exactly once with each number below `count`. On a pool, a number goes to the same
+    /// thread on every call unless that thread falls behind. Work that is repeated then finds its data
+    /// in that thread's cache, and no thread waits at a queue.
+    #[inline]
+    pub fn for_each_number(&self, count: usize, work: &(dyn Fn(usize) + Sync)) {
+        #[cfg(feature = "std")]
+        if let Some(pool) = self.pool() {
+            return pool.for_each_number(count, work);
+        }
+        self.for_each(0..count, work);
+    }
+
+    /// Like [`for_each`](#method.for_each), but if there is a thread for each item, they are
+    /// dealt out as in [`for_each_number`](#method.for_each_number).
+    pub fn for_each_pinned<I>(&self, items: I, work: impl Fn(I::Item) + Sync)
+    where
+        I: Iterator<Item: Send> + Send,
+    {
+        #[cfg(feature = "std")]
+        if let Some(count @ 2..=MOST_PINNED) = items.size_hint().1
+            && count <= self.threads()
+        {
+            return self.pin(count, items, &work);
+        }
+        self.for_each(items, work);
+    }
+
+    #[cfg(feature = "std")]
+    #[inline(never)]
+    fn pin<T: Send>(
+        &self,
+        count: usize,
+        mut items: impl Iterator<Item = T>,
+        work: &(impl Fn(T) + Sync),
+    ) {
+        use spin::mutex::SpinMutex;
+
+        let mut trays = [const { Apart(SpinMutex::<Option<T>>::new(None)) }; MOST_PINNED];
+        for (tray, item) in trays[..count].iter_mut().zip(&mut items) {
+            *tray.0.get_mut() = Some(item);
+        }
+        let trays = &trays;
+        self.for_each_number(count, &move |number| {
+            let item = trays[number].0.lock().take();
+            item.into_iter().for_each(work);
+        });
     }
 
     /// Like [`for_each`](#method.for_each), but each thread first takes one of `states` as its
@@ -132,3 +191,13 @@ impl dyn Executor + '_ {
 }
 
 const NO_STATE: &str = "`for_each_with` needs at least one state";
+
+/// The most items, or runs of numbers, that are pinned to threads. They wait on the caller's stack.
+#[cfg(feature = "std")]
+const MOST_PINNED: usize = 64;
+
+/// Keeps a value on cache lines of its own, so that writing it disturbs no other thread.
+#[cfg(feature = "std")]
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart<T>(T);

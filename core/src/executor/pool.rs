@@ -1,25 +1,25 @@
 //! An executor that keeps its threads.
 //!
-//! A caller posts its job in a [`Slot`] and starts on it at once. The pool's own threads, the
-//! helpers, watch the slots while idle and join in. When the caller runs out of work, it closes the
-//! slot and waits only for the helpers that are still running the job. It runs no other job while
-//! it waits, so it cannot deadlock on a lock that it holds.
+//! A caller posts its job in a [`Slot`] and starts on the first seat at once. The pool's own
+//! threads, the helpers, watch the slots while idle. Each has a seat of its own, which it takes
+//! first, so that from one job to the next it finds the same data in its cache. A thread that has
+//! finished takes the seats that are still free, and the caller then waits only for those that are
+//! running. It runs no other job while it waits, so it cannot deadlock on a lock that it holds.
 
 use core::fmt;
-use core::panic::AssertUnwindSafe;
-use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 use std::boxed::Box;
 use std::format;
-use std::panic::{catch_unwind, resume_unwind};
+use std::panic::resume_unwind;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::vec::Vec;
 
-use super::Executor;
 use super::scoped::or_all_cores;
-use super::slot::{Job, Slot};
+use super::slot::{Job, Offer, Slot};
+use super::{Apart, Executor, MOST_PINNED};
 use crate::{Error, Result};
 
 /// How long a thread waits for other threads, or for more work, before it sleeps. Waking a thread
@@ -29,6 +29,10 @@ const PATIENCE: Duration = Duration::from_micros(500);
 /// How long a waiting thread spins before it starts to yield its core, since even a yield takes a
 /// microsecond.
 const EAGERNESS: Duration = Duration::from_micros(20);
+
+/// How long a helper waits before it takes seats that are not its own. Sooner, their owners may be
+/// about to come, and looking at their seats would only slow them.
+const COURTESY: Duration = Duration::from_micros(15);
 
 /// The most jobs that can have helpers at one time. A further caller works alone.
 const SLOTS: usize = 16;
@@ -44,14 +48,11 @@ pub struct ThreadPool {
 
 struct Shared {
     slots: Box<[Slot]>,
-    /// How many helpers are asleep and have not been told to wake. It changes only under the lock
-    /// of `calls`.
-    sleepers: AtomicUsize,
-    /// How many sleeping helpers have been told to wake and have not woken yet.
-    calls: Mutex<usize>,
-    called: Condvar,
-    /// Wakes the sleeping callers when the last helper leaves a slot.
+    /// For each helper, whether it is parked and has not been told to wake.
+    is_asleep: Box<[AtomicBool]>,
+    /// Wakes the sleeping callers when a helper leaves their job.
     left: Condvar,
+    lock: Mutex<()>,
     is_dropped: AtomicBool,
 }
 
@@ -64,16 +65,17 @@ impl ThreadPool {
     pub fn new(threads: usize) -> Result<Self> {
         let threads = or_all_cores(threads);
         let refused = Error::Threads { threads };
-        if threads > Slot::MOST_HELPERS {
+        if threads > Offer::MOST_SEATS {
             return Err(refused);
         }
         let mut pool = Self {
             shared: Arc::new(Shared {
-                slots: (0..threads.min(SLOTS)).map(|_| Slot::default()).collect(),
-                sleepers: AtomicUsize::new(0),
-                calls: Mutex::new(0),
-                called: Condvar::new(),
+                slots: (0..threads.min(SLOTS))
+                    .map(|_| Slot::new(threads))
+                    .collect(),
+                is_asleep: (1..threads).map(|_| AtomicBool::new(false)).collect(),
                 left: Condvar::new(),
+                lock: Mutex::new(()),
                 is_dropped: AtomicBool::new(false),
             }),
             helpers: Vec::new(),
@@ -81,10 +83,63 @@ impl ThreadPool {
         for index in 0..threads - 1 {
             let shared = Arc::clone(&pool.shared);
             let builder = thread::Builder::new().name(format!("tilewise-{index}"));
-            let helper = builder.spawn(move || shared.help());
+            let helper = builder.spawn(move || shared.help(index));
             pool.helpers.push(helper.map_err(|_| refused)?);
         }
         Ok(pool)
+    }
+
+    /// Calls `work` exactly once with each number below `count`.
+    pub(super) fn for_each_number(&self, count: usize, work: &Job<'_>) {
+        if count <= self.threads() {
+            return self.run_seats(count, work);
+        }
+        self.share_runs(count, work);
+    }
+
+    /// Each thread works through a run of the numbers, and then helps with the other runs.
+    #[inline(never)]
+    fn share_runs(&self, count: usize, work: &Job<'_>) {
+        let runs = self.threads().min(MOST_PINNED);
+        let start = |run: usize| run * (count / runs) + run.min(count % runs);
+        let taken = [const { Apart(AtomicUsize::new(0)) }; MOST_PINNED];
+        self.run_seats(self.threads(), &|seat| {
+            for run in (seat..seat + runs).map(|run| run % runs) {
+                let len = start(run + 1) - start(run);
+                let claim = |done| (done < len).then(|| done + 1);
+                while let Ok(done) = taken[run].0.fetch_update(Relaxed, Relaxed, claim) {
+                    work(start(run) + done);
+                }
+            }
+        });
+    }
+
+    /// Calls `job` exactly once for each of `seats`, which are no more than the threads.
+    #[allow(unsafe_code)]
+    fn run_seats(&self, seats: usize, job: &Job<'_>) {
+        // SAFETY: nothing below unwinds or releases the slot before the offer is finished.
+        let post = |slot| Some((slot, unsafe { Slot::post(slot, job, seats) }?));
+        let posted = (seats > 1).then(|| self.shared.slots.iter().find_map(post));
+        let Some((slot, offer)) = posted.flatten() else {
+            return (0..seats).for_each(job);
+        };
+        self.wake();
+        slot.run(job, 0);
+        slot.take_the_rest(offer);
+        self.shared.wait_until_finished(slot, offer);
+        if let Some(panic) = slot.release() {
+            resume_unwind(panic);
+        }
+    }
+
+    /// Wakes the first helpers, as many as the posted jobs can use.
+    fn wake(&self) {
+        let wanted = self.shared.demand();
+        for (helper, is_asleep) in self.helpers.iter().zip(&self.shared.is_asleep).take(wanted) {
+            if is_asleep.load(SeqCst) && is_asleep.swap(false, SeqCst) {
+                helper.thread().unpark();
+            }
+        }
     }
 }
 
@@ -93,34 +148,28 @@ impl Executor for ThreadPool {
         1 + self.helpers.len()
     }
 
-    #[allow(unsafe_code)]
     fn broadcast(&self, workers: usize, job: &(dyn Fn() + Sync)) {
-        let (shared, places) = (
-            &*self.shared,
-            workers.saturating_sub(1).min(self.helpers.len()),
-        );
-        let posted = Job::new(job);
-        // SAFETY: nothing below unwinds before the slot is empty and released.
-        let post = |slot: &&Slot| places > 0 && unsafe { slot.post(&posted, places) };
-        let Some(slot) = shared.slots.iter().find(post) else {
-            return job();
-        };
-        shared.wake(self.helpers.len());
-        let outcome = catch_unwind(AssertUnwindSafe(job));
-        slot.close();
-        shared.wait_until_empty(slot);
-        slot.release();
-        if let Some(panic) = outcome.err().or_else(|| posted.into_panic()) {
-            resume_unwind(panic);
-        }
+        // Once a call has returned, no work is left for the seats that have not started.
+        let is_drained = AtomicBool::new(false);
+        self.run_seats(workers.clamp(1, self.threads()), &|_| {
+            if !is_drained.load(Relaxed) {
+                job();
+                is_drained.store(true, Relaxed);
+            }
+        });
+    }
+
+    fn pool(&self) -> Option<&ThreadPool> {
+        Some(self)
     }
 }
 
 impl Drop for ThreadPool {
     fn drop(&mut self) {
         self.shared.is_dropped.store(true, SeqCst);
-        drop(self.shared.lock());
-        self.shared.called.notify_all();
+        for helper in &self.helpers {
+            helper.thread().unpark();
+        }
         for helper in self.helpers.drain(..) {
             // A helper hands its panics to their callers, so it has none to report.
             drop(helper.join());
@@ -137,88 +186,81 @@ impl fmt::Debug for ThreadPool {
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, usize> {
-        self.calls.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, ()> {
+        self.lock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// How many helpers the posted jobs can use.
+    fn demand(&self) -> usize {
+        self.slots.iter().map(Slot::demand).sum()
     }
 
     /// The loop that each helper thread runs until the pool is dropped.
-    fn help(&self) {
-        let has_news = || self.slots.iter().any(Slot::has_place) || self.is_dropped.load(SeqCst);
-        let mut idle_since = Instant::now();
-        while !self.is_dropped.load(SeqCst) {
-            if !spin_until(idle_since, has_news) {
-                self.sleep_unless(has_news);
+    fn help(&self, index: usize) {
+        let (mut seen, mut idle_since) = ([Offer::default(); SLOTS], Instant::now());
+        let is_dropped = || self.is_dropped.load(SeqCst);
+        while !is_dropped() {
+            let has_news =
+                || (self.slots.iter().zip(&seen)).any(|(slot, &old)| slot.offer() != old);
+            let is_wanted = || is_dropped() || (has_news() && self.demand() > index);
+            let is_busy = idle_since.elapsed() < PATIENCE
+                && spin_until(idle_since, PATIENCE, || has_news() || is_dropped());
+            if !is_busy && self.sleep_unless(index, is_wanted) {
                 idle_since = Instant::now();
             }
-            if let Some(wakes_caller) = self.slots.iter().find_map(Slot::help) {
-                if wakes_caller {
-                    drop(self.lock());
-                    self.left.notify_all();
+            for (slot, seen) in self.slots.iter().zip(&mut seen) {
+                let offer = slot.offer();
+                if core::mem::replace(seen, offer) != offer && self.join(slot, offer, index + 1) {
+                    idle_since = Instant::now();
                 }
-                idle_since = Instant::now();
             }
         }
     }
 
-    /// Sleeps until woken, unless `has_news` holds. No wake-up is lost: a caller posts its job and
-    /// then counts the sleepers, while a helper counts itself as a sleeper and then looks for jobs,
-    /// so at least one of the two sees the other.
-    fn sleep_unless(&self, has_news: impl Fn() -> bool) {
-        let calls = self.lock();
-        self.sleepers.fetch_add(1, SeqCst);
-        if has_news() {
-            self.sleepers.fetch_sub(1, SeqCst);
-            return;
-        }
-        let is_uncalled = |calls: &mut usize| *calls == 0 && !self.is_dropped.load(SeqCst);
-        let calls = self.called.wait_while(calls, is_uncalled);
-        let mut calls = calls.unwrap_or_else(PoisonError::into_inner);
-        *calls = calls.saturating_sub(1);
+    /// Takes the seat `own` if the offer has it, and later any other. Says whether it took one.
+    fn join(&self, slot: &Slot, offer: Offer, own: usize) -> bool {
+        let tell_caller = |has_worked: bool| {
+            if has_worked && slot.caller_sleeps().load(SeqCst) {
+                drop(self.lock());
+                self.left.notify_all();
+            }
+            has_worked
+        };
+        let took_own = tell_caller(own < offer.seats() && slot.take(offer, own));
+        let is_over = spin_until(Instant::now(), COURTESY, || slot.offer() != offer);
+        tell_caller(!is_over && slot.take_the_rest(offer)) || took_own
     }
 
-    /// Wakes enough sleeping helpers that, with those already awake, the posted jobs have as many
-    /// as they can use.
-    fn wake(&self, helpers: usize) {
-        if self.sleepers.load(SeqCst) == 0 {
-            return;
+    /// Sleeps until woken, unless `is_wanted` holds, and says whether it slept. No wake-up is lost:
+    /// a caller posts its job and then looks for sleepers, while a helper marks itself as asleep and
+    /// then looks for jobs, so at least one of the two sees the other.
+    fn sleep_unless(&self, index: usize, is_wanted: impl Fn() -> bool) -> bool {
+        self.is_asleep[index].store(true, SeqCst);
+        let sleeps = !is_wanted();
+        if sleeps {
+            thread::park();
         }
-        let wanted = self
-            .slots
-            .iter()
-            .map(Slot::demand)
-            .sum::<usize>()
-            .min(helpers);
-        let lacking = || (wanted + self.sleepers.load(SeqCst)).saturating_sub(helpers);
-        if lacking() == 0 {
-            return;
-        }
-        let mut calls = self.lock();
-        let count = lacking();
-        *calls += count;
-        let is_all = self.sleepers.fetch_sub(count, SeqCst) == count;
-        drop(calls);
-        if is_all {
-            self.called.notify_all();
-        } else {
-            (0..count).for_each(|_| self.called.notify_one());
-        }
+        self.is_asleep[index].store(false, SeqCst);
+        sleeps
     }
 
-    fn wait_until_empty(&self, slot: &Slot) {
-        if !slot.is_empty() && !spin_until(Instant::now(), || slot.is_empty()) {
-            slot.ask_for_waking();
-            drop(self.left.wait_while(self.lock(), |_| !slot.is_empty()));
+    fn wait_until_finished(&self, slot: &Slot, offer: Offer) {
+        let is_finished = || slot.is_finished(offer);
+        if !is_finished() && !spin_until(Instant::now(), PATIENCE, is_finished) {
+            slot.caller_sleeps().store(true, SeqCst);
+            drop(self.left.wait_while(self.lock(), |()| !is_finished()));
+            slot.caller_sleeps().store(false, SeqCst);
         }
     }
 }
 
-/// Waits until `holds`, or until [`PATIENCE`] has passed since `start`. Says whether it holds.
-fn spin_until(start: Instant, holds: impl Fn() -> bool) -> bool {
+/// Waits until `holds`, or until `limit` has passed since `start`. Says whether it holds.
+fn spin_until(start: Instant, limit: Duration, holds: impl Fn() -> bool) -> bool {
     while !holds() {
         match start.elapsed() {
+            waited if waited >= limit => return false,
             waited if waited < EAGERNESS => core::hint::spin_loop(),
-            waited if waited < PATIENCE => thread::yield_now(),
-            _ => return false,
+            _ => thread::yield_now(),
         }
     }
     true

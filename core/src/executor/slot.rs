@@ -1,130 +1,169 @@
 //! Where a caller lends a job on its own stack to a pool's helpers.
+//!
+//! A job has numbered seats, and whoever takes a seat runs the job for that number. Each seat has a
+//! cache line of its own, so helpers that take different seats never wait for one another.
 #![allow(unsafe_code)]
 
 use core::any::Any;
+use core::cell::UnsafeCell;
 use core::panic::AssertUnwindSafe;
-use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicPtr, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::boxed::Box;
 use std::panic::catch_unwind;
 use std::sync::{Mutex, PoisonError};
 
+use super::Apart;
+
 type Panic = Box<dyn Any + Send>;
 
-/// A caller's work, and room for a helper's panic.
-pub(super) struct Job<'a> {
-    work: &'a (dyn Fn() + Sync),
-    panic: Mutex<Option<Panic>>,
+/// A caller's work, which is given the number of a seat.
+pub(super) type Job<'a> = dyn Fn(usize) + Sync + 'a;
+
+/// One posting of a job: its serial number within the slot, and below that its number of seats.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Offer(u64);
+
+impl Offer {
+    const SEAT_BITS: u32 = 15;
+    pub(super) const MOST_SEATS: usize = (1 << Self::SEAT_BITS) - 1;
+
+    fn next(self, seats: usize) -> Self {
+        Self((self.serial() + 1) << Self::SEAT_BITS | seats as u64)
+    }
+
+    fn serial(self) -> u64 {
+        self.0 >> Self::SEAT_BITS
+    }
+
+    /// The number of seats. The first is the caller's.
+    pub(super) fn seats(self) -> usize {
+        self.0 as usize & Self::MOST_SEATS
+    }
+
+    /// The state of a seat that is taken for this offer. A seat's state only ever rises, so a
+    /// helper that comes late to an old offer finds it taken.
+    fn taken(self) -> u64 {
+        2 * self.serial()
+    }
+
+    fn finished(self) -> u64 {
+        self.taken() + 1
+    }
 }
 
-impl<'a> Job<'a> {
-    pub(super) fn new(work: &'a (dyn Fn() + Sync)) -> Self {
-        Self {
-            work,
-            panic: Mutex::new(None),
-        }
-    }
-
-    pub(super) fn into_panic(self) -> Option<Panic> {
-        self.panic
-            .into_inner()
-            .unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn run(&self) {
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(self.work)) {
-            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
-        }
-    }
-}
-
-// The fields of a slot's state. They share one atomic word, so that a helper takes a place and
-// counts itself as running in a single step. The caller therefore cannot close the slot between the
-// two, and miss a helper that it must wait for.
-
-/// How many more helpers may enter.
-const PLACES: u32 = (1 << 15) - 1;
-/// The unit in which the helpers that are running the job are counted.
-const HELPER: u32 = 1 << 15;
-const HELPERS: u32 = PLACES * HELPER;
-/// The caller sleeps until the last helper has left.
-const CALLER_SLEEPS: u32 = 1 << 30;
-const TAKEN: u32 = 1 << 31;
-
-/// Holds one job at a time. It has its cache lines to itself, since every helper watches it.
+/// What every helper watches. Reading a line that another core has written takes about 0.1 µs, so
+/// the way to the job is on the same line as the offer.
 #[derive(Default)]
-#[repr(align(128))]
+struct Notice {
+    offer: AtomicU64,
+    /// Invariant: this points to a live job, and is not written, from when an offer is made until
+    /// all its seats are finished.
+    job: UnsafeCell<Option<*const Job<'static>>>,
+    caller_sleeps: AtomicBool,
+}
+
+// SAFETY: the job is `Sync`, and the pointer to it is read only while the invariant holds it still.
+unsafe impl Sync for Notice {}
+// SAFETY: as above.
+unsafe impl Send for Notice {}
+
+/// Holds one job at a time.
 pub(super) struct Slot {
-    state: AtomicU32,
-    /// Invariant: this points to a live [`Job`] while a helper may enter or is running the job.
-    job: AtomicPtr<()>,
+    /// How many helpers the job can use, or zero if the slot is free.
+    demand: Apart<AtomicUsize>,
+    notice: Apart<Notice>,
+    /// The job's first panic.
+    panic: Apart<Mutex<Option<Panic>>>,
+    seats: Box<[Apart<AtomicU64>]>,
 }
 
 impl Slot {
-    pub(super) const MOST_HELPERS: usize = PLACES as usize;
+    pub(super) fn new(seats: usize) -> Self {
+        Self {
+            demand: Apart::default(),
+            notice: Apart::default(),
+            panic: Apart::default(),
+            seats: (0..seats).map(|_| Apart::default()).collect(),
+        }
+    }
 
-    /// Offers the job to up to `places` helpers. Returns `false` if the slot is already taken.
+    /// Offers the job, which has at least two `seats`. Returns `None` if the slot holds another.
     ///
     /// # Safety
     ///
-    /// If this returns `true`, the job must stay where it is until the slot has been closed and is
-    /// empty.
-    pub(super) unsafe fn post(&self, job: &Job<'_>, places: usize) -> bool {
-        let is_ours = self
-            .state
-            .compare_exchange(0, TAKEN, SeqCst, Relaxed)
-            .is_ok();
+    /// If this returns an offer, the job must stay where it is, and the slot must not be released,
+    /// until the offer [is finished](Self::is_finished).
+    pub(super) unsafe fn post(&self, job: &Job<'_>, seats: usize) -> Option<Offer> {
+        let (demand, notice) = (&self.demand.0, &self.notice.0);
+        demand
+            .compare_exchange(0, seats - 1, SeqCst, Relaxed)
+            .ok()?;
+        let offer = self.offer().next(seats);
+        // SAFETY: the last offer is finished, so nothing reads the pointer. The caller's promise
+        // stands in for the lifetime.
+        unsafe { *notice.job.get() = Some(core::mem::transmute::<&Job<'_>, &Job<'static>>(job)) };
+        notice.offer.store(offer.0, SeqCst);
+        Some(offer)
+    }
+
+    /// Frees the slot for another job, and returns the first panic of the last.
+    pub(super) fn release(&self) -> Option<Panic> {
+        let panic = self
+            .panic
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
+        self.demand.0.store(0, SeqCst);
+        panic
+    }
+
+    /// Runs the job for `seat`, and never unwinds.
+    pub(super) fn run(&self, job: &Job<'_>, seat: usize) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| job(seat))) {
+            let mut first = self.panic.0.lock().unwrap_or_else(PoisonError::into_inner);
+            first.get_or_insert(panic);
+        }
+    }
+
+    pub(super) fn demand(&self) -> usize {
+        self.demand.0.load(SeqCst)
+    }
+
+    /// The latest offer, which may be finished.
+    pub(super) fn offer(&self) -> Offer {
+        Offer(self.notice.0.offer.load(SeqCst))
+    }
+
+    /// Runs the job for `seat`, unless another thread has taken it. Says whether it did.
+    pub(super) fn take(&self, offer: Offer, seat: usize) -> bool {
+        assert!((1..offer.seats()).contains(&seat));
+        let (state, taken) = (&self.seats[seat].0, offer.taken());
+        let claim = |old| (old < taken).then_some(taken);
+        let is_ours = state.fetch_update(SeqCst, SeqCst, claim).is_ok();
         if is_ours {
-            self.job
-                .store(ptr::from_ref(job).cast_mut().cast(), Relaxed);
-            self.state.store(TAKEN | (places as u32 & PLACES), SeqCst);
+            // SAFETY: this seat is not finished, so by the invariant the job is live.
+            let job = unsafe { (*self.notice.0.job.get()).map(|job| &*job) };
+            job.into_iter().for_each(|job| self.run(job, seat));
+            state.store(offer.finished(), SeqCst);
         }
         is_ours
     }
 
-    /// Lets no more helpers in.
-    pub(super) fn close(&self) {
-        self.state.fetch_and(!PLACES, SeqCst);
+    /// Takes every seat that is still free, and says whether there was one.
+    pub(super) fn take_the_rest(&self, offer: Offer) -> bool {
+        (1..offer.seats()).fold(false, |any, seat| self.take(offer, seat) | any)
     }
 
-    /// Makes the last helper to leave report that the caller must be woken.
-    pub(super) fn ask_for_waking(&self) {
-        self.state.fetch_or(CALLER_SLEEPS, SeqCst);
+    /// Whether every seat but the caller's is finished.
+    pub(super) fn is_finished(&self, offer: Offer) -> bool {
+        let mut seats = self.seats[1..offer.seats()].iter();
+        seats.all(|state| state.0.load(SeqCst) == offer.finished())
     }
 
-    /// Frees a slot that is closed and empty for another job.
-    pub(super) fn release(&self) {
-        self.state.store(0, SeqCst);
-    }
-
-    pub(super) fn has_place(&self) -> bool {
-        self.state.load(SeqCst) & PLACES != 0
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.state.load(SeqCst) & HELPERS == 0
-    }
-
-    /// How many helpers the job can use: those that are running it, plus the free places.
-    pub(super) fn demand(&self) -> usize {
-        let state = self.state.load(SeqCst);
-        ((state & PLACES) + (state & HELPERS) / HELPER) as usize
-    }
-
-    /// Runs the job and returns whether the caller must be woken, or `None` if there is no free
-    /// place.
-    pub(super) fn help(&self) -> Option<bool> {
-        let enter = |state| (state & PLACES != 0).then(|| state - 1 + HELPER);
-        self.state.fetch_update(SeqCst, SeqCst, enter).ok()?;
-        // SAFETY: this helper is counted in the state, so by the invariant the job is live.
-        unsafe { &*self.job.load(Relaxed).cast::<Job<'_>>() }.run();
-        // A job returns when it has no work left to hand out, so nobody else need enter. Closing
-        // the slot also keeps this helper from running the job twice.
-        if self.has_place() {
-            self.close();
-        }
-        let state = self.state.fetch_sub(HELPER, SeqCst);
-        Some(state & (HELPERS | CALLER_SLEEPS) == HELPER | CALLER_SLEEPS)
+    /// Whether a helper that finishes a seat must wake the caller.
+    pub(super) fn caller_sleeps(&self) -> &AtomicBool {
+        &self.notice.0.caller_sleeps
     }
 }

@@ -35,6 +35,42 @@ fn every_item_is_worked_once() {
 }
 
 #[test]
+fn every_number_and_every_pinned_item_is_worked_once() {
+    let (pool, scoped) = (ThreadPool::new(3).unwrap(), ScopedThreads::new(3));
+    let executors: [&dyn Executor; 4] = [&Serial, &Busy, &pool, &scoped];
+    for (executor, count) in executors
+        .iter()
+        .flat_map(|on| (0..9).map(move |it| (on, it)))
+    {
+        let calls = [const { AtomicUsize::new(0) }; 9];
+        executor.for_each_number(count, &|number| {
+            calls[number].fetch_add(1, Ordering::Relaxed);
+        });
+        let mut visits = calls.map(AtomicUsize::into_inner);
+        executor.for_each_pinned(visits[..count].iter_mut(), |visits| *visits += 10);
+        let expected = std::array::from_fn(|place| if place < count { 11 } else { 0 });
+        assert_eq!(visits, expected, "{executor:?}");
+    }
+}
+
+/// The barrier keeps every thread at its first item until all have one.
+#[test]
+fn pinned_items_keep_their_threads() {
+    let (pool, all): (&dyn Executor, _) = (&ThreadPool::new(4).unwrap(), Barrier::new(4));
+    let threads = || {
+        let mut threads = [None; 4];
+        pool.for_each_pinned(threads.iter_mut(), |id| {
+            *id = Some(thread::current().id());
+            all.wait();
+        });
+        threads
+    };
+    let first = threads();
+    assert_eq!(first[0], Some(thread::current().id()));
+    assert!((0..20).all(|_| threads() == first));
+}
+
+#[test]
 fn threads_run_at_once() {
     let executors: [&dyn Executor; 2] = [&ThreadPool::new(3).unwrap(), &ScopedThreads::new(3)];
     for executor in executors {
