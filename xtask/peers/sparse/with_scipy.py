@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from scipy.linalg import blas
 from scipy.sparse import _sparsetools
 
 
@@ -53,8 +54,35 @@ def median(call: Callable[[], Any]) -> tuple[float, Any]:
     return statistics.median_low(samples), result
 
 
-def measure(product: str, path: str) -> float:
+def solve(a: Any, steps: int) -> float:
+    """The same job and check as in src/solver.rs."""
+    b = np.random.default_rng(2).uniform(-1, 1, a.shape[0])
+
+    def job() -> Any:
+        x, r, p = np.zeros_like(b), b.copy(), b.copy()
+        rho = r @ r
+        for _ in range(steps):
+            q = a @ p
+            alpha = rho / (p @ q)
+            x, r = blas.daxpy(p, x, a=alpha), blas.daxpy(q, r, a=-alpha)
+            rho, previous = r @ r, rho
+            p *= rho / previous
+            p += r
+        return x, r
+
+    seconds, (x, r) = median(job)
+    if not (x @ (b + r) > 0 and np.allclose(b - a @ x, r, 0, 1e-6)):
+        sys.exit("the result is wrong")
+    return seconds
+
+
+def measure(name: str, path: str) -> float:
     a, rng = read(path), np.random.default_rng(2)
+    product, _, call = name.partition("-")
+    if product.startswith("cg"):
+        return solve(a, int(product.removeprefix("cg")))
+    if call == "transposed":
+        a = a.T
     rows, depth = a.shape
     if product == "spgemm":
         b = a.copy() if rows == depth else a.T.tocsr()
@@ -71,7 +99,9 @@ def measure(product: str, path: str) -> float:
 
         def multiply() -> Any:
             out.fill(0)
-            if columns == 1:
+            if call == "transposed":
+                _sparsetools.csc_matvec(rows, depth, *arrays)
+            elif columns == 1:
                 _sparsetools.csr_matvec(rows, depth, *arrays)
             else:
                 _sparsetools.csr_matvecs(rows, depth, columns, *arrays)

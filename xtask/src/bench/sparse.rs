@@ -18,10 +18,12 @@ const SCRIPT: &str = "xtask/peers/sparse/with_scipy.py";
 const MATRICES: &str = "bcsstk16,jnlbrng1,sherman3,rajat01,bips98_606,bayer10,email-Enron,\
     wiki-Vote,p2p-Gnutella31,usroads,netlib_maros-r7,netlib_fit2d,Groebner_id2003_aug,\
     dlmc_rn50_mag80,dlmc_transformer_mag90,dlmc_transformer_vd90,plskz362,\
-    stencil-100,fem-24,rmat-18,uniform-262144,pruned-2048";
-const STRUCTURES: [&str; 5] = ["stencil-", "fem-", "rmat-", "uniform-", "pruned-"];
-/// A matrix whose square has over 200 million entries, and the one that stands in for it.
-const SHRUNK: (&str, &str) = ("rmat-18", "rmat-16");
+    stencil-100,fem-24,rmat-18,shuffled-18,uniform-262144,pruned-2048";
+const PRODUCTS: &str = "spmv,spmm16,spmm64,spmm256,spgemm,\
+    spmv-once,spmv-transposed,spmm16-once,spmm64-once,spmm256-once,cg1,cg20,cg200,cg2000";
+const STRUCTURES: [&str; 6] = ["stencil", "fem", "rmat", "shuffled", "uniform", "pruned"];
+/// Matrices whose squares have over 200 million entries, and those that stand in for them.
+const SHRUNK: [(&str, &str); 2] = [("rmat-18", "rmat-16"), ("shuffled-18", "shuffled-16")];
 
 #[derive(Debug, Parser)]
 pub(super) struct Args {
@@ -30,13 +32,11 @@ pub(super) struct Args {
     matrices: Vec<String>,
     #[arg(long, default_value = "../shared/matrices")]
     folder: PathBuf,
-    /// spmv, spmm with a width, spgemm, and with --kernels also sddmm with a depth
-    #[arg(
-        long,
-        value_delimiter = ',',
-        default_value = "spmv,spmm16,spmm64,spmm256,spgemm"
-    )]
+    /// spmv or spmm with a width, each planned or with -once; spmv-transposed; spgemm; cg with a
+    /// number of steps, on the generated matrices; and with --kernels also sddmm with a depth
+    #[arg(long, value_delimiter = ',', default_value = PRODUCTS)]
     products: Vec<String>,
+    /// The numbers of threads, such as 1,2,16, from the fewest up
     #[arg(long, value_delimiter = ',', default_value = "1,2")]
     threads: Vec<usize>,
     #[arg(long, value_delimiter = ',', default_values = PEERS, value_parser = PEERS)]
@@ -68,8 +68,10 @@ enum Rival<'a> {
 #[derive(Clone)]
 struct Timing {
     seconds: f64,
-    /// tilewise's seconds of planning, and its kernel.
-    plan: Option<(f64, String)>,
+    /// tilewise's kernel.
+    kernel: String,
+    /// The seconds of tilewise's first plan and of a later one, if it made any.
+    plans: Vec<f64>,
 }
 
 struct Timer {
@@ -101,10 +103,7 @@ impl Timer {
         if file.exists() {
             return Ok(Some(file));
         }
-        if STRUCTURES
-            .iter()
-            .any(|structure| name.starts_with(structure))
-        {
+        if is_generated(name) {
             shell::command(&self.program)
                 .args(["generate", name])
                 .arg(&file)
@@ -119,6 +118,34 @@ impl Timer {
             return Ok(None);
         }
         Ok(Some(file))
+    }
+
+    /// The file of the system that conjugate gradients solve for the matrix in `source`.
+    fn laplacian(&self, source: &Path) -> Result<PathBuf> {
+        let file = source.with_extension("laplacian");
+        if !file.exists() {
+            let mut command = shell::command(&self.program);
+            command.arg("laplacian").args([source, &file]).read()?;
+        }
+        Ok(file)
+    }
+
+    /// The name and the file of the matrix on which `product` is timed in the place of `name`, if
+    /// there is one.
+    fn case<'a>(
+        &self,
+        product: &str,
+        name: &'a str,
+        args: &Args,
+    ) -> Result<Option<(&'a str, PathBuf)>> {
+        let is_shrunk = |pair: &&(&str, &str)| product == "spgemm" && pair.0 == name;
+        let name = SHRUNK.iter().find(is_shrunk).map_or(name, |pair| pair.1);
+        let file = match self.input(name, args)? {
+            Some(file) if !is_solver(product) => Some(file),
+            Some(file) if is_generated(name) => Some(self.laplacian(&file)?),
+            _ => None,
+        };
+        Ok(file.map(|file| (name, file)))
     }
 
     fn time(&self, rival: Rival<'_>, product: &str, file: &Path, threads: usize) -> Result<Timing> {
@@ -144,10 +171,10 @@ impl Timer {
         let output = command.read()?;
         let mut fields = output.split(' ');
         let seconds = fields.next().context("no time was printed")?.parse()?;
-        let planning = fields.next().map(str::parse).transpose()?;
         Ok(Timing {
             seconds,
-            plan: planning.zip(fields.next().map(String::from)),
+            kernel: fields.next().unwrap_or_default().into(),
+            plans: fields.map(str::parse).collect::<Result<_, _>>()?,
         })
     }
 
@@ -173,7 +200,17 @@ impl Timer {
     }
 }
 
-/// Who runs a product, on how many threads. SciPy never has more than one, nor has sprs for dense operands.
+fn is_generated(name: &str) -> bool {
+    name.split_once('-')
+        .is_some_and(|(structure, _)| STRUCTURES.contains(&structure))
+}
+
+fn is_solver(product: &str) -> bool {
+    product.starts_with("cg")
+}
+
+/// Who runs a product, on how many threads. SciPy never has more than one, nor has sprs for dense
+/// operands. The two crates have no vector operations on threads, and sit out the solver.
 fn entrants<'a>(product: &str, args: &'a Args) -> Vec<(Rival<'a>, usize)> {
     let rivals: Vec<_> = match &args.kernels[..] {
         [] => args.peers.iter().map(|peer| Rival::Peer(peer)).collect(),
@@ -182,12 +219,23 @@ fn entrants<'a>(product: &str, args: &'a Args) -> Vec<(Rival<'a>, usize)> {
     let mut entrants = Vec::new();
     for rival in [Rival::Automatic].into_iter().chain(rivals) {
         match rival {
+            Rival::Peer("faer" | "sprs") if is_solver(product) => {}
             Rival::Peer("scipy") => entrants.push((rival, 1)),
             Rival::Peer("sprs") if product != "spgemm" => entrants.push((rival, 1)),
             _ => entrants.extend(args.threads.iter().map(|&threads| (rival, threads))),
         }
     }
     entrants
+}
+
+/// What the plans cost on each number of threads, in the products that they make.
+fn plan_costs(ours: &[Timing]) -> String {
+    let costs = ours.iter().filter_map(|timing| match timing.plans[..] {
+        [first, later] => Some([first, later].map(|plan| plan / timing.seconds)),
+        _ => None,
+    });
+    let texts = costs.map(|[first, later]| format!("{first:.0} ({later:.0})"));
+    texts.collect::<Vec<_>>().join(" / ")
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
@@ -203,7 +251,8 @@ pub(super) fn run(args: &Args) -> Result<()> {
             .iter()
             .map(|threads| format!("Ratio {threads}"));
         let headings: Vec<_> = names.chain(ratios).collect();
-        println!("\n{product}, f64, µs on each number of threads\n");
+        println!("\n{product}, f64, µs on each number of threads");
+        println!("A plan's cost is in products: the process's first plan, and a later one.\n");
         println!(
             "| Matrix | Kernel | Plan | {} |\n|{}",
             headings.join(" | "),
@@ -212,20 +261,12 @@ pub(super) fn run(args: &Args) -> Result<()> {
 
         let mut ratios = vec![Vec::new(); args.threads.len()];
         for name in &args.matrices {
-            let name = if product == "spgemm" && name == SHRUNK.0 {
-                SHRUNK.1
-            } else {
-                name
-            };
-            let Some(file) = timer.input(name, args)? else {
+            let Some((name, file)) = timer.case(product, name, args)? else {
                 continue;
             };
             let timings = timer.medians(&entrants, product, &file, args)?;
-            let (planning, kernel) = timings[0]
-                .plan
-                .clone()
-                .context("tilewise printed no plan")?;
-            print!("| {name} | {kernel} | {:.0} |", 1e6 * planning);
+            let costs = plan_costs(&timings[..args.threads.len()]);
+            print!("| {name} | {} | {costs} |", timings[0].kernel);
             timings
                 .iter()
                 .for_each(|timing| print!(" {:.1} |", 1e6 * timing.seconds));

@@ -7,10 +7,11 @@ use faer::{Accum, MatMut, MatRef, Par};
 use ndarray::{ArrayView2, ArrayViewMut2};
 use sprs::smmp::{self, ThreadingStrategy};
 use sprs::{CsMatViewI, prod};
-use tilewise_core::{MatrixView, Serial};
-use tilewise_sparse::{Csr, ops};
+use tilewise::Csr;
+use tilewise::base::{MatrixView, Serial};
+use tilewise::sparse::ops;
 
-use crate::{median, operands};
+use crate::{Call, median, operands};
 
 fn faer_transposed(a: &Csr<f64>) -> SparseColMatRef<'_, u32, f64> {
     let (rows, cols) = a.shape();
@@ -28,15 +29,17 @@ fn parallelism(threads: usize) -> Par {
     }
 }
 
-/// faer goes a column at a time, so it gets column-major operands. A vector is tried with CSC too.
-pub fn faer_dense(a: &Csr<f64>, columns: usize, threads: usize) -> Result<f64> {
-    let ((rows, depth), par) = (a.shape(), parallelism(threads));
-    let [b, mut c] = operands::dense(a, columns)?;
-    let transpose = (columns == 1)
+/// faer goes a column at a time, so it gets column-major operands. In place of a plan for a vector,
+/// it may have the matrix in CSC.
+pub fn faer_dense(stored: &Csr<f64>, columns: usize, call: Call, threads: usize) -> Result<f64> {
+    let (a, par) = (&*operands::applied(stored, call)?, parallelism(threads));
+    let ((rows, depth), [b, mut c]) = (a.shape(), operands::dense(a, columns)?);
+    let transpose = (columns == 1 && call != Call::Once)
         .then(|| ops::transpose(a, &Serial))
         .transpose()?;
+    let by_rows = (call != Call::Transposed).then_some(a);
     let mut fastest = f64::INFINITY;
-    for (by_rows, matrix) in [(true, Some(a)), (false, transpose.as_ref())] {
+    for (by_rows, matrix) in [(true, by_rows), (false, transpose.as_ref())] {
         let Some(matrix) = matrix.map(faer_transposed) else {
             continue;
         };
@@ -76,12 +79,15 @@ fn sprs_view(a: &Csr<f64>) -> CsMatViewI<'_, f64, u32> {
     CsMatViewI::new(a.shape(), a.offsets(), a.indices(), a.values())
 }
 
-pub fn sprs_dense(a: &Csr<f64>, columns: usize) -> Result<f64> {
-    let ((rows, depth), matrix) = (a.shape(), sprs_view(a));
+pub fn sprs_dense(stored: &Csr<f64>, columns: usize, call: Call) -> Result<f64> {
+    let a = &*operands::applied(stored, call)?;
+    let ((rows, depth), matrix) = (a.shape(), sprs_view(stored));
     let [b, mut c] = operands::dense(a, columns)?;
     let (seconds, ()) = median(|| {
         c.fill(0.0);
-        if columns == 1 {
+        if call == Call::Transposed {
+            prod::mul_acc_mat_vec_csc(matrix.transpose_view(), &b[..], &mut c[..]);
+        } else if columns == 1 {
             prod::mul_acc_mat_vec_csr(matrix, &b[..], &mut c[..]);
         } else {
             let b = ArrayView2::from_shape((depth, columns), &b)?;

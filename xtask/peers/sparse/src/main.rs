@@ -1,5 +1,5 @@
 //! Times one product in one library, checks the result, and prints the median seconds. tilewise
-//! also prints its plan's seconds and its kernel.
+//! also prints its kernel, and the seconds of its first plan and of a later one.
 //!
 //! Idle thread pools spin, so `cargo xtask bench sparse` gives each library a process of its own.
 
@@ -8,18 +8,22 @@ mod mkl;
 mod operands;
 mod ours;
 mod scaling;
+mod solver;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::{Parser, ValueEnum};
-use tilewise_sparse::{Csr, generate};
+use tilewise::sparse::generate;
+use tilewise::{Coo, Csr, SparseTensor};
 
 #[derive(Parser)]
 enum Command {
     /// Write a generated matrix, named as STRUCTURE-SIZE
     Generate { name: String, file: PathBuf },
+    /// Write the system that conjugate gradients solve for a square matrix
+    Laplacian { source: PathBuf, file: PathBuf },
     /// Time a product
     Time(Args),
     /// Time tilewise's products at two sizes
@@ -29,7 +33,8 @@ enum Command {
 #[derive(clap::Args)]
 struct Args {
     library: Library,
-    /// spmv, spmm16 (or any width), sddmm64 (or any depth) or spgemm
+    /// spmv, spmm16, spmv-once, spmm16-once, spmv-transposed, sddmm64, spgemm or cg200, with any
+    /// width, depth or number of steps
     #[arg(value_parser = Product::parse)]
     product: Product,
     file: PathBuf,
@@ -54,31 +59,50 @@ enum Library {
 #[derive(Clone, Copy)]
 enum Product {
     /// Times a dense matrix of this many columns, which is a vector if that is one.
-    Dense(usize),
+    Dense(usize, Call),
     Sampled(usize),
     Sparse,
+    /// This many steps of conjugate gradients, with their set-up.
+    Solve(usize),
+}
+
+/// How a product with a dense operand is called.
+#[derive(Clone, Copy, PartialEq)]
+enum Call {
+    /// After an analysis, which is not timed.
+    Planned,
+    /// On the matrix as it is stored.
+    Once,
+    /// On the transpose of the matrix as it is stored.
+    Transposed,
 }
 
 impl Product {
     fn parse(name: &str) -> Result<Self> {
-        Ok(
-            match name.split_at(
-                name.find(|c: char| c.is_ascii_digit())
-                    .unwrap_or(name.len()),
-            ) {
-                ("spmv", "") => Self::Dense(1),
-                ("spmm", columns) => Self::Dense(columns.parse()?),
-                ("sddmm", depth) => Self::Sampled(depth.parse()?),
-                ("spgemm", "") => Self::Sparse,
-                _ => bail!("there is no such product"),
-            },
-        )
+        let (name, call) = match name.split_once('-') {
+            None => (name, Call::Planned),
+            Some((name, "once")) => (name, Call::Once),
+            Some((name @ "spmv", "transposed")) => (name, Call::Transposed),
+            Some(_) => bail!("there is no such call"),
+        };
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        Ok(match (stem, &name[stem.len()..], call) {
+            ("spmv", "", _) => Self::Dense(1, call),
+            ("spmm", columns, _) => Self::Dense(columns.parse()?, call),
+            ("sddmm", depth, Call::Planned) => Self::Sampled(depth.parse()?),
+            ("spgemm", "", Call::Planned) => Self::Sparse,
+            ("cg", steps, Call::Planned) => Self::Solve(steps.parse()?),
+            _ => bail!("there is no such product"),
+        })
     }
 }
 
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Generate { name, file } => operands::write(&generated(&name)?, &file),
+        Command::Laplacian { source, file } => {
+            operands::write(&solver::laplacian(&operands::read(&source)?)?, &file)
+        }
         Command::Time(args) => time(&args),
         Command::Scaling => scaling::run(),
     }
@@ -91,10 +115,21 @@ fn generated(name: &str) -> Result<Csr<f64>> {
         "stencil" => generate::stencil(size, 1)?,
         "fem" => generate::fem(size, 1)?,
         "rmat" => generate::rmat(size.try_into()?, 16, 1)?,
+        "shuffled" => shuffled(&generate::rmat(size.try_into()?, 16, 1)?)?,
         "uniform" => generate::uniform((size, size), 16, 1)?,
         "pruned" => generate::pruned((size, size), 0.9, 1)?,
         _ => bail!("there is no structure called {structure}"),
     })
+}
+
+/// The same graph with its vertices in a random order.
+fn shuffled(a: &Csr<f64>) -> Result<Csr<f64>> {
+    let mut names: Vec<usize> = (0..a.shape().0).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut names);
+    let edges = a
+        .entries()
+        .map(|(row, col, value)| (names[row], names[col], value));
+    Ok(Coo::from_triplets(a.shape(), edges)?.to_csr()?)
 }
 
 fn time(args: &Args) -> Result<()> {
@@ -108,13 +143,16 @@ fn time(args: &Args) -> Result<()> {
         (Library::Tilewise, product) => {
             return ours::time(&a, product, threads, args.kernel.as_deref());
         }
-        (Library::Mkl, Product::Dense(columns)) => mkl()?.dense(&a, columns)?,
+        (Library::Mkl, Product::Dense(columns, call)) => mkl()?.dense(&a, columns, call)?,
         (Library::Mkl, Product::Sparse) => mkl()?.sparse(&a)?,
-        (Library::Faer, Product::Dense(columns)) => crates::faer_dense(&a, columns, threads)?,
+        (Library::Mkl, Product::Solve(steps)) => mkl()?.solve(&a, steps)?,
+        (Library::Faer, Product::Dense(columns, call)) => {
+            crates::faer_dense(&a, columns, call, threads)?
+        }
         (Library::Faer, Product::Sparse) => crates::faer_sparse(&a, threads)?,
-        (Library::Sprs, Product::Dense(columns)) => crates::sprs_dense(&a, columns)?,
+        (Library::Sprs, Product::Dense(columns, call)) => crates::sprs_dense(&a, columns, call)?,
         (Library::Sprs, Product::Sparse) => crates::sprs_sparse(&a, threads)?,
-        (_, Product::Sampled(_)) => bail!("no peer has a sampled product"),
+        (_, Product::Sampled(_) | Product::Solve(_)) => bail!("this peer has no such product"),
     };
     println!("{seconds:e}");
     Ok(())

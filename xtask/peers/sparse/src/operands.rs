@@ -3,14 +3,18 @@
 //! A matrix's file has its rows, columns and entries as `u64`, then its CSR offsets and indices as
 //! `u32`, then its values as `f64`, all in the machine's byte order.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use tilewise_core::{AlignedVec, MatrixView, Serial, zeroed_vec};
-use tilewise_sparse::{Csr, CsrView, SparseTensor, ops};
+use tilewise::base::{AlignedVec, MatrixView, Serial, zeroed_vec};
+use tilewise::sparse::ops;
+use tilewise::{Csr, CsrView, SparseTensor};
+
+use crate::Call;
 
 pub fn write(a: &Csr<f64>, path: &Path) -> Result<()> {
     let sizes = [a.shape().0, a.shape().1, a.nnz()].map(|size| size as u64);
@@ -51,6 +55,14 @@ pub fn random(len: usize) -> Result<AlignedVec<f64>> {
     Ok(values)
 }
 
+/// The matrix that a call multiplies by, for sizing its operands and checking its result.
+pub fn applied(a: &Csr<f64>, call: Call) -> Result<Cow<'_, Csr<f64>>> {
+    Ok(match call {
+        Call::Transposed => Cow::Owned(ops::transpose(a, &Serial)?),
+        Call::Planned | Call::Once => Cow::Borrowed(a),
+    })
+}
+
 /// B and C of a product with `columns` dense columns. C holds rubbish.
 pub fn dense(a: &Csr<f64>, columns: usize) -> Result<[AlignedVec<f64>; 2]> {
     Ok([
@@ -68,7 +80,7 @@ pub fn partner(a: &Csr<f64>) -> Result<Csr<f64>> {
     })
 }
 
-fn sparse_times(a: CsrView<'_, f64>, x: &[f64]) -> Vec<f64> {
+pub fn sparse_times(a: CsrView<'_, f64>, x: &[f64]) -> Vec<f64> {
     let rows = (0..a.shape().0).filter_map(|row| a.row(row));
     rows.map(|(cols, values)| {
         cols.iter()

@@ -3,10 +3,12 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use tilewise_core::{Serial, ThreadPool};
-use tilewise_sparse::{Csr, KernelDispatcher, SparseOptions, SparseTensor, generate};
+use tilewise::base::Serial;
+use tilewise::sparse::{KernelDispatcher, SparseOptions, generate};
+use tilewise::{Csr, SparseTensor};
 
-use crate::{Product, generated, ours};
+use crate::ours::Ours;
+use crate::{Call, generated};
 
 /// A matrix of each structure for SpMV and SpMM, and then for SpGEMM, whose result must fit memory.
 /// Each comes with one of about ten times the work.
@@ -55,8 +57,7 @@ pub fn run() -> Result<()> {
 
 fn with_dense(name: &str, a: &Csr<f64>, widths: &[usize]) -> Result<()> {
     for &width in widths {
-        let product = Product::Dense(width);
-        let (seconds, ..) = ours::measure(a, product, &ThreadPool::new(1)?, SparseOptions::new())?;
+        let seconds = Ours::new(1, None)?.dense(a, width, Call::Planned)?.seconds;
         let work = a.nnz() * width;
         let each = 1e9 * seconds / work as f64;
         println!("| {width} columns | {name} | {work} | {each:.2} | |");
@@ -70,7 +71,7 @@ fn with_sparse(name: &str, a: &Csr<f64>, b: &Csr<f64>) -> Result<()> {
     let bytes = size_of_val(c.offsets()) + size_of_val(c.indices()) + size_of_val(c.values());
     drop(c);
     let (seconds, work) = (
-        ours::spgemm(a, b, &Serial, SparseOptions::new())?,
+        Ours::new(1, None)?.sparse(a, b)?.seconds,
         plan()?.products(),
     );
     let (each, share) = (1e9 * seconds / work as f64, peak as f64 / bytes as f64);
