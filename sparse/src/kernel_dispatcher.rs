@@ -77,7 +77,7 @@ impl KernelDispatcher {
         a: &'a dyn SparseTensor<T, I>,
         options: SparseOptions<'_>,
     ) -> Result<SpmvPlan<'a, T, I>> {
-        SpmvPlan::new(csr_within(a, options.memory_limit)?, &options)
+        SpmvPlan::new(a, &options)
     }
 
     /// Plans `C = a · B` for dense matrices of `columns` columns.

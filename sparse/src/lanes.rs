@@ -14,20 +14,44 @@ pub(crate) type Sums<T, S> = VectorOf<<T as Element>::Acc, S>;
 /// How many sums are collected on the stack before the epilogue is applied to them.
 pub(crate) const WINDOW: usize = if cfg!(target_os = "none") { 64 } else { 1024 };
 
-/// Runs plain loops, which the compiler vectorises for this CPU. Mark `loops` `#[inline(always)]`.
+/// Plain loops, which the compiler vectorises for each instruction set that runs them. Mark the
+/// closure `#[inline(always)]`.
+struct Loops<F>(F);
+
+impl<R, F: FnOnce() -> R> Kernel for Loops<F> {
+    type Output = R;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) -> R {
+        self.0()
+    }
+}
+
+/// Runs [`Loops`] with this CPU's widest vectors.
 #[inline(always)]
 pub(crate) fn vectorized<R>(loops: impl FnOnce() -> R) -> R {
-    struct Loops<F>(F);
-
-    impl<R, F: FnOnce() -> R> Kernel for Loops<F> {
-        type Output = R;
-
-        #[inline(always)]
-        fn run<S: Simd>(self, _: S) -> R {
-            self.0()
-        }
-    }
     Isa::detect().run(Loops(loops))
+}
+
+/// Runs [`Loops`] on `isa` with vectors of at most 256 bits, which saves compiling them once more.
+#[cfg(feature = "alloc")]
+#[inline(always)]
+pub(crate) fn vectorized_on<R>(isa: Isa, loops: impl FnOnce() -> R) -> R {
+    isa.run_narrow(Loops(loops))
+}
+
+/// The least range that holds all of `indices`.
+#[cfg(feature = "alloc")]
+pub(crate) fn extent<I: SparseIndex>(indices: &[I]) -> core::ops::Range<usize> {
+    let Some(&first) = indices.first() else {
+        return 0..0;
+    };
+    let widen = |(least, most): (I, I), &index: &I| (least.min(index), most.max(index));
+    let (least, most) = vectorized(
+        #[inline(always)]
+        || indices.iter().fold((first, first), widen),
+    );
+    least.index()..most.index() + 1
 }
 
 /// Whether the sums themselves are the output, so that kernels can write them in place.
@@ -58,6 +82,19 @@ pub(crate) fn centred_lanes<V: Vector>(values: V, zero_point: V::Lane) -> V {
     }
 }
 
+/// The index at a `place` that is known when compiling. Loops over indices are limited by their
+/// number of loads, so two of 32 bits are read in one.
+#[inline(always)]
+pub(crate) fn index_at<I: SparseIndex>(indices: &[I], place: usize) -> Option<usize> {
+    if const { I::BITS == 32 && usize::BITS == 64 && cfg!(target_endian = "little") }
+        && let Some(pair) = indices.get(place & !1..(place & !1) + 2)
+    {
+        let both: u64 = bytemuck::pod_read_unaligned(bytemuck::cast_slice(pair));
+        return Some((both >> (place % 2 * 32)) as u32 as usize);
+    }
+    indices.get(place).map(|index| index.index())
+}
+
 /// `x[col]` for as many of `cols` as fill a vector, and zero in any other lanes.
 ///
 /// Separate loads are as fast as the gather instructions on Intel's cores, and faster on AMD's.
@@ -73,9 +110,9 @@ pub(crate) unsafe fn gather<T: Element, I: SparseIndex, S: Simd>(
     Vector::from_fn(
         simd,
         #[inline(always)]
-        |lane| match cols.get(lane) {
+        |lane| match index_at(cols, lane) {
             // SAFETY: the caller's promise.
-            Some(col) => unsafe { x.get_unchecked(col.index()) }.widen(),
+            Some(col) => unsafe { x.get_unchecked(col) }.widen(),
             None => T::Acc::ZERO,
         },
     )
@@ -83,7 +120,6 @@ pub(crate) unsafe fn gather<T: Element, I: SparseIndex, S: Simd>(
 
 /// Whether no value is infinite or NaN. The test multiplies by zero, which gives zero for every
 /// finite value and NaN for the others.
-#[cfg(feature = "alloc")]
 pub(crate) fn all_finite<T: Element>(isa: Isa, values: &[T]) -> bool {
     struct Check<'a, T>(&'a [T]);
 
@@ -103,7 +139,6 @@ pub(crate) fn all_finite<T: Element>(isa: Isa, values: &[T]) -> bool {
     }
 }
 
-#[cfg(feature = "alloc")]
 #[inline(always)]
 fn leave_nothing<T: Element, S: Simd>(simd: S, values: &[T]) -> bool {
     let (zero, lanes) = (Sums::<T, S>::zero(simd), Sums::<T, S>::LANES);

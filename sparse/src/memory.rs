@@ -3,8 +3,10 @@
 use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use tilewise_core::Executor;
 
+use crate::split::{Bands, share, with_parts};
 use crate::{Result, SparseError};
 
 fn refused<T>(len: usize) -> SparseError {
@@ -74,4 +76,31 @@ pub(crate) fn owned<T: Copy>(array: Cow<'_, [T]>) -> Result<Vec<T>> {
 /// Zeros that cost nothing until they are touched, where the system maps fresh pages.
 pub(crate) fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
     tilewise_core::zeroed_vec(len).map_err(|_| refused::<T>(len))
+}
+
+/// [`zeroed`] for an array that the executor's threads will fill.
+pub(crate) fn zeroed_on<T: Pod>(len: usize, executor: &dyn Executor) -> Result<Vec<T>> {
+    tilewise_core::zeroed_vec_on(len, executor).map_err(|_| refused::<T>(len))
+}
+
+/// [`copy`] on the executor's threads.
+pub(crate) fn copy_on<T: Pod>(items: &[T], executor: &dyn Executor) -> Result<Vec<T>> {
+    fn copy_bytes(to: &mut [u8], from: &[u8], executor: &dyn Executor) {
+        /// Copying this many bytes takes as long as one multiply-add on an entry.
+        const BYTES_PER_PRODUCT: u64 = 8;
+
+        let bands = Bands::new(from.len(), executor, &|byte| {
+            byte as u64 / BYTES_PER_PRODUCT
+        });
+        share(executor, &mut with_parts(bands, to), &|(span, to)| {
+            to.copy_from_slice(&from[span]);
+        });
+    }
+
+    if executor.threads() == 1 {
+        return copy(items);
+    }
+    let mut array = zeroed_on(items.len(), executor)?;
+    copy_bytes(cast_slice_mut(&mut array), cast_slice(items), executor);
+    Ok(array)
 }

@@ -1,6 +1,7 @@
 //! What a caller can say about a product, and the checks that follow from it.
 
 use tilewise_core::simd::Isa;
+use tilewise_core::{Executor, Serial};
 
 use crate::selection::{KernelSet, Selected};
 use crate::{Result, SparseError};
@@ -12,6 +13,7 @@ pub struct SparseOptions<'a> {
     pub(crate) expected_runs: u64,
     pub(crate) memory_limit: u64,
     pub(crate) isa: Isa,
+    pub(crate) executor: &'a dyn Executor,
 }
 
 impl Default for SparseOptions<'_> {
@@ -28,6 +30,7 @@ impl<'a> SparseOptions<'a> {
             expected_runs: u64::MAX,
             memory_limit: u64::MAX,
             isa: Isa::detect(),
+            executor: &Serial,
         }
     }
 
@@ -67,12 +70,23 @@ impl<'a> SparseOptions<'a> {
         Self { isa, ..self }
     }
 
+    /// Lends threads to the planning itself. They change nothing about the plan.
+    #[must_use]
+    pub fn with_executor(self, executor: &'a dyn Executor) -> Self {
+        Self { executor, ..self }
+    }
+
     /// The kernel that is forced, or else the one that `automatic` gives.
     pub(crate) fn select<K: KernelSet>(
         &self,
         automatic: impl FnOnce() -> Selected<K>,
     ) -> Result<Selected<K>> {
-        self.kernel.map_or_else(|| Ok(automatic()), K::named)
+        Ok(self.forced()?.unwrap_or_else(automatic))
+    }
+
+    /// The kernel that is forced, if there is one.
+    pub(crate) fn forced<K: KernelSet>(&self) -> Result<Option<Selected<K>>> {
+        self.kernel.map(K::named).transpose()
     }
 
     /// Whether no kernel is forced.

@@ -2,21 +2,22 @@
 
 use core::ops::Range;
 
-use tilewise_core::{Element, Executor, MatrixViewMut};
+use tilewise_core::Executor;
+#[cfg(feature = "alloc")]
+use tilewise_core::{Element, MatrixViewMut};
 
-/// A thread is worth waking for this many multiply-adds on sparse entries, some 5 µs on Zen 3.
-const MIN_WORK: u64 = 9_000;
+/// A thread is worth waking for this many multiply-adds on sparse entries, some 2 µs on Zen 3.
+const MIN_WORK: u64 = 3_000;
 /// With plenty of work each thread gets up to this many bands, so that a slow one holds no one up.
 const BANDS_PER_THREAD: u64 = 8;
-/// The least work in a band, when a thread gets several. With less, each thread gets one band, and
-/// so finds the same rows in its cache on the next run.
-const MIN_WORK_TO_REBALANCE: u64 = 1 << 20;
+/// The least work in a band, when a thread gets several.
+const MIN_WORK_TO_REBALANCE: u64 = 1 << 15;
 
 /// A function that gives the total work of all the rows above a given row.
 pub(crate) type WorkBefore<'a> = &'a (dyn Fn(usize) -> u64 + Sync);
 
 /// The number of bands into which `threads` threads should cut `work`.
-fn band_count(work: u64, threads: usize) -> usize {
+pub(crate) fn band_count(work: u64, threads: usize) -> usize {
     let threads = (threads as u64).min(work / MIN_WORK);
     if threads <= 1 {
         return 1;
@@ -28,8 +29,9 @@ fn band_count(work: u64, threads: usize) -> usize {
 #[derive(Clone)]
 pub(crate) struct Bands<'a> {
     work_before: WorkBefore<'a>,
-    /// The rows that are not in a band yet.
-    rest: Range<usize>,
+    rows: usize,
+    /// The first row that is not in a band yet.
+    next_row: usize,
     done: usize,
     count: usize,
 }
@@ -39,7 +41,8 @@ impl<'a> Bands<'a> {
     pub(crate) fn exactly(count: usize, rows: usize, work_before: WorkBefore<'a>) -> Self {
         Self {
             work_before,
-            rest: 0..rows,
+            rows,
+            next_row: 0,
             done: 0,
             count,
         }
@@ -49,6 +52,33 @@ impl<'a> Bands<'a> {
     pub(crate) fn new(rows: usize, executor: &dyn Executor, work_before: WorkBefore<'a>) -> Self {
         let count = band_count(work_before(rows), executor.threads());
         Self::exactly(count, rows, work_before)
+    }
+
+    /// The first row of the band `number`, or for the number after the last, where the rows end.
+    ///
+    /// It never falls as the number rises, whatever the work: two searches take the same steps until
+    /// the one with the higher goal goes further down.
+    pub(crate) fn start_of(&self, number: usize) -> usize {
+        if number == 0 || number >= self.count {
+            return number.min(1) * self.rows;
+        }
+        // Exactly, so that the cuts for a number of bands are among those for its multiples.
+        let (total, count, number) = (
+            (self.work_before)(self.rows),
+            self.count as u64,
+            number as u64,
+        );
+        let goal = total / count * number + total % count * number / count;
+        let (mut low, mut high) = (0, self.rows);
+        while low < high {
+            let middle = low.midpoint(high);
+            if (self.work_before)(middle) < goal {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        low
     }
 
     /// Cuts the columns of a matrix into bands. Each thread must search every row for the entries
@@ -77,19 +107,8 @@ impl Iterator for Bands<'_> {
             return None;
         }
         self.done += 1;
-        let (mut low, mut high) = (self.rest.start, self.rest.end);
-        if self.done < self.count {
-            let goal = (self.work_before)(high) / self.count as u64 * self.done as u64;
-            while low < high {
-                let middle = low.midpoint(high);
-                if (self.work_before)(middle) < goal {
-                    low = middle + 1;
-                } else {
-                    high = middle;
-                }
-            }
-        }
-        Some(core::mem::replace(&mut self.rest.start, high)..high)
+        let end = self.start_of(self.done);
+        Some(core::mem::replace(&mut self.next_row, end)..end)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -101,12 +120,39 @@ impl ExactSizeIterator for Bands<'_> {}
 
 /// Runs `work` on each part, on the executor's threads. Both are trait objects, so the executor's
 /// loop is compiled once for each type of part and not once for each caller.
-pub(crate) fn share<P>(
+pub(crate) fn share<P: Send>(
     executor: &dyn Executor,
     parts: &mut (dyn Iterator<Item = P> + Send),
     work: &(dyn Fn(P) + Sync),
 ) {
-    executor.for_each(parts, work);
+    executor.for_each_pinned(parts, work);
+}
+
+/// An output that threads cut for themselves, each into the part that no other takes.
+#[derive(Clone, Copy)]
+pub(crate) struct SharedOutput<T>(pub *mut T);
+
+// SAFETY: the elements are `Send`, and whoever follows the pointer answers for the parts.
+#[allow(unsafe_code)]
+unsafe impl<T: Send> Sync for SharedOutput<T> {}
+
+impl<T> SharedOutput<T> {
+    #[inline(always)]
+    pub(crate) fn get(self) -> *mut T {
+        self.0
+    }
+}
+
+/// [`share`] for work that can fail. It returns the first error that any thread meets.
+#[cfg(feature = "alloc")]
+pub(crate) fn try_share<P: Send>(
+    executor: &dyn Executor,
+    parts: &mut (dyn Iterator<Item = P> + Send),
+    work: &(dyn Fn(P) -> crate::Result<()> + Sync),
+) -> crate::Result<()> {
+    let outcome = Outcome::default();
+    share(executor, parts, &|part| outcome.record(work(part)));
+    outcome.result()
 }
 
 /// Holds the first error that any thread meets.
@@ -153,6 +199,7 @@ pub(crate) fn with_entries<'a, T: Send, I: crate::SparseIndex>(
 }
 
 /// Pairs each band with its rows of `output`.
+#[cfg(feature = "alloc")]
 pub(crate) fn with_rows<'a, T: Element>(
     bands: Bands<'_>,
     output: MatrixViewMut<'a, T>,

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::fmt;
 
+use bytemuck::cast_slice;
 use tilewise_core::Element;
 
 use crate::convert::{block_columns, diagonal_offsets};
@@ -158,12 +159,21 @@ impl fmt::Display for Structure {
 /// fall in step with a periodic pattern.
 pub(crate) fn sample(count: usize, samples: usize) -> impl Iterator<Item = usize> + Clone {
     let stride = count.div_ceil(samples).max(1);
-    let jitter = move |start: usize| {
-        ((start as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % stride
-    };
     (0..count)
         .step_by(stride)
-        .map(move |start| (start + jitter(start)).min(count - 1))
+        .map(move |start| (start + jitter(start, stride)).min(count - 1))
+}
+
+/// The `nth` of `count` indices that are spread evenly over `indices`, or zero if there are none.
+pub(crate) fn spread_evenly<I: SparseIndex>(indices: &[I], nth: usize, count: usize) -> usize {
+    let stride = indices.len() / count;
+    let place = nth * stride + jitter(nth, stride.max(1));
+    indices.get(place).map_or(0, |index| index.index())
+}
+
+/// A number below `stride` that looks random.
+fn jitter(seed: usize, stride: usize) -> usize {
+    ((seed as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % stride
 }
 
 /// The block size with which BSR takes the fewest bytes for values of `value_bytes`, and its estimated fill.
@@ -263,6 +273,11 @@ pub(crate) fn is_shifted<I: SparseIndex>(
         return false;
     }
     let (above, cols) = (pattern.lane(row - 1), pattern.lane(row));
+    if shift == 0 {
+        // Comparing bytes is vectorised, and comparing the ends first spares most rows the call.
+        return above.last() == cols.last()
+            && cast_slice::<I, u8>(above) == cast_slice::<I, u8>(cols);
+    }
     above.len() == cols.len()
         && above
             .iter()

@@ -5,7 +5,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tilewise_core::{Epilogue, Executor, Serial, Tensor, ThreadPool};
+use tilewise_core::{Element, Epilogue, Executor, Serial, Tensor, ThreadPool};
 use tilewise_sparse::{
     Csr, KernelDispatcher, SparseOptions, SparseTensor, generate, ops, spmm, spmv,
 };
@@ -44,7 +44,7 @@ fn peak<R>(run: impl FnOnce() -> R) -> (usize, R) {
     (PEAK.load(Relaxed) - before, result)
 }
 
-fn bytes(matrix: &Csr<f64>) -> usize {
+fn bytes<T: Element>(matrix: &Csr<T>) -> usize {
     size_of_val(matrix.offsets()) + size_of_val(matrix.indices()) + size_of_val(matrix.values())
 }
 
@@ -121,8 +121,32 @@ fn spgemm_takes_at_most_twice_its_result_plus_its_inputs() {
     );
 }
 
+/// The plan is made from borrowed arrays and must outlive them, as in a `Context`.
+fn an_spmv_plan_takes_at_most_one_and_a_half_times_its_matrix<T: Element>() {
+    let pool = ThreadPool::new(4).unwrap();
+    let executors: [&dyn Executor; 2] = [&Serial, &pool];
+    let matrices: [Csr<T>; 6] = [
+        generate::stencil(30, 1),
+        generate::fem(10, 1),
+        generate::rmat(17, 4, 1),
+        generate::uniform((20_000, 150_000), 8, 1),
+        generate::uniform((100_000, 1_000_000), 1, 1),
+        generate::pruned((500, 500), 0.9, 1),
+    ]
+    .map(Result::unwrap);
+    for (a, executor) in matrices.iter().flat_map(|a| executors.map(|on| (a, on))) {
+        let (view, options) = (a.view(), SparseOptions::new().with_executor(executor));
+        let (peak, plan) = peak(|| KernelDispatcher::plan_spmv(&view, options)?.into_owned());
+        let (plan, most) = (plan.unwrap(), bytes(a) * 3 / 2);
+        assert_ne!(plan.kernel(), "csr");
+        assert!(peak <= most, "{peak} bytes of {most}: {plan}");
+    }
+}
+
 #[test]
 fn products_keep_to_their_memory() {
     reused_plans_and_borrowed_products_allocate_nothing();
     spgemm_takes_at_most_twice_its_result_plus_its_inputs();
+    an_spmv_plan_takes_at_most_one_and_a_half_times_its_matrix::<f32>();
+    an_spmv_plan_takes_at_most_one_and_a_half_times_its_matrix::<f64>();
 }

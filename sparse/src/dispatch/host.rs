@@ -164,9 +164,12 @@ impl<'a> HostView<'a> {
     /// represent a conjugate, indices other than `u32`, or the transpose of a padded format.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        !self.is_conjugated
-            && self.index_bits().is_none_or(|bits| bits == u32::BITS)
-            && !self.needs_transposing()
+        self.is_plain_but_for_transposing() && !self.needs_transposing()
+    }
+
+    #[inline]
+    pub(super) fn is_plain_but_for_transposing(&self) -> bool {
+        !self.is_conjugated && self.index_bits().is_none_or(|bits| bits == u32::BITS)
     }
 
     /// The width of a sparse view's indices.

@@ -75,9 +75,12 @@ impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> Csc
     ) -> Result<Self> {
         let matrix = CsrBase::trusted((shape.1, shape.0), offsets, indices, values).transposed();
         let (offsets, indices, values) = (matrix.offsets(), matrix.indices(), matrix.values());
-        if values.len() != indices.len()
-            || !screen::passes((shape.1, shape.0), offsets, indices, executor)
-        {
+        if !screen::passes(
+            ((shape.1, shape.0), values.len()),
+            offsets,
+            indices,
+            executor,
+        ) {
             CscView::from_slices(shape, offsets, indices, values)?;
         }
         Ok(matrix)

@@ -103,7 +103,7 @@ impl<T: Element, I: SparseIndex, V: Storage<Item = T>, X: Storage<Item = I>> Csr
     ) -> Result<Self> {
         let matrix = Self::trusted(shape, offsets, indices, values);
         let (offsets, indices, values) = (matrix.offsets(), matrix.indices(), matrix.values());
-        if values.len() != indices.len() || !screen::passes(shape, offsets, indices, executor) {
+        if !screen::passes((shape, values.len()), offsets, indices, executor) {
             CsrView::from_slices(shape, offsets, indices, values)?;
         }
         Ok(matrix)
@@ -238,16 +238,21 @@ impl<'a, T: Element, I: SparseIndex> CsrView<'a, T, I> {
     }
 
     /// The columns and values of each of `rows`.
-    #[cfg(feature = "alloc")]
     #[inline(always)]
+    #[allow(unsafe_code)]
     pub(crate) fn lanes(
         &self,
         rows: Range<usize>,
     ) -> impl Iterator<Item = (&'a [I], &'a [T])> + use<'a, T, I> {
-        let matrix = *self;
-        rows.map(
+        let ((offsets, cols), values) = (self.pattern.into_storage(), self.values);
+        let mut start = offsets[rows.start].index();
+        offsets[rows.start + 1..rows.end + 1].iter().map(
             #[inline(always)]
-            move |row| matrix.lane(row),
+            move |end| {
+                let span = core::mem::replace(&mut start, end.index())..end.index();
+                // SAFETY: a validated matrix's offsets rise, and stay within its indices and values.
+                unsafe { (cols.get_unchecked(span.clone()), values.get_unchecked(span)) }
+            },
         )
     }
 }

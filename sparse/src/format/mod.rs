@@ -28,6 +28,8 @@ pub use dia::{DiaBase, DiaView};
 pub(crate) use dia::{column_on_diagonal, rows_on_diagonal};
 pub use ell::{EllBase, EllView};
 pub use entries::Entries;
+#[cfg(feature = "alloc")]
+pub(crate) use pattern::work_before;
 pub use pattern::{PatternBase, PatternView};
 #[cfg(feature = "alloc")]
 pub use {

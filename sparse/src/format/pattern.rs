@@ -72,7 +72,7 @@ impl<I: SparseIndex, X: Storage<Item = I>> PatternBase<X> {
     /// Names the first position at which an offset or an index is wrong.
     pub fn new(shape: (usize, usize), offsets: X::Array, indices: X::Array) -> Result<Self> {
         let (offsets, indices) = (X::from_array(offsets), X::from_array(indices));
-        if !screen::passes(shape, &offsets, &indices, &Serial) {
+        if !screen::passes((shape, indices.len()), &offsets, &indices, &Serial) {
             PatternView::from_slices(shape, &offsets, &indices)?;
         }
         Ok(Self::trusted(shape, offsets, indices))
@@ -182,11 +182,17 @@ impl<'a, I: SparseIndex> PatternView<'a, I> {
             - 1
     }
 
-    /// The work of visiting the rows above `row`: their entries, and two for each row itself.
+    /// [`work_before`] for this pattern.
     #[inline]
     pub(crate) fn work_before(&self, row: usize) -> u64 {
-        self.offsets[row].index() as u64 + 2 * row as u64
+        work_before(self.offsets, row)
     }
+}
+
+/// The work of visiting the rows above `row`: their entries, and two for each row itself.
+#[inline]
+pub(crate) fn work_before<I: SparseIndex>(offsets: &[I], row: usize) -> u64 {
+    offsets[row].index() as u64 + 2 * row as u64
 }
 
 #[cfg(feature = "alloc")]

@@ -17,15 +17,17 @@ const ROWS: usize = 512;
 /// Testing this many indices takes as long as one multiply-add on an entry.
 const INDICES_PER_PRODUCT: u64 = 4;
 
-/// Whether the arrays are sure to be a pattern of `shape`. Firmware saves the code, and is never sure.
+/// Whether the arrays are sure to be a pattern of `shape` with `nnz` entries. Firmware saves the
+/// code, and is never sure.
 pub(super) fn passes<I: SparseIndex>(
-    shape: (usize, usize),
+    (shape, nnz): ((usize, usize), usize),
     offsets: &[I],
     indices: &[I],
     executor: &dyn Executor,
 ) -> bool {
     let ends = [offsets.first(), offsets.last()].map(|end| end.copied());
     if IS_MICROCONTROLLER
+        || indices.len() != nnz
         || check_shape::<I>(shape).is_err()
         || ends != [Some(I::default()), I::try_from_usize(indices.len())]
         || offsets.len().checked_sub(1) != Some(shape.0)

@@ -147,10 +147,8 @@ pub(crate) fn sums<T: Element, I: SparseIndex>(
     let a = a.view();
     if axis == of_each {
         each_row((&rows, *a.pattern()), len, executor, &|places, sums| {
-            let (mut start, values) = (a.offsets()[places.start].index(), a.values());
-            for (slot, end) in sums.iter_mut().zip(&a.offsets()[places.start + 1..]) {
-                *slot = sum(&values[start..end.index()]);
-                start = end.index();
+            for (slot, (_, values)) in sums.iter_mut().zip(a.lanes(places)) {
+                *slot = sum(values);
             }
         })
     } else {

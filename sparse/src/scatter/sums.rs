@@ -1,10 +1,11 @@
-//! Sums whose terms arrive in no order, such as those of a CSC matrix's rows.
+//! Keeping sums accurate when their terms arrive in no order.
 //!
 //! Which of them are [long](crate::long_sum) is not known in advance. The fastest way to keep
 //! them accurate is to take them all in double precision. Where that would take too much memory,
 //! each sum's terms are counted instead, and after every 256 the sum is carried into a total.
 
 use alloc::vec::Vec;
+use core::array::from_fn;
 use core::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -30,7 +31,7 @@ pub(crate) enum Method {
 impl Method {
     /// The method for sums of at most `most_terms` terms, without double precision.
     #[inline(always)]
-    pub(crate) fn single<A: Scalar>(most_terms: usize) -> Self {
+    fn single<A: Scalar>(most_terms: usize) -> Self {
         match most_terms > longest_chain::<A>() {
             true => Self::Counted,
             false => Self::Plain,
@@ -66,8 +67,8 @@ pub(crate) enum Scatter<'a, A, const W: usize> {
 }
 
 impl<A: Scalar, const W: usize> Scatter<'_, A, W> {
-    /// Overwrites `sums` with what `add_terms` adds. Mark `add_terms` `#[inline(always)]`, so that
-    /// its loops need not test the method.
+    /// Lets `add_terms` add to `sums`, which are zero. Mark it `#[inline(always)]`, so that its
+    /// loops need not test the method.
     #[inline(always)]
     pub(crate) fn run(
         sums: &mut [[A; W]],
@@ -85,7 +86,6 @@ impl<A: Scalar, const W: usize> Scatter<'_, A, W> {
         if const { needs_blocks::<A>() } && !matches!(method, Method::Plain) {
             counts = zeroed(sums.len())?;
         }
-        sums.as_flattened_mut().fill(A::ZERO);
         add_terms(&mut Scatter::Single {
             sums,
             counts: &mut counts,
@@ -103,6 +103,29 @@ impl<A: Scalar, const W: usize> Scatter<'_, A, W> {
         match self {
             Self::Single { sums, .. } => sums.len(),
             Self::Doubled(doubles) => doubles.len() / size_of::<A>().div_ceil(size_of::<f32>()),
+        }
+    }
+
+    /// [`add`](Self::add) for `N` places that differ, and have one sum each. All are read before any
+    /// is written, so that the additions can be made in vectors.
+    ///
+    /// # Safety
+    /// Each place must be below [`places`](Self::places).
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub(crate) unsafe fn add_apart<const N: usize>(&mut self, places: [usize; N], terms: [A; N]) {
+        match self {
+            // SAFETY: the caller's promise.
+            Self::Single { sums, counts, .. } if !needs_blocks::<A>() || counts.is_empty() => unsafe {
+                let new: [A; N] =
+                    from_fn(|nth| sums.get_unchecked(places[nth])[0].plus(terms[nth]));
+                for (place, new) in places.into_iter().zip(new) {
+                    sums.get_unchecked_mut(place)[0] = new;
+                }
+            },
+            _ => {
+                (places.into_iter().zip(terms)).for_each(|(place, term)| self.add(place, |_| term));
+            }
         }
     }
 

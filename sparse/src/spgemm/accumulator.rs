@@ -4,9 +4,9 @@ use alloc::vec::Vec;
 
 use tilewise_core::Scalar;
 
+use super::Terms;
 use super::expansion::CHUNK;
 use super::rank::{MAX_KEYS, Ranker};
-use super::{Row, Terms};
 use crate::memory::zeroed;
 use crate::{Result, SparseIndex};
 
@@ -38,19 +38,12 @@ impl Stamps {
         (self.stamp, &mut self.stamps)
     }
 
-    /// The number of distinct columns in `runs`.
+    /// The number of distinct ones among `cols`.
     #[inline(always)]
-    pub(super) fn count<'a, I: SparseIndex>(
-        &mut self,
-        runs: impl Iterator<Item = &'a [I]>,
-    ) -> usize {
-        let ((stamp, stamps), mut len) = (self.next_row(), 0);
-        for cols in runs {
-            for col in cols {
-                len += usize::from(core::mem::replace(&mut stamps[col.index()], stamp) < stamp);
-            }
-        }
-        len
+    pub(super) fn count<I: SparseIndex>(&mut self, cols: &[I]) -> usize {
+        let (stamp, stamps) = self.next_row();
+        let is_new = |col: &&I| core::mem::replace(&mut stamps[col.index()], stamp) < stamp;
+        cols.iter().filter(is_new).count()
     }
 }
 
@@ -73,43 +66,22 @@ impl<T: Scalar> Accumulator<T> {
         })
     }
 
-    /// Sums a row and returns its length. If the row [`is_short`], its columns are also listed as
-    /// the ranker's keys. `terms` are runs of the row's products, each with an optional factor that
-    /// is still to be applied. The row must then be taken or discarded.
+    /// Sums the products of a row that [`is_short`], and lists its columns as the ranker's keys.
     #[inline(always)]
-    pub(super) fn sum<'a, I: SparseIndex>(
+    pub(super) fn sum_short<I: SparseIndex>(
         &mut self,
         (stamps, ranker): (&mut Stamps, &mut Ranker),
-        terms: impl Iterator<Item = (Option<T>, &'a [I], &'a [T])>,
-    ) -> usize {
+        cols: &[I],
+        products: &[T],
+    ) {
         let (stamp, stamps) = stamps.next_row();
         let (keys, sums, mut len) = (&mut ranker.keys, &mut self.sums[..], 0);
         let stamps = &mut stamps[..sums.len()];
-        for (factor, cols, values) in terms {
-            for (col, &value) in cols.iter().zip(values) {
-                let (col, product) = (col.index(), factor.map_or(value, |by| by.times(value)));
-                sums[col] = sums[col].plus(product);
-                keys[len % MAX_KEYS] = col as i32;
-                len += usize::from(core::mem::replace(&mut stamps[col], stamp) < stamp);
-            }
+        for (col, &product) in cols.iter().map(|col| col.index()).zip(products) {
+            sums[col] = sums[col].plus(product);
+            keys[len % MAX_KEYS] = col as i32;
+            len += usize::from(core::mem::replace(&mut stamps[col], stamp) < stamp);
         }
-        len
-    }
-
-    /// [`sum`](Self::sum), straight from B.
-    #[inline(always)]
-    pub(super) fn sum_row<I: SparseIndex>(
-        &mut self,
-        scratch: (&mut Stamps, &mut Ranker),
-        terms: Terms<'_, T, I>,
-    ) -> usize {
-        self.sum(
-            scratch,
-            terms.iter().map(
-                #[inline(always)]
-                |(factor, cols, values)| (Some(factor), cols, values),
-            ),
-        )
     }
 
     /// Writes the columns and values of the summed row, which [`is_short`].
@@ -127,16 +99,6 @@ impl<T: Scalar> Accumulator<T> {
         for (&col, &rank) in ranker.keys[..len].iter().zip(&ranker.ranks) {
             cols[rank as usize] = I::truncate(col as usize);
             values[rank as usize] = core::mem::take(&mut sums[col as usize]);
-        }
-    }
-
-    /// Forgets the summed `row`.
-    #[cold]
-    pub(super) fn discard<I: SparseIndex>(&mut self, row: Row<'_, I>) {
-        for cols in row.runs() {
-            for col in cols {
-                self.sums[col.index()] = T::ZERO;
-            }
         }
     }
 

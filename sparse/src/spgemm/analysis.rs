@@ -8,7 +8,7 @@ use tilewise_core::Executor;
 use super::bitmap::Masks;
 use super::count::{Finder, Strategy};
 use super::forecast::Forecast;
-use super::{Patterns, block, dense};
+use super::{Patterns, batch, block, dense};
 use crate::assemble::accumulate;
 use crate::memory::zeroed;
 use crate::options::area;
@@ -96,7 +96,10 @@ impl Analysis {
         (value_bytes, longest_row): (usize, usize),
         options: &SparseOptions<'_>,
     ) -> Result<Self> {
-        let (forecast, room) = (Forecast::new(patterns)?, options.room(value_bytes));
+        let (forecast, room) = (
+            Forecast::new(patterns, options.executor)?,
+            options.room(value_bytes),
+        );
         let selected = options.select(|| choose(&forecast, room))?;
         let storage = match selected.kernel {
             _ if options.is_automatic() => 0,
@@ -132,6 +135,17 @@ impl Analysis {
             .saturating_mul(4)
     }
 
+    /// Whether a run on `threads` threads is fastest in [batches](super::batch). They keep a
+    /// number for each column, which takes about half the room of an accumulator.
+    pub(super) fn suits_batches(&self, threads: usize) -> bool {
+        matches!(
+            self.selected.kernel,
+            SpgemmKernel::Adaptive | SpgemmKernel::Accumulator
+        ) && self.forecast.has_short_rows()
+            && self.forecast.b.shape.1 <= batch::MAX_WIDTH
+            && affords_accumulators(&self.forecast, threads.div_ceil(2), self.room)
+    }
+
     /// The strategy for a run on `threads` threads.
     pub(super) fn strategy<'a, I: SparseIndex>(
         &'a self,
@@ -151,20 +165,16 @@ impl Analysis {
             }
             SpgemmKernel::Accumulator | SpgemmKernel::Block | SpgemmKernel::Dense => true,
         };
-        let is_plain = has_accumulator
-            && matches!(kernel, SpgemmKernel::Adaptive | SpgemmKernel::Accumulator)
-            && forecast.is_light();
         let repays_masks = forecast.entries_per_word >= 1.5
             && forecast.products >= 8 * forecast.b.nnz as u64
             && forecast.b.nnz as u64 <= self.options.room(size_of::<u64>());
-        let masks = (has_accumulator && repays_masks && finds_columns && !is_plain)
+        let masks = (has_accumulator && repays_masks && finds_columns)
             .then(|| Masks::new(patterns.b()))
             .transpose()?;
         Ok(Strategy {
             patterns,
             kernel,
             has_accumulator,
-            is_plain,
             masks,
             follows: &self.follows,
             longest_row: self.longest_row,

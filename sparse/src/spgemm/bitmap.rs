@@ -5,7 +5,8 @@ use alloc::vec::Vec;
 
 use tilewise_core::simd::Isa;
 
-use super::{Row, vectorized};
+use super::Row;
+use crate::lanes::vectorized_on;
 use crate::memory::{with_capacity, zeroed};
 use crate::sorter::sort;
 use crate::{PatternView, Result, SparseIndex};
@@ -210,7 +211,7 @@ impl<I: SparseIndex> Bitmap<I> {
     /// The number of distinct columns.
     #[inline(never)]
     pub(super) fn count(&mut self, source: Source<'_, I>, products: usize) -> usize {
-        vectorized(
+        vectorized_on(
             self.isa,
             #[inline(always)]
             || self.mark_and_count(source, products),
@@ -267,7 +268,7 @@ impl<I: SparseIndex> Bitmap<I> {
         products: usize,
         cols: &mut [I],
     ) -> Result<()> {
-        vectorized(
+        vectorized_on(
             self.isa,
             #[inline(always)]
             || self.mark_and_list(source, products, cols),

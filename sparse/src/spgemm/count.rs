@@ -1,6 +1,5 @@
 //! The symbolic pass, and the choices for each row that it shares with the numeric one.
 
-use core::iter::once;
 use core::ops::Range;
 
 use tilewise_core::simd::Isa;
@@ -12,6 +11,7 @@ use super::hash::Table;
 use super::merge::{self, are_few};
 use super::rank::Ranker;
 use super::{Patterns, Row, SpgemmKernel, diagonal};
+use crate::lanes::vectorized_on;
 use crate::structure::is_shifted;
 use crate::{Result, SparseIndex};
 
@@ -28,8 +28,6 @@ pub(super) struct Strategy<'a, I> {
     pub patterns: Patterns<'a, I>,
     pub kernel: SpgemmKernel,
     pub has_accumulator: bool,
-    /// Whether rows are light enough to be taken straight from B into a dense accumulator.
-    pub is_plain: bool,
     pub masks: Option<Masks<I>>,
     /// For each row of B, whether it has the columns of the row above (`block` kernel), or those
     /// columns moved one to the right (`diagonal` kernel).
@@ -82,7 +80,7 @@ impl<I: SparseIndex> Strategy<'_, I> {
             SpgemmKernel::Block => is_shifted(a, row, 0),
             _ => diagonal::runs_on(a, row, |inner| self.follows[inner]),
         };
-        super::vectorized(
+        vectorized_on(
             self.isa,
             #[inline(always)]
             || {
@@ -165,12 +163,6 @@ impl<I: SparseIndex> Finder<I> {
         lengths: &mut [I],
     ) -> Result<()> {
         let patterns = &strategy.patterns;
-        if strategy.is_plain {
-            for (row, length) in rows.zip(lengths) {
-                *length = I::truncate(self.stamps.count(patterns.row(row).runs()));
-            }
-            return Ok(());
-        }
         let (end, mut run, mut count) = (patterns.a().span(rows.clone()).end, 0..rows.start, 0);
         self.expansion.clear();
         for (row, length) in rows.clone().zip(lengths) {
@@ -209,7 +201,7 @@ impl<I: SparseIndex> Finder<I> {
             match (strategy.method(span.len(), few.is_some()), expanded, few) {
                 (Method::Hash, ..) => self.table.count(row, products)?,
                 (_, Some(cols), _) if strategy.has_accumulator => {
-                    self.stamps.count(once(&cols[..products]))
+                    self.stamps.count(&cols[..products])
                 }
                 (Method::Merge, _, Some(cols)) => {
                     merge::count_few(&mut self.ranker, cols, products)

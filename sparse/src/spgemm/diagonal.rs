@@ -10,7 +10,8 @@ use core::ops::Range;
 use tilewise_core::Scalar;
 use tilewise_core::simd::Isa;
 
-use super::{Columns, Operands, Output, Patterns, vectorized};
+use super::{Columns, Operands, Output, Patterns};
+use crate::lanes::vectorized_on;
 use crate::memory::reserve;
 use crate::split::take;
 use crate::structure::is_shifted;
@@ -59,7 +60,7 @@ impl Stretch {
         let (first, len) = (patterns.row(rows.start), cols.get().len() / rows.len());
         if let Some(cols) = cols.wanted() {
             let (top, below) = cols.split_at_mut(len);
-            vectorized(
+            vectorized_on(
                 isa,
                 #[inline(always)]
                 || {

@@ -4,6 +4,7 @@
 //! with the next one's. The loop here runs across the rows of A, and copies B's rows in whole
 //! chunks, even past their ends. It seldom branches, so many misses overlap. The kernels then need
 //! only one loop for each row of the result.
+#![allow(unsafe_code)]
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -11,7 +12,8 @@ use core::ops::Range;
 use tilewise_core::Scalar;
 use tilewise_core::simd::{Isa, prefetch};
 
-use super::{Operands, Patterns, vectorized};
+use super::{Operands, Patterns};
+use crate::lanes::vectorized_on;
 use crate::memory::zeroed;
 use crate::{Result, SparseIndex};
 
@@ -57,6 +59,12 @@ impl<I: SparseIndex> Expansion<I> {
         Some(start_of(span.start)..start_of(span.end))
     }
 
+    /// Where the products of each of the batch's entries start, and last where they all end.
+    #[inline(always)]
+    pub(super) fn starts(&self) -> &[u16] {
+        &self.starts[..=self.entries.len()]
+    }
+
     /// The columns from the place `start` on. The slice extends a [`CHUNK`] past the batch's last
     /// column.
     #[inline(always)]
@@ -72,7 +80,7 @@ impl<I: SparseIndex> Expansion<I> {
         entries: Range<usize>,
         isa: Isa,
     ) {
-        vectorized(
+        vectorized_on(
             isa,
             #[inline(always)]
             || self.expand(patterns, entries, |_| {}, |_, _, _| {}),
@@ -88,7 +96,7 @@ impl<I: SparseIndex> Expansion<I> {
         products: &mut [T],
         isa: Isa,
     ) {
-        vectorized(
+        vectorized_on(
             isa,
             #[inline(always)]
             || {
@@ -107,11 +115,19 @@ impl<I: SparseIndex> Expansion<I> {
                     |entry, from, to| {
                         let (factor, len, mut chunk) =
                             (factors[entry], from.end - from.start, [T::ZERO; CHUNK]);
-                        chunk[..len].copy_from_slice(&values[from]);
+                        // SAFETY: `expand` keeps within B's entries, and within a chunk past the
+                        // batch's capacity.
+                        let (from, to) = unsafe {
+                            (
+                                values.get_unchecked(from),
+                                products.get_unchecked_mut(to..to + len),
+                            )
+                        };
+                        chunk[..len].copy_from_slice(from);
                         for value in &mut chunk {
                             *value = factor.times(*value);
                         }
-                        products[to..to + len].copy_from_slice(&chunk[..len]);
+                        to.copy_from_slice(&chunk[..len]);
                     },
                 );
             },
@@ -158,7 +174,13 @@ impl<I: SparseIndex> Expansion<I> {
                 continue;
             }
             loop {
-                cols[to..to + CHUNK].copy_from_slice(&from_cols[from..from + CHUNK]);
+                // SAFETY: the chunk starts no later than the span ends, in B and in the batch, and
+                // the tests above leave room for it in both.
+                unsafe {
+                    let chunk = from_cols.get_unchecked(from..from + CHUNK);
+                    cols.get_unchecked_mut(to..to + CHUNK)
+                        .copy_from_slice(chunk);
+                }
                 multiply(entry, from..from + CHUNK, to);
                 (from, to) = (from + CHUNK, to + CHUNK);
                 if to >= len {

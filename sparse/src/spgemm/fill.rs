@@ -1,7 +1,6 @@
 //! The numeric pass over a band of rows, each of which goes to the kernel that suits it.
 
 use alloc::vec::Vec;
-use core::iter::once;
 use core::ops::Range;
 
 use tilewise_core::{AlignedVec, Scalar};
@@ -13,14 +12,13 @@ use super::diagonal::Stretch;
 use super::expansion::{CAPACITY, CHUNK};
 use super::merge::{self, Merger, are_few};
 use super::{Columns, Operands, Output, SpgemmKernel, block, long_row};
+use crate::lanes::vectorized_on;
 use crate::long_sum::needs_blocks;
 use crate::memory::zeroed;
 use crate::{Result, SparseIndex};
 
 /// The widest accumulator that stays in the nearest caches.
 const CACHED_WIDTH: usize = 1 << 14;
-/// In such an accumulator, a row of up to this many entries is best summed straight from B.
-const PLAIN_ENTRIES: usize = 32;
 /// The `diagonal` kernel starts a new stretch after this many rows, so that a stretch's rows stay
 /// in the cache.
 const LONGEST_STRETCH: usize = 512;
@@ -149,7 +147,7 @@ impl<T: Scalar, I: SparseIndex> Worker<T, I> {
             long_row::sum(&fill.operands, span, &mut self.accumulator, (cols, values))?;
         } else {
             let sums = &mut self.block_sums;
-            super::vectorized(
+            vectorized_on(
                 strategy.isa,
                 #[inline(always)]
                 || {
@@ -187,15 +185,6 @@ impl<T: Scalar, I: SparseIndex> Worker<T, I> {
             strategy.patterns.width(),
             out.values.len(),
         );
-        if strategy.is_plain
-            && width <= CACHED_WIDTH
-            && len <= PLAIN_ENTRIES
-            && let Some(cols) = out.cols.wanted()
-        {
-            accumulator.sum_row((stamps, ranker), operands.terms(span));
-            accumulator.take_short(ranker, cols, out.values);
-            return Ok(());
-        }
         let (products, start) =
             strategy.expand(expansion, (span.clone(), end), |expansion, entries| {
                 expansion.refill(operands, entries, &mut self.products, strategy.isa);
@@ -219,7 +208,7 @@ impl<T: Scalar, I: SparseIndex> Worker<T, I> {
                 let cols = &cols[..products];
                 match out.cols.wanted() {
                     Some(wanted) if is_short(len, width) => {
-                        accumulator.sum((stamps, ranker), once((None, cols, values)));
+                        accumulator.sum_short((stamps, ranker), cols, values);
                         accumulator.take_short(ranker, wanted, out.values);
                         return Ok(());
                     }

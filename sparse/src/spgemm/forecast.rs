@@ -3,10 +3,13 @@
 
 use alloc::vec::Vec;
 
+use tilewise_core::Executor;
+
 use super::bitmap::word_count;
 use super::hash::Table;
 use super::{Patterns, diagonal};
-use crate::memory::with_capacity;
+use crate::memory::zeroed;
+use crate::split::{Bands, share, with_parts};
 use crate::structure::{Outline, is_shifted, sample_rows};
 use crate::{Result, SparseIndex};
 
@@ -33,7 +36,10 @@ pub(super) struct Forecast {
 }
 
 impl Forecast {
-    pub(super) fn new<I: SparseIndex>(patterns: Patterns<'_, I>) -> Result<Self> {
+    pub(super) fn new<I: SparseIndex>(
+        patterns: Patterns<'_, I>,
+        executor: &dyn Executor,
+    ) -> Result<Self> {
         let (a, b) = (patterns.a(), patterns.b());
         let stride = a
             .indices()
@@ -41,16 +47,23 @@ impl Forecast {
             .div_ceil(CHECKPOINTS)
             .next_power_of_two()
             .max(16);
-        let (mut checkpoints, mut products) =
-            (with_capacity(a.indices().len().div_ceil(stride) + 1)?, 0u64);
-        checkpoints.push(0);
-        for start in (0..a.indices().len()).step_by(stride) {
-            let entries = patterns.entries(start..a.indices().len().min(start + stride));
-            products = entries
-                .spans()
-                .fold(products, |products, span| products + span.len() as u64);
-            checkpoints.push(products);
-        }
+        let mut checkpoints: Vec<u64> = zeroed(a.nnz().div_ceil(stride) + 1)?;
+        let work_before = |checkpoint: usize| (checkpoint * stride) as u64;
+        let bands = Bands::new(checkpoints.len() - 1, executor, &work_before);
+        share(
+            executor,
+            &mut with_parts(bands, &mut checkpoints[1..]),
+            &|(numbers, counts)| {
+                for (start, count) in numbers.map(|number| number * stride).zip(counts) {
+                    let entries = patterns.entries(start..a.nnz().min(start + stride));
+                    *count = entries.spans().map(|span| span.len() as u64).sum();
+                }
+            },
+        );
+        let products = checkpoints.iter_mut().fold(0, |before, count| {
+            *count += before;
+            *count
+        });
 
         let (mut table, mut budget) = (Table::default(), products / COUNTED_SHARE + 64);
         let (mut samples, mut running_on, mut entries, mut words) = (0, 0, 0, 0);
@@ -78,7 +91,7 @@ impl Forecast {
         // is the only estimate if the sampled rows were too large to count.
         let positions = (a.shape().0 as f64 * b.shape().1 as f64).max(1.0);
         let at_random = -positions * libm::expm1(-(products as f64) / positions);
-        let share = if sampled_products > 0.0 {
+        let distinct = if sampled_products > 0.0 {
             sampled_nnz / sampled_products
         } else {
             1.0
@@ -87,7 +100,7 @@ impl Forecast {
             a: Outline::of(a),
             b: Outline::of(b),
             products,
-            nnz: libm::round(at_random.min(share * products as f64)) as u64,
+            nnz: libm::round(at_random.min(distinct * products as f64)) as u64,
             runs_on: running_on as f64 / f64::from(samples.max(1)),
             entries_per_word: entries as f64 / words.max(1) as f64,
             checkpoints,
@@ -100,22 +113,9 @@ impl Forecast {
         self.checkpoints[position.div_ceil(1 << self.shift)]
     }
 
-    /// Exactly how many products the rows above `row` make.
-    pub(super) fn products_above<I: SparseIndex>(
-        &self,
-        patterns: Patterns<'_, I>,
-        row: usize,
-    ) -> u64 {
-        let position = patterns.a().offsets()[row].index();
-        let checkpoint = position >> self.shift;
-        let since = patterns.entries(checkpoint << self.shift..position);
-        self.checkpoints[checkpoint] + since.products() as u64
-    }
-
-    /// Whether the rows are too short to be worth choosing a counting method for each, and B is so
-    /// small that it needs no prefetching.
-    pub(super) fn is_light(&self) -> bool {
-        self.products <= 64 * self.a.shape.0 as u64 && self.b.nnz <= 1 << 19
+    /// Whether the rows have so few products that many of them fit a batch.
+    pub(super) fn has_short_rows(&self) -> bool {
+        self.products <= 64 * self.a.shape.0 as u64
     }
 
     /// The entries of the operands and of the result together.

@@ -51,7 +51,7 @@ impl<I: SparseIndex> Kernel for RankProducts<'_, I> {
                 (cols[lane].index() as i32) << PLACE_BITS | place | padding
             });
         }
-        rank(simd, &ranker.keys, len, &mut ranker.ranks);
+        rank(simd, (&ranker.keys, len), &mut ranker.ranks, 0);
     }
 }
 

@@ -1,5 +1,5 @@
 //! Sparse times sparse, a row at a time (Gustavson's method): count each row of the result, check
-//! the total, allocate once, fill. Only a light product on few threads skips the count.
+//! the total, allocate once, fill. Only one thread with short rows skips the count.
 //!
 //! All kernels but `dense` add a position's products to zero in the order of A's row, without
 //! fusing, and leave a very long row of A to `long_row`. So they give the same bits, and can be
@@ -10,6 +10,7 @@
 
 mod accumulator;
 mod analysis;
+mod batch;
 mod bitmap;
 mod block;
 mod count;
@@ -21,19 +22,18 @@ mod forecast;
 mod hash;
 mod long_row;
 mod merge;
-mod one_pass;
 mod operands;
 mod passes;
 mod plan;
 mod rank;
 mod row;
+mod short_rows;
 mod top;
 
 use core::ops::Range;
 
 pub(crate) use analysis::SpgemmKernel;
 pub use plan::{SpgemmPlan, SymbolicSpgemm};
-use tilewise_core::simd::{Isa, Kernel, Simd};
 pub use top::top_n;
 
 use self::row::{Operands, Patterns, Row, Terms};
@@ -84,22 +84,4 @@ impl<'a, I> Columns<'a, I> {
             Self::Wanted(cols) => Self::Wanted(crate::split::take(cols, len)),
         }
     }
-}
-
-/// Runs `body` with the instructions of `isa`. Only the few loops that gain from them go through
-/// here, since each is compiled once more for it. `body` must be marked `#[inline(always)]`.
-#[inline(always)]
-fn vectorized<R>(isa: Isa, body: impl FnOnce() -> R) -> R {
-    struct Call<F>(F);
-
-    impl<F: FnOnce() -> R, R> Kernel for Call<F> {
-        type Output = R;
-
-        #[inline(always)]
-        fn run<S: Simd>(self, _: S) -> R {
-            (self.0)()
-        }
-    }
-
-    isa.run_narrow(Call(body))
 }

@@ -7,10 +7,10 @@ use tilewise_core::{Executor, Scalar};
 use super::analysis::Analysis;
 use super::count::Strategy;
 use super::fill::{Fill, Worker};
-use super::{Columns, Operands, Output, SpgemmKernel, dense, one_pass};
+use super::{Columns, Operands, Output, SpgemmKernel, dense, short_rows};
 use crate::assemble::check_size;
-use crate::memory::zeroed;
-use crate::split::{Bands, Outcome, with_entries};
+use crate::memory::{collect, zeroed_on};
+use crate::split::{Bands, Outcome, try_share, with_entries};
 use crate::{Csr, CsrView, PatternView, Result, SparseIndex};
 
 /// All that a product keeps between runs, apart from its factors and its result.
@@ -49,22 +49,26 @@ impl<T: Scalar, I: SparseIndex> Passes<T, I> {
         let work_before = |row| analysis.work_before(patterns.a(), row);
         let bands = Bands::new(shape.0, executor, &work_before);
         let threads = bands.len().min(executor.threads()).max(1);
-        let strategy = analysis.strategy(patterns, threads, true)?;
 
         if check_size::<T, I>(analysis.forecast.products, limit).is_err() {
             // Counting a result that is far too large could take minutes.
             check_size::<T, I>(patterns.fewest_entries(), limit)?;
-        } else if strategy.is_plain && one_pass::suits(&analysis.forecast, threads) {
+        } else if analysis.suits_batches(threads) {
             let bands = Bands::exactly(threads, shape.0, &work_before);
-            return one_pass::product(operands, &analysis.forecast, bands, strategy.isa, executor);
+            let isa = analysis.options.isa;
+            return short_rows::product(&operands, &analysis.forecast, bands, isa, executor);
         }
 
-        let mut team = Team::assemble((workers, has_accumulator), &strategy, threads)?;
+        let strategy = analysis.strategy(patterns, threads, true)?;
+        let mut team = Team::assemble((workers, has_accumulator), &strategy, threads, executor)?;
         let mut finders = team.workers.iter_mut().map(|worker| &mut worker.finder);
         let (offsets, nnz) =
             super::analysis::count(&strategy, &mut finders, bands.clone(), executor)?;
         check_size::<T, I>(nnz, limit)?;
-        let (mut indices, mut values) = (zeroed(nnz as usize)?, zeroed(nnz as usize)?);
+        let (mut indices, mut values) = (
+            zeroed_on(nnz as usize, executor)?,
+            zeroed_on(nnz as usize, executor)?,
+        );
         let out = Output {
             cols: Columns::Wanted(&mut indices),
             values: &mut values,
@@ -91,7 +95,7 @@ impl<T: Scalar, I: SparseIndex> Passes<T, I> {
         let bands = Bands::new(pattern.shape().0, executor, &work_before);
         let threads = bands.len().min(executor.threads()).max(1);
         let strategy = analysis.strategy(*operands.patterns(), threads, false)?;
-        let mut team = Team::assemble((workers, has_accumulator), &strategy, threads)?;
+        let mut team = Team::assemble((workers, has_accumulator), &strategy, threads, executor)?;
         let out = Output {
             cols: Columns::Known(pattern.indices()),
             values,
@@ -114,6 +118,7 @@ impl<'a, T: Scalar, I: SparseIndex> Team<'a, T, I> {
         (kept, have_accumulators): (&mut Vec<Worker<T, I>>, &mut bool),
         strategy: &'a Strategy<'a, I>,
         threads: usize,
+        executor: &dyn Executor,
     ) -> Result<Self> {
         let mut workers = core::mem::take(kept);
         if core::mem::replace(have_accumulators, strategy.has_accumulator)
@@ -121,9 +126,13 @@ impl<'a, T: Scalar, I: SparseIndex> Team<'a, T, I> {
         {
             workers.clear();
         }
-        while workers.len() < threads {
-            workers.push(Worker::new(strategy)?);
-        }
+        // Clearing the scratch of sixteen threads on one can take longer than the product.
+        let mut recruits = collect((workers.len()..threads).map(|_| None))?;
+        try_share(executor, &mut recruits.iter_mut(), &|recruit| {
+            *recruit = Some(Worker::new(strategy)?);
+            Ok(())
+        })?;
+        workers.extend(recruits.into_iter().flatten());
         Ok(Self { strategy, workers })
     }
 

@@ -43,34 +43,50 @@ impl Kernel for Rank<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        rank(simd, &self.0.keys, self.1, &mut self.0.ranks);
+        rank(simd, (&self.0.keys, self.1), &mut self.0.ranks, 0);
     }
 }
 
-/// Calls `visit` with each of the first `len` keys in every lane, and perhaps with some padding.
+/// Writes the ranks of the first `len` keys, counting from `least`. The other keys of their last
+/// [`CHUNK`] must be larger. Both arrays need room for a vector's overhang.
 #[inline(always)]
-fn for_each_key<S: Simd>(simd: S, keys: &Keys, len: usize, mut visit: impl FnMut(S::I32)) {
-    for chunk in keys.as_chunks::<CHUNK>().0.iter().take(len.div_ceil(CHUNK)) {
-        for &key in chunk {
-            visit(Vector::splat(simd, key));
+pub(super) fn rank<S: Simd>(simd: S, (keys, len): (&[i32], usize), ranks: &mut [i32], least: i32) {
+    let (lanes, others) = (
+        S::I32::LANES,
+        keys[..len.next_multiple_of(CHUNK)].as_chunks().0,
+    );
+    let mut first = 0;
+    while first + lanes < len {
+        rank_vectors::<S, 2>(simd, &keys[first..], others, &mut ranks[first..], least);
+        first += 2 * lanes;
+    }
+    if first < len {
+        rank_vectors::<S, 1>(simd, &keys[first..], others, &mut ranks[first..], least);
+    }
+}
+
+/// Ranks `VECTORS` vectors of keys among the `others`.
+#[inline(always)]
+fn rank_vectors<S: Simd, const VECTORS: usize>(
+    simd: S,
+    keys: &[i32],
+    others: &[[i32; CHUNK]],
+    ranks: &mut [i32],
+    least: i32,
+) {
+    let (lanes, mut counts) = (S::I32::LANES, [S::I32::splat(simd, least); VECTORS]);
+    let mut own = counts;
+    for (vector, own) in own.iter_mut().enumerate() {
+        *own = S::I32::load(simd, &keys[vector * lanes..]);
+    }
+    for chunk in others {
+        for &other in chunk {
+            for (count, own) in counts.iter_mut().zip(own) {
+                *count = *count - S::less(S::I32::splat(simd, other), own);
+            }
         }
     }
-}
-
-/// The loops of [`Ranker::rank`].
-#[inline(always)]
-pub(super) fn rank<S: Simd>(simd: S, keys: &Keys, len: usize, ranks: &mut Keys) {
-    let mut first = 0;
-    while first < len.min(MAX_KEYS) {
-        let (own, mut count) = (S::I32::load(simd, &keys[first..]), S::I32::zero(simd));
-        for_each_key(
-            simd,
-            keys,
-            len,
-            #[inline(always)]
-            |other| count = count - S::less(other, own),
-        );
-        count.store(&mut ranks[first..]);
-        first += S::I32::LANES;
+    for (vector, count) in counts.into_iter().enumerate() {
+        count.store(&mut ranks[vector * lanes..]);
     }
 }

@@ -1,6 +1,7 @@
 //! One checked SpMM: cutting its rows for threads, and writing their sums through the epilogue.
 
 use core::ops::Range;
+use core::ptr::NonNull;
 
 use tilewise_core::simd::Isa;
 use tilewise_core::{Element, Epilogue, Executor, MatrixViewMut, Scalar};
@@ -8,7 +9,7 @@ use tilewise_core::{Element, Epilogue, Executor, MatrixViewMut, Scalar};
 use crate::Result;
 use crate::error::{check_inner, check_operand};
 use crate::lanes::{WINDOW, is_plain};
-use crate::split::{Bands, WorkBefore, share, with_rows};
+use crate::split::{Bands, SharedOutput, WorkBefore};
 
 /// Everything about one call but its factors.
 pub(super) struct SpmmCall<'a, A: Scalar> {
@@ -55,6 +56,8 @@ impl<O: Element> Output<O::Acc> for MatrixViewMut<'_, O> {
         is_plain::<O>(epilogue) && self.has_contiguous_rows()
     }
 
+    /// As in SpMV, each thread finds its own band, and is passed what it needs by value.
+    #[allow(unsafe_code)]
     fn write_tiles(
         &mut self,
         (bands, columns): (Bands<'_>, Range<usize>),
@@ -63,11 +66,25 @@ impl<O: Element> Output<O::Acc> for MatrixViewMut<'_, O> {
         executor: &dyn Executor,
     ) {
         let (left, in_place) = (columns.start, self.is_written_in_place(epilogue));
-        let c = self.view_mut().block(0..usize::MAX, columns);
+        let mut c = self.view_mut().block(0..usize::MAX, columns);
         if c.is_empty() {
             return;
         }
-        share(executor, &mut with_rows(bands, c), &|(rows, mut band)| {
+        let (origin, width, strides) = (SharedOutput(c.as_mut_ptr()), c.columns(), c.strides());
+        executor.for_each_number(bands.len(), &move |number| {
+            let rows = bands.start_of(number)..bands.start_of(number + 1);
+            if rows.is_empty() {
+                return;
+            }
+            // SAFETY: each band is taken once, and the bands are rows of C that do not overlap.
+            let mut band = unsafe {
+                let corner = origin.get().offset(rows.start as isize * strides[0]);
+                MatrixViewMut::from_raw_parts(
+                    NonNull::new_unchecked(corner),
+                    [rows.len(), width],
+                    strides,
+                )
+            };
             if in_place && let Ok(sums) = band.view_mut().downcast() {
                 return sum_tile(rows.start, left, sums);
             }

@@ -7,6 +7,8 @@ mod rows;
 #[cfg(feature = "alloc")]
 mod stored;
 mod tile;
+#[cfg(feature = "alloc")]
+mod windows;
 
 #[cfg(feature = "alloc")]
 pub(crate) use plan::SpmmKernel;
@@ -23,8 +25,9 @@ use crate::{Result, SparseIndex, SparseTensor, SparseView, microcontroller};
 /// `C = alpha · a · B + beta · C`, or whatever else the epilogue says, for dense matrices of any strides.
 ///
 /// With a heap, CSR gets the kernel that a plan for one run would choose. It allocates only if that
-/// kernel is `panels` or `dense`, or if the rows of B are not contiguous. Another format is read as
-/// it is stored if B has few columns, and otherwise converted. Without a heap, only a CSR matrix
+/// kernel is `panels` or `dense`, or if the rows of B are not contiguous. BSR, DIA and ELL are read
+/// as they are stored. So are CSC and unsorted COO if B has few columns; otherwise they are
+/// converted. Without a heap, only a CSR matrix
 /// times a B with contiguous rows is fast; every other case takes a slow path.
 ///
 /// ```

@@ -68,6 +68,17 @@ fn panel_width<T: Element>(depth: usize) -> usize {
     }
 }
 
+/// Whether panels still pay on so many threads. Each must fetch every panel from the caches of those
+/// that packed it, whereas a small B that is left where it lies stays in them all. The bits are the
+/// same either way.
+fn threads_repay_packing<T: Element>(nnz: usize, b: MatrixView<'_, T>, threads: usize) -> bool {
+    const CACHED_BYTES: u64 = 2 << 20;
+    const USES_PER_THREAD: usize = 4;
+
+    let is_cached = area((b.rows(), b.columns())) <= CACHED_BYTES / size_of::<T>() as u64;
+    threads <= 2 || (!is_cached && nnz / threads / USES_PER_THREAD >= b.rows())
+}
+
 /// Whether B has too few columns for any kernel but `rows` to pay in a single run.
 pub(super) fn is_narrow<T: Element>(columns: usize) -> bool {
     columns * size_of::<T::Acc>() < 128
@@ -181,7 +192,9 @@ impl<T: Element> State<T> {
         };
         let repeats =
             (self.selected.kernel == SpmmKernel::Block).then_some::<Repeats<'_>>(&repeats);
-        if b.has_contiguous_rows() && self.selected.kernel != SpmmKernel::Panels {
+        let packs = self.selected.kernel == SpmmKernel::Panels
+            && threads_repay_packing(self.outline.nnz, b, call.executor.threads());
+        if b.has_contiguous_rows() && !packs {
             call.by_rows(a, repeats, b, 0);
             return Ok(());
         }

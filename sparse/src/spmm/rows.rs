@@ -71,6 +71,13 @@ impl<T: Element, I: SparseIndex> Kernel for Rows<'_, T, I> {
                         _ => self.strips::<S, 3, 4, false>(simd, top..top + 1, left),
                     };
                 }
+                // With 512-bit vectors, a narrow B has no four of them in a row.
+                if const { S::REGISTERS >= 32 } && width - left >= 2 * lanes {
+                    left += match rows.len() {
+                        2 => self.strips::<S, 2, 2, false>(simd, top..top + 1, left),
+                        _ => self.strips::<S, 3, 2, false>(simd, top..top + 1, left),
+                    };
+                }
             } else {
                 rows = top..height.min(top + longest_run);
                 if self.repeats.is_some() {

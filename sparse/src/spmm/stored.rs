@@ -1,18 +1,18 @@
 //! Products with no plan. Converting a matrix takes as long as several products with a vector, so
-//! for a B of few columns it is read as it is stored.
+//! it is read as it is stored wherever that is faster.
 
 use tilewise_core::simd::IS_MICROCONTROLLER;
 use tilewise_core::{Element, Epilogue, MatrixView, Scalar};
 
 use super::call::SpmmCall;
-use super::plan::{State, is_narrow, unpacked};
+use super::plan::{SpmmKernel, State, is_narrow, unpacked};
+use super::windows::longest_row;
 use crate::convert::{as_csr, transposed};
-use crate::format::{column_on_diagonal, rows_on_diagonal};
 use crate::lanes::centred;
 use crate::memory::{check_limit, zeroed};
-use crate::scatter::{Method, Scatter};
+use crate::scatter::sum_terms;
 use crate::selection::{KernelSet, Selected, kernel_set};
-use crate::spmv::{SpmvCall, by_columns};
+use crate::spmv::{Columns, SpmvCall};
 use crate::{
     CscView, CsrView, PatternView, Result, SparseIndex, SparseOptions, SparseView, microcontroller,
 };
@@ -60,6 +60,15 @@ impl<A: Scalar> SpmmCall<'_, A> {
             SparseView::Csc(_) => columns == 1,
             _ => columns <= MOST_VECTORS,
         };
+        if const { !IS_MICROCONTROLLER }
+            && !as_vectors
+            && b.has_contiguous_rows()
+            && let Some(longest) = longest_row(a)
+        {
+            self.by_windows((a, longest), b);
+            let reason = "with no plan, the matrix is read a few rows at a time";
+            return Ok(SpmmKernel::Rows.because(reason).erased());
+        }
         let kernel = match a {
             _ if as_vectors => {
                 let (isa, executor) = (self.isa, self.executor);
@@ -92,7 +101,12 @@ impl<A: Scalar> SpmmCall<'_, A> {
             SparseView::Csc(csc) => SparseView::Csr(csc.transposed()),
             SparseView::Coo(coo) => SparseView::Coo(coo.transposed()),
             _ if b.columns() <= MOST_VECTORS && self.epilogue.zero_points() == [A::ZERO; 2] => {
-                let kernel = self.by_vectors(b, limit, &|y, x| scatter_padded(y, a, x))?;
+                let ((rows, cols), isa, executor) = (a.shape(), self.isa, self.executor);
+                let kernel = self.by_vectors(b, limit, &|y, x| {
+                    SpmvCall::new(y, (cols, rows), x, &Epilogue::new(), isa, executor)?
+                        .run_transposed(a, limit)
+                        .map(drop)
+                })?;
                 return Ok(kernel.because(AS_STORED).erased());
             }
             _ => {
@@ -165,13 +179,8 @@ impl<A: Scalar> SpmmCall<'_, A> {
         let [a_zero, b_zero] = self.epilogue.zero_points();
         let mut sums = zeroed(a.shape().0.saturating_mul(PANEL))?;
         for left in (0..b.columns()).step_by(PANEL) {
-            by_columns(
-                &mut sums,
-                (a, a_zero),
-                |row| panel_row(b, (row, left), b_zero),
-                self.executor,
-                limit,
-            )?;
+            let terms = Columns::new(a, a_zero, |row| panel_row(b, (row, left), b_zero));
+            sum_terms((&mut sums, PANEL), &terms, self.executor, limit)?;
             self.write(left..b.columns().min(left + PANEL), &sums, [PANEL, 1]);
         }
         Ok(StoredKernel::Scatter)
@@ -224,61 +233,4 @@ fn panel_row<T: Element>(
         }
     }
     factors
-}
-
-/// Overwrites `y` with `aᵀ · x`, for `a` in BSR, DIA or ELL.
-fn scatter_padded<T: Element, I: SparseIndex>(
-    y: &mut [T::Acc],
-    a: SparseView<'_, T, I>,
-    x: &[T],
-) -> Result<()> {
-    let (rows, cols) = a.shape();
-    let most_terms = if let SparseView::Dia(dia) = a {
-        dia.offsets().len()
-    } else {
-        rows
-    };
-    Scatter::<_, 1>::run(
-        y.as_chunks_mut().0,
-        Method::single::<T::Acc>(most_terms),
-        #[inline(always)]
-        |sums| {
-            let mut add = |row: usize, col: usize, value: T| {
-                sums.add(col, |_| value.widen().times(x[row].widen()));
-            };
-            match a {
-                SparseView::Bsr(bsr) => {
-                    let (height, width) = bsr.block();
-                    for row in 0..rows {
-                        let ((cols, blocks), mut start) =
-                            (bsr.lane(row / height), row % height * width);
-                        for col in cols {
-                            for within in 0..width {
-                                add(row, col.index() * width + within, blocks[start + within]);
-                            }
-                            start += height * width;
-                        }
-                    }
-                }
-                SparseView::Dia(dia) => {
-                    for (diagonal, &offset) in dia.offsets().iter().enumerate() {
-                        for row in rows_on_diagonal(offset, 0..rows, cols) {
-                            let col = column_on_diagonal(offset, row);
-                            add(row, col, dia.values()[diagonal * cols + col]);
-                        }
-                    }
-                }
-                SparseView::Ell(ell) => {
-                    for (row, length) in ell.lengths().iter().enumerate() {
-                        let first = ell.slot(row, 0);
-                        for step in 0..length.index() {
-                            let slot = first + step * ell.height();
-                            add(row, ell.indices()[slot].index(), ell.values()[slot]);
-                        }
-                    }
-                }
-                _ => unreachable!("the other formats have a transposed view"),
-            }
-        },
-    )
 }

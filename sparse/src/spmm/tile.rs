@@ -13,6 +13,8 @@ use crate::{CsrView, Entries, SparseIndex, SparseTensor, SparseView};
 
 /// An output of more bytes than this would push B out of the caches, and is streamed past them.
 const STREAM_ABOVE: usize = 12 << 20;
+/// Each further core brings a cache of its own, and a share of the last one.
+const STREAM_ABOVE_PER_THREAD: usize = 4 << 20;
 /// How many indices, and how many rows' offsets, are converted at a time.
 const CONVERTED_ENTRIES: usize = 4 * WINDOW;
 const CONVERTED_ROWS: usize = WINDOW / 4;
@@ -24,7 +26,30 @@ const fn is_converted<I: SparseIndex>() -> bool {
     I::BITS != u32::BITS && !cfg!(target_os = "none")
 }
 
+/// The work of an entry against so many columns. It is counted in vectors, since one vector
+/// multiply-add here costs about as much as one entry does in SpMV.
+pub(super) fn work_per_entry<A>(columns: usize) -> u64 {
+    (columns * size_of::<A>()).div_ceil(32) as u64
+}
+
 impl<A: Scalar> SpmmCall<'_, A> {
+    #[inline]
+    pub(super) fn factor<'b, T: Element<Acc = A>>(&self, b: MatrixView<'b, T>) -> Factor<'b, T> {
+        let bytes = self.c.size()[0].saturating_mul(b.columns() * size_of::<A>());
+        let cached = self
+            .executor
+            .threads()
+            .saturating_mul(STREAM_ABOVE_PER_THREAD);
+        Factor {
+            b,
+            zero_points: self.epilogue.zero_points(),
+            isa: self.isa,
+            may_stream: !cfg!(target_os = "none")
+                && bytes > STREAM_ABOVE.max(cached)
+                && self.c.is_written_in_place(self.epilogue),
+        }
+    }
+
     /// Writes the columns from `left` on, given those of B with contiguous rows.
     pub(super) fn by_rows<T: Element<Acc = A>, I: SparseIndex>(
         &mut self,
@@ -36,25 +61,12 @@ impl<A: Scalar> SpmmCall<'_, A> {
         if const { I::BITS > u32::BITS } && u32::try_from(b.rows()).is_err() {
             return self.by_entries(SparseView::Csr(a), b, left);
         }
-        let row_bytes = b.columns() * size_of::<A>();
-        let factor = Factor {
-            b,
-            zero_points: self.epilogue.zero_points(),
-            isa: self.isa,
-            may_stream: self.c.is_written_in_place(self.epilogue)
-                && a.shape().0.saturating_mul(row_bytes) > STREAM_ABOVE,
-        };
-        // The work is counted in vectors, since one vector multiply-add here costs about as much as
-        // one entry does in SpMV.
-        let work_before = |row| {
-            a.pattern()
-                .work_before(row)
-                .saturating_mul(row_bytes.div_ceil(32) as u64)
-        };
+        let (factor, each) = (self.factor(b), work_per_entry::<A>(b.columns()));
+        let work_before = move |row| a.pattern().work_before(row).saturating_mul(each);
         self.run_tiles(
             left..left + b.columns(),
             &work_before,
-            &|first, column, sums| {
+            &move |first, column, sums| {
                 factor
                     .columns(column - left..column - left + sums.columns())
                     .sum_tile(a, repeats, first, sums);
@@ -109,7 +121,7 @@ impl<A: Scalar> SpmmCall<'_, A> {
 
 /// Some columns of B, and how to multiply by them.
 #[derive(Clone, Copy)]
-struct Factor<'a, T: Element> {
+pub(super) struct Factor<'a, T: Element> {
     b: MatrixView<'a, T>,
     zero_points: [T::Acc; 2],
     isa: Isa,
@@ -117,7 +129,7 @@ struct Factor<'a, T: Element> {
 }
 
 impl<T: Element> Factor<'_, T> {
-    fn columns(self, columns: Range<usize>) -> Self {
+    pub(super) fn columns(self, columns: Range<usize>) -> Self {
         Self {
             b: self.b.block(0..usize::MAX, columns),
             ..self
@@ -125,7 +137,7 @@ impl<T: Element> Factor<'_, T> {
     }
 
     /// Overwrites `sums` with the rows of the product from `first` on.
-    fn sum_tile<I: SparseIndex>(
+    pub(super) fn sum_tile<I: SparseIndex>(
         self,
         a: CsrView<'_, T, I>,
         repeats: Option<Repeats<'_>>,

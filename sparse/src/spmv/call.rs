@@ -7,7 +7,7 @@ use super::{Input, RowSums};
 use crate::Result;
 use crate::error::{check_inner, check_operand};
 use crate::lanes::{WINDOW, is_plain};
-use crate::split::{Bands, share, take};
+use crate::split::{Bands, SharedOutput, take};
 
 /// The rows of a window, for a layout that needs many at once.
 #[cfg(feature = "alloc")]
@@ -81,19 +81,31 @@ impl<'a, T: Element> SpmvCall<'a, T> {
     }
 
     /// Sums and writes a window of rows at a time.
+    ///
+    /// A product on many threads can be over in 3 µs. So each thread finds its own band, and what it
+    /// needs is passed by value: every reference to this stack would cost it a cache miss.
+    #[allow(unsafe_code)]
     pub(super) fn run(self, layout: &dyn RowSums<T>) {
         let Self {
-            mut y,
+            y,
             writer,
             input,
             executor,
         } = self;
-        let (size, work_before) = (writer.element_bytes, |row| layout.work_before(row));
-        let mut parts = Bands::new(y.len() / size, executor, &work_before).map(|rows| {
-            let rows = layout.cut_at(rows.start)..layout.cut_at(rows.end);
-            (rows.clone(), take(&mut y, rows.len() * size))
-        });
-        share(executor, &mut parts, &|(rows, mut y)| {
+        let (size, height) = (writer.element_bytes, y.len() / writer.element_bytes);
+        let count = Bands::new(height, executor, &|row| layout.work_before(row)).len();
+        let output = SharedOutput(y.as_mut_ptr());
+        executor.for_each_number(count, &move |band| {
+            let work_before = |row| layout.work_before(row);
+            let bands = Bands::exactly(count, height, &work_before);
+            let rows = layout.cut_at(bands.start_of(band))..layout.cut_at(bands.start_of(band + 1));
+            // SAFETY: each band is taken once, and the cuts never fall and stay within the rows.
+            let mut y = unsafe {
+                core::slice::from_raw_parts_mut(
+                    output.get().add(rows.start * size),
+                    rows.len() * size,
+                )
+            };
             let mut run_windows = |height: usize, buffer: &mut [T::Acc]| {
                 let mut first = rows.start;
                 while first < rows.end {

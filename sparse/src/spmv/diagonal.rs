@@ -6,6 +6,8 @@ use tilewise_core::{Element, Scalar};
 use super::{Input, RowSums, VectorLoops, sum_by_steps};
 use crate::format::{column_on_diagonal, rows_on_diagonal};
 use crate::lanes::Sums;
+#[cfg(feature = "alloc")]
+use crate::lanes::centred;
 use crate::long_sum::longest_chain;
 use crate::{DiaView, SparseIndex};
 
@@ -97,5 +99,47 @@ impl<T: Element> VectorLoops<T> for DiaView<'_, T> {
                 }
             }
         }
+    }
+}
+
+/// The transpose of a DIA matrix. DIA keeps each value under its column, so a row of the transpose
+/// finds its values at its own place in each diagonal.
+#[cfg(feature = "alloc")]
+pub(super) struct Transposed<'a, T>(DiaView<'a, T>);
+
+#[cfg(feature = "alloc")]
+impl<'a, T: Element> Transposed<'a, T> {
+    pub(super) fn of<I: SparseIndex>(a: DiaView<'a, T, I>) -> Self {
+        let (shape, (offsets, values)) = (a.shape(), a.into_parts());
+        Self(DiaView::trusted(shape, offsets, values))
+    }
+}
+
+#[cfg(feature = "alloc")]
+impl<T: Element> RowSums<T> for Transposed<'_, T> {
+    fn work_before(&self, row: usize) -> u64 {
+        self.0.work_before(row)
+    }
+
+    fn sum_rows(&self, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+        let (count, (rows, cols)) = (self.0.offsets().len(), self.0.shape());
+        let [a_zero, x_zero] = input.zero_points;
+        sum_by_steps(
+            sums,
+            (&|| count, longest_chain::<T::Acc>()),
+            &mut |steps, sums| {
+                sums.fill(T::Acc::ZERO);
+                for diagonal in steps.unwrap_or(0..count) {
+                    let offset = self.0.offsets()[diagonal].saturating_neg();
+                    let own = rows_on_diagonal(offset, first..first + sums.len(), rows);
+                    let x = input.x.get(column_on_diagonal(offset, own.start)..);
+                    let values = &self.0.values()[diagonal * cols..][own.clone()];
+                    let factors = values.iter().zip(x.unwrap_or_default());
+                    for (sum, (&value, &x)) in sums[own.start - first..].iter_mut().zip(factors) {
+                        *sum = sum.plus(centred(value, a_zero).times(centred(x, x_zero)));
+                    }
+                }
+            },
+        );
     }
 }

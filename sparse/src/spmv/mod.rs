@@ -2,28 +2,27 @@
 
 mod block;
 mod call;
+#[cfg(feature = "alloc")]
+mod columns;
 mod csr;
 mod diagonal;
 mod ell;
 mod entries;
 #[cfg(feature = "alloc")]
 mod plan;
+mod ragged;
 #[cfg(feature = "alloc")]
 mod scatter;
-#[cfg(feature = "alloc")]
-mod sliced;
-#[cfg(feature = "alloc")]
-mod sweep;
 
 use core::ops::Range;
 
 pub(crate) use call::SpmvCall;
 #[cfg(feature = "alloc")]
+pub(crate) use columns::Columns;
+#[cfg(feature = "alloc")]
 pub(crate) use plan::SpmvKernel;
 #[cfg(feature = "alloc")]
 pub use plan::SpmvPlan;
-#[cfg(feature = "alloc")]
-pub(crate) use scatter::by_columns;
 use tilewise_core::simd::{IS_MICROCONTROLLER, Isa, Kernel, Simd};
 use tilewise_core::{Element, Epilogue, Executor, MatrixView, MatrixViewMut, Scalar};
 
@@ -104,14 +103,20 @@ pub fn spmv_within<T: Element, I: SparseIndex, O: Element<Acc = T::Acc>>(
     // not linked.
     let kernel = match a {
         SparseView::Csr(csr) => {
-            call.run(&csr);
+            call.run_csr(csr);
             StoredKernel::Csr
         }
         _ => call.run_stored(a, memory_limit)?,
     };
-    Ok(kernel
-        .because("with no plan, the matrix is read as it is stored")
-        .erased())
+    Ok(kernel.selected())
+}
+
+impl StoredKernel {
+    #[inline]
+    pub(crate) fn selected(self) -> Selected {
+        self.because("with no plan, the matrix is read as it is stored")
+            .erased()
+    }
 }
 
 impl<T: Element> SpmvCall<'_, T> {
@@ -123,7 +128,10 @@ impl<T: Element> SpmvCall<'_, T> {
     ) -> Result<StoredKernel> {
         let diagonals;
         let (layout, kernel): (&dyn RowSums<T>, _) = match &a {
-            SparseView::Csr(csr) => (csr, StoredKernel::Csr),
+            SparseView::Csr(csr) => {
+                self.run_csr(*csr);
+                return Ok(StoredKernel::Csr);
+            }
             SparseView::Coo(coo) if coo.is_canonical() && coo.values().len() <= I::MAX => {
                 (coo, StoredKernel::Csr)
             }
@@ -169,7 +177,7 @@ trait RowSums<T: Element>: Sync {
     }
 
     /// The last row, up to `row`, at which a call may start or end. Such rows are at most a window
-    /// apart.
+    /// apart. Threads rely on this for outputs that do not overlap.
     fn cut_at(&self, row: usize) -> usize {
         row
     }

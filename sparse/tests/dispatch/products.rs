@@ -52,6 +52,20 @@ fn matrices_and_vectors_multiply_on_either_side() {
     assert_eq!(matmul(&strided, &strided, plain).unwrap(), [10_101.0]);
 }
 
+/// This backend cannot copy an operand, so it succeeds only by reading the matrix as it is stored.
+#[test]
+fn any_format_is_transposed_for_a_vector_with_no_copy() {
+    let csr: Csr<f32> = Csr::from_dense(matrix().matrix().unwrap()).unwrap();
+    let (x, plain) = ([1.0f32, 10.0], MatmulOptions::new());
+    for &format in Format::ALL {
+        let a = csr.to_format(format).unwrap();
+        let transposed = ArrayView::new(&a).transposed();
+        for product in [matmul(&transposed, &x, plain), matmul(&x, &a, plain)] {
+            assert_eq!(product.unwrap(), [1.0, 30.0, 42.0], "{format}");
+        }
+    }
+}
+
 #[test]
 fn what_was_left_out_is_refused_by_name() {
     let (dense, plain) = (matrix(), MatmulOptions::new());

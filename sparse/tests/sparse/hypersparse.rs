@@ -167,7 +167,7 @@ fn plans_keep_within_the_limit_or_refuse() {
 
 /// A converted copy would pass the limit, so an answer shows that there was none.
 #[test]
-fn products_with_few_columns_convert_nothing() {
+fn only_csc_times_many_columns_is_converted() {
     let a: Csr<f64> = generate::fem(4, 1).unwrap();
     let (order, plain) = (a.shape().0, &Epilogue::new());
     let (b, mut c, limit) = (
@@ -186,11 +186,11 @@ fn products_with_few_columns_convert_nothing() {
             spmm_within(c, &a, b, plain, SERIAL, limit).map(|selected| selected.name())
         };
         assert!(multiply(4).is_ok(), "{format}");
-        let needs_no_copy = matches!(format, Format::Coo | Format::Csr);
-        assert_eq!(
-            multiply(40).ok(),
-            needs_no_copy.then_some("block"),
-            "{format}"
-        );
+        let kernel = match format {
+            Format::Coo | Format::Csr => Some("block"),
+            Format::Csc => None,
+            _ => Some("rows"),
+        };
+        assert_eq!(multiply(40).ok(), kernel, "{format}");
     }
 }

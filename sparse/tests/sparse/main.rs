@@ -10,4 +10,5 @@ mod operations;
 mod patterns;
 mod plans;
 mod spgemm;
+mod threads;
 mod top;

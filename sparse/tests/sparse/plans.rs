@@ -200,21 +200,6 @@ fn plans_take_new_values_and_give_the_same_bits_on_any_threads() {
 }
 
 #[test]
-fn unplanned_products_give_the_same_bits_on_any_threads() {
-    let a: Csr<f64> = generate::fem(7, 1).unwrap();
-    let x: Vec<f64> = (0..a.shape().1).map(|col| (col as f64).sin()).collect();
-    for &format in tilewise_sparse::Format::ALL {
-        let a = a.to_format(format).unwrap();
-        let [serial, threaded] = [SERIAL, threads()].map(|executor| {
-            let mut y = vec![f64::NAN; x.len()];
-            spmv(&mut y, &a, &x, &Epilogue::new(), executor).unwrap();
-            y
-        });
-        assert!(serial == threaded, "{format}");
-    }
-}
-
-#[test]
 fn plans_can_be_shared_between_threads() {
     fn shareable<T: Send + Sync>() {}
     shareable::<KernelDispatcher>();

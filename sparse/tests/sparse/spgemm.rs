@@ -69,7 +69,7 @@ fn the_dense_kernel_matches_the_model_over_several_slabs() {
     });
 }
 
-/// A light product whose sampled rows are all short, so that it outgrows its estimate.
+/// A product of short rows whose sampled ones are the shortest, so that it outgrows its estimate.
 fn underestimated() -> (Csr<f64>, Csr<f64>) {
     let a = (0..3000).flat_map(|row| {
         let (first, len) = if row % 50 == 0 { (0, 4) } else { (4, 6) };
@@ -91,6 +91,17 @@ fn underestimated() -> (Csr<f64>, Csr<f64>) {
     (a.unwrap().to_csr().unwrap(), b.unwrap().to_csr().unwrap())
 }
 
+/// A product of short rows, and of a few that are too long to rank, or to fit a batch.
+fn with_hubs() -> (Csr<f64>, Csr<f64>) {
+    let b: Csr<f64> = generate::uniform((5000, 5000), 3, 1).unwrap();
+    let hubs = [(7, 150), (8, 400), (2000, 600), (4999, 2000)];
+    let spokes = hubs
+        .into_iter()
+        .flat_map(|(row, len)| (0..len).map(move |col| (row, col, 0.7)));
+    let a = Coo::from_triplets(b.shape(), b.entries().chain(spokes));
+    (a.unwrap().to_csr().unwrap(), b)
+}
+
 /// The model is too slow for these, so a plain sorted map stands in. It adds in the kernels' order.
 #[test]
 fn large_and_wide_products_have_the_bits_of_a_plain_sum() {
@@ -107,6 +118,7 @@ fn large_and_wide_products_have_the_bits_of_a_plain_sum() {
         square(generate::rmat(10, 8, 1).unwrap()),
         square(generate::uniform((9000, 9000), 4, 1).unwrap()),
         underestimated(),
+        with_hubs(),
         wide(40_000, 20),
         wide(4_000_000, 4),
     ];

@@ -1,6 +1,7 @@
 //! Products of a sparse operand and a dense one. A sparse B runs as `Cᵀ = Bᵀ·Aᵀ`, so the kernels
 //! always find the sparse matrix on the left.
 
+use tilewise_core::simd::{IS_MICROCONTROLLER, Isa};
 use tilewise_core::{Element, Epilogue, MatrixView, MatrixViewMut, Mnk};
 
 use super::mixed_plan::Kind;
@@ -10,6 +11,7 @@ use super::{CpuBackend, Plain, Result};
 use crate::dispatch::{Algorithm, Choice, HostView, Operand, Product, Scope, Side, Subject};
 use crate::exact::{Factor, Matrix};
 use crate::selection::Selected;
+use crate::spmv::SpmvCall;
 use crate::{SparseIndex, SparseView, spmm_within, spmv_within};
 
 /// Multiplies the sparse matrix by the dense factor. A sparse B is passed transposed, so that it is
@@ -50,10 +52,16 @@ pub(super) fn matmul(
     if side == Side::Right {
         matrix.transpose_sparse();
     }
-    if matrix.is_plain() {
+    let is_plain_spmv = job.columns() == 1 && product.options.algorithm == Algorithm::Automatic;
+    // The overflow checks of integers know no transposed padded format.
+    let transposes_itself = !IS_MICROCONTROLLER
+        && is_plain_spmv
+        && product.shape.count() == 1
+        && !product.dtype.is_integer()
+        && matrix.is_plain_but_for_transposing();
+    if matrix.is_plain() || transposes_itself {
         return multiply(&job, c, matrix);
     }
-    let is_plain_spmv = job.columns() == 1 && product.options.algorithm == Algorithm::Automatic;
     if is_plain_spmv && let Some(spmv) = cpu.spmv_for_indices(matrix, product.dtype) {
         return spmv(&job, c, matrix);
     }
@@ -204,11 +212,31 @@ fn run_spmv<T: Element, I: SparseIndex, const ALL: bool>(
     job.for_each::<T, ALL>(c, checked, step).map(drop)
 }
 
+/// SpMV of floats with the transpose of `matrix`.
+fn run_transposed<T: Element, const ALL: bool>(
+    job: &Job<'_>,
+    c: &mut dyn Operand,
+    matrix: SparseView<'_, T>,
+) -> Result<()> {
+    let ((rows, cols), cpu) = (matrix.shape(), job.cpu);
+    let step: &mut Step<'_, T> = &mut |c, x, epilogue| {
+        on_vectors(c, x, |y, x| {
+            SpmvCall::new(y, (cols, rows), x, epilogue, Isa::detect(), cpu.executor())?
+                .run_transposed(matrix, cpu.memory_limit)
+                .map(|kernel| job.report(kernel.selected()))
+        })
+    };
+    job.for_each::<T, ALL>(c, None, step).map(drop)
+}
+
 pub(super) fn multiply<T: Element, const ALL: bool>(
     job: &Job<'_>,
     c: &mut dyn Operand,
     matrix: &HostView<'_>,
 ) -> Result<()> {
+    if const { !IS_MICROCONTROLLER && !T::DTYPE.is_integer() } && matrix.needs_transposing() {
+        return run_transposed::<T, ALL>(job, c, job.typed(matrix)?);
+    }
     let (matrix, cpu) = (&job.typed::<T, u32>(matrix)?, job.cpu);
     let (algorithm, runs) = (job.product.options.algorithm, job.product.shape.count());
     if matches!(algorithm, Algorithm::Automatic) && runs == 1 {

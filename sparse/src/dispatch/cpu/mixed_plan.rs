@@ -10,7 +10,9 @@ use super::product::through_sums;
 use super::{CpuBackend, Result};
 use crate::dispatch::{Algorithm, BackendKeys, Operand, Prepared, Product, Scope, Side};
 use crate::exact::{Factor, Matrix, Memo};
-use crate::{Csr, KernelDispatcher, SparseOptions, SparseTensor, SparseView, SpmmPlan, SpmvPlan};
+use crate::{
+    Csr, CsrCow, KernelDispatcher, SparseOptions, SparseTensor, SparseView, SpmmPlan, SpmvPlan,
+};
 
 /// The plan for a dense factor of one width.
 #[expect(clippy::large_enum_variant, reason = "there is one for a whole matrix")]
@@ -33,17 +35,25 @@ impl<'a, T: Element> Kind<'a, T> {
     }
 
     #[inline(never)]
-    fn into_owned(self) -> Result<Kind<'static, T>> {
+    fn into_owned(self, cpu: &CpuBackend) -> Result<Kind<'static, T>> {
         Ok(match self {
-            Self::Vector(plan) => Kind::Vector(plan.into_owned()?),
+            Self::Vector(plan) => Kind::Vector(plan.into_owned_on(cpu.executor())?),
             Self::Matrix(plan) => Kind::Matrix(plan.into_owned()?),
         })
     }
 
-    fn matrix(&self) -> SparseView<'_, T> {
-        SparseView::Csr(match self {
-            Self::Vector(plan) => plan.matrix(),
-            Self::Matrix(plan) => plan.matrix(),
+    fn matrix(&self) -> Result<CsrCow<'_, T>> {
+        Ok(match self {
+            Self::Vector(plan) => plan.matrix()?,
+            Self::Matrix(plan) => plan.matrix().into(),
+        })
+    }
+
+    /// A copy of an integer matrix, if the plan cannot lend its own while it runs.
+    fn integers(&self) -> Result<Option<Csr<T>>> {
+        Ok(match self {
+            Self::Matrix(plan) if T::DTYPE.is_integer() => Some(plan.matrix().to_csr()?),
+            _ => None,
         })
     }
 
@@ -91,8 +101,9 @@ pub(super) struct MixedPlan<T: Element> {
     kind: Kind<'static, T>,
     /// The width that the plan was made for, and its kernel, which may have been forced or tuned.
     planned: (usize, &'static str),
-    /// A copy of an integer matrix for the overflow checks, which read it while the plan runs.
-    integers: Option<(Csr<T>, Memo)>,
+    /// The overflow checks read an integer matrix while the plan runs, and remember its bounds.
+    integers: Option<Csr<T>>,
+    memo: Memo,
 }
 
 impl<T: Element> MixedPlan<T> {
@@ -107,19 +118,15 @@ impl<T: Element> MixedPlan<T> {
             cpu.sparse_options(product.options.algorithm)?,
         );
         let kind = Kind::new(&matrix.sparse::<T>()?, product.dense_columns(side), options)?
-            .into_owned()?;
+            .into_owned(cpu)?;
         Ok(Box::new(Self {
             cpu: cpu.clone(),
             side,
             planned: (kind.columns(), kind.kernel()),
-            integers: Self::integers(kind.matrix())?,
+            integers: kind.integers()?,
+            memo: Memo::default(),
             kind,
         }))
-    }
-
-    fn integers(matrix: SparseView<'_, T>) -> Result<Option<(Csr<T>, Memo)>> {
-        let copy = T::DTYPE.is_integer().then(|| matrix.to_csr()).transpose()?;
-        Ok(copy.map(|copy| (copy, Memo::default())))
     }
 }
 
@@ -150,16 +157,31 @@ impl<T: Element> Prepared for MixedPlan<T> {
                 (columns, kernel) if columns == job.columns() => Algorithm::Named(kernel),
                 _ => Algorithm::Automatic,
             })?;
-            self.kind = Kind::new(&self.kind.matrix(), job.columns(), options)?.into_owned()?;
+            let kind = Kind::new(&self.kind.matrix()?, job.columns(), options)?.into_owned(cpu)?;
+            (self.integers, self.kind) = (kind.integers()?, kind);
         }
-        let checked = self.integers.as_ref().map(|(matrix, memo)| Factor {
-            matrix: Matrix::Sparse(matrix.as_sparse()),
-            memo: Some(memo),
-        });
-        let kind = &mut self.kind;
-        job.for_each::<T, true>(c, checked, &mut |c, x, epilogue| {
-            kind.run(cpu, c, x, epilogue)
-        })
+        let checked = |matrix| Factor {
+            matrix: Matrix::Sparse(SparseView::Csr(matrix)),
+            memo: Some(&self.memo),
+        };
+        match &mut self.kind {
+            Kind::Vector(plan) => {
+                let plan = &*plan;
+                job.for_each::<T, true>(
+                    c,
+                    plan.kept_matrix().map(checked),
+                    &mut |c, x, epilogue| {
+                        on_vectors(c, x, |y, x| plan.run(y, x, epilogue, cpu.executor()))
+                    },
+                )
+            }
+            kind => {
+                let copy = self.integers.as_ref().map(|copy| checked(copy.view()));
+                job.for_each::<T, true>(c, copy, &mut |c, x, epilogue| {
+                    kind.run(cpu, c, x, epilogue)
+                })
+            }
+        }
         .map(drop)
     }
 
@@ -167,12 +189,16 @@ impl<T: Element> Prepared for MixedPlan<T> {
         let matrix = self.side.on_the_left(x);
         let matrix = self.cpu.plain(&matrix)?;
         let matrix = matrix.sparse::<T>()?;
-        let integers = Self::integers(matrix)?;
+        let integers = self
+            .integers
+            .as_ref()
+            .map(|_| matrix.to_csr())
+            .transpose()?;
         match &mut self.kind {
-            Kind::Vector(plan) => plan.update(&matrix)?,
+            Kind::Vector(plan) => plan.update_on(&matrix, self.cpu.executor())?,
             Kind::Matrix(plan) => plan.update(&matrix)?,
         }
-        self.integers = integers;
+        (self.integers, self.memo) = (integers, Memo::default());
         Ok(())
     }
 }

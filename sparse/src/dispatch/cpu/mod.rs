@@ -182,8 +182,10 @@ impl CpuBackend {
         }
     }
 
-    fn sparse_options<'a>(&self, algorithm: Algorithm<'a>) -> Result<SparseOptions<'a>> {
-        let options = SparseOptions::new().with_memory_limit(self.memory_limit);
+    fn sparse_options<'a>(&'a self, algorithm: Algorithm<'a>) -> Result<SparseOptions<'a>> {
+        let options = SparseOptions::new()
+            .with_memory_limit(self.memory_limit)
+            .with_executor(self.executor());
         Ok(algorithm
             .name()?
             .map_or(options, |name| options.with_kernel(name)))

@@ -1,148 +1,106 @@
-//! Choosing a layout for repeated products with vectors.
+//! A matrix laid out for repeated products with vectors.
+//!
+//! The kernel is chosen from a sample of the rows, and its layout is built on all threads in at most
+//! two passes. The layout then stands in for the matrix, of which the plan keeps only what the
+//! layout lacks.
+
+mod blocks;
+mod diagonals;
+mod layout;
+mod padded;
+mod sliced;
+mod slices;
+mod source;
+mod sweep;
 
 use core::fmt;
 
+pub(crate) use layout::SpmvKernel;
 use tilewise_core::simd::Isa;
-use tilewise_core::{Element, Epilogue, Executor};
+use tilewise_core::{Element, Epilogue, Executor, Serial};
 
-use super::sliced::Sliced;
-use super::sweep::{self, Sweep};
-use super::{Input, RowSums, SpmvCall};
-use crate::convert::{csr_within, to_bsr, to_dia};
+use self::layout::Layout;
+use self::padded::Padded;
+use self::source::Source;
+use super::SpmvCall;
+use crate::convert::{csr_within, transposed};
 use crate::hypersparse::Renumbering;
-use crate::lanes::all_finite;
-use crate::long_sum::first_long_row;
-use crate::selection::{KernelSet, Selected, kernel_set};
-use crate::structure::best_block;
+use crate::selection::{KernelSet, Selected};
 use crate::{
-    Bsr, CsrCow, CsrView, Dia, PatternView, Result, SparseError, SparseIndex, SparseOptions,
-    SparseTensor, Structure,
+    CsrCow, CsrView, Result, SparseError, SparseIndex, SparseOptions, SparseTensor, SparseView,
+    Structure,
 };
 
-kernel_set! {
-    SpmvKernel of "SpMV" {
-        Csr = "csr",
-        Ell = "ell",
-        Diagonal = "diagonal",
-        Block = "block",
-        Sweep = "sweep",
-    }
-}
-
-/// Measuring a matrix and converting it to a faster layout takes about as much time as that layout
-/// saves in this many products.
-const RUNS_TO_REPAY: u64 = 100;
-/// Each diagonal is a stream from memory, and the prefetchers lose track of many more than this.
-const MAX_STREAMS: usize = 32;
+/// Building a faster layout takes about as much time as that layout saves in this many products.
+const RUNS_TO_REPAY: u64 = 40;
 
 /// A matrix made ready for products with vectors, by
 /// [`KernelDispatcher::plan_spmv`](crate::KernelDispatcher::plan_spmv). Printing the plan shows its
-/// kernel and the reason for it.
+/// kernel and the reason for it, and measures the matrix's [`Structure`].
 #[derive(Clone, Debug)]
 pub struct SpmvPlan<'a, T: Element, I: SparseIndex = u32> {
-    a: CsrCow<'a, T, I>,
-    structure: Option<Structure>,
+    source: Source<'a, T, I>,
     selected: Selected<SpmvKernel>,
     layout: Layout<T, I>,
     isa: Isa,
     memory_limit: u64,
 }
 
-#[derive(Clone, Debug)]
-enum Layout<T: Element, I> {
-    Csr,
-    /// The flag says whether the layout has left out any row for being too long.
-    Ell(Sliced<T, I>, bool),
-    Diagonal(Dia<T, I>),
-    Block(Bsr<T, I>),
-    Sweep(Sweep<T>),
-}
-
-fn choose<I: SparseIndex>(
-    a: PatternView<'_, I>,
-    value_bytes: usize,
-    structure: Option<&Structure>,
-) -> Selected<SpmvKernel> {
-    let Some(structure) = structure else {
-        return SpmvKernel::Csr.because("too few runs are expected to repay another layout");
-    };
-    if structure.block == (3, 3) && structure.block_fill >= 0.95 {
-        SpmvKernel::Block.because("the entries fill blocks, which need one index each")
-    } else if structure
-        .diagonals
-        .is_some_and(|count| count <= MAX_STREAMS)
-        && structure.diagonal_fill() >= 0.55
-        && structure.shape.0 >= 64
-    {
-        SpmvKernel::Diagonal.because("the entries fill a few diagonals, which need no indices")
-    } else if sweep::suits(a, value_bytes) {
-        SpmvKernel::Sweep.because(
-            "the columns are scattered over a long vector, which sorted bands read in order",
-        )
-    } else {
-        SpmvKernel::Ell
-            .because("rows sorted by length fill the vector lanes and spare the branches")
-    }
-}
-
-impl<T: Element, I: SparseIndex> Layout<T, I> {
-    fn new(kernel: SpmvKernel, a: CsrView<'_, T, I>, limit: u64) -> Result<Self> {
-        let layout = match kernel {
-            SpmvKernel::Csr => Ok(Self::Csr),
-            SpmvKernel::Ell => {
-                let long_row =
-                    first_long_row(a.offsets(), 0..a.shape().0, Sliced::<T, I>::LONGEST_ROW);
-                Ok(Self::Ell(Sliced::new(a, limit)?, long_row.is_some()))
-            }
-            SpmvKernel::Diagonal => to_dia(a, limit).map(Self::Diagonal),
-            SpmvKernel::Block => {
-                to_bsr(a, best_block(*a.pattern(), size_of::<T>())?.0, limit).map(Self::Block)
-            }
-            SpmvKernel::Sweep => Sweep::new(a, limit).map(Self::Sweep),
-        };
-        layout.map_err(|error| match error {
-            SparseError::BlowUp { bytes, .. } => SparseError::UnfitKernel {
-                kernel: kernel.name(),
-                bytes,
-            },
-            error => error,
-        })
+/// The matrix in CSR. CSC is transposed on the options' threads.
+fn in_csr<'a, T: Element, I: SparseIndex>(
+    a: &'a dyn SparseTensor<T, I>,
+    options: &SparseOptions<'_>,
+) -> Result<CsrCow<'a, T, I>> {
+    match a.as_sparse() {
+        SparseView::Csc(csc) => {
+            let transpose = SparseView::Csr(csc.transposed());
+            transposed(transpose, options.executor, options.memory_limit)
+        }
+        _ => csr_within(a, options.memory_limit),
     }
 }
 
 impl<'a, T: Element, I: SparseIndex> SpmvPlan<'a, T, I> {
-    pub(crate) fn new(a: CsrCow<'a, T, I>, options: &SparseOptions<'_>) -> Result<Self> {
-        let (pattern, memory_limit) = (a.pattern().view(), options.memory_limit);
-        let structure = (options.expected_runs >= RUNS_TO_REPAY)
-            .then(|| Structure::of_rows(pattern, &Renumbering::all(a.shape().0), size_of::<T>()))
-            .transpose()?;
-        let mut selected =
-            options.select(|| choose(pattern, size_of::<T>(), structure.as_ref()))?;
-        let layout = match Layout::new(selected.kernel, a.view(), memory_limit) {
-            Err(SparseError::MemoryLimit { .. }) if options.is_automatic() => {
-                selected = SpmvKernel::Csr.because("another layout would pass the memory limit");
-                Layout::Csr
+    pub(crate) fn new(a: &'a dyn SparseTensor<T, I>, options: &SparseOptions<'_>) -> Result<Self> {
+        let a = in_csr(a, options)?;
+        let as_it_is = |reason| (SpmvKernel::Csr.because(reason), Layout::Csr);
+        let (selected, layout) = match options.forced::<SpmvKernel>()? {
+            Some(forced) => (forced, Layout::new(forced.kernel, a.view(), options)?),
+            None if options.expected_runs < RUNS_TO_REPAY => {
+                as_it_is("too few runs are expected to repay another layout")
             }
-            layout => layout?,
+            None => match Layout::choose(a.view(), options) {
+                Err(SparseError::MemoryLimit { .. }) => {
+                    as_it_is("another layout would pass the memory limit")
+                }
+                chosen => chosen?,
+            },
         };
         Ok(Self {
-            a,
-            structure,
+            source: Source::new(a, &layout),
             selected,
             layout,
             isa: options.isa,
-            memory_limit,
+            memory_limit: options.memory_limit,
         })
     }
 
     /// The matrix's numbers of rows and of columns.
     pub fn shape(&self) -> (usize, usize) {
-        self.a.shape()
+        self.source.shape()
     }
 
-    /// The matrix, in CSR.
-    pub fn matrix(&self) -> CsrView<'_, T, I> {
-        self.a.view()
+    /// The matrix in CSR, read back from the layout if the plan has kept no other copy.
+    ///
+    /// # Errors
+    /// If memory runs out.
+    pub fn matrix(&self) -> Result<CsrCow<'_, T, I>> {
+        self.source.recover(&self.layout, &Serial)
+    }
+
+    /// The matrix, if the plan has kept it. It always keeps one of integers.
+    pub(crate) fn kept_matrix(&self) -> Option<CsrView<'_, T, I>> {
+        self.source.matrix()
     }
 
     /// The name of the kernel.
@@ -168,29 +126,30 @@ impl<'a, T: Element, I: SparseIndex> SpmvPlan<'a, T, I> {
         epilogue: &Epilogue<'_, T::Acc>,
         executor: &dyn Executor,
     ) -> Result<()> {
-        self.finish(SpmvCall::new(
-            y,
-            self.shape(),
-            x,
-            epilogue,
-            self.isa,
-            executor,
-        )?);
+        let call = SpmvCall::new(y, self.shape(), x, epilogue, self.isa, executor)?;
+        self.finish(call);
         Ok(())
     }
 
     fn finish(&self, call: SpmvCall<'_, T>) {
-        let exact = self.a.view();
-        match &self.layout {
-            _ if call.has_zero_points() => call.run(&exact),
-            Layout::Csr => call.run(&exact),
-            Layout::Ell(sliced, omits_rows) => call.run(&Padded {
-                longest_row: omits_rows.then_some(Sliced::<T, I>::LONGEST_ROW),
-                ..Padded::new(sliced, exact)
-            }),
-            Layout::Diagonal(dia) => call.run(&Padded::new(&dia.view(), exact)),
-            Layout::Block(bsr) => call.run(&Padded::new(&bsr.view(), exact)),
-            Layout::Sweep(bands) => call.run(bands),
+        let run_padded = |call: SpmvCall<'_, T>, sums| {
+            call.run(&Padded::new(sums, &self.layout, self.source.outline()));
+        };
+        let (dia, bsr);
+        match (&self.layout, self.source.matrix()) {
+            (Layout::Csr, Some(a)) => call.run_csr(a),
+            (_, Some(a)) if T::DTYPE.is_integer() && call.has_zero_points() => call.run_csr(a),
+            (Layout::Csr, None) => unreachable!("the `csr` kernel keeps its matrix"),
+            (Layout::Sweep(bands), _) => call.run(bands),
+            (Layout::Ell(sliced), _) => run_padded(call, sliced),
+            (Layout::Diagonal(owned), _) => {
+                dia = owned.view();
+                run_padded(call, &dia);
+            }
+            (Layout::Block(owned), _) => {
+                bsr = owned.view();
+                run_padded(call, &bsr);
+            }
         }
     }
 
@@ -200,103 +159,73 @@ impl<'a, T: Element, I: SparseIndex> SpmvPlan<'a, T, I> {
     /// # Errors
     /// If the pattern differs or memory runs out. The plan then keeps its old values.
     pub fn update(&mut self, a: &dyn SparseTensor<T, I>) -> Result<()> {
-        let a = csr_within(a, self.memory_limit)?;
-        self.a.pattern().view().check_same(a.pattern().view())?;
-        let layout = Layout::new(self.selected.kernel, a.view(), self.memory_limit)?;
-        self.a.adopt(a)?;
+        self.update_on(a, &Serial)
+    }
+
+    /// [`update`](Self::update) on the executor's threads.
+    ///
+    /// # Errors
+    /// As for `update`.
+    pub fn update_on(&mut self, a: &dyn SparseTensor<T, I>, executor: &dyn Executor) -> Result<()> {
+        let options = SparseOptions::new()
+            .with_memory_limit(self.memory_limit)
+            .with_executor(executor);
+        let a = in_csr(a, &options)?;
+        let own = self.source.pattern(&self.layout, executor)?;
+        own.view().check_same(a.pattern().view())?;
+        drop(own);
+        let layout = Layout::new(self.selected.kernel, a.view(), &options)?;
+        self.source.adopt(a, &layout, executor)?;
         self.layout = layout;
         Ok(())
     }
 
-    /// The same plan, with a copy of whatever it borrowed.
+    /// The same plan, with a copy of whatever it borrowed and still needs.
     ///
     /// # Errors
     /// If the copy does not fit in memory.
     pub fn into_owned(self) -> Result<SpmvPlan<'static, T, I>> {
+        self.into_owned_on(&Serial)
+    }
+
+    pub(crate) fn into_owned_on(self, executor: &dyn Executor) -> Result<SpmvPlan<'static, T, I>> {
         Ok(SpmvPlan {
-            a: self.a.into_owned_within(self.memory_limit)?.into(),
-            structure: self.structure,
+            source: self
+                .source
+                .into_owned(&self.layout, executor, self.memory_limit)?,
             selected: self.selected,
             layout: self.layout,
             isa: self.isa,
             memory_limit: self.memory_limit,
         })
     }
+
+    fn structure(&self) -> Result<Structure> {
+        let pattern = self.source.pattern(&self.layout, &Serial)?;
+        let rows = Renumbering::all(self.shape().0);
+        Structure::of_rows(pattern.view(), &rows, size_of::<T>())
+    }
 }
 
 impl<T: Element, I: SparseIndex> fmt::Display for SpmvPlan<'_, T, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.selected.fmt(f)?;
-        let Some(structure) = &self.structure else {
+        if matches!(self.layout, Layout::Csr) {
             return Ok(());
+        }
+        let structure = match self.structure() {
+            Ok(structure) => structure,
+            Err(error) => return write!(f, "\n  A is not measured: {error}"),
         };
         write!(f, "\n  A: {structure}")?;
         if let Some(count) = structure.diagonals {
-            write!(
-                f,
-                "\n  {count} diagonals, {:.0}% full",
-                100.0 * structure.diagonal_fill()
-            )?;
+            let percent = 100.0 * structure.diagonal_fill();
+            write!(f, "\n  {count} diagonals, {percent:.0}% full")?;
         }
         if let (height @ 2.., width) = structure.block {
-            write!(
-                f,
-                "\n  {height}×{width} blocks, {:.0}% full",
-                100.0 * structure.block_fill
-            )?;
+            let percent = 100.0 * structure.block_fill;
+            write!(f, "\n  {height}×{width} blocks, {percent:.0}% full")?;
         }
         Ok(())
-    }
-}
-
-/// A layout with zeros that the matrix does not have. Against an infinity they would make a NaN,
-/// so every row whose sum is not finite is summed again from its true entries.
-struct Padded<'a, T: Element, I> {
-    padded: &'a dyn RowSums<T>,
-    exact: CsrView<'a, T, I>,
-    /// The layout has left out the rows that are longer than this.
-    longest_row: Option<usize>,
-}
-
-impl<'a, T: Element, I: SparseIndex> Padded<'a, T, I> {
-    fn new(padded: &'a dyn RowSums<T>, exact: CsrView<'a, T, I>) -> Self {
-        Self {
-            padded,
-            exact,
-            longest_row: None,
-        }
-    }
-}
-
-impl<T: Element, I: SparseIndex> RowSums<T> for Padded<'_, T, I> {
-    fn work_before(&self, row: usize) -> u64 {
-        match self.longest_row {
-            Some(_) => self.exact.work_before(row),
-            None => self.padded.work_before(row),
-        }
-    }
-
-    fn cut_at(&self, row: usize) -> usize {
-        self.padded.cut_at(row)
-    }
-
-    fn sum_rows(&self, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
-        let mut rows = first..first + sums.len();
-        self.padded.sum_rows(first, input, sums);
-        if !all_finite(input.isa, sums) {
-            for row in rows.clone() {
-                if !sums[row - first].is_finite() {
-                    self.exact
-                        .sum_rows(row, input, &mut sums[row - first..][..1]);
-                }
-            }
-        }
-        while let Some(longest) = self.longest_row
-            && let Some(row) = first_long_row(self.exact.offsets(), rows.clone(), longest)
-        {
-            self.exact
-                .sum_rows(row, input, &mut sums[row - first..][..1]);
-            rows.start = row + 1;
-        }
     }
 }

@@ -4,33 +4,32 @@
 //! length and grouped into slices of eight, with a lane for each row, so one loop serves eight rows
 //! and its length seldom changes. A row gets all eight lanes of a slice if it is much longer than
 //! the next rows, or too long to sum accurately in one lane. A row that is too long even for eight
-//! lanes is left out of the layout.
+//! lanes gets several slices.
 #![allow(unsafe_code)]
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use tilewise_core::simd::{Simd, Vector, prefetch};
 use tilewise_core::{AlignedVec, Element, Scalar};
 
-use super::{Input, RowSums, VectorLoops};
-use crate::lanes::{Sums, WINDOW, gather};
-use crate::long_sum::longest_chain;
-use crate::memory::{check_bytes, push, zeroed};
-use crate::sorter::Sorter;
-use crate::{CsrView, PatternView, Result, SparseIndex};
+use super::layout::{Entry, Visit};
+use super::slices::{HEIGHT, Kind, Slice, Window, deal};
+use crate::lanes::{Sums, gather};
+use crate::long_sum::{self, longest_chain, needs_blocks};
+use crate::memory::{check_bytes, zeroed_on};
+use crate::split::{Bands, share, take};
+use crate::spmv::{Input, RowSums, VectorLoops};
+use crate::{CsrView, Result, SparseIndex, SparseOptions};
 
-const HEIGHT: usize = 8;
 /// Asking for entries this far ahead made a product from memory a sixth faster on Zen 3.
 const PREFETCH_BYTES: usize = 1024;
-/// A window closes once it has this many entries, so that threads can share few, long rows.
-const WINDOW_ENTRIES: usize = 8192;
 
 #[derive(Clone, Debug)]
 pub(super) struct Sliced<T: Element, I> {
     width: usize,
-    /// Where each window starts, and last where they all end.
-    windows: Vec<Cursor>,
-    slices: Vec<Slice<I>>,
+    windows: Vec<Window<I>>,
     values: AlignedVec<T>,
     /// Invariant, for both: a slice's `base` plus any of its columns is below `width`.
     narrow: Vec<Narrow>,
@@ -41,170 +40,150 @@ pub(super) struct Sliced<T: Element, I> {
 /// this form eight columns take only two.
 type Narrow = [u64; HEIGHT / 4];
 
-/// A position in each array. Slots are counted in steps of [`HEIGHT`].
-#[derive(Clone, Copy, Debug, Default)]
-struct Cursor {
-    row: usize,
-    slice: usize,
-    narrow: usize,
-    wide: usize,
+/// The slots of some consecutive slices.
+struct Slots<'a, T, I> {
+    values: &'a mut [T],
+    narrow: &'a mut [u16],
+    wide: &'a mut [I],
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Slice<I> {
-    /// Each lane's row within the window. Spare lanes repeat the first.
-    rows: [u16; HEIGHT],
-    steps: I,
-    /// The column from which the slice's own are counted.
-    base: I,
-    is_narrow: bool,
-    is_one_row: bool,
-}
-
-/// Deals the rows into windows and slices, so that no lane has more than `chain` entries.
-fn deal<I: SparseIndex>(
-    pattern: PatternView<'_, I>,
-    chain: usize,
-) -> Result<(Vec<Cursor>, Vec<Slice<I>>)> {
-    let (mut windows, mut slices, mut end) = (Vec::new(), Vec::new(), Cursor::default());
-    let (mut sorter, mut keys, mut order) = (Sorter::default(), Vec::new(), Vec::new());
-    let height = pattern.shape().0;
-    while end.row < height {
-        push(&mut windows, end)?;
-        let first = end.row;
-        while end.row < height.min(first + WINDOW)
-            && pattern.span(first..end.row).len() < WINDOW_ENTRIES
-        {
-            end.row = height.min(end.row + HEIGHT);
+impl<'a, T: Element, I: SparseIndex> Slots<'a, T, I> {
+    /// Splits off the slots of so many narrow and wide steps.
+    #[inline(always)]
+    fn take(&mut self, narrow: usize, wide: usize) -> Self {
+        Self {
+            values: take(&mut self.values, (narrow + wide) * HEIGHT),
+            narrow: take(&mut self.narrow, narrow * HEIGHT),
+            wide: take(&mut self.wide, wide * HEIGHT),
         }
-        let cols = |row: u16| pattern.lane(first + usize::from(row));
-        let lengths = (first..end.row).map(|row| pattern.lane(row).len());
-        let longest = lengths.clone().max().unwrap_or_default();
-        keys.clear();
-        keys.extend(lengths.map(|len| I::truncate(longest - len)));
-        order.clear();
-        for &(shortfall, row) in sorter.sort(&keys, longest)? {
-            if (1..=chain.saturating_mul(HEIGHT)).contains(&(longest - shortfall.index())) {
-                order.push(row.index() as u16);
+    }
+
+    /// Writes the entries of a window. The other slots keep a zero, in their slice's `base` column.
+    fn fill(&mut self, a: CsrView<'_, T, I>, window: &Window<I>) {
+        let (rows, resume) = ((a.offsets(), window.row), &mut 0);
+        for slice in &window.slices {
+            let (steps, base) = (slice.steps.index(), slice.base.index());
+            if slice.is_narrow {
+                let own = self.take(steps, 0);
+                let column = |col: I| (col.index() - base) as u16;
+                fill_slice(a, (slice, rows, resume), (own.narrow, own.values), column);
+            } else {
+                let own = self.take(0, steps);
+                fill_slice(a, (slice, rows, resume), (own.wide, own.values), |col| col);
             }
         }
-        let mut rest = &order[..];
-        while !rest.is_empty() {
-            let slice = Slice::take(&mut rest, cols, chain);
-            *(if slice.is_narrow {
-                &mut end.narrow
-            } else {
-                &mut end.wide
-            }) += slice.steps.index();
-            push(&mut slices, slice)?;
-        }
-        end.slice = slices.len();
     }
-    push(&mut windows, end)?;
-    Ok((windows, slices))
+}
+
+#[inline(always)]
+fn fill_slice<T: Element, I: SparseIndex, C>(
+    a: CsrView<'_, T, I>,
+    (slice, rows, resume): (&Slice<I>, (&[I], usize), &mut usize),
+    (cols, values): (&mut [C], &mut [T]),
+    column: impl Fn(I) -> C,
+) {
+    slice.for_each_row(rows, resume, |lane, _, span| {
+        let entries = a.indices()[span.clone()].iter().zip(&a.values()[span]);
+        if slice.kind == Kind::Lanes {
+            let steps = (cols.as_chunks_mut::<HEIGHT>().0.iter_mut())
+                .zip(values.as_chunks_mut::<HEIGHT>().0);
+            for ((cols, values), (&col, &value)) in steps.zip(entries) {
+                (cols[lane], values[lane]) = (column(col), value);
+            }
+        } else {
+            for (slot, (&col, &value)) in cols.iter_mut().zip(&mut *values).zip(entries) {
+                (*slot.0, *slot.1) = (column(col), value);
+            }
+        }
+    });
 }
 
 impl<T: Element, I: SparseIndex> Sliced<T, I> {
-    /// The layout leaves out rows with more entries than this, and gives them a sum of zero.
-    pub(super) const LONGEST_ROW: usize = longest_chain::<T::Acc>().saturating_mul(HEIGHT);
-
-    pub(super) fn new(a: CsrView<'_, T, I>, limit: u64) -> Result<Self> {
-        let (windows, slices) = deal(*a.pattern(), longest_chain::<T::Acc>())?;
-        let end = windows[windows.len() - 1];
+    pub(super) fn new(a: CsrView<'_, T, I>, options: &SparseOptions<'_>) -> Result<Self> {
+        let executor = options.executor;
+        let windows = deal(*a.pattern(), longest_chain::<T::Acc>(), executor)?;
+        let end = &windows[windows.len() - 1];
         let slots = (end.narrow + end.wide) as u64 * HEIGHT as u64;
-        check_bytes(slots, size_of::<T>() + size_of::<I>(), limit)?;
-        let mut layout = Self {
+        check_bytes(slots, size_of::<T>() + size_of::<I>(), options.memory_limit)?;
+        let mut values = AlignedVec::zeroed_on(slots as usize, executor)?;
+        let mut narrow: Vec<Narrow> = zeroed_on(end.narrow, executor)?;
+        let mut wide: Vec<[I; HEIGHT]> = zeroed_on(end.wide, executor)?;
+
+        let mut rest = Slots {
+            values: &mut values,
+            narrow: cast_slice_mut(&mut narrow),
+            wide: wide.as_flattened_mut(),
+        };
+        let work_before = |window: usize| a.pattern().work_before(windows[window].row);
+        let mut parts = Bands::new(windows.len() - 1, executor, &work_before).map(|numbers| {
+            let (start, end) = (&windows[numbers.start], &windows[numbers.end]);
+            let slots = rest.take(end.narrow - start.narrow, end.wide - start.wide);
+            (&windows[numbers], slots)
+        });
+        share(executor, &mut parts, &|(windows, mut slots)| {
+            windows.iter().for_each(|window| slots.fill(a, window));
+        });
+        Ok(Self {
             width: a.shape().1,
             windows,
-            slices,
-            values: AlignedVec::zeroed((end.narrow + end.wide) * HEIGHT)?,
-            narrow: zeroed(end.narrow)?,
-            wide: zeroed(end.wide)?,
-        };
-        layout.fill(a);
-        Ok(layout)
-    }
-
-    /// Writes the entries into their slots. The others keep a zero, in the slice's `base` column.
-    fn fill(&mut self, a: CsrView<'_, T, I>) {
-        let (mut narrow, mut wide) = (0, 0);
-        for ends in self.windows.windows(2) {
-            for slice in &self.slices[ends[0].slice..ends[1].slice] {
-                let values = &mut self.values[(narrow + wide) * HEIGHT..];
-                let stride = if slice.is_one_row { 1 } else { HEIGHT };
-                for (lane, &row) in slice.rows.iter().enumerate() {
-                    if lane > 0 && row == slice.rows[0] {
-                        break;
-                    }
-                    for (step, (col, value)) in a.pairs(ends[0].row + usize::from(row)).enumerate()
-                    {
-                        let (slot, col) = (lane + step * stride, col.index() - slice.base.index());
-                        values[slot] = value;
-                        if slice.is_narrow {
-                            self.narrow[narrow + slot / HEIGHT][slot % HEIGHT / 4] |=
-                                (col as u64) << (slot % 4 * 16);
-                        } else {
-                            self.wide[wide + slot / HEIGHT][slot % HEIGHT] = I::truncate(col);
-                        }
-                    }
-                }
-                *(if slice.is_narrow {
-                    &mut narrow
-                } else {
-                    &mut wide
-                }) += slice.steps.index();
-            }
-        }
+            values,
+            narrow,
+            wide,
+        })
     }
 
     /// The last window that starts at or before `row`.
     fn window_at(&self, row: usize) -> usize {
         self.windows.partition_point(|window| window.row <= row) - 1
     }
-}
 
-impl<I: SparseIndex> Slice<I> {
-    /// Makes a slice of the first of `rest`, which are rows with entries, longest first.
-    fn take<'a>(rest: &mut &[u16], cols: impl Fn(u16) -> &'a [I], chain: usize) -> Self {
-        /// What a slice costs beyond its slots, in slots.
-        const OVERHEAD: usize = 2 * HEIGHT;
+    /// The windows of `rows`, which start and end where windows do.
+    fn windows_of(&self, rows: Range<usize>) -> &[Window<I>] {
+        &self.windows[self.window_at(rows.start)..self.window_at(rows.end)]
+    }
 
-        let candidates = &rest[..rest.len().min(HEIGHT)];
-        let longest = cols(rest[0]).len();
-        let apart: usize = candidates
-            .iter()
-            .map(|&row| cols(row).len() + OVERHEAD)
-            .sum();
-        let is_one_row = apart < longest * HEIGHT || longest > chain;
-        let (rows, others) = rest.split_at(if is_one_row { 1 } else { candidates.len() });
-        *rest = others;
-
-        let (base, last) =
-            rows.iter()
-                .map(|&row| cols(row))
-                .fold((usize::MAX, 0), |(base, last), cols| {
-                    (
-                        base.min(cols[0].index()),
-                        last.max(cols[cols.len() - 1].index()),
-                    )
+    pub(super) fn read_back(&self, offsets: &[I], rows: Range<usize>, visit: &mut Visit<'_, T>) {
+        let (narrow_cols, wide_cols) =
+            (cast_slice::<_, u16>(&self.narrow), self.wide.as_flattened());
+        for window in self.windows_of(rows) {
+            let (mut narrow, mut wide) = (window.narrow * HEIGHT, window.wide * HEIGHT);
+            let resume = &mut 0;
+            for slice in &window.slices {
+                slice.for_each_row((offsets, window.row), resume, |lane, row, span| {
+                    for (slot, position) in (lane..).step_by(slice.stride()).zip(span) {
+                        let own = match slice.is_narrow {
+                            true => narrow_cols[narrow + slot].into(),
+                            false => wide_cols[wide + slot].index(),
+                        };
+                        visit(Entry {
+                            row,
+                            position,
+                            col: slice.base.index() + own,
+                            value: self.values[narrow + wide + slot],
+                        });
+                    }
                 });
-        Self {
-            rows: core::array::from_fn(|lane| *rows.get(lane).unwrap_or(&rows[0])),
-            steps: I::truncate(if is_one_row {
-                longest.div_ceil(HEIGHT)
-            } else {
-                longest
-            }),
-            base: I::truncate(base),
-            is_narrow: last - base <= usize::from(u16::MAX),
-            is_one_row,
+                let taken = if slice.is_narrow {
+                    &mut narrow
+                } else {
+                    &mut wide
+                };
+                *taken += slice.steps.index() * HEIGHT;
+            }
         }
     }
 }
 
 #[inline(always)]
 fn unpack(words: Narrow) -> [u64; HEIGHT] {
-    core::array::from_fn(|lane| (words[lane / 4] >> (lane % 4 * 16)) & 0xffff)
+    let place = |lane: usize| {
+        if cfg!(target_endian = "big") {
+            !lane % 4
+        } else {
+            lane % 4
+        }
+    };
+    core::array::from_fn(|lane| (words[lane / 4] >> (place(lane) * 16)) & 0xffff)
 }
 
 /// The sum of each lane of a slice. It takes the slice's columns off the front of `cols`.
@@ -249,12 +228,8 @@ unsafe fn sum_lanes<T: Element, C: Copy, J: SparseIndex, S: Simd>(
 
 impl<T: Element, I: SparseIndex> RowSums<T> for Sliced<T, I> {
     fn work_before(&self, row: usize) -> u64 {
-        // The midpoint of the work at a window's two ends, so that a cut falls on the nearer end.
-        let work = |at: &Cursor| ((at.narrow + at.wide + at.slice) * HEIGHT + at.row / 2) as u64;
-        match &self.windows[self.window_at(row)..] {
-            [start, end, ..] => work(start).midpoint(work(end)),
-            end => work(&end[0]),
-        }
+        let window = &self.windows[self.window_at(row)];
+        ((window.narrow + window.wide) * HEIGHT + window.row) as u64
     }
 
     fn cut_at(&self, row: usize) -> usize {
@@ -271,14 +246,12 @@ impl<T: Element, I: SparseIndex> VectorLoops<T> for Sliced<T, I> {
     fn sum_with<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
         assert_eq!(input.x.len(), self.width);
         sums.fill(T::Acc::ZERO);
-        let windows = &self.windows[self.window_at(first)..=self.window_at(first + sums.len())];
-        let start = windows[0];
-        let mut values = &self.values.as_chunks().0[start.narrow + start.wide..];
-        let mut narrow = &self.narrow[start.narrow..];
-        let mut wide = &self.wide[start.wide..];
-        for ends in windows.windows(2) {
-            let sums = &mut sums[ends[0].row - first..];
-            for slice in &self.slices[ends[0].slice..ends[1].slice] {
+        let mut lost = T::Acc::ZERO;
+        for window in self.windows_of(first..first + sums.len()) {
+            let mut values = &self.values.as_chunks().0[window.narrow + window.wide..];
+            let (mut narrow, mut wide) = (&self.narrow[window.narrow..], &self.wide[window.wide..]);
+            let sums = &mut sums[window.row - first..];
+            for slice in &window.slices {
                 let (own, rest) = values.split_at(slice.steps.index());
                 values = rest;
                 let x = &input.x[slice.base.index()..];
@@ -290,14 +263,19 @@ impl<T: Element, I: SparseIndex> VectorLoops<T> for Sliced<T, I> {
                         sum_lanes(simd, own, &mut wide, core::convert::identity, x)
                     }
                 };
-                if slice.is_one_row {
-                    sums[usize::from(slice.rows[0])] =
-                        totals.into_iter().fold(T::Acc::ZERO, Scalar::plus);
-                } else {
+                if slice.kind == Kind::Lanes {
                     // Backwards, so that the first lane overwrites the spare ones.
                     for lane in (0..HEIGHT).rev() {
                         sums[usize::from(slice.rows[lane])] = totals[lane];
                     }
+                    continue;
+                }
+                let sum = &mut sums[usize::from(slice.rows[0])];
+                let total = totals.into_iter().fold(T::Acc::ZERO, Scalar::plus);
+                if const { needs_blocks::<T::Acc>() } && slice.kind == Kind::Continued {
+                    long_sum::add(sum, &mut lost, total);
+                } else {
+                    (*sum, lost) = (total, T::Acc::ZERO);
                 }
             }
         }
