@@ -213,27 +213,31 @@ impl<A: Scalar> Job<'_, A> {
         mut sums: &mut [A],
         executor: &dyn Executor,
     ) -> Result<Vec<A>> {
-        let (bands, len) = (self.cut_bands(bands)?, (teams - 1) * sums.len());
-        // Each thread clears its own sums, which leaves them in its cache.
-        let mut others = with_capacity(len)?;
-        let mut room = &mut others.spare_capacity_mut()[..len];
+        let (bands, levels) = (self.cut_bands(bands)?, groups_each.ilog2() as usize);
+        let (len, spare_len) = ((teams - 1) * sums.len(), teams * levels * sums.len());
+        // An allocator keeps one array for the next call, but returns several to the system. Each
+        // thread clears its own part, which leaves that in its cache.
+        let mut others = with_capacity(len + spare_len)?;
+        let (mut room, mut spare) = others.spare_capacity_mut().split_at_mut(len);
         let mut parts = (0..teams * bands.len()).map(|task| {
             let (team, rows) = (task / bands.len(), bands[task % bands.len()].clone());
+            let len = rows.len() * self.width;
             let own = match team {
-                0 => Room::Output(take(&mut sums, rows.len() * self.width)),
-                _ => Room::Spare(take(&mut room, rows.len() * self.width)),
+                0 => Room::Output(take(&mut sums, len)),
+                _ => Room::Fresh(take(&mut room, len)),
             };
-            (team, rows, own)
+            (team, rows, own, Room::Fresh(take(&mut spare, levels * len)))
         });
-        try_share(executor, &mut parts, &|(team, rows, room)| {
-            let sums = room.cleared();
-            let mut spare = zeroed(sums.len() * groups_each.ilog2() as usize)?;
+        try_share(executor, &mut parts, &|(team, rows, own, spare)| {
             let groups = team * groups_each..(team + 1) * groups_each;
-            add_tree(groups, sums, &mut spare, &mut |group, sums| {
-                self.add_group(group, rows.clone(), sums)
-            })
+            add_tree(
+                groups,
+                own.cleared(),
+                spare.cleared(),
+                &mut |group, sums| self.add_group(group, rows.clone(), sums),
+            )
         })?;
-        // SAFETY: the bands cover the rows, so the parts have cleared all of the room.
+        // SAFETY: the bands cover the rows, so the parts have cleared the first `len` elements.
         unsafe { others.set_len(len) };
         Ok(others)
     }
@@ -280,7 +284,7 @@ impl<A: Scalar> Job<'_, A> {
 /// Where a task's sums go.
 enum Room<'a, A> {
     Output(&'a mut [A]),
-    Spare(&'a mut [MaybeUninit<A>]),
+    Fresh(&'a mut [MaybeUninit<A>]),
 }
 
 impl<'a, A: Scalar> Room<'a, A> {
@@ -291,7 +295,7 @@ impl<'a, A: Scalar> Room<'a, A> {
                 sums.fill(A::ZERO);
                 sums
             }
-            Self::Spare(room) => {
+            Self::Fresh(room) => {
                 room.fill(MaybeUninit::new(A::ZERO));
                 // SAFETY: every element has just been written.
                 unsafe { room.assume_init_mut() }
