@@ -29,7 +29,7 @@ use crate::structure::sample;
 const MOST_GROUPS: usize = 16;
 /// A group has at least this much work for each of its sums, which must be cleared and added: the
 /// first if they fit the second-level cache, and otherwise the second. On one Zen 3 core the groups
-/// then cost 10 to 20%.
+/// then cost 10 to 30%.
 const WORK_PER_SUM: [u64; 2] = [2, 4];
 const CACHED_BYTES: u64 = 512 << 10;
 /// Which rows the lanes reach is recorded for blocks of at least this many, and for at most so many
@@ -154,13 +154,14 @@ impl<A: Scalar> Job<'_, A> {
     /// As many bands as there are `threads`, if they save more than the searches for their terms
     /// cost, and otherwise one.
     fn useful_bands(&self, threads: usize, spread: f32) -> usize {
-        /// Searching a lane for the terms of a band takes as long as this much work.
-        const SEARCH: f32 = 8.0;
+        /// Searching a lane for the terms of a band takes as long as this much work, most of it in
+        /// mispredictions, on Sapphire Rapids.
+        const SEARCH: f32 = 24.0;
 
         let lanes = self.terms.lanes();
         let searches = SEARCH * lanes as f32 / self.terms.work_before(lanes) as f32;
-        let time = 1.0 / threads.max(1) as f32 + spread * searches.min(1.0);
-        if threads > 1 && time < 0.8 {
+        let time = 1.0 / threads.max(1) as f32 + spread * searches;
+        if threads > 1 && time < 0.7 {
             threads
         } else {
             1
