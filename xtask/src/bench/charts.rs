@@ -26,10 +26,10 @@ const GPU: &[Series] = &[
     ("Dense f32, exact", "vulkan", &["`exact`"]),
     ("Dense f32, split", "vulkan", &["`split`"]),
     ("Dense f16", "vulkan", &["`f16`"]),
-    ("SpMV", "vulkan", &["SpMV"]),
-    ("SpMM", "vulkan", &["SpMM 16", "SpMM 64", "SpMM 256"]),
-    ("SDDMM", "vulkan", &["SDDMM"]),
-    ("SpGEMM", "vulkan", &["SpGEMM"]),
+    ("SpMV", "vulkan-sparse", &["SpMV"]),
+    ("SpMM", "vulkan-sparse", &["SpMM 16", "SpMM 64", "SpMM 256"]),
+    ("SDDMM", "vulkan-sparse", &["SDDMM"]),
+    ("SpGEMM", "vulkan-sparse", &["SpGEMM"]),
 ];
 
 const WIDTH: f64 = 760.0;

@@ -44,7 +44,7 @@ pub fn run(bench: &Bench) -> Result<()> {
             let mut jobs: Vec<Job<'_>> = vec![Box::new(move || system.solve(bench, steps))];
             if let Some(peers) = cusparse.as_ref().zip(cublas.as_ref()) {
                 for &algorithm in cusparse::algorithms(1) {
-                    // About one such run in a hundred gets two adjacent rows wrong on an H100.
+                    // On an H100, a rare run of these gets a few rows wrong.
                     let solve = move || system.solve_on_peers(peers, algorithm, steps);
                     let again = move |error| {
                         eprintln!("{name}, algorithm {algorithm}: {error}; trying again");
