@@ -110,20 +110,26 @@ fn the_diagonal_kernel_takes_512_diagonals_and_no_more() {
     }
 }
 
+fn check_caching<T: Scalar>(device: &Device) {
+    let a = with_hubs::<T>();
+    let matrix = device.upload_sparse(&a).unwrap();
+    let plan = KernelDispatcher::plan_device_spmv(&matrix, forcing("segmented")).unwrap();
+    assert!(plan.to_string().contains("are cached"), "{plan}");
+    check_spmm(device, &a, &random([100_000], 1));
+}
+
 #[test]
 fn popular_columns_are_cached() {
-    fn check<T: Scalar>(device: &Device) {
-        let a = with_hubs::<T>();
-        let matrix = device.upload_sparse(&a).unwrap();
-        let plan = KernelDispatcher::plan_device_spmv(&matrix, forcing("segmented")).unwrap();
-        assert!(plan.to_string().contains("are cached"), "{plan}");
-        check_spmm(device, &a, &random([100_000], 1));
-    }
     let Some(device) = device() else { return };
-    check::<f32>(device);
-    if let Some(device) = device_with("f64", |limits| limits.f64) {
-        check::<f64>(device);
-    }
+    check_caching::<f32>(device);
+}
+
+#[test]
+fn the_cache_holds_f64_too() {
+    let Some(device) = device_with("f64", |limits| limits.f64) else {
+        return;
+    };
+    check_caching::<f64>(device);
 }
 
 #[test]

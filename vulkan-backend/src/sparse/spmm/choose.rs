@@ -58,7 +58,7 @@ pub(super) fn longest_in_slice(profile: &Profile, side: usize) -> usize {
 
 /// Whether slices of this many slots are worth their padding.
 pub(super) fn is_lean(slots: usize, nnz: usize) -> bool {
-    slots as f64 <= 1.45 * nnz as f64
+    slots as f64 <= 1.35 * nnz as f64
 }
 
 /// Among the kernels that take CSR as it is.
@@ -97,7 +97,7 @@ pub(super) fn planned(
     let fits_slices = |side| profile.longest_row * side <= longest_in_slice(profile, side);
     let dense_from = match (columns, dtype) {
         (16.., _) => 0.25,
-        (_, DType::F64) => 0.8,
+        (_, DType::F64) => 0.9,
         _ => 0.7,
     };
     let is_blocked = profile.side > 1;

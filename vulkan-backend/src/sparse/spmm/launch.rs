@@ -1,19 +1,18 @@
-//! Queueing a [`Method`]'s kernels.
+//! One launch of each kernel, with the constants that suit its operands.
 
 use std::sync::Arc;
 
-use tilewise_core::{DType, Layout, Shape};
+use tilewise_core::{DType, Layout};
 
-use super::method::{ENTRIES_PER_LANE, MAX_LANES, Method, RowLayout, mean_lanes};
+use super::method::ENTRIES_PER_LANE;
 use super::segmented::{Indices, LANES, Segmented};
 use super::sliced::Sliced;
-use crate::dense::{RawEpilogue, activation_code};
+use crate::dense::RawEpilogue;
 use crate::runtime::{Block, Groups, Work};
 use crate::shader::{self, Address, Arguments, Kernel, Shader};
 use crate::sparse::INVOCATIONS;
 use crate::sparse::entries::gather;
-use crate::sparse::pattern::Pattern;
-use crate::tensor::{Operand, RawView, check_stride};
+use crate::tensor::{Operand, RawView};
 use crate::{DeviceBuffer, Error, GemmOptions, Result};
 
 /// From this mean length, it pays to read a row's entries four at a time.
@@ -22,150 +21,29 @@ const VERY_LONG_ROW: usize = 256;
 
 /// The arguments of `product.glsl`.
 #[derive(Clone, Copy)]
-struct Launch {
-    dtype: DType,
-    count: usize,
-    tasks: Address,
-    indices: Address,
-    values: Address,
-    extra: Address,
-    rows: Address,
-    b: Operand,
-    c: Operand,
-    bias: Option<Operand>,
-    factors: [f64; 2],
-    activation: usize,
+pub(super) struct Launch {
+    pub(super) dtype: DType,
+    pub(super) count: usize,
+    pub(super) tasks: Address,
+    pub(super) indices: Address,
+    pub(super) values: Address,
+    pub(super) extra: Address,
+    pub(super) rows: Address,
+    pub(super) b: Operand,
+    pub(super) c: Operand,
+    pub(super) bias: Option<Operand>,
+    pub(super) factors: [f64; 2],
+    pub(super) activation: usize,
     /// The columns and the rows of B.
-    n: usize,
-    k: usize,
-    longest: usize,
-    narrow: bool,
-    mean_row: usize,
-}
-
-/// A vector as a matrix of one column.
-fn as_matrix(view: RawView<'_>) -> Result<RawView<'_>> {
-    let layout = if view.layout.rank() == 1 {
-        view.layout.reshaped([view.shape()[0], 1])?
-    } else {
-        view.layout
-    };
-    Ok(RawView { layout, ..view })
-}
-
-impl Method {
-    /// Adds `C = epilogue(A·B)`, given the views C and B, and the CSR values of A unless the layout
-    /// holds them all.
-    pub(in crate::sparse) fn run(
-        &self,
-        work: &mut Work<'_>,
-        pattern: &Pattern,
-        values: Option<RawView<'_>>,
-        [c, b]: [RawView<'_>; 2],
-        epilogue: RawEpilogue<'_>,
-    ) -> Result<()> {
-        let ((m, k), n) = (
-            pattern.shape,
-            Error::check_count("size of a matrix", self.columns)?,
-        );
-        let expected = match *b.shape() {
-            [rows] if rows == k => Shape::new([m])?,
-            [rows, columns] if rows == k => Shape::matrix(m, columns),
-            _ => {
-                return Err(tilewise_core::Error::Product {
-                    a: pattern.dense_shape(),
-                    b: b.shape(),
-                }
-                .into());
-            }
-        };
-        Error::check_shape(expected, c.shape())?;
-        let bias = epilogue.bias().map(|bias| {
-            as_matrix(RawView {
-                layout: bias.layout.broadcast(expected)?,
-                ..bias
-            })
-        });
-        let (c, b) = (as_matrix(c)?, as_matrix(b)?);
-        Error::check_shape(Shape::matrix(k, n), b.shape())?;
-        check_stride(partial_pitch(n) as isize, c.dtype)?;
-        let partial_sums = self.schedule.as_ref().map_or(0, |lists| lists.partial_sums);
-
-        let [offsets, indices] = pattern.addresses(work)?;
-        let launch = Launch {
-            dtype: c.dtype,
-            count: m,
-            tasks: offsets,
-            indices: self
-                .narrow_indices
-                .as_ref()
-                .map_or(Ok(indices), |narrow| work.address(narrow.block()))?,
-            values: values.map_or(Ok(Address(0)), |values| values.address(work))?,
-            extra: work.scratch(partial_sums * partial_pitch(n), c.dtype.size())?,
-            rows: Address(0),
-            b: work.by_rows(b)?,
-            c: c.matrix(work)?,
-            bias: bias.map(|bias| bias?.matrix(work)).transpose()?,
-            factors: [epilogue.alpha(), epilogue.beta()],
-            activation: activation_code(&epilogue)?,
-            n,
-            k,
-            longest: pattern.nnz(),
-            narrow: self.narrow_indices.is_some(),
-            mean_row: pattern.nnz() / m.max(1),
-        };
-        if c.layout.is_empty() {
-            return Ok(());
-        }
-        work.barrier();
-        self.launch_parts(work, pattern, launch, b)
-    }
-
-    /// The parts write different rows, so they run together. The longest segments start first.
-    fn launch_parts(
-        &self,
-        work: &mut Work<'_>,
-        pattern: &Pattern,
-        launch: Launch,
-        b: RawView<'_>,
-    ) -> Result<()> {
-        if let Some(schedule) = &self.schedule {
-            let listed = Launch {
-                count: schedule.segments.len(),
-                tasks: work.address(schedule.segments.block())?,
-                ..launch
-            };
-            match (launch.n, &self.layout) {
-                (1, RowLayout::Listed) => listed.spmv(work, true, mean_lanes(pattern)),
-                (1, _) => listed.spmv(work, true, MAX_LANES),
-                _ => listed.spmm(work, true, 1, false),
-            }?;
-        }
-        match &self.layout {
-            RowLayout::Listed => {}
-            &RowLayout::Whole { longest, height } => {
-                let rows = Launch {
-                    count: launch.count / height,
-                    longest,
-                    ..launch
-                };
-                match launch.n {
-                    1 => rows.spmv(work, false, mean_lanes(pattern)),
-                    _ => rows.spmm(work, false, height, false),
-                }?;
-            }
-            RowLayout::Segmented(segmented) => launch.segmented(work, segmented, pattern.nnz())?,
-            RowLayout::Sliced(sliced) => launch.sliced(work, sliced)?,
-            RowLayout::Dense(values) => launch.dense(work, values, b)?,
-        }
-        self.schedule
-            .as_ref()
-            .map_or(Ok(()), |schedule| launch.finish(work, &schedule.long_rows))
-    }
+    pub(super) n: usize,
+    pub(super) k: usize,
+    pub(super) longest: usize,
+    pub(super) narrow: bool,
+    pub(super) mean_row: usize,
 }
 
 /// The distance between rows of unfinished sums.
-fn partial_pitch(columns: usize) -> usize {
+pub(super) fn partial_pitch(columns: usize) -> usize {
     if columns == 1 {
         1
     } else {
@@ -188,7 +66,7 @@ fn spmv_invocations(work: &Work<'_>, total: usize) -> usize {
 }
 
 impl Launch {
-    fn spmv(&self, work: &mut Work<'_>, listed: bool, lanes: usize) -> Result<()> {
+    pub(super) fn spmv(&self, work: &mut Work<'_>, listed: bool, lanes: usize) -> Result<()> {
         let invocations = spmv_invocations(work, self.count * lanes);
         let kernel = self
             .kernel(&shader::SPARSE_SPMV, invocations, true)?
@@ -201,7 +79,13 @@ impl Launch {
         )
     }
 
-    fn spmm(&self, work: &mut Work<'_>, listed: bool, height: usize, repairs: bool) -> Result<()> {
+    pub(super) fn spmm(
+        &self,
+        work: &mut Work<'_>,
+        listed: bool,
+        height: usize,
+        repairs: bool,
+    ) -> Result<()> {
         // Measured on an H100, for a strip of 64 columns. Short rows want more rows in flight, and
         // long or uneven ones more entries.
         let (lanes, quads, unroll) = match (listed, self.mean_row) {
@@ -248,7 +132,12 @@ impl Launch {
         )
     }
 
-    fn segmented(&self, work: &mut Work<'_>, segmented: &Segmented, nnz: usize) -> Result<()> {
+    pub(super) fn segmented(
+        &self,
+        work: &mut Work<'_>,
+        segmented: &Segmented,
+        nnz: usize,
+    ) -> Result<()> {
         let (indices, popular) = match &segmented.indices {
             Indices::Plain => (self.indices, None),
             Indices::Narrow(indices) => (work.address(indices.block())?, None),
@@ -300,7 +189,7 @@ impl Launch {
         }
     }
 
-    fn sliced(&self, work: &mut Work<'_>, sliced: &Sliced) -> Result<()> {
+    pub(super) fn sliced(&self, work: &mut Work<'_>, sliced: &Sliced) -> Result<()> {
         let [tasks, rows, indices, values] = sliced.addresses(work)?;
         let (count, invocations) = (sliced.tasks, spmv_invocations(work, sliced.tasks));
         let launch = Self {
@@ -329,7 +218,7 @@ impl Launch {
     }
 
     /// Once everything before it has run, adds up the partial sums of the `rows`.
-    fn finish(&self, work: &mut Work<'_>, rows: &DeviceBuffer<[u32; 4]>) -> Result<()> {
+    pub(super) fn finish(&self, work: &mut Work<'_>, rows: &DeviceBuffer<[u32; 4]>) -> Result<()> {
         let launch = Self {
             count: rows.len(),
             tasks: work.address(rows.block())?,
@@ -350,7 +239,12 @@ impl Launch {
     }
 
     /// Multiplies the matrix with its zeros, and then has the sparse kernel finish the sums.
-    fn dense(&self, work: &mut Work<'_>, values: &Arc<Block>, b: RawView<'_>) -> Result<()> {
+    pub(super) fn dense(
+        &self,
+        work: &mut Work<'_>,
+        values: &Arc<Block>,
+        b: RawView<'_>,
+    ) -> Result<()> {
         let (m, pitch) = (self.count, partial_pitch(self.n));
         let block = Block::array(work.device(), m * pitch, self.dtype.size())?;
         let rows = |columns, pitch: usize| Layout::strided([m, columns], [pitch as isize, 1], 0);

@@ -4,6 +4,7 @@ mod choose;
 mod launch;
 mod method;
 mod popular;
+mod run;
 mod schedule;
 mod segmented;
 mod sliced;
