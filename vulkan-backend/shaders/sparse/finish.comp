@@ -8,10 +8,6 @@
 
 layout(constant_id = 7) const bool IS_VECTOR = false;
 
-real4 load_sums(uint row, int column) {
-    return IS_VECTOR ? real4(load_real(extra, row), 0, 0, 0) : load_wide(partial_sums(row, column), REAL);
-}
-
 void main() {
     uint index = GROUP_INDEX * gl_WorkGroupSize.x + gl_LocalInvocationIndex, quads = CEIL_DIV(uint(n), 4);
     if (index / quads >= count) return;
@@ -23,7 +19,7 @@ void main() {
     real4 sums = real4(0), errors = real4(0);
     for (uint first = task.y; first < task.z; first += IN_FLIGHT) {
         real4 parts[IN_FLIGHT];
-        UNROLLED(i, IN_FLIGHT) parts[i] = first + i < task.z ? load_sums(first + i, column) : real4(0);
+        UNROLLED(i, IN_FLIGHT) parts[i] = first + i < task.z ? load_partial(first + i, column, IS_VECTOR) : real4(0);
         UNROLLED(i, IN_FLIGHT - 1) parts[0] += parts[i + 1];
         add_compensated(sums, errors, parts[0]);
     }

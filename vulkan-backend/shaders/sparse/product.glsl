@@ -62,7 +62,8 @@ Address partial_sums(uint row, int column) {
     return advance(stride_by(extra, int(row), n == 1 ? 1 : ROUND_UP(n, 4), REAL), column, REAL);
 }
 
-real4 load_partial(uint row, int column) {
-    if (n == 1) return real4(load(partial_sums(row, 0), REAL));
+// `is_vector` is `n == 1`. A kernel that has it as a constant compiles faster.
+real4 load_partial(uint row, int column, bool is_vector) {
+    if (is_vector) return real4(load_real(extra, row), 0, 0, 0);
     return load_wide(partial_sums(row, column), REAL);
 }

@@ -88,7 +88,7 @@ bool take_dense_sums(uint row, int column) {
     bool finite = true;
     UNROLLED(q, QUADS) {
         int at = column_at(column, q);
-        dense_sums[q] = at < n ? mix(real4(0), load_partial(row, at), lessThan(at + ivec4(0, 1, 2, 3), ivec4(n))) : real4(0);
+        dense_sums[q] = at < n ? mix(real4(0), load_partial(row, at, n == 1), lessThan(at + ivec4(0, 1, 2, 3), ivec4(n))) : real4(0);
         finite = finite && !any(isnan(dense_sums[q])) && !any(isinf(dense_sums[q]));
     }
     if (finite) UNROLLED(q, QUADS) sums[q] = dense_sums[q];

@@ -39,7 +39,7 @@ pub(super) fn matmul(
                 method.queue(csr.pattern, Some(csr.values), views, epilogue)
             });
         }
-        let options = sparse_options(product.options.algorithm)?.with_expected_runs(runs);
+        let options = sparse_options(product.options.algorithm)?;
         let plan = KernelDispatcher::plan_device_spmm(&matrix, product.dense_columns(side), options)?;
         scope.report(|| Choice::new(Subject::Kernel, plan.kernel(), &plan));
         for_each(device, c, product, side, &mut |views, epilogue| plan.run_raw(views, epilogue))

@@ -16,8 +16,8 @@ use crate::error::DriverResult;
 use crate::{Device, DeviceClass, Error, Limits, Result, Statistics};
 
 /// A batch is submitted once its weight reaches this. A command's weight is its number of
-/// workgroups or of kibibytes, plus `COMMAND_WEIGHT`. So a large operation is submitted at once,
-/// and small ones are submitted by the dozen.
+/// workgroups or of kibibytes, plus `COMMAND_WEIGHT`. So an idle device gets a large operation at
+/// once, and small ones by the dozen.
 const BATCH_WEIGHT: u64 = 4096;
 const COMMAND_WEIGHT: u64 = 64;
 /// An H200 idles for some 20 µs between batches. So while the device is busy, a batch grows as heavy

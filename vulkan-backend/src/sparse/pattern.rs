@@ -69,6 +69,11 @@ impl Pattern {
         Shape::matrix(self.shape.0, self.shape.1)
     }
 
+    /// The mean number of entries in a row, rounded down.
+    pub(super) fn mean_row(&self) -> usize {
+        self.nnz() / self.shape.0.max(1)
+    }
+
     /// The share of positions that hold an entry.
     pub(super) fn density(&self) -> f64 {
         self.nnz() as f64 / (self.shape.0 as f64 * self.shape.1 as f64).max(1.0)

@@ -7,7 +7,7 @@ use tilewise_vulkan::{
 };
 
 use crate::dense::each_way;
-use crate::sparse::{check_spgemm, check_spmm, from_rows};
+use crate::sparse_checks::{check_spgemm, check_spmm, from_rows};
 use crate::support::{device, device_with, own_device, poisoned, random};
 
 fn filled(device: &Device, shape: [usize; 2], value: f32) -> DeviceTensor<f32> {

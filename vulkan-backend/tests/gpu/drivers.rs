@@ -4,7 +4,7 @@ use tilewise_core::{Epilogue, Tensor, f16};
 use tilewise_vulkan::{DeviceEpilogue, Error, GemmOptions};
 
 use crate::dense::each_way;
-use crate::sparse::{check_spmm, from_rows};
+use crate::sparse_checks::{check_spmm, from_rows};
 use crate::support::{device, own_device, poisoned, random};
 
 #[test]

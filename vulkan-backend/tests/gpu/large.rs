@@ -6,7 +6,7 @@ use tilewise_core::Tensor;
 use tilewise_sparse::{Csr, KernelDispatcher, SparseTensor};
 use tilewise_vulkan::{Device, DeviceCsr, DeviceEpilogue, DevicePlanner, Error};
 
-use crate::sparse::forcing;
+use crate::sparse_checks::forcing;
 use crate::support::{device, poisoned};
 
 /// With 136 MB each of indices and values, and small integers, whose sums are exact in any order.

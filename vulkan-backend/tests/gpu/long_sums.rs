@@ -9,7 +9,7 @@ use tilewise_vulkan::{
 };
 
 use crate::dense::forcing;
-use crate::sparse::from_rows;
+use crate::sparse_checks::from_rows;
 use crate::support::{Sum, assert_close, device, device_with, poisoned, product, random, widened};
 
 const TERMS: usize = 40_000_000;
@@ -193,7 +193,8 @@ fn a_row_that_the_dense_kernel_must_repair_keeps_the_bound() {
         device.upload(&b.unwrap()).unwrap(),
         poisoned(device, [2, 2]),
     );
-    let plan = KernelDispatcher::plan_device_spmm(&a, 2, crate::sparse::forcing("dense")).unwrap();
+    let plan =
+        KernelDispatcher::plan_device_spmm(&a, 2, crate::sparse_checks::forcing("dense")).unwrap();
     plan.run(&mut c, &b, &DeviceEpilogue::new()).unwrap();
     assert_sums(c.view(), value, terms, "repair");
 }

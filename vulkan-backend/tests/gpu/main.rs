@@ -17,6 +17,7 @@ mod operators;
 mod precision;
 mod runtime;
 mod sparse;
+mod sparse_checks;
 mod sparse_operators;
 mod sparse_plans;
 mod support;

@@ -6,7 +6,7 @@ use tilewise::io::Reader;
 use tilewise_sparse::Csr;
 use tilewise_vulkan::{Device, DeviceClass};
 
-use crate::sparse::{check_sddmm, check_spgemm, check_spmm, from_rows, transposed};
+use crate::sparse_checks::{check_sddmm, check_spgemm, check_spmm, from_rows, transposed};
 use crate::support::{device, random, skip};
 
 /// The rows of `a` to multiply by its transpose: on a software driver, an even sample of a large

@@ -4,7 +4,7 @@ use tilewise_core::{Scalar, Serial, Tensor};
 use tilewise_sparse::{Csr, SparseTensor, generate, ops};
 use tilewise_vulkan::{Device, DeviceEpilogue, Error};
 
-use crate::sparse::{from_rows, transposed};
+use crate::sparse_checks::{from_rows, transposed};
 use crate::support::{device, device_with, own_device};
 
 /// The pattern of `matrix` with small integers, whose sums are exact in any order.

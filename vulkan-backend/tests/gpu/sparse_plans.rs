@@ -4,7 +4,7 @@ use tilewise_core::Scalar;
 use tilewise_sparse::{Csr, KernelDispatcher, SparseTensor, Structure, generate};
 use tilewise_vulkan::{Device, DeviceEpilogue, DevicePlanner, DeviceSparseOptions, DeviceSpmmPlan};
 
-use crate::sparse::{check_spmm, forcing, from_rows};
+use crate::sparse_checks::{check_spmm, forcing, from_rows};
 use crate::support::{device, device_with, own_device, poisoned, random};
 
 fn plan<T: Scalar>(device: &Device, a: &Csr<T>, columns: usize, runs: u64) -> DeviceSpmmPlan<T> {

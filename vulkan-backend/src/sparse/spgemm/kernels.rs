@@ -1,5 +1,5 @@
 //! The kernel for each bin, with the tasks that one of its workgroups takes. The sizes were measured
-//! on an H100. Only the widest bitmap needs more than 16 KiB of shared memory.
+//! on an H100. A kernel takes more than 16 KiB of shared memory only where the device has it.
 
 use tilewise_core::DType;
 
@@ -50,7 +50,7 @@ pub(super) fn merged(bin: usize, lists: bool, sums: Option<DType>) -> (Kernel, u
 fn hashed(size: usize, lists: bool, b: &Pattern) -> (Kernel, usize) {
     let lanes = HASHING_LANES[size];
     let invocations = lanes.max(TEAM_INVOCATIONS);
-    let spread = (mean_row(b) / 2).next_power_of_two().min(lanes);
+    let spread = (b.mean_row() / 2).next_power_of_two().min(lanes);
     let kernel = shader::SPARSE_HASHED.kernel(invocations).with([
         lists.into(),
         PRODUCTS[size],
@@ -97,7 +97,7 @@ pub(super) fn accumulate(bin: usize, dtype: DType, b: &Pattern) -> (Kernel, usiz
     }
     let size = bin - SIZED.start;
     let [fewest, most] = SUMMING_LANES[size];
-    let lanes = mean_row(b).next_power_of_two().clamp(fewest, most);
+    let lanes = b.mean_row().next_power_of_two().clamp(fewest, most);
     let invocations = lanes.max(TEAM_INVOCATIONS);
     let kernel = shader::SPARSE_ACCUMULATE
         .kernel(invocations)
@@ -113,7 +113,7 @@ fn accumulate_deep(dtype: DType, b: &Pattern) -> Kernel {
 
     let (device, chunk) = (b.device(), ENTRIES[SIZED.len()]);
     let capacity = b.shape.1.next_power_of_two().clamp(32, chunk);
-    let lanes = mean_row(b).next_power_of_two().clamp(16, 32);
+    let lanes = b.mean_row().next_power_of_two().clamp(16, 32);
     // The columns are listed once. A team has sums, and each lane stages a factor and a span.
     let team_bytes = (capacity + 1 + lanes) * dtype.size() + 8 * lanes;
     let fitting = (device.limits().shared_memory - 4 * capacity - 16) / team_bytes;
@@ -129,8 +129,4 @@ fn accumulate_deep(dtype: DType, b: &Pattern) -> Kernel {
             IN_FLIGHT,
             true.into(),
         ])
-}
-
-fn mean_row(pattern: &Pattern) -> usize {
-    pattern.nnz() / pattern.shape.0.max(1)
 }

@@ -59,14 +59,13 @@ struct Planned {
 
 /// The entries in a segment: few enough that the segments fill the device and end together.
 fn segment_length(pattern: &Pattern, columns: usize) -> usize {
-    let mean_row = pattern.nnz() / pattern.shape.0.max(1);
     let share =
         pattern.nnz() * columns.div_ceil(4).clamp(1, 16) / resident_invocations(pattern.device());
     match columns {
         1 => 2048,
         _ => (2 * share)
             .next_power_of_two()
-            .clamp(64, (2 * mean_row).clamp(256, 2048)),
+            .clamp(64, (2 * pattern.mean_row()).clamp(256, 2048)),
     }
 }
 
@@ -140,12 +139,9 @@ impl Method {
         })
     }
 
-    /// The layout, if it holds every value, so that a run reads none in CSR order.
-    pub(super) fn holder(&self) -> Option<&Sliced> {
-        match &self.layout {
-            RowLayout::Sliced(sliced) if self.schedule.is_none() => Some(sliced),
-            _ => None,
-        }
+    /// Whether a run reads any values in CSR order, or the layout holds them all.
+    pub(super) fn needs_csr(&self) -> bool {
+        !matches!(self.layout, RowLayout::Sliced(_)) || self.schedule.is_some()
     }
 
     /// Gives the layout, if it has values of its own, those of `csr`.

@@ -52,19 +52,6 @@ impl Device {
 }
 
 impl Method {
-    /// Queues [`run`](Self::run).
-    pub(crate) fn queue(
-        &self,
-        pattern: &Pattern,
-        values: Option<RawView<'_>>,
-        views: [RawView<'_>; 2],
-        epilogue: RawEpilogue<'_>,
-    ) -> Result<()> {
-        let mut work = pattern.device().work();
-        self.run(&mut work, pattern, values, views, epilogue)?;
-        work.queue()
-    }
-
     /// The kernel's name.
     pub(crate) fn name(&self) -> &'static str {
         self.choice.kernel.name()
@@ -89,10 +76,7 @@ impl<T: Scalar> DeviceSpmmPlan<T> {
     ) -> Result<Self> {
         a.device().recordings().forbid("planning")?;
         let method = Method::planned(&a.pattern, columns, T::DTYPE, options)?;
-        let csr = method
-            .holder()
-            .is_none()
-            .then(|| DeviceCsr::allocate(&a.pattern));
+        let csr = method.needs_csr().then(|| DeviceCsr::allocate(&a.pattern));
         let plan = Self {
             pattern: a.pattern.clone(),
             csr: csr.transpose()?,

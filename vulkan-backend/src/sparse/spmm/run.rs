@@ -22,11 +22,10 @@ fn as_matrix(view: RawView<'_>) -> Result<RawView<'_>> {
 }
 
 impl Method {
-    /// Adds `C = epilogue(A·B)`, given the views C and B, and the CSR values of A unless the layout
+    /// Queues `C = epilogue(A·B)`, given the views C and B, and the CSR values of A unless the layout
     /// holds them all.
-    pub(in crate::sparse) fn run(
+    pub(crate) fn queue(
         &self,
-        work: &mut Work<'_>,
         pattern: &Pattern,
         values: Option<RawView<'_>>,
         [c, b]: [RawView<'_>; 2],
@@ -59,6 +58,8 @@ impl Method {
         check_stride(partial_pitch(n) as isize, c.dtype)?;
         let partial_sums = self.schedule.as_ref().map_or(0, |lists| lists.partial_sums);
 
+        let mut queued = pattern.device().work();
+        let work = &mut queued;
         let [offsets, indices] = pattern.addresses(work)?;
         let launch = Launch {
             dtype: c.dtype,
@@ -80,13 +81,13 @@ impl Method {
             k,
             longest: pattern.nnz(),
             narrow: self.narrow_indices.is_some(),
-            mean_row: pattern.nnz() / m.max(1),
+            mean_row: pattern.mean_row(),
         };
-        if c.layout.is_empty() {
-            return Ok(());
+        if !c.layout.is_empty() {
+            work.barrier();
+            self.launch_parts(work, pattern, launch, b)?;
         }
-        work.barrier();
-        self.launch_parts(work, pattern, launch, b)
+        queued.queue()
     }
 
     /// The parts write different rows, so they run together. The longest segments start first.

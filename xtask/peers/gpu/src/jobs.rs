@@ -13,7 +13,7 @@ use crate::cuda::{F32, Memory};
 use crate::cusparse::{self, Cusparse};
 use crate::dense::Case;
 use crate::matrices::{self, times_vector};
-use crate::timing::{Ratios, fastest};
+use crate::timing::{Ratios, fastest, medians};
 use crate::{Bench, random, relative_error};
 
 const STEPS: [usize; 4] = [1, 20, 200, 2000];
@@ -97,20 +97,10 @@ pub fn run(bench: &Bench) -> Result<()> {
 
 /// Each job's median seconds over interleaved `rounds`.
 fn race(jobs: &[Job<'_>], warms_up: bool, rounds: usize) -> Result<Vec<f64>> {
-    let round = |_| jobs.iter().map(|job| job()).collect::<Result<Vec<_>>>();
-    let all = (0..rounds + usize::from(warms_up))
-        .map(round)
-        .collect::<Result<Vec<_>>>()?;
-    let median = |job: usize| {
-        let mut samples: Vec<_> = all
-            .iter()
-            .rev()
-            .take(rounds)
-            .map(|round| round[job])
-            .collect();
-        *samples.select_nth_unstable_by(rounds / 2, f64::total_cmp).1
-    };
-    Ok((0..jobs.len()).map(median).collect())
+    if warms_up {
+        jobs.iter().try_for_each(|job| job().map(drop))?;
+    }
+    medians(jobs.len(), rounds, |job| jobs[job]())
 }
 
 /// The Laplacian of the graph of `a`, plus the identity. Its rows and columns are scaled by up to a

@@ -41,14 +41,26 @@ pub fn fastest(seconds: &[f64]) -> Option<f64> {
 pub fn race(timers: &[Timer<'_>]) -> Result<Vec<f64>> {
     let warm_up = |timer: &Timer<'_>| timer(1).and_then(|_| timer(1));
     let first: Vec<f64> = timers.iter().map(warm_up).collect::<Result<_>>()?;
-    let mut samples = vec![Vec::new(); timers.len()];
-    for _ in 0..ROUNDS {
-        for ((timer, first), samples) in timers.iter().zip(&first).zip(&mut samples) {
-            samples.push(timer((TURN / first).clamp(1.0, 500.0) as u32)?);
+    let runs = |contender: usize| (TURN / first[contender]).clamp(1.0, 500.0) as u32;
+    medians(timers.len(), ROUNDS, |contender| {
+        timers[contender](runs(contender))
+    })
+}
+
+/// The median of what `time` gives for each of the `contenders`, which take turns for `rounds`.
+pub fn medians(
+    contenders: usize,
+    rounds: usize,
+    time: impl Fn(usize) -> Result<f64>,
+) -> Result<Vec<f64>> {
+    let mut samples = vec![Vec::new(); contenders];
+    for _ in 0..rounds {
+        for (contender, samples) in samples.iter_mut().enumerate() {
+            samples.push(time(contender)?);
         }
     }
     let median =
-        |mut samples: Vec<f64>| *samples.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1;
+        |mut samples: Vec<f64>| *samples.select_nth_unstable_by(rounds / 2, f64::total_cmp).1;
     Ok(samples.into_iter().map(median).collect())
 }
 
