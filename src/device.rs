@@ -79,7 +79,7 @@ pub struct DeviceInfo {
     pub kind: DeviceKind,
     /// The bytes of its memory; for the CPU, those that are available.
     pub memory: u64,
-    /// The element types that it multiplies without falling back to the CPU.
+    /// The element types whose dense products it computes without falling back to the CPU.
     pub dtypes: Vec<DType>,
     /// The precisions that it has kernels for.
     pub precisions: Vec<Precision>,

@@ -1,5 +1,5 @@
 //! Compiles each `shaders/<family>/<name>.comp` to SPIR-V, once for every combination of the macros
-//! in its `#pragma variants(…)` line, and writes a `static` for it to `shaders.rs`.
+//! in each of its `#pragma variants(…)` lines, and writes a `static` for it to `shaders.rs`.
 
 #[path = "src/shader/glsl.rs"]
 mod glsl;
@@ -12,7 +12,14 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// The macros that select a variant, in the order of the bits of `shader::Variant`.
-const MACROS: [&str; 2] = ["REAL_IS_F64", "HAS_SHUFFLES"];
+const MACROS: [&str; 6] = [
+    "REAL_IS_F64",
+    "HAS_SHUFFLES",
+    "REAL_IS_I32",
+    "HAS_DOT_PRODUCTS",
+    "FACTORS_ARE_BF16",
+    "IN_REGISTER_ORDER",
+];
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -62,15 +69,19 @@ fn declare(name: &str, source: &str, includes: &Files, out: &Path) -> Result<Str
     (source, includes).hash(&mut hasher);
     let hash = hasher.finish();
 
-    let pragma = source
-        .lines()
-        .find(|line| line.starts_with("#pragma variants"));
     let bits = || (0..MACROS.len()).map(|bit| (1u8 << bit, MACROS[bit]));
-    let offered = bits().filter(|(_, name)| pragma.is_some_and(|line| line.contains(name)));
-    let mask: u8 = offered.map(|(bit, _)| bit).sum();
+    let masks: Vec<u8> = source
+        .lines()
+        .filter(|line| line.starts_with("#pragma variants"))
+        .map(|line| {
+            let named = bits().filter(|(_, name)| line.contains(name));
+            named.map(|(bit, _)| bit).sum()
+        })
+        .collect();
+    let is_offered = |&variant: &u8| variant == 0 || masks.iter().any(|mask| variant & !mask == 0);
 
     let mut variants = String::new();
-    for variant in (0..=mask).filter(|variant| variant & !mask == 0) {
+    for variant in (0..1 << MACROS.len()).filter(is_offered) {
         let path = out.join(format!("{name}-{variant}-{hash:016x}.spv"));
         if !path.exists() {
             let chosen = bits().filter(|(bit, _)| variant & bit != 0);

@@ -39,7 +39,7 @@ def matmul(
     threads
         By default, the limit of threadpoolctl or OMP_NUM_THREADS, or else one for each core.
     precision
-        How a GPU may multiply float32: "exact", "split" or "half".
+        How a GPU may multiply float32, float64 and complex numbers: "exact", "split" or "half".
     top_n
         Keep only this many of the largest entries in each row of a product of sparse matrices.
         The result is CSR and holds no zeros, and the whole product is never formed.

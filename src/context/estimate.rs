@@ -73,9 +73,10 @@ fn weigh<'a>(
         return Err("the GPU is too slow to repay starting it and copying to it");
     }
     let gpu = gpu.open()?;
-    if !gpu.dtypes.contains(&product.dtype) {
+    let is_sparse = product.sparse_side().is_some();
+    if !gpu.dtypes.contains(&product.dtype) || is_sparse && product.dtype.is_integer() {
         Err("the GPU has no kernel for this element type")
-    } else if product.sparse_side().is_some() && work.bytes > gpu.memory as f64 / 2.0 {
+    } else if is_sparse && work.bytes > gpu.memory as f64 / 2.0 {
         Err("the product would take over half of the GPU's memory")
     } else {
         Ok(gpu)
@@ -104,10 +105,15 @@ struct Work {
 
 impl Work {
     fn of(product: &Product<'_>) -> Self {
-        let parts = if product.dtype.is_complex() { 4.0 } else { 1.0 };
+        let weight = match product.dtype {
+            DType::C32 | DType::C64 => 4.0,
+            // Either processor multiplies four bytes in the time of one `f32`.
+            DType::I8 => 0.25,
+            _ => 1.0,
+        };
         let penalty = product.sparse_side().map_or(1.0, |_| SPARSE_PENALTY);
         Self {
-            multiplications: product.multiplications() * parts * penalty,
+            multiplications: product.multiplications() * weight * penalty,
             is_double: matches!(product.dtype, DType::F64 | DType::C64),
             bytes: bytes(product),
         }

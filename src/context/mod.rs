@@ -98,7 +98,7 @@ impl Context {
         &self.shared.placement.cpu
     }
 
-    /// Whether its [`device`](Self::device) multiplies `dtype` without falling back to the CPU.
+    /// Whether its [`device`](Self::device) multiplies dense `dtype` without falling back to the CPU.
     pub fn supports(&self, dtype: DType) -> bool {
         self.device().dtypes.contains(&dtype)
     }

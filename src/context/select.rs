@@ -240,13 +240,14 @@ impl Placement {
         )
     }
 
-    /// Whether the operands are dense, in host memory, and too large to upload whole. Vulkan's
+    /// Whether the operands are dense floats, in host memory, and too large to upload whole. Vulkan's
     /// kernel then takes them as they are, and passes them through the device in blocks.
     #[inline]
     fn is_streamed(&self, call: &Call<'_>, backend: BackendKeys, product: &Product<'_>) -> bool {
         backend == BackendKeys::VULKAN
             && call.keys_below() == DispatchKey::CPU.into()
             && self.device().dtypes.contains(&product.dtype)
+            && !product.dtype.is_integer()
             && estimate::bytes(product) > self.gpu.room() as f64
     }
 

@@ -24,9 +24,10 @@ pub(crate) fn list() -> Vec<DeviceInfo> {
 
 fn describe(index: usize, info: &tilewise_vulkan::DeviceInfo) -> DeviceInfo {
     let limits = info.limits();
-    let dtypes = [DType::F16, DType::BF16, DType::F32]
-        .into_iter()
-        .chain(limits.f64.then_some(DType::F64));
+    let dtypes = DType::ALL
+        .iter()
+        .copied()
+        .filter(|&dtype| info.supports(dtype));
     DeviceInfo {
         device: Device::VulkanAt(index),
         name: info.name().into(),

@@ -90,11 +90,17 @@ fn matmul_on_vulkan_runs_there_or_warns_of_the_fallback() {
     assert!(!(stdout + &stderr).contains("fallback"));
     folder.assert_product("c.npy", &a, &b, DType::F32);
 
-    let complex = "matmul a.mtx.gz b.npy -o c.npy --device vulkan --dtype c64 --explain";
-    let (stdout, stderr) = folder.run(complex, 0);
-    assert!(stdout.contains("\nfallback: cpu") && stderr.contains("warning: fallback"));
+    folder.run(
+        "matmul a.mtx.gz b.npy -o c.npy --device vulkan --dtype c64 --no-fallback",
+        0,
+    );
     folder.assert_product("c.npy", &a, &b, DType::C64);
-    folder.run(&format!("{complex} --no-fallback"), 1);
+
+    let integers = "matmul a.mtx.gz b.npy -o c.npy --device vulkan --dtype i64 --explain";
+    let (stdout, stderr) = folder.run(integers, 0);
+    assert!(stdout.contains("\nfallback: cpu") && stderr.contains("warning: fallback"));
+    folder.assert_product("c.npy", &a, &b, DType::I64);
+    folder.run(&format!("{integers} --no-fallback"), 1);
 
     let report = folder.json("bench a.mtx.gz x.npy --device vulkan --dtype f32 --verify --json");
     assert!(report["device"].as_str().unwrap().starts_with("vulkan:"));

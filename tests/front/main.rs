@@ -23,6 +23,8 @@ mod support;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod terminal;
 mod tuning;
+#[cfg(feature = "vulkan")]
+mod types;
 mod verify;
 mod views;
 #[cfg(feature = "vulkan")]

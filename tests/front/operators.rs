@@ -305,8 +305,8 @@ fn a_context_lends_its_threads_to_the_lower_layers() {
 #[test]
 fn fallbacks_are_counted_traced_and_can_be_forbidden() {
     let Some(context) = vulkan() else { return };
-    let (a, trace) = (dense::<c64>([3, 3], 1), tilewise::Trace::new());
-    assert!(context.supports(DType::F32) && !context.supports(DType::C64));
+    let (a, trace) = (dense::<i64>([3, 3], 1), tilewise::Trace::new());
+    assert!(context.supports(DType::F32) && !context.supports(DType::I64));
     assert_eq!(
         elements(&context.traced(&trace).matmul(&a, &a).unwrap()),
         reference(&a, &a)
@@ -317,5 +317,5 @@ fn fallbacks_are_counted_traced_and_can_be_forbidden() {
     let strict = Context::builder()
         .with_device(tilewise::Device::Vulkan)
         .forbid_fallback(true);
-    insta::assert_snapshot!(strict.build().unwrap().matmul(&a, &a).unwrap_err(), @"Vulkan has no kernel for tilewise::matmul.into(dense c64 3×3, dense c64 3×3, dense c64 3×3), and the fallback to the CPU is forbidden");
+    insta::assert_snapshot!(strict.build().unwrap().matmul(&a, &a).unwrap_err(), @"Vulkan has no kernel for tilewise::matmul.into(dense i64 3×3, dense i64 3×3, dense i64 3×3), and the fallback to the CPU is forbidden");
 }

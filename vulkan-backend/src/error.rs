@@ -92,6 +92,14 @@ impl Error {
         }
     }
 
+    /// For a step of an epilogue that is newer than the shaders.
+    pub(crate) fn unknown_to_shaders(step: impl std::fmt::Debug) -> Self {
+        Self::UnsupportedKernel {
+            kernel: "epilogue",
+            reason: format!("shaders do not know {step:?}"),
+        }
+    }
+
     pub(crate) fn check_shape(expected: Shape, found: Shape) -> Result<()> {
         if expected == found {
             return Ok(());

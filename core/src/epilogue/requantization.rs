@@ -64,6 +64,12 @@ impl FixedScale {
         Self::new((scaled + 0.5f64.copysign(scaled)) as i32, shift)
     }
 
+    /// A multiplier and a shift that give this factor, and whether `rounding` takes two steps with it.
+    pub const fn parts(self, rounding: Rounding) -> (i32, u8, bool) {
+        let rounds_twice = self.rounds_twice && matches!(rounding, Rounding::Tflite);
+        (self.multiplier, self.shift, rounds_twice)
+    }
+
     /// `⌊sum · multiplier / 2^shift + ½⌋`, exactly.
     #[inline(always)]
     pub const fn apply(self, sum: i32) -> i64 {
@@ -158,6 +164,32 @@ impl<'a> Requantization<'a> {
             range: [*range.start(), *range.end()],
             ..self
         }
+    }
+
+    /// The same with other scales.
+    #[must_use]
+    pub const fn with_scales(self, scales: Channels<'a, FixedScale>) -> Self {
+        Self { scales, ..self }
+    }
+
+    /// The factors on the sums.
+    pub const fn scales(&self) -> Channels<'a, FixedScale> {
+        self.scales
+    }
+
+    /// What is added to a scaled sum.
+    pub const fn zero_point(&self) -> i8 {
+        self.zero_point
+    }
+
+    /// How a scaled sum becomes an integer.
+    pub const fn rounding(&self) -> Rounding {
+        self.rounding
+    }
+
+    /// What the result is clamped to.
+    pub const fn range(&self) -> RangeInclusive<i8> {
+        RangeInclusive::new(self.range[0], self.range[1])
     }
 
     /// What the sum at (`row`, `column`) of the output becomes.

@@ -16,7 +16,7 @@ use crate::integers;
 // The options that say which product of two operands is meant.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Form {
-    /// How a GPU may compute f32 and bf16
+    /// How a GPU may compute f32, f64 and complex products
     #[arg(long, default_value_t, value_parser = one_of(Precision::ALL, Precision::name))]
     precision: Precision,
     /// Use the transpose of A

@@ -3,7 +3,7 @@
 use tilewise_sparse::KernelDispatcher;
 use tilewise_stage::Method;
 
-use crate::{DType, DeviceInfo, Precision};
+use crate::{Context, DType, Precision};
 
 /// The kernels for each product in one element type.
 #[derive(Default)]
@@ -13,22 +13,19 @@ pub(super) struct Kernels {
     pub(super) spmm: Vec<&'static str>,
     pub(super) spgemm: Vec<&'static str>,
     pub(super) sddmm: Vec<&'static str>,
+    /// Whether it has the operators that follow a sparse pattern.
+    pub(super) has_sparse_operators: bool,
 }
 
 impl Kernels {
-    pub(super) fn of(device: &DeviceInfo, dtype: DType) -> Self {
-        let all = match device.kind {
+    pub(super) fn of(context: &Context, dtype: DType) -> Self {
+        match context.device().kind {
             #[cfg(feature = "vulkan")]
-            kind if kind != crate::DeviceKind::Cpu => Self::vulkan(device, dtype),
+            kind if kind != crate::DeviceKind::Cpu => context
+                .vulkan()
+                .map(|device| Self::vulkan(device.info(), dtype))
+                .unwrap_or_default(),
             _ => Self::cpu(dtype),
-        };
-        match is_summed(dtype) {
-            true => all,
-            // The sparse kernels take a narrow type only after widening it.
-            false => Self {
-                dense: all.dense,
-                ..Self::default()
-            },
         }
     }
 
@@ -37,34 +34,59 @@ impl Kernels {
         let methods = Method::ALL
             .iter()
             .filter(|method| is_summed(dtype) || converts(method));
+        let dense = methods
+            .map(|method| (method.name(), Precision::Exact))
+            .collect();
+        if !is_summed(dtype) {
+            // The sparse kernels take a narrow type only after widening it.
+            return Self {
+                dense,
+                ..Self::default()
+            };
+        }
         Self {
-            dense: methods
-                .map(|method| (method.name(), Precision::Exact))
-                .collect(),
+            dense,
             spmv: KernelDispatcher::SPMV_KERNELS.into(),
             spmm: KernelDispatcher::SPMM_KERNELS.into(),
             spgemm: KernelDispatcher::SPGEMM_KERNELS.into(),
             sddmm: KernelDispatcher::SDDMM_KERNELS.into(),
+            has_sparse_operators: true,
         }
     }
 
     #[cfg(feature = "vulkan")]
-    fn vulkan(device: &DeviceInfo, dtype: DType) -> Self {
+    fn vulkan(device: &tilewise_vulkan::DeviceInfo, dtype: DType) -> Self {
         use tilewise_vulkan::{DevicePlanner, GemmKernel};
 
         let plain = [GemmKernel::Tiled, GemmKernel::MatrixVector];
         let mut dense = Vec::from(plain.map(|kernel| (kernel.name(), Precision::Exact)));
-        if dtype != DType::F64 && device.precisions.contains(&Precision::Split) {
+        let on_cores = match dtype {
+            DType::F64 | DType::C64 | DType::I8 => DType::I8,
+            _ => DType::F16,
+        };
+        if device.matrix_shape_for(on_cores).is_some() {
             dense.push((GemmKernel::MatrixCores.name(), Precision::Split));
         }
         let mixed = KernelDispatcher::DEVICE_SPMM_KERNELS;
         let takes_columns = |name: &&str| !["segmented", "ell", "diagonal"].contains(name);
+        let (spmv, spmm) = match dtype {
+            DType::I8 => (vec![], vec![]),
+            DType::F32 | DType::F64 => (
+                mixed.into(),
+                mixed.iter().copied().filter(takes_columns).collect(),
+            ),
+            DType::C32 | DType::C64 => (vec!["rows"], vec!["rows"]),
+            _ => (vec!["rows", "segmented"], vec!["rows"]),
+        };
+        let is_full = matches!(dtype, DType::F32 | DType::F64);
+        let if_full = |names: &[&'static str]| if is_full { names.into() } else { Vec::new() };
         Self {
             dense,
-            spmv: mixed.into(),
-            spmm: mixed.iter().copied().filter(takes_columns).collect(),
-            spgemm: KernelDispatcher::DEVICE_SPGEMM_KERNELS.into(),
-            sddmm: KernelDispatcher::DEVICE_SDDMM_KERNELS.into(),
+            spmv,
+            spmm,
+            spgemm: if_full(KernelDispatcher::DEVICE_SPGEMM_KERNELS),
+            sddmm: if_full(KernelDispatcher::DEVICE_SDDMM_KERNELS),
+            has_sparse_operators: is_full,
         }
     }
 }

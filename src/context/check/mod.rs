@@ -45,11 +45,11 @@ impl Context {
                 dtype,
                 checks: &mut checks,
             };
-            let kernels = Kernels::of(self.device(), dtype);
+            let kernels = Kernels::of(self, dtype);
             tester.dense(&kernels);
+            tester.sparse(&kernels);
             if is_summed(dtype) {
-                tester.sparse(&kernels);
-                tester.operators();
+                tester.operators(&kernels);
             }
         }
         checks
@@ -135,7 +135,7 @@ impl Tester<'_> {
         }
     }
 
-    fn operators(&mut self) {
+    fn operators(&mut self, kernels: &Kernels) {
         const OTHER: &str = "other";
         let (a, b) = (self.left([ORDER; 2]).banded(), self.right([ORDER; 2]));
         let square = |entry: &dyn Fn(usize, usize) -> c64| Matrix::from_fn([ORDER; 2], entry);
@@ -153,6 +153,9 @@ impl Tester<'_> {
             let indices = Vec::from_iter((0..ORDER as i32).rev());
             this.context.gather_rows(&this.upload(&a)?, &indices)
         });
+        if !kernels.has_sparse_operators {
+            return;
+        }
         self.check(OTHER, "sparse-sum", &sums, &|this| {
             this.context.sum_along(&this.upload_sparse(&a)?, 1)
         });

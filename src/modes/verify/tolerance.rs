@@ -43,7 +43,8 @@ impl Tolerance {
     pub(super) fn new(claim: &Claim<'_>) -> Self {
         let (operands, autocast) = (claim.product.dtype, claim.autocast);
         let precision = match (claim.product.options.precision, autocast) {
-            _ if !matches!(operands, DType::F32 | DType::BF16) => Precision::Exact,
+            // Split `f64` keeps within the bound of plain arithmetic.
+            _ if !matches!(operands, DType::F32 | DType::C32) => Precision::Exact,
             (Precision::Exact, Some(Autocast::Precision(lowered))) => lowered,
             (precision, _) => precision,
         };
@@ -76,7 +77,7 @@ impl Tolerance {
         let in_blocks = in_blocks + steps * f64::EPSILON;
         (parts * any_order.min(in_blocks) + self.rounding) * sizes.terms
             + self.floor * sizes.factors
-            + product(self.scaled * sizes.count as f64, sizes.peak)
+            + product(parts * parts * self.scaled * sizes.count as f64, sizes.peak)
             + parts * steps * smallest_normal(self.sums)
     }
 

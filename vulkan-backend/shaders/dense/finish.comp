@@ -3,11 +3,12 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
+#pragma variants(REAL_IS_I32)
 #include "product.glsl"
 
 // How many invocations share the slices of one quad of results, so that a long list of slices is
 // not summed one after another.
-layout(constant_id = 8) const uint LANES = 1;
+layout(constant_id = 9) const uint LANES = 1;
 
 const uint TEAMS = gl_WorkGroupSize.x / LANES;
 

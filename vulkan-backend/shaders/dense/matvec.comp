@@ -2,14 +2,15 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
+#pragma variants(REAL_IS_I32)
 #include "compensated.glsl"
 #include "product.glsl"
 
 #include "patch.glsl"
 
-layout(constant_id = 11) const uint COLUMNS = 1;
+layout(constant_id = 12) const uint COLUMNS = 1;
 // Whether to carry each sum's rounding error on to its next term, as Kahan does.
-layout(constant_id = 12) const bool CAREFUL = false;
+layout(constant_id = 13) const bool CAREFUL = false;
 
 shared real4 partial_sums[LINE_LANES * DEPTH_LANES];
 

@@ -1,122 +1,209 @@
-// Rewrites an operand as panels of f16 fragments, padded with zeros.
+// Rewrites a factor as planes of the values that are multiplied, along k and padded with zeros.
+//
+// An invocation makes one unit of 16 bytes in each plane. A panel is `PANEL_LINES` lines, and each of
+// its steps of k holds `LINE_UNITS` units of one line after another.
 #version 460
 #extension GL_GOOGLE_include_directive : require
+#pragma variants(IN_REGISTER_ORDER, FACTORS_ARE_BF16)
+#pragma variants(REAL_IS_F64)
+#pragma variants(REAL_IS_I32)
+#ifdef IN_REGISTER_ORDER
 #include "fragment.glsl"
+#endif
 #include "operand.glsl"
-#include "scaling.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint ACCESS = F32;
-layout(constant_id = 2) const bool IS_LEFT = true;
-layout(constant_id = 3) const uint PANEL_FRAGMENTS = 1;
-// A workgroup takes a block of this size, which is longer in the direction that memory runs.
-layout(constant_id = 4) const uint BLOCK_LINES = 32;
-layout(constant_id = 5) const uint BLOCK_DEPTH = 64;
+layout(constant_id = 2) const uint PANEL_LINES = 16;
+layout(constant_id = 3) const uint LINE_UNITS = 2;
+// Neighbouring invocations take one step of this many lines, which is a fragment if order matters.
+layout(constant_id = 4) const uint GROUP_LINES = 16;
+// The steps that an invocation takes, with all their loads in flight.
+layout(constant_id = 5) const uint TURNS = 1;
+// For floats of up to 32 bits, numbered as `Encoding::code` numbers them.
+const uint SAME = 0, EXACT = 1, ROUNDED = 2, SPLIT = 3;
+layout(constant_id = 6) const uint ENCODING = SAME;
+layout(constant_id = 7) const bool IS_LEFT = true;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
-    int magnitudes_batch_stride;
-    Address source, magnitudes, target;
+    // For residues: the bits that a line's largest value is rounded to.
+    int bits;
+    Address source, magnitudes, moduli, target;
     Strides strides;
     int lines, depth;
-    // The packed operand's size.
-    uint panels, steps;
+    // The packed operand's groups of lines and its steps, in one matrix.
+    uint groups, steps;
+    // In units: for each matrix, panel and step, and then for each plane.
+    Strides target_strides;
+    int plane_stride;
 };
 
-const uint FRAGMENT_LINES = IS_LEFT ? TILE_M : TILE_N, UNITS = IS_LEFT ? UNITS_A : UNITS_B;
+#if defined(REAL_IS_F64) || defined(REAL_IS_I32)
+const uint QUADS = 4;
+#else
+const uint QUADS = 2;
+#endif
 
-// The block is staged as it lies in memory: `RUNS` runs of `QUADS` quads, and 16 bytes of padding.
-const uint RUNS = ALONG_K(ACCESS) ? BLOCK_LINES : BLOCK_DEPTH;
-const uint QUADS = (ALONG_K(ACCESS) ? BLOCK_DEPTH : BLOCK_LINES) / 4, PITCH = QUADS + 2;
-const uint LOADS = RUNS * QUADS / gl_WorkGroupSize.x;
-shared uvec2 stage[PLANES * RUNS * PITCH];
+real4 quads[TURNS][QUADS];
 
-uvec2 to_f16(vec4 quad) {
-    return uvec2(packFloat2x16(f16vec2(quad.xy)), packFloat2x16(f16vec2(quad.zw)));
-}
+#ifdef IN_REGISTER_ORDER
+#define INVOCATION (gl_SubgroupID * GROUP_LINES * LINE_UNITS + gl_SubgroupInvocationID)
+shared uvec4 stage[gl_WorkGroupSize.x];
 
-// The line and depth of a quad of the block.
-ivec2 position(uint quad) {
-    ivec2 at = ivec2(quad / QUADS, quad % QUADS * 4);
-    return ALONG_K(ACCESS) ? at : at.yx;
-}
-
-void fill_stage(uint batch, ivec2 corner) {
-    Operand operand = operand_slice(Operand(source, strides, ACCESS, lines, depth), batch, 0, depth);
-    bool inner = corner.x + int(BLOCK_LINES) <= lines && corner.y + int(BLOCK_DEPTH) <= depth;
-    vec4 quads[LOADS];
-    if (inner) {
-        UNROLLED(i, LOADS) {
-            ivec2 at = corner + position(gl_LocalInvocationIndex + i * gl_WorkGroupSize.x);
-            quads[i] = operand_inner_quad(operand, operand_address(operand, at.x, at.y), at.x);
-        }
-    } else {
-        UNROLLED(i, LOADS) {
-            ivec2 at = corner + position(gl_LocalInvocationIndex + i * gl_WorkGroupSize.x);
-            quads[i] = operand_quad(operand, at.x, at.y);
-        }
-    }
-
-    UNROLLED(i, LOADS) {
-        uint quad = gl_LocalInvocationIndex + i * gl_WorkGroupSize.x;
-        uint slot = quad / QUADS * PITCH + quad % QUADS;
-        if (!SCALED) {
-            stage[slot] = to_f16(quads[i]);
-            continue;
-        }
-        int line = readable_line(operand, corner.x + position(quad).x);
-        Address own = advance_by(magnitudes, int(batch) * magnitudes_batch_stride + line, 2);
-        uvec4 magnitude = ALONG_K(ACCESS) ? uvec4(In4(own).at[0]) : In16(own).at[0];
-        vec4 scaled = scale(quads[i], scale_exponent(magnitude));
-        // Rounds to the 11 bits of an f16 by integer arithmetic, since compilers remove a
-        // conversion to f16 and back.
-        vec4 high = uintBitsToFloat(floatBitsToUint(scaled) + 0x1000u & ~0x1fffu);
-        stage[slot] = to_f16(high);
-        if (PLANES == 2) stage[(PLANES - 1) * RUNS * PITCH + slot] = to_f16(scaled - high);
-    }
-}
-
-void write_fragment(uint slot, Units units) {
-    uvec4 words;
+// Takes this invocation's unit of a fragment, and gives the words that it holds in its registers.
+uvec4 in_register_order(uvec4 unit) {
+    if (!fits_register_order()) return unit;
+    subgroupBarrier();
+    stage[INVOCATION] = unit;
+    subgroupBarrier();
+    uint first = gl_SubgroupID * GROUP_LINES * LINE_UNITS;
     if (IS_LEFT) {
         FragmentA fragment;
-        if (ALONG_K(ACCESS)) coopMatLoad(fragment, stage, slot, PITCH, ROW_MAJOR);
-        else coopMatLoad(fragment, stage, slot, PITCH, COLUMN_MAJOR);
-        if (in_register_order()) TO_WORDS(words, fragment);
-        else coopMatStore(fragment, units.at, 0, TILE_K / 8, ROW_MAJOR);
-        words = words.A_WORDS;
-    } else {
-        FragmentB fragment;
-        if (ALONG_K(ACCESS)) coopMatLoad(fragment, stage, slot, PITCH, COLUMN_MAJOR);
-        else coopMatLoad(fragment, stage, slot, PITCH, ROW_MAJOR);
-        if (in_register_order()) TO_WORDS(words, fragment);
-        else coopMatStore(fragment, units.at, 0, TILE_K / 8, COLUMN_MAJOR);
+        coopMatLoad(fragment, stage, first, LINE_UNITS, ROW_MAJOR);
+        TO_WORDS(unit, fragment);
+        return unit.A_WORDS;
     }
-    if (in_register_order()) units.at[gl_SubgroupInvocationID] = words;
+    FragmentB fragment;
+    coopMatLoad(fragment, stage, first, LINE_UNITS, COLUMN_MAJOR);
+    TO_WORDS(unit, fragment);
+    return unit;
+}
+#else
+#define INVOCATION gl_LocalInvocationIndex
+#define in_register_order(unit) (unit)
+#endif
+
+// Where a unit goes. One that lies beyond the packed operand is made like any other, since its
+// subgroup must stay together, and then dropped.
+struct Place {
+    int unit;
+    bool exists;
+};
+
+void write_unit(Place place, uint plane, uvec4 unit) {
+    unit = in_register_order(unit);
+    if (place.exists) Out16(advance_by(target, place.unit + int(plane) * plane_stride, 4)).at[0] = unit;
 }
 
+#if defined(REAL_IS_I32)
+
+void encode(uint turn, Place place, Address magnitude) {
+    uvec4 unit;
+    UNROLLED(q, QUADS) unit[q] = join_bytes(quads[turn][q]);
+    write_unit(place, 0, unit);
+}
+
+#elif defined(REAL_IS_F64)
+#include "residues.glsl"
+
+// `value · 2^(bits − exponent)` rounded to an integer, as four limbs with its sign. `floored` becomes
+// `⌊|value| · 2^(7 − exponent)⌋`. All of it is integer arithmetic, since f64 may be slow.
+vec4 limbs_of(double value, int exponent, out uint floored) {
+    uvec2 words = unpackDouble2x32(value);
+    uint rank = words.y & 0x7fffffffu, high = rank & 0xfffffu | (rank >> 20 == 0 ? 0 : 1u << 20);
+    int below = exponent - exponent_above(rank);
+    floored = high >> min(14 + below, 31);
+
+    // The significand in two halves of 28 bits, shifted right and rounded.
+    uvec2 halves = uvec2(words.x << 3 & 0xfffffffu, high << 7 | words.x >> 25);
+    int shift = min(below + 56 - bits, 57);
+    if (shift > 28) {
+        halves = uvec2(halves.y, 0);
+        shift -= 28;
+    }
+    halves.x += 1u << shift - 1;
+    uint low = (halves.x >> shift) + (shift > 28 ? 0 : halves.y << 28 - shift & 0xfffffffu);
+    halves = uvec2(low & 0xfffffffu, (halves.y >> shift) + (low >> 28));
+    vec4 limbs = vec4(halves.x & 0x3fffu, halves.x >> 14, halves.y & 0x3fffu, halves.y >> 14);
+    return int(words.y) < 0 ? -limbs : limbs;
+}
+
+// A plane for each modulus, and then one of floored magnitudes.
+void encode(uint turn, Place place, Address magnitude) {
+    int exponent = exponent_above(In4(magnitude).at[0]);
+    mat4 limbs[QUADS];
+    uvec4 unit;
+    UNROLLED(q, QUADS) {
+        dvec4 quad = quads[turn][q];
+        uint x, y, z, w;
+        limbs[q] = transpose(mat4(limbs_of(quad.x, exponent, x), limbs_of(quad.y, exponent, y),
+                                  limbs_of(quad.z, exponent, z), limbs_of(quad.w, exponent, w)));
+        unit[q] = join_bytes(uvec4(x, y, z, w));
+    }
+    write_unit(place, MODULI, unit);
+    [[dont_unroll]] for (uint nth = 0; nth < MODULI; nth++) {
+        UNROLLED(q, QUADS) unit[q] = residues(Moduli(moduli).at[nth].powers, Moduli(moduli).at[nth].value, limbs[q]);
+        write_unit(place, nth, unit);
+    }
+}
+
+#else
+#include "scaling.glsl"
+
+uvec2 to_f16(vec4 quad) { return uvec2(packHalf2x16(quad.xy), packHalf2x16(quad.zw)); }
+
+uvec2 to_bf16(vec4 quad) { return floatBitsToUint(quad.xz) >> 16 | floatBitsToUint(quad.yw); }
+
+// Rounds to the 11 bits of an f16 by integer arithmetic, since compilers remove a conversion to f16
+// and back.
+vec4 high_part(vec4 quad) { return uintBitsToFloat(floatBitsToUint(quad) + 0x1000u & ~0x1fffu); }
+
+// Whether scaled bf16 values are multiples of the smallest f16, and none has vanished.
+bool is_exact(vec4 quad, vec4 scaled) {
+    vec4 multiples = scaled * 16777216.0;
+    return multiples == trunc(multiples) && equal(quad, vec4(0)) == equal(scaled, vec4(0));
+}
+
+void encode(uint turn, Place place, Address magnitude) {
+    vec4 first = quads[turn][0], second = quads[turn][1];
+    if (ENCODING == SAME) {
+        if (TYPE_OF(ACCESS) == BF16) write_unit(place, 0, uvec4(to_bf16(first), to_bf16(second)));
+        else write_unit(place, 0, uvec4(to_f16(first), to_f16(second)));
+        return;
+    }
+    ivec4 exponent = scale_exponent(uvec4(Words(magnitude).at[0]));
+    mat2x4 scaled = mat2x4(scale(first, exponent), scale(second, exponent));
+    mat2x4 high = mat2x4(high_part(scaled[0]), high_part(scaled[1])), low = scaled - high;
+    write_unit(place, 0, uvec4(to_f16(high[0]), to_f16(high[1])));
+    if (ENCODING == SPLIT) write_unit(place, 1, uvec4(to_f16(low[0]), to_f16(low[1])));
+    if (ENCODING == EXACT && !(is_exact(first, scaled[0]) && is_exact(second, scaled[1]))) {
+        atomicOr(Words(magnitude).at[0], LOST_BITS);
+    }
+}
+
+#endif
+
 void main() {
-    uvec2 blocks = uvec2(CEIL_DIV(panels * PANEL_FRAGMENTS * FRAGMENT_LINES, BLOCK_LINES),
-                         CEIL_DIV(steps * TILE_K, BLOCK_DEPTH));
-    uint batch = GROUP_INDEX / (blocks.x * blocks.y), index = GROUP_INDEX % (blocks.x * blocks.y);
-    uvec2 block = ALONG_K(ACCESS) ? uvec2(index / blocks.y, index % blocks.y)
-                                  : uvec2(index % blocks.x, index / blocks.x);
-    uvec2 corner = block * uvec2(BLOCK_LINES, BLOCK_DEPTH);
-    fill_stage(batch, ivec2(corner));
-    barrier();
+    const uint GROUP = GROUP_LINES * LINE_UNITS, SHARE = gl_WorkGroupSize.x / GROUP, UNIT_DEPTH = 4 * QUADS;
+    // A workgroup's tasks follow one another in the direction that memory runs.
+    uint stretches = CEIL_DIV(steps, TURNS), shares = CEIL_DIV(groups * stretches, SHARE);
+    uint batch = GROUP_INDEX / shares, task = GROUP_INDEX % shares * SHARE + INVOCATION / GROUP;
+    bool is_along = strides.line == 0 || uint(abs(strides.depth)) - 1 < uint(abs(strides.line));
+    uint inner = is_along ? stretches : groups;
+    uvec2 at = is_along ? uvec2(task / inner, task % inner) : uvec2(task % inner, task / inner);
+    uint line = at.x * GROUP_LINES + INVOCATION % GROUP / LINE_UNITS, unit = INVOCATION % LINE_UNITS;
 
-    const uint ACROSS = BLOCK_LINES / FRAGMENT_LINES, FRAGMENTS = ACROSS * (BLOCK_DEPTH / TILE_K);
-    for (uint i = gl_SubgroupID; i < FRAGMENTS; i += gl_NumSubgroups) {
-        uint line = i % ACROSS * FRAGMENT_LINES, at = i / ACROSS * TILE_K;
-        uint fragment = (corner.x + line) / FRAGMENT_LINES, step = (corner.y + at) / TILE_K;
-        uint panel = fragment / PANEL_FRAGMENTS;
-        if (panel >= panels || step >= steps) continue;
-
-        uint slot = ALONG_K(ACCESS) ? line * PITCH + at / 4 : at * PITCH + line / 4;
-        UNROLLED(plane, PLANES) {
-            uint row = ((batch * panels + panel) * steps + step) * PLANES + plane;
-            uint unit = (row * PANEL_FRAGMENTS + fragment % PANEL_FRAGMENTS) * UNITS;
-            write_fragment(plane * RUNS * PITCH + slot, Units(advance_by(target, int(unit), 4)));
+    // A line past the edge only feeds sums that are never stored, so it repeats the last one.
+    int own_line = min(int(line), lines - 1), start = int((at.y * TURNS * LINE_UNITS + unit) * UNIT_DEPTH);
+    Operand operand = operand_slice(Operand(source, strides, ACCESS, lines, depth), batch, 0, depth);
+    if (start + int(((TURNS - 1) * LINE_UNITS + 1) * UNIT_DEPTH) <= depth) {
+        UNROLLED(e, TURNS * QUADS) {
+            int first = start + int(e / QUADS * LINE_UNITS * UNIT_DEPTH + e % QUADS * 4);
+            quads[e / QUADS][e % QUADS] = operand_inner_quad(operand, operand_address(operand, own_line, first), own_line);
         }
+    } else {
+        UNROLLED(e, TURNS * QUADS) {
+            int first = start + int(e / QUADS * LINE_UNITS * UNIT_DEPTH + e % QUADS * 4);
+            quads[e / QUADS][e % QUADS] = operand_quad(operand, own_line, first);
+        }
+    }
+
+    Address magnitude = advance_by(magnitudes, int(batch) * ROUND_UP(lines, 4) + own_line, 2);
+    UNROLLED(turn, TURNS) {
+        uint step = at.y * TURNS + turn;
+        uint place = batch * target_strides.batch + line / PANEL_LINES * target_strides.line
+                   + step * target_strides.depth + line % PANEL_LINES * LINE_UNITS + unit;
+        encode(turn, Place(int(place), at.x < groups && step < steps), magnitude);
     }
 }

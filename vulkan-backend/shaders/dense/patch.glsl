@@ -3,16 +3,12 @@
 
 #include "operand.glsl"
 
-#ifdef REAL_IS_F64
-#define Patch dmat4
-#else
-#define Patch mat4
-#endif
+#define Patch real4[4]
 
-layout(constant_id = 8) const uint LINE_LANES = 1;
-layout(constant_id = 9) const uint DEPTH_LANES = 1;
+layout(constant_id = 9) const uint LINE_LANES = 1;
+layout(constant_id = 10) const uint DEPTH_LANES = 1;
 // Patches that an invocation has in flight.
-layout(constant_id = 10) const uint UNROLL = 1;
+layout(constant_id = 11) const uint UNROLL = 1;
 
 const int SWEEP_LINES = int(4 * LINE_LANES), SWEEP_DEPTH = int(4 * DEPTH_LANES);
 
@@ -26,7 +22,7 @@ uvec2 lanes(uint access) {
 // How far apart the invocations of adjacent depth lanes are.
 uint depth_lane_distance(uint access) { return ALONG_K(access) ? 1 : LINE_LANES; }
 
-// Column `d` of the result holds the four lines at `depth + d`. An `inner` patch must not cross
+// Quad `d` of the result holds the four lines at `depth + d`. An `inner` patch must not cross
 // the end of k.
 Patch load_patch(Operand operand, int line, int depth, bool inner) {
     Patch quads;
@@ -39,5 +35,8 @@ Patch load_patch(Operand operand, int line, int depth, bool inner) {
             quads[i] = operand_quad(operand, at.x, at.y);
         }
     }
-    return ALONG_K(operand.access) ? transpose(quads) : quads;
+    if (!ALONG_K(operand.access)) return quads;
+    Patch transposed;
+    UNROLLED(d, 4) transposed[d] = real4(quads[0][d], quads[1][d], quads[2][d], quads[3][d]);
+    return transposed;
 }

@@ -2,7 +2,6 @@
 
 #include "activation.glsl"
 #include "operand.glsl"
-#include "scaling.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint A_ACCESS = F32;
@@ -12,12 +11,14 @@ layout(constant_id = 4) const uint BIAS_ACCESS = F32;
 layout(constant_id = 5) const bool READS_C = false;
 layout(constant_id = 6) const bool ADDS_BIAS = false;
 layout(constant_id = 7) const uint ACTIVATION = IDENTITY;
+// The steps of `quantization.glsl` that an integer product takes.
+layout(constant_id = 8) const uint QUANTIZATION = 0;
 
 // Whether the epilogue only scales the sums, adds C and stores them four at a time.
 bool is_plain() {
     // One comparison, because glslang miscompiles a long chain of `&&` on specialisation constants.
-    uvec3 extras = uvec3(TYPE_OF(C_ACCESS) ^ REAL, ADDS_BIAS, ACTIVATION);
-    return IS_WIDE(C_ACCESS) ? extras == uvec3(0) : false;
+    uvec4 steps = uvec4(TYPE_OF(C_ACCESS) ^ REAL, ADDS_BIAS, ACTIVATION, QUANTIZATION);
+    return IS_WIDE(C_ACCESS) ? steps == uvec4(0) : false;
 }
 
 layout(push_constant) uniform Arguments {
@@ -25,12 +26,16 @@ layout(push_constant) uniform Arguments {
     // k is cut into `slices` of this depth. Each pair of a batch and a slice has its own output.
     int slice_depth;
     Address a, b, c, bias;
-    // The magnitudes of B's columns lie from this address on, and those of A's rows just before it.
-    Address magnitudes;
     real alpha, beta;
     Strides a_strides, b_strides, c_strides, bias_strides;
     int m, n, k;
     uint slices;
+    // What else a kernel needs: the magnitudes of A's rows and of B's columns, or else one table.
+#ifdef REAL_IS_F64
+    Address extras[1];
+#else
+    Address extras[2];
+#endif
 };
 
 // A workgroup's share of the product.
@@ -63,29 +68,20 @@ Operand factor(Block block, uint side) {
     return operand_slice(whole, block.batch, int(block.slice) * slice_depth, slice_depth);
 }
 
-// Each matrix's magnitudes are padded with zeros to whole quads. A broadcast factor has one set.
-uint row_magnitude(Block block, int row) {
-    int matrix = a_strides.batch == 0 ? 0 : int(block.batch);
-    return load_word(magnitudes, row - (matrix + 1) * ROUND_UP(m, 4));
-}
-
-uvec4 column_magnitudes(Block block, int column) {
-    int matrix = b_strides.batch == 0 ? 0 : int(block.batch);
-    return In16(advance_by(magnitudes, matrix * ROUND_UP(n, 4) + column, 2)).at[0];
-}
-
-// Which of four adjacent results have only finite values in their row of A and column of B.
-bvec4 has_finite_factors(Block block, int row, int column) {
-    return is_finite(max(column_magnitudes(block, column), row_magnitude(block, row)));
-}
-
 Operand output_of(Block block) {
     return operand_slice(Operand(c, c_strides, C_ACCESS, m, n),
                          block.batch * slices + block.slice, 0, n);
 }
 
+#ifdef REAL_IS_I32
+#include "quantization.glsl"
+#endif
+
 // The results for four adjacent sums of a row.
 real4 epilogue(Block block, int row, int column, real4 sums) {
+#ifdef REAL_IS_I32
+    sums = centre(sums, block.batch, row, column);
+#endif
     real4 results = alpha * sums;
     if (READS_C) results += beta * operand_quad(output_of(block), row, column);
     if (ADDS_BIAS) {
@@ -93,6 +89,9 @@ real4 epilogue(Block block, int row, int column, real4 sums) {
         results += operand_quad(operand_slice(all, block.batch, 0, n), row, column);
     }
     results = activate(ACTIVATION, results);
+#ifdef REAL_IS_I32
+    results = requantize(results, row, column);
+#endif
     return results;
 }
 
@@ -100,19 +99,4 @@ real4 epilogue(Block block, int row, int column, real4 sums) {
 void write_quad(Block block, int row, int column, real4 sums) {
     store_quad(operand_address(output_of(block), row, column), TYPE_OF(C_ACCESS), IS_WIDE(C_ACCESS),
                c_strides.depth, n - column, epilogue(block, row, column, sums));
-}
-
-// As `write_quad`, leaving the results that are not `chosen` to another kernel.
-void write_chosen(Block block, int row, int column, real4 sums, bvec4 chosen) {
-    real4 results = epilogue(block, row, column, sums);
-    Operand target = output_of(block);
-    if (IS_WIDE(C_ACCESS) && all(chosen) && column + 4 <= n) {
-        store_wide(operand_address(target, row, column), TYPE_OF(C_ACCESS), results);
-        return;
-    }
-    [[dont_unroll]] for (uint i = 0; i < 4; i++) {
-        if (chosen[i] && column + int(i) < n) {
-            store(operand_address(target, row, column + int(i)), TYPE_OF(C_ACCESS), results[i]);
-        }
-    }
 }

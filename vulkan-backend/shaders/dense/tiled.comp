@@ -1,30 +1,54 @@
 // The product in plain arithmetic. A workgroup stages slabs of both factors in shared memory, and
 // each invocation sums a few tiles of 4 × 4 results in registers.
+//
+// For a product of i8, an element of a factor is a word that holds four steps of k.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
+#pragma variants(REAL_IS_I32, HAS_DOT_PRODUCTS)
+#ifdef HAS_DOT_PRODUCTS
+#extension GL_EXT_integer_dot_product : require
+#endif
 #include "product.glsl"
 
+#if defined(REAL_IS_F64)
+#include "guard.glsl"
+#elif !defined(REAL_IS_I32)
+#include "scaled.glsl"
+#endif
+
 // Tiles for each invocation, and invocations for each workgroup.
-layout(constant_id = 8) const uint TILES_M = 1;
-layout(constant_id = 9) const uint TILES_N = 1;
-layout(constant_id = 10) const uint LANES_M = 4;
-layout(constant_id = 11) const uint LANES_N = 8;
+layout(constant_id = 9) const uint TILES_M = 1;
+layout(constant_id = 10) const uint TILES_N = 1;
+layout(constant_id = 11) const uint LANES_M = 4;
+layout(constant_id = 12) const uint LANES_N = 8;
 // A stage has `BUFFERS` slabs of `DEPTH` steps of k. A step is `PITCH` quads, each of four lines.
-layout(constant_id = 12) const uint DEPTH = 8;
-layout(constant_id = 13) const uint BUFFERS = 1;
-layout(constant_id = 14) const uint PITCH_A = 4;
-layout(constant_id = 15) const uint PITCH_B = 8;
-// Whether to compute only the results with a non-finite factor, which `packed.comp` leaves out.
-layout(constant_id = 16) const bool REPAIRS = false;
+layout(constant_id = 13) const uint DEPTH = 8;
+layout(constant_id = 14) const uint BUFFERS = 1;
+layout(constant_id = 15) const uint PITCH_A = 4;
+layout(constant_id = 16) const uint PITCH_B = 8;
+// Whether to compute only the results that the matrix cores leave out.
+layout(constant_id = 17) const bool REPAIRS = false;
 // Whether to sum each slab from zero, which cuts the rounding error about threefold.
-layout(constant_id = 17) const bool CAREFUL = false;
+layout(constant_id = 18) const bool CAREFUL = false;
 
 const uint ROWS = 4 * TILES_M * LANES_M, COLUMNS = 4 * TILES_N * LANES_N, LANES = LANES_M * LANES_N;
 const uint LOADS_A = CEIL_DIV(ROWS * DEPTH / 4, LANES), LOADS_B = CEIL_DIV(COLUMNS * DEPTH / 4, LANES);
 const uint SLAB = DEPTH * (PITCH_A + PITCH_B);
 
+#ifdef REAL_IS_F64
+// A quad takes two reads. Its halves lie apart, so that each read finds its lanes' data side by side
+// and in different banks.
+shared dvec2 stage[2][BUFFERS * SLAB];
+#define STAGED(slot) dvec4(stage[0][slot], stage[1][slot])
+#define STAGED_ELEMENT(slot, i) stage[(i) / 2][slot][(i) % 2]
+#define STAGE(slot, quad) { stage[0][slot] = (quad).xy; stage[1][slot] = (quad).zw; }
+#else
 shared real4 stage[BUFFERS * SLAB];
+#define STAGED(slot) stage[slot]
+#define STAGED_ELEMENT(slot, i) stage[slot][i]
+#define STAGE(slot, quad) { stage[slot] = (quad); }
+#endif
 
 // The quads that this invocation carries to the stage: first those of A, then those of B.
 Address sources[LOADS_A + LOADS_B];
@@ -87,9 +111,9 @@ void fill_slab(uint slab) {
         uint pitch = left ? PITCH_A : PITCH_B;
         uint slot = slab + (left ? 0 : DEPTH * PITCH_A) + at.y * pitch + at.x / 4;
         if (ALONG_K(left ? A_ACCESS : B_ACCESS)) {
-            UNROLLED(d, 4) stage[slot + d * pitch][at.x % 4] = carried[load][d];
+            UNROLLED(d, 4) STAGED_ELEMENT(slot + d * pitch, at.x % 4) = carried[load][d];
         } else {
-            stage[slot] = carried[load];
+            STAGE(slot, carried[load])
         }
     }
 }
@@ -105,12 +129,30 @@ uvec2 find_lane() {
 void read_step(uint slab, uint step, uint into, uvec2 lane) {
     uint left = slab + step * PITCH_A + lane.x;
     uint right = slab + DEPTH * PITCH_A + step * PITCH_B + lane.y;
-    UNROLLED(i, TILES_M) lefts[into][i] = stage[left + i * LANES_M];
-    UNROLLED(j, TILES_N) rights[into][j] = stage[right + j * LANES_N];
+    UNROLLED(i, TILES_M) lefts[into][i] = STAGED(left + i * LANES_M);
+    UNROLLED(j, TILES_N) rights[into][j] = STAGED(right + j * LANES_N);
 }
 
+#ifdef REAL_IS_I32
+int dot_of_bytes(int left, int right) {
+#ifdef HAS_DOT_PRODUCTS
+    return dotPacked4x8EXT(left, right);
+#else
+    ivec4 terms = split_bytes(left) * split_bytes(right);
+    return terms.x + terms.y + terms.z + terms.w;
+#endif
+}
+
+ivec4 multiply_add(int left, ivec4 right, ivec4 sum) {
+    return sum + ivec4(dot_of_bytes(left, right.x), dot_of_bytes(left, right.y),
+                       dot_of_bytes(left, right.z), dot_of_bytes(left, right.w));
+}
+#else
+#define multiply_add(left, right, sum) fma(real4(left), right, sum)
+#endif
+
 void multiply(uint from) {
-    EACH_SUM sums[i][j] = fma(real4(lefts[from][i / 4][i % 4]), rights[from][j], sums[i][j]);
+    EACH_SUM sums[i][j] = multiply_add(lefts[from][i / 4][i % 4], rights[from][j], sums[i][j]);
 }
 
 // Multiplies step `first + s` while the next is read. Steps are written out: see `UNROLLED`.
@@ -141,22 +183,14 @@ void write_whole_block(Block block, uvec2 lane) {
     }
 }
 
-// A rolled loop, since a copy of the epilogue for every quad takes drivers seconds to compile.
-void write_any_block(Block block, uvec2 lane) {
-    [[dont_unroll]] for (uint i = 0; i < 4 * TILES_M; i++) {
-        UNROLLED(j, TILES_N) {
-            ivec2 at = locate(block, lane, i, j);
-            if (at.x >= m || at.y >= n) continue;
-            if (REPAIRS) write_chosen(block, at.x, at.y, sums[0][j], not(has_finite_factors(block, at.x, at.y)));
-            else write_quad(block, at.x, at.y, sums[0][j]);
-        }
-        // Moves the rows of sums up by one, so that the loop always reads row 0. Indexing them by
-        // `i` would take them out of the registers.
-        UNROLLED(row, 4 * TILES_M - 1) UNROLLED(j, TILES_N) sums[row][j] = sums[row + 1][j];
-    }
-}
-
-// Whether any row or column of the block holds an infinity or a NaN.
+#if defined(REAL_IS_F64)
+#define needs_repair(block) is_handed_over(block.row, block.column)
+#define write_repaired write_quad
+#elif defined(REAL_IS_I32)
+#define needs_repair(block) false
+#define write_repaired write_quad
+#else
+// Whether any row or column of the block could not be scaled.
 bool needs_repair(Block block) {
     uvec4 largest = uvec4(0);
     for (int i = int(gl_LocalInvocationIndex); i < ROWS && block.row + i < m; i += int(LANES)) {
@@ -167,11 +201,31 @@ bool needs_repair(Block block) {
     }
     if (gl_LocalInvocationIndex == 0) stage[0].x = 0;
     barrier();
-    if (!all(is_finite(largest))) stage[0].x = 1;
+    if (!all(is_scalable(largest))) stage[0].x = 1;
     barrier();
     bool found = stage[0].x != 0;
     barrier();
     return found;
+}
+
+void write_repaired(Block block, int row, int column, real4 sums) {
+    write_chosen(block, row, column, sums, not(has_scaled_factors(block, row, column)));
+}
+#endif
+
+// A rolled loop, since a copy of the epilogue for every quad takes drivers seconds to compile.
+void write_any_block(Block block, uvec2 lane) {
+    [[dont_unroll]] for (uint i = 0; i < 4 * TILES_M; i++) {
+        UNROLLED(j, TILES_N) {
+            ivec2 at = locate(block, lane, i, j);
+            if (at.x >= m || at.y >= n) continue;
+            if (REPAIRS) write_repaired(block, at.x, at.y, sums[0][j]);
+            else write_quad(block, at.x, at.y, sums[0][j]);
+        }
+        // Moves the rows of sums up by one, so that the loop always reads row 0. Indexing them by
+        // `i` would take them out of the registers.
+        UNROLLED(row, 4 * TILES_M - 1) UNROLLED(j, TILES_N) sums[row][j] = sums[row + 1][j];
+    }
 }
 
 void main() {

@@ -6,6 +6,10 @@
 
 const uint IDENTITY = 0, RELU = 1, GELU = 2;
 
+#ifdef REAL_IS_I32
+ivec4 activate(uint activation, ivec4 x) { return activation == RELU ? max(x, 0) : x; }
+#else
+
 #ifdef REAL_IS_F64
 // Beyond this the normal distribution's tail underflows.
 const double TAIL = 38.5lf;
@@ -56,4 +60,5 @@ real4 activate(uint activation, real4 x) {
                  activate(activation, x.z), activate(activation, x.w));
 }
 
+#endif
 #endif

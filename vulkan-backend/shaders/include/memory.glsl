@@ -26,7 +26,8 @@ Address advance_by(Address address, int count, uint shift) {
     return Address(low, address.y + uint(count >> 1 >> (31 - shift)) + carry);
 }
 
-uint size_shift(uint type) { return max(type, 1u); }
+// An element has 2^shift bytes. The constant has one digit for each type, the first type's last.
+uint size_shift(uint type) { return 0x43203211u >> 4 * type & 15; }
 
 Address advance(Address address, int elements, uint type) {
     return advance_by(address, elements, size_shift(type));
@@ -59,6 +60,40 @@ void store_subword(Address address, uint mask, uint value) {
     atomicAnd(word.at[0], ~(mask << shift));
     atomicOr(word.at[0], (value & mask) << shift);
 }
+
+// A quad is four elements. It is wide if they are adjacent and aligned to their total size, so
+// that one access moves them all.
+
+// The four signed bytes of a word, the lowest first.
+ivec4 split_bytes(uint word) { return ivec4(word) << ivec4(24, 16, 8, 0) >> 24; }
+
+// The lowest byte of each of four words, in one word.
+uint join_bytes(uvec4 words) {
+    return words.x & 0xffu | (words.y & 0xffu) << 8 | (words.z & 0xffu) << 16 | words.w << 24;
+}
+
+#ifdef REAL_IS_I32
+
+int load(Address address, uint type) {
+    return type == I8 ? split_bytes(load_subword(address)).x : int(In4(address).at[0]);
+}
+
+// A value that is too large for an i8 saturates.
+void store(Address address, uint type, int value) {
+    if (type == I8) store_subword(address, 0xffu, clamp(value, -128, 127));
+    else Words(address).at[0] = value;
+}
+
+ivec4 load_wide(Address address, uint type) {
+    return type == I8 ? split_bytes(In4(address).at[0]) : ivec4(In16(address).at[0]);
+}
+
+void store_wide(Address address, uint type, ivec4 quad) {
+    if (type == I8) Words(address).at[0] = join_bytes(clamp(quad, -128, 127));
+    else Out16(address).at[0] = quad;
+}
+
+#else
 
 // Whether the device has been told to keep the subnormals of f16. Else it may unpack them as zeros.
 layout(constant_id = 1000) const bool KEEPS_F16_SUBNORMALS = false;
@@ -101,14 +136,7 @@ void store(Address address, uint type, real value) {
     else store_subword(address, 0xffffu, narrow(float(value), type));
 }
 
-// An element of an array of the kernel's own type.
-real load_real(Address values, uint index) { return load(advance(values, int(index), REAL), REAL); }
-
-void store_real(Address values, uint index, real value) {
-    store(advance(values, int(index), REAL), REAL, value);
-}
-
-// An element in the first 2 GiB of such an array.
+// An element in the first 2 GiB of an array of the kernel's own type.
 real load_near(Address values, uint index) {
 #ifdef REAL_IS_F64
     return InDoubles(values).at[index];
@@ -126,8 +154,6 @@ real4 load_near_quad(Address values, uint quad) {
 #endif
 }
 
-// A quad is four elements. It is wide if they are adjacent and aligned to their total size, so
-// that one access moves them all.
 real4 load_wide(Address address, uint type) {
 #ifdef REAL_IS_F64
     if (type == F64) return load_near_quad(address, 0);
@@ -149,6 +175,23 @@ void store_wide(Address address, uint type, real4 quad) {
     if (type == F32) Out16(address).at[0] = floatBitsToUint(single);
     else Out8(address).at[0] = uvec2(narrow(single.x, type) | narrow(single.y, type) << 16,
                                      narrow(single.z, type) | narrow(single.w, type) << 16);
+}
+
+// Two adjacent elements that are aligned to their total size, such as a complex number.
+real2 load_pair(Address address, uint type) {
+#ifdef REAL_IS_F64
+    if (type == F64) return InPairs(address).at[0];
+#endif
+    return uintBitsToFloat(In8(address).at[0]);
+}
+
+#endif
+
+// An element of an array of the kernel's own type.
+real load_real(Address values, uint index) { return load(advance(values, int(index), REAL), REAL); }
+
+void store_real(Address values, uint index, real value) {
+    store(advance(values, int(index), REAL), REAL, value);
 }
 
 // The first `count` elements of a quad, then zeros. A wide quad is read whole if any of it is

@@ -13,12 +13,13 @@ struct Strides {
 };
 
 // How a kernel reads an operand, packed into one specialisation constant by `Operand::access`.
-#define TYPE_OF(access) ((access) & 3u)
+#define TYPE_OF(access) ((access) & 7u)
 // Whether quads run along k, or else across four lines.
-#define ALONG_K(access) (((access) & 4u) != 0)
-#define IS_WIDE(access) (((access) & 8u) != 0)
+#define ALONG_K(access) (((access) & 8u) != 0)
+#define IS_WIDE(access) (((access) & 16u) != 0)
 // Whether a wide matrix lies in the 2 GiB after its origin, so that 32 bits can index it.
-#define IS_NEAR(access) (((access) & 16u) != 0)
+#define IS_NEAR(access) (((access) & 32u) != 0)
+#define IS_CONJUGATED(access) (((access) & 64u) != 0)
 
 struct Operand {
     Address origin;
@@ -61,12 +62,16 @@ real4 operand_quad(Operand operand, int line, int depth) {
                      IS_WIDE(operand.access), quad_stride(operand), count);
 }
 
+#ifndef REAL_IS_I32
 // A quad of a wide matrix that runs along the depth. Gathers spend much of their time computing
 // addresses, so this uses a 32-bit index where the matrix is small enough.
 real4 gather_quad(Operand operand, uint line, uint quad) {
-    if (!IS_NEAR(operand.access)) return load_wide(operand_address(operand, int(line), int(4 * quad)), REAL);
-    return load_near_quad(operand.origin, line * (uint(operand.strides.line) / 4) + quad);
+    uint type = TYPE_OF(operand.access), index = line * (uint(operand.strides.line) / 4) + quad;
+    if (!IS_NEAR(operand.access)) return load_wide(operand_address(operand, int(line), int(4 * quad)), type);
+    if (type == REAL) return load_near_quad(operand.origin, index);
+    return load_wide(advance(operand.origin, int(4 * index), type), type);
 }
+#endif
 
 // The nearest line at which a quad may start. Lines past the edge only feed sums that are never
 // stored, so any readable line will do for them, and the loop over k needs no test.

@@ -7,15 +7,23 @@
 #extension GL_EXT_control_flow_attributes : require
 
 // Element types, numbered as `shader::type_code` numbers them.
-const uint F16 = 0, BF16 = 1, F32 = 2, F64 = 3;
+const uint F16 = 0, BF16 = 1, F32 = 2, F64 = 3, I8 = 4, I32 = 5, C32 = 6, C64 = 7;
 
 // `real` is the type that the kernel computes in.
-#ifdef REAL_IS_F64
+#if defined(REAL_IS_F64)
 #define real double
+#define real2 dvec2
 #define real4 dvec4
 const uint REAL = F64;
+#elif defined(REAL_IS_I32)
+#define real int
+#define real2 ivec2
+#define real4 ivec4
+#define fma(a, b, c) ((a) * (b) + (c))
+const uint REAL = I32;
 #else
 #define real float
+#define real2 vec2
 #define real4 vec4
 const uint REAL = F32;
 #endif

@@ -8,6 +8,8 @@ const uint FIND_ROWS = 0, GATHER = 1, NARROW = 2, DIAGONAL = 3, SAMPLE = 4, SCAL
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint OPERATION = 0;
+// The type of what is gathered.
+layout(constant_id = 2) const uint SOURCE_TYPE = REAL;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
@@ -36,7 +38,8 @@ void main() {
         store_word(target, entry, find_row(entry));
     } else if (OPERATION == GATHER) {
         // `first` has the place of each value in `source`, whose elements are `size` apart.
-        store_real(target, entry, load(stride_by(source, int(load_word(first, entry)), size, REAL), REAL));
+        Address place = stride_by(source, int(load_word(first, entry)), size, SOURCE_TYPE);
+        store_real(target, entry, load(place, SOURCE_TYPE));
     } else if (OPERATION == NARROW) {
         // Two of the words at `first` become one. An odd one out is paired with the buffer's padding.
         uvec2 pair = In8(advance_by(first, int(entry), 3)).at[0];

@@ -6,7 +6,7 @@
 #include "compensated.glsl"
 #include "product.glsl"
 
-layout(constant_id = 7) const bool IS_VECTOR = false;
+layout(constant_id = 8) const bool IS_VECTOR = false;
 
 void main() {
     uint index = GROUP_INDEX * gl_WorkGroupSize.x + gl_LocalInvocationIndex, quads = CEIL_DIV(uint(n), 4);

@@ -10,6 +10,9 @@ layout(constant_id = 3) const uint BIAS_ACCESS = REAL;
 layout(constant_id = 4) const bool READS_C = false;
 layout(constant_id = 5) const bool ADDS_BIAS = false;
 layout(constant_id = 6) const uint ACTIVATION = IDENTITY;
+// The type of the values in CSR order. With complex ones, B and C are real matrices of their parts.
+layout(constant_id = 7) const uint VALUE_TYPE = REAL;
+const bool IS_COMPLEX = VALUE_TYPE >= C32;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
@@ -34,8 +37,25 @@ Operand dense(Address origin, ivec2 strides, uint access) {
 
 // An element of a B that has one column. For such a B, `IS_WIDE` means that it is contiguous.
 real load_x(uint row) {
-    if (IS_WIDE(B_ACCESS)) return load_real(b, row);
-    return load(stride_by(b, int(row), b_strides.x, REAL), REAL);
+    uint type = TYPE_OF(B_ACCESS);
+    return load(IS_WIDE(B_ACCESS) ? advance(b, int(row), type) : stride_by(b, int(row), b_strides.x, type), type);
+}
+
+// The value that lies a few entries after `first`, and its imaginary part.
+real2 load_value(uint first, uint ahead) {
+    Address start = advance(values, int(first), VALUE_TYPE);
+    if (VALUE_TYPE == REAL) return real2(load_near(start, ahead), 0);
+    Address own = advance(start, int(ahead), VALUE_TYPE);
+    return IS_COMPLEX ? load_pair(own, REAL) : real2(load(own, VALUE_TYPE), 0);
+}
+
+// Four real values, from an entry that is a multiple of four.
+real4 load_values(uint first) { return load_wide(advance(values, int(first), VALUE_TYPE), VALUE_TYPE); }
+
+// `sums + value · quad`, where a complex value takes the quad as two complex numbers.
+real4 multiply_add(real2 value, real4 quad, real4 sums) {
+    sums = fma(value.xxxx, quad, sums);
+    return IS_COMPLEX ? fma(value.yyyy, real4(-quad.y, quad.x, -quad.w, quad.z), sums) : sums;
 }
 
 // Finishes and stores the sum for a C that has one column.

@@ -1,9 +1,9 @@
 // The tasks of the kernels that work on CSR as it is.
 
 // Whether `tasks` lists segments, or holds the row offsets and so has one task for each row.
-layout(constant_id = 7) const bool LISTED = false;
+layout(constant_id = 8) const bool LISTED = false;
 // Whether a column index has 16 bits.
-layout(constant_id = 8) const bool NARROW = false;
+layout(constant_id = 9) const bool NARROW = false;
 
 // Some of a row's entries. A long row has several segments, which leave partial sums.
 struct Segment {

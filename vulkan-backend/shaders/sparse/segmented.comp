@@ -13,11 +13,11 @@
 #include "marks.glsl"
 
 // Whether `rows` lists the rows that have entries. Otherwise all of them do.
-layout(constant_id = 7) const bool SKIPS_ROWS = false;
+layout(constant_id = 8) const bool SKIPS_ROWS = false;
 // Whether the indices are those that `marks.comp` narrows.
-layout(constant_id = 8) const bool NARROW = false;
+layout(constant_id = 9) const bool NARROW = false;
 // If not zero, the indices are those of `popular.comp`, and this many elements of x precede `extra`.
-layout(constant_id = 9) const uint POPULAR = 0;
+layout(constant_id = 10) const uint POPULAR = 0;
 
 const uint MOST_LANES = 32, SIZE = gl_WorkGroupSize.x;
 
@@ -57,7 +57,7 @@ Quad fetch(uint first, uint base, uint wanted) {
     Quad quad;
     if (NARROW && base != NONE) quad.columns = In8(advance_by(start, int(first + (entry - first) / 2), 2)).at[0].xxyy;
     else quad.columns = In16(advance_by(start, int(entry), 2)).at[0];
-    quad.factors = load_near_quad(advance(values, int(entry), REAL), 0);
+    quad.factors = load_values(entry);
     quad.marks = find_marks(tasks, count, entry);
     quad.marks.x &= wanted == entry ? 15 : 0;
     if (NARROW && base != NONE) quad.columns = base + (quad.columns >> uvec4(0, 16, 0, 16) & 0xffffu);

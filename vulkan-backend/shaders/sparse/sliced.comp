@@ -6,13 +6,13 @@
 #include "product.glsl"
 
 // The side of a block.
-layout(constant_id = 7) const uint SIDE = 1;
+layout(constant_id = 8) const uint SIDE = 1;
 // If not zero, the matrix is this many diagonals, whose offsets are at `indices`, and has no `tasks`.
-layout(constant_id = 8) const uint DIAGONALS = 0;
+layout(constant_id = 9) const uint DIAGONALS = 0;
 // Blocks that an invocation has in flight: an even number.
-layout(constant_id = 9) const uint UNROLL = 4;
+layout(constant_id = 10) const uint UNROLL = 4;
 // Whether the tasks have places, at `rows`.
-layout(constant_id = 10) const bool SORTED = false;
+layout(constant_id = 11) const bool SORTED = false;
 
 #include "slice.glsl"
 

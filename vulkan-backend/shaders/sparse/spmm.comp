@@ -7,18 +7,18 @@
 
 #include "segment.glsl"
 
-layout(constant_id = 9) const uint LANES = 1;
+layout(constant_id = 10) const uint LANES = 1;
 // Entries that a lane has in flight, and quads that it sums.
-layout(constant_id = 10) const uint UNROLL = 4;
-layout(constant_id = 11) const uint QUADS = 1;
+layout(constant_id = 11) const uint UNROLL = 4;
+layout(constant_id = 12) const uint QUADS = 1;
 // Rows come in groups of this many with the same columns, which share their loads from B.
-layout(constant_id = 12) const uint HEIGHT = 1;
+layout(constant_id = 13) const uint HEIGHT = 1;
 // Whether a dense product has left its sums at `extra`. Those that are not finite may have met an
 // absent entry, and are summed again.
-layout(constant_id = 13) const bool REPAIRS = false;
+layout(constant_id = 14) const bool REPAIRS = false;
 // Whether rows are long enough to read their entries four at a time, starting at the first aligned
 // entry.
-layout(constant_id = 14) const bool LONG_ROWS = false;
+layout(constant_id = 15) const bool LONG_ROWS = false;
 
 const uint STRIP = 4 * QUADS * LANES;
 
@@ -40,24 +40,25 @@ real4 load_b(uint row, int column) {
 
 // The entries in flight.
 uint columns[UNROLL];
-real factors[UNROLL][HEIGHT];
+real2 factors[UNROLL][HEIGHT];
 
 void fetch(Segment segment, uint first, uint entries) {
     In4 own_indices = In4(advance_by(indices, int(first), 2));
     UNROLLED(u, UNROLL) columns[u] = NARROW ? column_of(first + min(u, entries - 1)) : u < entries ? own_indices.at[u] : 0;
     UNROLLED(i, HEIGHT) {
-        Address own_values = advance(values, int(first + i * (segment.end - segment.start)), REAL);
-        UNROLLED(u, UNROLL) factors[u][i] = u < entries ? load_near(own_values, u) : 0;
+        uint own_first = first + i * (segment.end - segment.start);
+        UNROLLED(u, UNROLL) factors[u][i] = u < entries ? load_value(own_first, u) : real2(0);
     }
 }
 
 void fetch_aligned(uint first) {
     UNROLLED(quad, UNROLL / 4) {
         uvec4 own_indices = In16(advance_by(indices, int(first), 2)).at[quad];
-        real4 own_values = load_near_quad(advance(values, int(first), REAL), quad);
+        real4 own_values = VALUE_TYPE == REAL ? load_near_quad(advance(values, int(first), REAL), quad)
+                                              : load_values(first + 4 * quad);
         UNROLLED(u, 4) {
             columns[4 * quad + u] = own_indices[u];
-            factors[4 * quad + u][0] = own_values[u];
+            factors[4 * quad + u][0] = real2(own_values[u], 0);
         }
     }
 }
@@ -72,13 +73,13 @@ void accumulate(uint entries, int column) {
     if (REPAIRS) {
         UNROLLED(e, UNROLL * QUADS) {
             uint u = e / QUADS, q = e % QUADS;
-            add_compensated(sums[q], errors[q], factors[u][0] * quads[u][q]);
+            add_compensated(sums[q], errors[q], factors[u][0].x * quads[u][q]);
         }
         return;
     }
     UNROLLED(e, UNROLL * HEIGHT * QUADS) {
         uint u = e / (HEIGHT * QUADS), s = e % (HEIGHT * QUADS);
-        sums[s] = fma(real4(factors[u][s / QUADS]), quads[u][s % QUADS], sums[s]);
+        sums[s] = multiply_add(factors[u][s / QUADS], quads[u][s % QUADS], sums[s]);
     }
 }
 

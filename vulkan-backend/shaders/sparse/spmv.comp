@@ -11,9 +11,9 @@
 #include "segment.glsl"
 
 // A power of two.
-layout(constant_id = 9) const uint LANES = 1;
+layout(constant_id = 10) const uint LANES = 1;
 // Entries that a lane has in flight.
-layout(constant_id = 10) const uint UNROLL = 4;
+layout(constant_id = 11) const uint UNROLL = 4;
 
 shared real sums[gl_WorkGroupSize.x];
 
@@ -26,6 +26,7 @@ real total(real sum) {
     }
 #endif
     uint lane = INVOCATION % LANES;
+    if (IS_COMPLEX) barrier();
     for (uint live = LANES / 2; live > 0; live /= 2) {
         if (lane >= live && lane < 2 * live) sums[INVOCATION] = sum;
         barrier();
@@ -34,24 +35,34 @@ real total(real sum) {
     return sum;
 }
 
+real2 gather(uint column) {
+    return IS_COMPLEX ? load_pair(stride_by(b, int(column), b_strides.x, REAL), REAL) : real2(load_x(column), 0);
+}
+
 void main() {
     uint lane = INVOCATION % LANES;
     Segment segment = find_segment(GROUP_INDEX * (gl_WorkGroupSize.x / LANES) + INVOCATION / LANES, 1);
-    real sum = 0;
+    real4 sum = real4(0);
     for (uint first = segment.start + lane; first < segment.end; first += UNROLL * LANES) {
         // Lanes past the end load the first entry again, so that no load waits for a branch.
         uint columns[UNROLL];
-        real factors[UNROLL], x[UNROLL];
+        real2 factors[UNROLL], x[UNROLL];
         UNROLLED(u, UNROLL) {
             uint entry = first + u * LANES < segment.end ? first + u * LANES : first;
             columns[u] = column_of(entry);
-            factors[u] = load_real(values, entry);
+            factors[u] = load_value(entry, 0);
         }
-        UNROLLED(u, UNROLL) x[u] = first + u * LANES < segment.end ? load_x(columns[u]) : 0;
-        UNROLLED(u, UNROLL) sum = first + u * LANES < segment.end ? fma(factors[u], x[u], sum) : sum;
+        UNROLLED(u, UNROLL) x[u] = first + u * LANES < segment.end ? gather(columns[u]) : real2(0);
+        UNROLLED(u, UNROLL) sum = first + u * LANES < segment.end ? multiply_add(factors[u], x[u].xyxy, sum) : sum;
     }
-    sum = total(sum);
+    sum.x = total(sum.x);
+    if (IS_COMPLEX) sum.y = total(sum.y);
     if (lane != 0 || segment.row == NONE) return;
-    if (segment.partial == NONE) write_y(segment.row, sum);
-    else store_real(extra, segment.partial, sum);
+    if (!IS_COMPLEX) {
+        if (segment.partial == NONE) write_y(segment.row, sum.x);
+        else store_real(extra, segment.partial, sum.x);
+    } else {
+        if (segment.partial == NONE) write_quad(segment.row, 0, sum);
+        else store_wide(partial_sums(segment.partial, 0), REAL, sum);
+    }
 }

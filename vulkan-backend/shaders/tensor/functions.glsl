@@ -14,6 +14,15 @@ real square_root(real x) {
     return x < 0 ? NOT_A_NUMBER : x;
 }
 
+// The distance of a complex number from zero, even where its parts' squares overflow or vanish.
+real modulus(real2 number) {
+    real2 parts = abs(number);
+    if (any(isinf(parts))) return INFINITY;
+    if (any(isnan(parts))) return NOT_A_NUMBER;
+    real high = max(parts.x, parts.y), ratio = min(parts.x, parts.y) / high;
+    return high == 0 ? 0 : high * sqrt(1 + ratio * ratio);
+}
+
 // ln 2 is split so that its high part times any exponent is exact. Beyond ±`REACH`, eˣ overflows or
 // underflows to zero. For |r| ≤ ln 2 / 2, the Taylor series with `TERMS` terms is off by less than
 // a rounding error.

@@ -12,6 +12,10 @@
 // A norm takes two passes: SQUARES leaves quads of partial sums, and ROOT adds them up and takes
 // the square root.
 const uint SUM = 0, MIN = 1, MAX = 2, ABS_SUM = 3, DOT = 4, SQUARES = 5, ROOT = 6;
+// These take each quad as two complex numbers. A sum or a dot product leaves quads of partial sums
+// too, which PAIR adds up.
+const uint MODULUS_SUM = 7, COMPLEX_SUM = 8, COMPLEX_DOT = 9, PAIR = 10;
+const uint LEAVE_QUADS = 1 << SQUARES | 1 << COMPLEX_SUM | 1 << COMPLEX_DOT;
 
 layout(constant_id = 3) const bool WHOLE_MATRICES = false;
 layout(constant_id = 4) const uint X_ACCESS = F32;
@@ -88,6 +92,8 @@ real4 terms(real4 own, real4 other, int at) {
         case ABS_SUM: return abs(own);
         case DOT: return own * other;
         case SQUARES: return squares(own);
+        case MODULUS_SUM: return real4(modulus(own.xy), modulus(own.zw), 0, 0);
+        case COMPLEX_DOT: return own.xxzz * other + real4(1, -1, 1, -1) * own.yyww * other.yxwz;
     }
     return own;
 }
@@ -103,7 +109,7 @@ real4 sweep(uint batch, int line, uint first, uint stride) {
         UNROLLED(u, UNROLL) {
             ivec2 at = position(line, first + (u << lane_bits));
             own[u] = operand_quad(xs, at.x, at.y);
-            other[u] = OPERATION == DOT ? operand_quad(ys, at.x, at.y) : real4(0);
+            other[u] = OPERATION == DOT || OPERATION == COMPLEX_DOT ? operand_quad(ys, at.x, at.y) : real4(0);
         }
         UNROLLED(u, UNROLL) {
             result = fold(result, terms(own[u], other[u], position(line, first + (u << lane_bits)).y));
@@ -113,8 +119,10 @@ real4 sweep(uint batch, int line, uint first, uint stride) {
 }
 
 void write(Address place, int line, real4 result) {
-    if (OPERATION == SQUARES) {
+    if ((1u << OPERATION & LEAVE_QUADS) != 0) {
         store_wide(place, REAL, result);
+    } else if (OPERATION == PAIR) {
+        store_quad(place, REAL, false, 1, 2, result + result.zwxy);
     } else if (OPERATION == ROOT) {
         store(place, REAL, root_of_squares(result));
     } else if (ALONG_K(X_ACCESS)) {

@@ -1,19 +1,16 @@
 //! Products with a dense result, and those of two dense factors in particular.
 
-use std::fmt;
-use std::sync::Arc;
-
-use tilewise_core::{Channels, DType, Element, Layout, Mnk, Tensor, bf16, f16};
+use tilewise_core::{Channels, DType, Element, Layout, Mnk, bf16, c32, c64, f16};
 use tilewise_sparse::dispatch::{
-    Algorithm, BackendKeys, Bias, Call, Choice, DispatchError, Operand, Prepared, Product, Scope,
-    Side, Subject, ops,
+    Algorithm, Bias, Call, Choice, DispatchError, Operand, Product, Subject, ops,
 };
 
-use super::operands::{Typed, dense, dense_mut};
-use super::{BOTH, Registrar, Result, mixed};
-use crate::dense::RawEpilogue;
-use crate::runtime::Block;
-use crate::tensor::{RawView, padded_layout};
+use super::dense_plan::DensePlan;
+use super::operands::{dense, dense_mut};
+use super::{BOTH, Registrar, Result, mixed, raw_epilogue};
+use crate::dense::{Kept, RawEpilogue};
+use crate::device::Kernels;
+use crate::tensor::{RawTensor, RawView, padded_layout};
 use crate::{Device, GemmOptions, GemmPlan, GemmSpace};
 
 /// A factor is copied into padded rows, which allow vector loads, if each of its elements is used
@@ -24,7 +21,7 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     add.where_able(
         BOTH,
         ops::MATMUL_INTO,
-        |device, (_, product)| device.supports(product.dtype),
+        |device, (c, product)| can_multiply(device, product) && is_exact(device, &**c, product),
         |device, call, (c, product)| {
             product.check_output(c)?;
             if let Some(side) = product.sparse_side() {
@@ -35,6 +32,7 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
                 Some(_) => streamed(device, call, c, &product, options)?,
                 None => gemm(
                     device,
+                    None,
                     c,
                     [dense(product.a)?, dense(product.b)?],
                     &product,
@@ -55,11 +53,11 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     add.where_able(
         BOTH,
         ops::MATMUL_PLAN,
-        |device, (_, product)| device.supports(product.dtype),
+        |device, (_, product)| can_multiply(device, product),
         |device, call, (side, product)| {
             let prepared = match product.factor(side).is_sparse() {
                 true => mixed::prepare(call, side, &product)?,
-                false => Box::new(DensePlan::new(device, side, &product)?),
+                false => Box::new(DensePlan::new(device, call, side, &product)?),
             };
             call.scope().report(|| prepared.choice());
             Ok(prepared)
@@ -67,9 +65,27 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     )
 }
 
+fn can_multiply(device: &Device, product: &Product<'_>) -> bool {
+    let kernels = product
+        .sparse_side()
+        .map_or(Kernels::Dense, |_| Kernels::Float);
+    device.has(kernels, product.dtype)
+}
+
+/// Whether no integer can overflow. Where that is in doubt, the CPU finds the exact result or the error.
+fn is_exact(device: &Device, c: &dyn Operand, product: &Product<'_>) -> bool {
+    let views = || Ok::<_, DispatchError>([dense(c)?, dense(product.a)?, dense(product.b)?]);
+    !product.dtype.is_integer()
+        || product.check_output(c).is_ok()
+            && views().is_ok_and(|views| are_exact(device, views, product))
+}
+
+pub(super) fn are_exact(device: &Device, views: [RawView<'_>; 3], product: &Product<'_>) -> bool {
+    epilogue(product).is_ok_and(|epilogue| matches!(device.is_exact(views, epilogue), Ok(true)))
+}
+
 /// The product's epilogue, with a bias that broadcasts to its result.
 pub(super) fn epilogue<'a>(product: &Product<'a>) -> Result<RawEpilogue<'a>> {
-    let own = &product.options.epilogue;
     let bias = match product.bias() {
         None => None,
         // A result that lacks its axis of rows has one row, and so a bias of one element.
@@ -89,10 +105,10 @@ pub(super) fn epilogue<'a>(product: &Product<'a>) -> Result<RawEpilogue<'a>> {
             Some(bias.with_layout(bias.layout.reshaped(shape)?))
         }
     };
-    Ok(own.replacing(own.alpha().to()?, own.beta().to()?, bias))
+    raw_epilogue(product, bias)
 }
 
-fn gemm_options(device: &Device, product: &Product<'_>) -> Result<GemmOptions> {
+pub(super) fn gemm_options(device: &Device, product: &Product<'_>) -> Result<GemmOptions> {
     let precision = product.options.precision;
     let options = GemmOptions::new().with_precision(precision);
     match product.options.algorithm {
@@ -106,8 +122,9 @@ fn gemm_options(device: &Device, product: &Product<'_>) -> Result<GemmOptions> {
     }
 }
 
-fn gemm(
+pub(super) fn gemm(
     device: &Device,
+    kept: Option<&mut Kept>,
     c: &mut dyn Operand,
     [a, b]: [RawView<'_>; 2],
     product: &Product<'_>,
@@ -115,14 +132,16 @@ fn gemm(
 ) -> Result<GemmPlan> {
     let Mnk { m, n, .. } = product.shape.size;
     let [padded_a, padded_b] = [(a, n), (b, m)].map(|(x, uses)| {
-        let gains = uses >= USES_TO_REPAY_PADDING && lacks_padding(&x.layout);
+        let gains = uses >= USES_TO_REPAY_PADDING
+            && lacks_padding(&x.layout)
+            && device.has(Kernels::Real, x.dtype);
         // If there is no room for the copy, the product still runs, only more slowly.
-        gains.then(|| Padded::of(device, x).ok()).flatten()
+        gains.then(|| padded_copy(device, x).ok()).flatten()
     });
-    let [a, b] =
-        [(a, &padded_a), (b, &padded_b)].map(|(x, padded)| padded.as_ref().map_or(x, Padded::view));
+    let [a, b] = [(a, &padded_a), (b, &padded_b)]
+        .map(|(x, padded)| padded.as_ref().map_or(x, RawTensor::view));
     let mut work = device.work();
-    let plan = work.gemm([dense_mut(c)?, a, b], epilogue(product)?, options)?;
+    let plan = work.gemm_keeping(kept, [dense_mut(c)?, a, b], epilogue(product)?, options)?;
     work.queue()?;
     Ok(plan)
 }
@@ -133,33 +152,10 @@ fn lacks_padding(layout: &Layout) -> bool {
         && padded_layout(&layout.shape()).is_ok_and(|padded| !padded.is_contiguous())
 }
 
-/// A row-major copy of a factor, with padded rows.
-struct Padded {
-    block: Arc<Block>,
-    layout: Layout,
-    dtype: DType,
-}
-
-impl Padded {
-    fn allocate(device: &Device, shape: &[usize], dtype: DType) -> Result<Self> {
-        let layout = padded_layout(shape)?;
-        let block = Block::array(device, layout.span(), dtype.size())?;
-        Ok(Self {
-            block,
-            layout,
-            dtype,
-        })
-    }
-
-    fn of(device: &Device, x: RawView<'_>) -> Result<Self> {
-        let copy = Self::allocate(device, &x.shape(), x.dtype)?;
-        device.copy_raw(copy.view(), x)?;
-        Ok(copy)
-    }
-
-    fn view(&self) -> RawView<'_> {
-        RawView::new(&self.block, self.layout, self.dtype)
-    }
+pub(super) fn padded_copy(device: &Device, x: RawView<'_>) -> Result<RawTensor> {
+    let mut work = device.work();
+    let copy = work.padded_copy(x)?;
+    Ok(work.queue().map(|()| copy)?)
 }
 
 /// A product of host operands, which pass through the device in blocks.
@@ -179,102 +175,36 @@ fn streamed(
             .map(|()| plan);
     }
     match product.dtype {
-        DType::F16 => gemm_host::<f16>(device, c, product, options),
-        DType::BF16 => gemm_host::<bf16>(device, c, product, options),
-        DType::F32 => gemm_host::<f32>(device, c, product, options),
-        _ => gemm_host::<f64>(device, c, product, options),
+        DType::F16 => gemm_host::<f16>(device, call, c, product, options),
+        DType::BF16 => gemm_host::<bf16>(device, call, c, product, options),
+        DType::F32 => gemm_host::<f32>(device, call, c, product, options),
+        DType::C32 => gemm_host::<c32>(device, call, c, product, options),
+        DType::C64 => gemm_host::<c64>(device, call, c, product, options),
+        _ => gemm_host::<f64>(device, call, c, product, options),
     }
 }
 
 fn gemm_host<T: Element>(
     device: &Device,
+    call: &Call<'_>,
     c: &mut dyn Operand,
     product: &Product<'_>,
     options: GemmOptions,
 ) -> Result<GemmPlan> {
+    let copy = |x: &dyn Operand| ops::DOWNLOAD.call_from(call, x.keys(), (x,));
     let own = &product.options.epilogue;
-    let values = own
-        .bias()
-        .map(|bias| Ok::<_, DispatchError>(Tensor::from_view(bias.dense::<T::Acc>()?)?));
+    let values = own.bias().map(|bias| copy(bias)?.into_tensor::<T::Acc>());
     let values = values.transpose()?;
     let bias = values.as_ref().map(|values| match product.bias() {
         Some(Bias::PerRow(_)) => Channels::PerRow(values.as_slice()),
         _ => Channels::PerColumn(values.as_slice()),
     });
     let epilogue = own.replacing(own.alpha().to()?, own.beta().to()?, bias);
-    let (a, b) = (product.a.dense::<T>()?, product.b.dense::<T>()?);
+    // A conjugated factor is no plain view, and is copied.
+    let [a, b] =
+        [product.a, product.b].map(|x| x.dense::<T>().is_err().then(|| copy(x)).transpose());
+    let (a, b) = (a?, b?);
+    let a = a.as_deref().unwrap_or(product.a).dense::<T>()?;
+    let b = b.as_deref().unwrap_or(product.b).dense::<T>()?;
     Ok(device.gemm_host(c.dense_mut::<T::Acc>()?, a, b, &epilogue, options)?)
-}
-
-/// A dense factor that stays on the device. Choosing a kernel takes only microseconds, so each run
-/// chooses again.
-struct DensePlan {
-    side: Side,
-    fixed: Padded,
-    /// The size that the plan was made for, and the choices that were forced or tuned for it.
-    planned: (Mnk, GemmOptions),
-    latest: GemmPlan,
-}
-
-impl DensePlan {
-    fn new(device: &Device, side: Side, product: &Product<'_>) -> Result<Self> {
-        let (fixed, options) = (
-            Padded::of(device, dense(product.factor(side))?)?,
-            gemm_options(device, product)?,
-        );
-        let other = Padded::allocate(device, &product.factor(side.other()).shape(), product.dtype)?;
-        let c = Padded::allocate(device, &product.shape.result(), product.output_dtype())?;
-        let [a, b] = side.arrange(fixed.view(), other.view());
-        Ok(Self {
-            latest: device.plan_gemm_raw([c.view(), a, b], options)?,
-            planned: (product.shape.size, options),
-            side,
-            fixed,
-        })
-    }
-}
-
-impl Prepared for DensePlan {
-    fn backend(&self) -> BackendKeys {
-        BackendKeys::VULKAN
-    }
-
-    fn kernel(&self) -> &'static str {
-        self.latest.kernel().name()
-    }
-
-    fn run(&mut self, _: &Scope<'_>, c: &mut dyn Operand, product: &Product<'_>) -> Result<()> {
-        let (device, (size, chosen)) = (self.fixed.block.device(), self.planned);
-        let precision = product.options.precision;
-        let automatic = GemmOptions::new().with_precision(precision);
-        let is_as_planned =
-            size == product.shape.size && chosen == chosen.with_precision(precision);
-        let options = if is_as_planned { chosen } else { automatic };
-        let is_tuned = options != automatic && product.options.algorithm == Algorithm::Automatic;
-        let factors = self
-            .side
-            .arrange(self.fixed.view(), dense(product.factor(self.side.other()))?);
-        self.latest = match gemm(device, c, factors, product, options) {
-            Err(_) if is_tuned => gemm(device, c, factors, product, automatic),
-            outcome => outcome,
-        }?;
-        Ok(())
-    }
-
-    fn update(&mut self, _: &Scope<'_>, x: &dyn Operand) -> Result<()> {
-        let fixed = self.fixed.view();
-        match x.host() {
-            Some(_) => {
-                tilewise_core::with_dtype!(fixed.dtype, T => Typed::<T>::new(fixed).view_mut()?.write(x.dense()?)?);
-            }
-            None => fixed.block.device().copy_raw(fixed, dense(x)?)?,
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for DensePlan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.latest.fmt(f)
-    }
 }

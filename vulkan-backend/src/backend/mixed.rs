@@ -3,20 +3,19 @@
 
 use std::fmt;
 
-use tilewise_core::{Layout, Scalar};
-use tilewise_sparse::KernelDispatcher;
+use tilewise_core::Layout;
 use tilewise_sparse::dispatch::{
     Algorithm, BackendKeys, Bias, Call, Choice, Dispatcher, Operand, Prepared, Product, Scope,
     Side, Subject,
 };
 
-use super::operands::{Matrix, Typed, cast, convert, dense, dense_mut, widened};
+use super::operands::{Matrix, cast, convert, dense, dense_mut};
 use super::transfer::with_values;
-use super::{Result, sparse_options, with_sums};
+use super::{Result, raw_epilogue, sparse_options};
+use crate::Device;
 use crate::dense::RawEpilogue;
-use crate::sparse::RUNS_TO_REPAY;
+use crate::sparse::{RUNS_TO_REPAY, RawSpmmPlan};
 use crate::tensor::RawView;
-use crate::{Device, DevicePlanner, DeviceSpmmPlan};
 
 pub(super) fn matmul(
     device: &Device,
@@ -29,24 +28,27 @@ pub(super) fn matmul(
         side.on_the_left(product.factor(side)),
         product.shape.count() as u64,
     );
-    with_sums!(product.dtype, A => {
-        let matrix = Matrix::<A>::of(&matrix)?;
-        if product.options.algorithm == Algorithm::Automatic && runs < RUNS_TO_REPAY {
-            let csr = matrix.raw();
-            let method = csr.pattern.method_in_place(product.dense_columns(side))?;
-            scope.report(|| Choice::new(Subject::Kernel, method.name(), &method));
-            return for_each(device, c, product, side, &mut |views, epilogue| {
-                method.queue(csr.pattern, Some(csr.values), views, epilogue)
-            });
-        }
-        let options = sparse_options(product.options.algorithm)?;
-        let plan = KernelDispatcher::plan_device_spmm(&matrix, product.dense_columns(side), options)?;
-        scope.report(|| Choice::new(Subject::Kernel, plan.kernel(), &plan));
-        for_each(device, c, product, side, &mut |views, epilogue| plan.run_raw(views, epilogue))
+    let (matrix, columns) = (Matrix::of(&matrix)?, product.dense_columns(side));
+    if product.options.algorithm == Algorithm::Automatic && runs < RUNS_TO_REPAY {
+        let csr = matrix.raw();
+        let method = csr.pattern.method_in_place(columns, product.dtype)?;
+        scope.report(|| Choice::new(Subject::Kernel, method.name(), &method));
+        return for_each(device, c, product, side, &mut |views, epilogue| {
+            method.queue(csr.pattern, Some(csr.values), views, epilogue)
+        });
+    }
+    let plan = RawSpmmPlan::new(
+        matrix.raw(),
+        columns,
+        sparse_options(product.options.algorithm)?,
+    )?;
+    scope.report(|| Choice::new(Subject::Kernel, plan.method.name(), &plan.method));
+    for_each(device, c, product, side, &mut |views, epilogue| {
+        plan.run(views, epilogue)
     })
 }
 
-/// Calls `step` with each matrix of the output and of the dense factor, in the type of the sums.
+/// Calls `step` with each matrix of the output, in the type of the sums, and of the dense factor.
 fn for_each(
     device: &Device,
     c: &mut dyn Operand,
@@ -70,15 +72,10 @@ fn for_each(
     let as_matrices =
         |view: &RawView<'_>, shape: &[usize]| view.layout.reshaped(shape).map(oriented);
     let [c_shape, a_shape, b_shape] = product.shape.as_matrices();
-    let spare = &mut None;
-    let (c, x) = (
-        dense_mut(c)?,
-        widened(device, product.factor(side.other()), spare)?,
-    );
+    let (c, x) = (dense_mut(c)?, dense(product.factor(side.other()))?);
     let [_, x_shape] = side.arrange(a_shape, b_shape);
     let (c_layout, x_layout) = (as_matrices(&c, &c_shape)?, as_matrices(&x, &x_shape)?);
 
-    let own = &product.options.epilogue;
     let bias = match product.bias() {
         None => None,
         Some(Bias::PerRow(bias)) => Some((dense(bias)?, [bias.stored(), 1])),
@@ -86,7 +83,7 @@ fn for_each(
     };
     let bias =
         bias.map(|(bias, shape)| as_matrices(&bias, &shape).map(|layout| bias.with_layout(layout)));
-    let epilogue = own.replacing(own.alpha().to()?, own.beta().to()?, bias.transpose()?);
+    let epilogue = raw_epilogue(product, bias.transpose()?)?;
 
     let mut pending = vec![[c_layout, x_layout]];
     while let Some([c_layout, x_layout]) = pending.pop() {
@@ -111,20 +108,18 @@ pub(super) fn prepare(
         product.dense_columns(side),
         sparse_options(product.options.algorithm)?,
     );
-    with_sums!(product.dtype, A => {
-        let plan = KernelDispatcher::plan_device_spmm(&*Matrix::<A>::of(&matrix)?, columns, options)?;
-        Ok(Box::new(MixedPlan {
-            planned: (columns, plan.kernel()),
-            plan,
-            side,
-            dispatcher: call.dispatcher().clone(),
-        }))
-    })
+    let plan = RawSpmmPlan::new(Matrix::of(&matrix)?.raw(), columns, options)?;
+    Ok(Box::new(MixedPlan {
+        planned: (columns, plan.method.name()),
+        plan,
+        side,
+        dispatcher: call.dispatcher().clone(),
+    }))
 }
 
 /// A sparse factor, laid out for the width of the latest dense one.
-struct MixedPlan<A: Scalar> {
-    plan: DeviceSpmmPlan<A>,
+struct MixedPlan {
+    plan: RawSpmmPlan,
     /// The width that the plan was made for, and its kernel, which may have been forced or tuned.
     planned: (usize, &'static str),
     side: Side,
@@ -132,18 +127,18 @@ struct MixedPlan<A: Scalar> {
     dispatcher: Dispatcher,
 }
 
-impl<A: Scalar> Prepared for MixedPlan<A> {
+impl Prepared for MixedPlan {
     fn backend(&self) -> BackendKeys {
         BackendKeys::VULKAN
     }
 
     fn kernel(&self) -> &'static str {
-        self.plan.kernel()
+        self.plan.method.name()
     }
 
     fn run(&mut self, _: &Scope<'_>, c: &mut dyn Operand, product: &Product<'_>) -> Result<()> {
         let columns = product.dense_columns(self.side);
-        if columns != self.plan.columns() {
+        if columns != self.plan.method.columns {
             let options = sparse_options(match self.planned {
                 (planned, kernel) if planned == columns => Algorithm::Named(kernel),
                 _ => Algorithm::Automatic,
@@ -152,24 +147,28 @@ impl<A: Scalar> Prepared for MixedPlan<A> {
         }
         let plan = &self.plan;
         for_each(
-            plan.pattern().device(),
+            plan.pattern.device(),
             c,
             product,
             self.side,
-            &mut |views, epilogue| plan.run_raw(views, epilogue),
+            &mut |views, epilogue| plan.run(views, epilogue),
         )
     }
 
     fn update(&mut self, _: &Scope<'_>, x: &dyn Operand) -> Result<()> {
-        let (pattern, x) = (self.plan.pattern().clone(), self.side.on_the_left(x));
-        with_values::<A>(&self.dispatcher, &pattern, &x, &mut |values| {
-            Ok(self.plan.set_values(Typed::new(values).view()?)?)
-        })
+        let (pattern, x) = (self.plan.pattern.clone(), self.side.on_the_left(x));
+        with_values(
+            &self.dispatcher,
+            &pattern,
+            &x,
+            self.plan.dtype,
+            &mut |values| Ok(self.plan.set_values(values)?),
+        )
     }
 }
 
-impl<A: Scalar> fmt::Display for MixedPlan<A> {
+impl fmt::Display for MixedPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.plan.fmt(f)
+        self.plan.method.fmt(f)
     }
 }

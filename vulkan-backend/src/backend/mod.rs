@@ -1,6 +1,7 @@
 //! This crate's kernels for the operators of the [dispatcher](tilewise_sparse::dispatch).
 
 mod dense;
+mod dense_plan;
 mod elementwise;
 mod mixed;
 mod operands;
@@ -10,11 +11,14 @@ mod transfer;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use tilewise_core::{DType, Element, c64};
 use tilewise_sparse::dispatch::{
     Algorithm, Arguments, BackendKeys, Call, DispatchError, DispatchKey, DispatchKeySet,
-    Dispatcher, Operator, Returns,
+    Dispatcher, Number, Operator, Product, Returns,
 };
 
+use crate::dense::RawEpilogue;
+use crate::tensor::RawView;
 use crate::{Device, DeviceSparseOptions, Error};
 
 type Result<T> = std::result::Result<T, DispatchError>;
@@ -26,7 +30,7 @@ const BOTH: DispatchKeySet = BackendKeys::VULKAN.both();
 /// Registers a device's kernels with a dispatcher. Its tensors, their views and its sparse
 /// matrices are then operands of the library's operators.
 ///
-/// A call that the device has no kernel for, such as one on complex numbers, goes to the fallback of
+/// A call that the device has no kernel for, such as a product of `i64`, goes to the fallback of
 /// the Vulkan keys, which is usually a [`CpuFallback`](tilewise_sparse::dispatch::ops::CpuFallback).
 ///
 /// ```
@@ -156,6 +160,23 @@ fn sparse_options(algorithm: Algorithm<'_>) -> Result<DeviceSparseOptions<'_>> {
         .map_or(options, |name| options.with_kernel(name)))
 }
 
+/// A coefficient for operands of `dtype`, if the type of their sums holds it.
+fn number_for(dtype: DType, number: Number) -> Result<c64> {
+    match dtype {
+        DType::C32 | DType::C64 => number.to(),
+        DType::I8 | DType::I32 => number.to().map(i32::to_c64),
+        _ => number.to().map(f64::to_c64),
+    }
+}
+
+/// The product's epilogue with this `bias`.
+fn raw_epilogue<'a>(product: &Product<'a>, bias: Option<RawView<'a>>) -> Result<RawEpilogue<'a>> {
+    let (own, number) = (&product.options.epilogue, |number| {
+        number_for(product.dtype, number)
+    });
+    Ok(own.replacing(number(own.alpha())?, number(own.beta())?, bias))
+}
+
 impl From<Error> for DispatchError {
     fn from(error: Error) -> Self {
         match error {
@@ -167,7 +188,7 @@ impl From<Error> for DispatchError {
 }
 
 /// Evaluates an expression with a type name bound to the type in which the device sums `dtype`,
-/// which it must support.
+/// which must be a real float.
 macro_rules! with_sums {
     ($dtype:expr, $A:ident => $body:expr) => {
         if $dtype == tilewise_core::DType::F64 {

@@ -1,13 +1,12 @@
 //! Device tensors, their views and sparse matrices as operands, and the way back to their storage.
 
 use std::any::Any;
-use std::ops::Deref;
 use std::sync::Arc;
 
-use tilewise_core::{DType, Element, Layout, Scalar, Shape, with_dtype};
+use tilewise_core::{DType, Element, Layout, Shape, with_dtype};
 use tilewise_sparse::dispatch::{Array, DeviceView, DispatchError, DispatchKeySet, Operand};
 
-use super::{DENSE, Result, SPARSE, with_sums};
+use super::{DENSE, Result, SPARSE};
 use crate::runtime::Block;
 use crate::sparse::{OwnedCsr, RawCsr};
 use crate::tensor::RawView;
@@ -61,13 +60,6 @@ dense_operands! {
     }
 }
 
-/// A sparse matrix of `f16` or `bf16`. Sparse kernels compute in `f32`, so its values are stored as
-/// `f32`.
-pub(super) struct Widened {
-    csr: DeviceCsr<f32>,
-    dtype: DType,
-}
-
 /// A sparse matrix of a type that the device has no kernels for. Every call on it falls back to the
 /// CPU, so it stays in host memory.
 pub(super) struct Parked(pub(super) Array);
@@ -108,12 +100,11 @@ macro_rules! sparse_operands {
 }
 
 sparse_operands! {
-    [A: Scalar] DeviceCsr<A>, |x| x.values().raw().dtype, Shape::matrix(x.shape().0, x.shape().1), x.nnz(), x;
-    [] Widened, |x| x.dtype, Operand::shape(&x.csr), x.csr.nnz(), &x.csr;
+    [T: Element] DeviceCsr<T>, |x| x.values().raw().dtype, Shape::matrix(x.shape().0, x.shape().1), x.nnz(), x;
     [] Parked, |x| x.0.dtype(), x.0.shape(), x.0.stored(), x;
 }
 
-/// The elements of a dense operand. Conjugation is ignored, since no shader takes complex numbers.
+/// The elements of a dense operand.
 pub(super) fn dense(x: &dyn Operand) -> Result<RawView<'_>> {
     let view = x.device().and_then(|view| within_bounds(view, x.dtype()));
     view.ok_or_else(|| misfit("a dense", x))
@@ -133,10 +124,14 @@ fn within_bounds(view: DeviceView<'_>, dtype: DType) -> Option<RawView<'_>> {
     let (block, layout): (&Arc<Block>, _) = (view.storage()?, view.layout()?);
     let bytes = (layout.span() as u64).checked_mul(dtype.size() as u64)?;
     let fits = bytes <= block.buffer().size() && block.address().is_aligned(dtype.size());
-    fits.then(|| RawView::new(block, layout, dtype))
+    fits.then(|| RawView {
+        is_conjugated: view.is_conjugated() && dtype.is_complex(),
+        ..RawView::new(block, layout, dtype)
+    })
 }
 
 /// A buffer of `T`s that shares the memory under `view`, for the calls that need the element type.
+/// It holds what is stored, whether or not the view is conjugated.
 pub(super) struct Typed<T> {
     buffer: DeviceBuffer<T>,
     layout: Layout,
@@ -206,84 +201,67 @@ pub(super) fn widened<'a>(
     }
 }
 
-/// The matrix that a sparse operand stands for, in the type of its sums.
-pub(super) enum Matrix<'a, A: Scalar> {
-    Stored(&'a DeviceCsr<A>),
-    Transposed(DeviceCsr<A>),
+/// The matrix that a sparse operand stands for.
+pub(super) enum Matrix<'a> {
+    Stored(RawCsr<'a>),
+    Derived(OwnedCsr),
 }
 
-impl<'a, A: Scalar> Matrix<'a, A> {
+impl<'a> Matrix<'a> {
     pub(super) fn of(x: &'a dyn Operand) -> Result<Self> {
-        let lent = x
-            .device()
-            .and_then(|view| Some((view.storage::<DeviceCsr<A>>()?, view.is_transposed())));
-        match lent.ok_or_else(|| misfit("a sparse", x))? {
-            (stored, false) => Ok(Self::Stored(stored)),
-            (stored, true) => Ok(Self::Transposed(stored.transposed()?)),
+        let lent = x.device().and_then(|view| {
+            let stored = with_dtype!(x.dtype(), T => view.storage::<DeviceCsr<T>>()?.raw());
+            Some((Self::Stored(stored), view))
+        });
+        let (mut matrix, view) = lent.ok_or_else(|| misfit("a sparse", x))?;
+        if view.is_transposed() {
+            matrix = Self::Derived(matrix.raw().transposed()?);
+        }
+        if view.is_conjugated() && x.dtype().is_complex() {
+            let mut conjugate = matrix.raw();
+            conjugate.values.is_conjugated = true;
+            matrix = Self::Derived(conjugate.cast(x.dtype())?);
+        }
+        Ok(matrix)
+    }
+
+    /// The matrix in the type of its sums, which all but SpMV and SpMM need.
+    pub(super) fn widened(x: &'a dyn Operand) -> Result<Self> {
+        match (Self::of(x)?, x.dtype().accumulator()) {
+            (matrix, sums) if sums == x.dtype() => Ok(matrix),
+            (matrix, sums) => Ok(Self::Derived(matrix.raw().cast(sums)?)),
         }
     }
-}
 
-impl<A: Scalar> Deref for Matrix<'_, A> {
-    type Target = DeviceCsr<A>;
-
-    fn deref(&self) -> &DeviceCsr<A> {
+    pub(super) fn raw(&self) -> RawCsr<'_> {
         match self {
-            Self::Stored(matrix) => matrix,
-            Self::Transposed(matrix) => matrix,
+            Self::Stored(matrix) => *matrix,
+            Self::Derived(matrix) => matrix.raw(),
         }
     }
-}
 
-/// Lets `work` use the matrix that a sparse operand stands for.
-pub(super) fn with_matrix<R>(
-    x: &dyn Operand,
-    work: impl FnOnce(RawCsr<'_>) -> Result<R>,
-) -> Result<R> {
-    let (single, double);
-    work(match x.dtype() {
-        DType::F64 => {
-            double = Matrix::<f64>::of(x)?;
-            double.raw()
-        }
-        _ => {
-            single = Matrix::<f32>::of(x)?;
-            single.raw()
-        }
-    })
+    /// The same memory, for the calls that need the element type.
+    pub(super) fn typed<T: Element>(&self) -> Result<DeviceCsr<T>> {
+        Ok(DeviceCsr::sharing(self.raw())?)
+    }
 }
 
 /// A sparse operand that will be written. It must be a matrix, and not a view of one.
 pub(super) fn matrix_mut(x: &mut dyn Operand) -> Result<RawCsr<'_>> {
     let is_writable = x.as_any_mut().is_some();
     let x = &*x;
-    let widened = || Some(x.downcast_ref::<Widened>()?.csr.raw());
-    let own = with_sums!(x.dtype(), A => x.downcast_ref().map(DeviceCsr::<A>::raw));
-    let matrix = own.or_else(widened).filter(|_| is_writable);
-    matrix.ok_or_else(|| misfit("a writable sparse", x))
+    let matrix = with_dtype!(x.dtype(), T => x.downcast_ref().map(DeviceCsr::<T>::raw));
+    matrix
+        .filter(|_| is_writable)
+        .ok_or_else(|| misfit("a writable sparse", x))
 }
 
-/// Rounds values that are kept as `f32` to those of their own type.
-pub(super) fn round(device: &Device, values: RawView<'_>, dtype: DType) -> Result<()> {
-    match values.dtype == dtype {
-        true => Ok(()),
-        false => convert(device, values, dense(&cast(device, values, dtype)?)?),
+/// A new sparse operand of the type `dtype`.
+pub(super) fn sparse_array(mut matrix: OwnedCsr, dtype: DType) -> Result<Array> {
+    if matrix.raw().values.dtype != dtype {
+        matrix = matrix.raw().cast(dtype)?;
     }
-}
-
-/// A sparse operand of the type `dtype`, from a matrix in the type of its sums.
-pub(super) fn sparse_array(device: &Device, matrix: OwnedCsr, dtype: DType) -> Result<Array> {
-    round(device, matrix.raw().values, dtype)?;
-    with_sums!(dtype, A => Ok(wrap(DeviceCsr::<A>::from_owned(matrix)?, dtype)))
-}
-
-/// Like [`sparse_array`], for values that need no rounding.
-pub(super) fn wrap<A: Scalar>(matrix: DeviceCsr<A>, dtype: DType) -> Array {
-    match Array::new(matrix).downcast() {
-        Ok(csr) if dtype == DType::F32 => Array::new(csr),
-        Ok(csr) => Array::new(Widened { csr, dtype }),
-        Err(double) => double,
-    }
+    with_dtype!(dtype, T => Ok(Array::new(DeviceCsr::<T>::sharing(matrix.raw())?)))
 }
 
 #[cold]

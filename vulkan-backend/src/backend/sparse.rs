@@ -12,13 +12,14 @@ use tilewise_sparse::dispatch::{
 use super::operands::{Matrix, Typed, widened};
 use super::transfer::with_values;
 use super::{Registrar, Result, SPARSE, sparse_options, with_sums};
+use crate::device::Kernels;
 use crate::{Device, DeviceCsr, DevicePlanner, DeviceSpgemmPlan, Error};
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
-    add.where_able(SPARSE, ops::SPGEMM, |device, product| device.supports(product.dtype), |_, call, product| {
+    add.where_able(SPARSE, ops::SPGEMM, |device, product| device.has(Kernels::Real, product.dtype), |_, call, product| {
         with_sums!(product.dtype, A => spgemm::<A>(call.scope(), &product, false).map(|(c, _)| Array::new(c)))
     })?;
-    add.where_able(SPARSE, ops::SPGEMM_PLAN, |device, product| device.supports(product.dtype), |_, call, product| {
+    add.where_able(SPARSE, ops::SPGEMM_PLAN, |device, product| device.has(Kernels::Real, product.dtype), |_, call, product| {
         let (dtype, dispatcher) = (product.dtype, call.dispatcher().clone());
         let (c, plan) = with_sums!(dtype, A => spgemm::<A>(call.scope(), &product, true).map(|(c, plan)| (Array::new(c), plan)))?;
         Ok((c, Box::new(SparsePlan { plan, dispatcher }) as Box<dyn Prepared>))
@@ -27,7 +28,7 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
         SPARSE,
         ops::SDDMM,
         |device, (mask, product)| {
-            device.supports(product.dtype)
+            device.has(Kernels::Real, product.dtype)
                 && mask.dtype().accumulator() == product.dtype.accumulator()
         },
         |device, call, (mask, product)| {
@@ -42,7 +43,10 @@ fn spgemm<A: Scalar>(
     product: &Product<'_>,
     is_kept: bool,
 ) -> Result<(DeviceCsr<A>, DeviceSpgemmPlan)> {
-    let (a, b) = (Matrix::<A>::of(product.a)?, Matrix::of(product.b)?);
+    let (a, b) = (
+        Matrix::widened(product.a)?.typed::<A>()?,
+        Matrix::widened(product.b)?.typed()?,
+    );
     let options = sparse_options(product.options.algorithm)?;
     let (c, plan) = if is_kept {
         let plan = KernelDispatcher::plan_device_spgemm(&a, &b, options)?;
@@ -62,7 +66,10 @@ struct SparsePlan {
 
 impl SparsePlan {
     fn multiply<A: Scalar>(&self, c: &mut dyn Operand, product: &Product<'_>) -> Result<()> {
-        let (a, b) = (Matrix::<A>::of(product.a)?, Matrix::of(product.b)?);
+        let (a, b) = (
+            Matrix::widened(product.a)?.typed::<A>()?,
+            Matrix::widened(product.b)?.typed()?,
+        );
         let found = c.dtype();
         let mixed = DispatchError::MixedTypes {
             a: A::DTYPE,
@@ -76,10 +83,11 @@ impl SparsePlan {
             outcome => return Ok(outcome?),
         }
         let (device, c) = (a.device(), c.raw());
-        with_values::<A>(
+        with_values(
             &self.dispatcher,
             c.pattern,
             &device.spgemm(&a, &b)?,
+            A::DTYPE,
             &mut |values| Ok(device.copy_raw(c.values, values)?),
         )
     }
@@ -111,7 +119,7 @@ fn sddmm<A: Scalar>(
     mask: &dyn Operand,
     product: &Product<'_>,
 ) -> Result<Array> {
-    let (mask, [spare_a, spare_b]) = (Matrix::<A>::of(mask)?, &mut [None, None]);
+    let (mask, [spare_a, spare_b]) = (Matrix::widened(mask)?.typed::<A>()?, &mut [None, None]);
     let a = Typed::<A>::new(widened(device, product.a, spare_a)?);
     let b = Typed::<A>::new(widened(device, product.b, spare_b)?);
     let plan =

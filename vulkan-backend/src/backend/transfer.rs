@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use tilewise_core::{DType, Element, Scalar, Shape, TensorView, bf16, f16, with_dtype};
+use tilewise_core::{DType, Element, Shape, TensorView, with_dtype};
 use tilewise_sparse::dispatch::ops::{self, parse_dtype, parse_shape, same_shape, same_type};
 use tilewise_sparse::dispatch::{Array, Call, DispatchKey, Dispatcher, Operand, Scope};
 use tilewise_sparse::{Csr, SparseError, SparseTensor};
 
 use super::operands::{
-    Matrix, Parked, Typed, cast, convert, dense, dense_mut, matrix_mut, with_matrix, wrap, written,
+    Matrix, Parked, Typed, cast, convert, dense, dense_mut, matrix_mut, sparse_array, written,
 };
 use super::{BOTH, DENSE, ORIGIN, Registrar, Result, SPARSE, with_sums};
-use crate::sparse::{OwnedCsr, Pattern};
+use crate::Device;
+use crate::device::Kernels;
+use crate::sparse::Pattern;
 use crate::tensor::RawView;
-use crate::{Device, DeviceCsr};
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     let limit = add.backend.memory_limit;
@@ -60,7 +61,7 @@ fn register_dense(add: &Registrar<'_>) -> Result<()> {
     add.where_able(
         DENSE,
         ops::TRANSPOSE,
-        |_, &(x,)| !is_conjugated(x),
+        |device, &(x,)| can_convert(device, x, x.dtype()),
         |device, _, (x,)| cast(device, dense(&x.view().transposed())?, x.dtype()),
     )?;
     add.where_able(
@@ -89,20 +90,17 @@ fn register_dense(add: &Registrar<'_>) -> Result<()> {
 
 fn register_sparse(add: &Registrar<'_>) -> Result<()> {
     add.on(SPARSE, ops::UPLOAD, |device, call, (x,)| {
-        if !device.supports(x.dtype()) {
+        if !device.has(Kernels::Float, x.dtype()) {
             return Ok(Array::new(Parked(ops::UPLOAD.call_from(
                 call,
                 x.keys(),
                 (x,),
             )?)));
         }
-        with_sums!(x.dtype(), A => {
-            let matrix = match x.sparse::<A>() {
-                Ok(matrix) => device.upload_sparse(&matrix),
-                Err(_) => device.upload_sparse(&host_csr::<A>(call.dispatcher(), x)?),
-            };
-            Ok(wrap(matrix?, x.dtype()))
-        })
+        with_dtype!(x.dtype(), T => Ok(Array::new(match x.sparse::<T>() {
+            Ok(matrix) => device.upload_sparse(&matrix)?,
+            Err(_) => device.upload_sparse(&host_csr::<T>(call.dispatcher(), x)?)?,
+        })))
     })?;
     for operator in [ops::UPLOAD_INTO, ops::COPY] {
         add.on(SPARSE, operator, |_, call, (to, x)| overwrite(call, to, x))?;
@@ -110,28 +108,31 @@ fn register_sparse(add: &Registrar<'_>) -> Result<()> {
     add.where_able(
         SPARSE,
         ops::TRANSPOSE,
-        |device, &(x,)| device.supports(x.dtype()),
-        |device, _, (x,)| cast_sparse(device, &x.view().transposed(), x.dtype()),
+        |device, &(x,)| device.has(Kernels::Float, x.dtype()),
+        |_, _, (x,)| cast_sparse(&x.view().transposed(), x.dtype()),
     )?;
     add.where_able(
         SPARSE,
         ops::CAST,
         |device, &(x, dtype)| {
-            device.supports(x.dtype()) && parse_dtype(dtype).is_ok_and(|to| device.supports(to))
+            device.has(Kernels::Float, x.dtype())
+                && parse_dtype(dtype).is_ok_and(|to| device.has(Kernels::Float, to))
         },
-        |device, _, (x, dtype)| cast_sparse(device, x, parse_dtype(dtype)?),
+        |_, _, (x, dtype)| cast_sparse(x, parse_dtype(dtype)?),
     )?;
-    add.where_able(SPARSE, ops::DIAGONAL, |device, &(x,)| device.supports(x.dtype()), |device, _, (x,)| {
-        with_sums!(x.dtype(), A => cast(device, dense(&Matrix::<A>::of(x)?.diagonal(0)?)?, x.dtype()))
+    add.where_able(SPARSE, ops::DIAGONAL, |device, &(x,)| device.has(Kernels::Real, x.dtype()), |device, _, (x,)| {
+        with_sums!(x.dtype(), A => cast(device, dense(&Matrix::widened(x)?.typed::<A>()?.diagonal(0)?)?, x.dtype()))
     })
 }
 
 fn is_conjugated(x: &dyn Operand) -> bool {
-    x.device().is_some_and(|view| view.is_conjugated())
+    x.device()
+        .is_some_and(|view| view.is_conjugated() && x.dtype().is_complex())
 }
 
 fn can_convert(device: &Device, x: &dyn Operand, to: DType) -> bool {
-    !is_conjugated(x) && (x.dtype() == to || device.supports(x.dtype()) && device.supports(to))
+    let has_kernels = |dtype| device.has(Kernels::Float, dtype);
+    x.dtype() == to && !is_conjugated(x) || has_kernels(x.dtype()) && has_kernels(to)
 }
 
 /// Overwrites `to` with a dense host operand of its shape and type.
@@ -157,7 +158,7 @@ fn download_view(call: &Call<'_>, x: &dyn Operand) -> Result<Array> {
                 parked
             }
         }
-        None if view.is_conjugated() => {
+        None if view.is_conjugated() && !x.is_sparse() => {
             stored = download(x)?;
             stored.view()
         }
@@ -169,43 +170,25 @@ fn download_view(call: &Call<'_>, x: &dyn Operand) -> Result<Array> {
     ops::DOWNLOAD.call_from(call, host.keys(), (&host,))
 }
 
-/// A host copy of a tensor or a matrix of this crate, which is never conjugated.
+/// A host copy of a matrix or of what a tensor stores.
 pub(super) fn download(x: &dyn Operand) -> Result<Array> {
     if let Some(Parked(host)) = x.downcast_ref() {
         return with_dtype!(x.dtype(), T => Ok(Array::new(host.sparse::<T>()?.to_csr()?)));
     }
-    let narrowed = || Matrix::<f32>::of(x)?.to_host().map_err(Into::into);
-    Ok(match x.dtype() {
-        dtype if !x.is_sparse() => {
-            with_dtype!(dtype, T => Array::new(Typed::<T>::new(dense(x)?).view()?.to_host()?))
-        }
-        DType::F16 => Array::new(narrow::<f16>(narrowed())?),
-        DType::BF16 => Array::new(narrow::<bf16>(narrowed())?),
-        dtype => with_sums!(dtype, A => Array::new(Matrix::<A>::of(x)?.to_host()?)),
-    })
+    with_dtype!(x.dtype(), T => Ok(match x.is_sparse() {
+        true => Array::new(Matrix::of(x)?.typed::<T>()?.to_host()?),
+        false => Array::new(Typed::<T>::new(dense(x)?).view()?.to_host()?),
+    }))
 }
 
-fn narrow<T: Element<Acc = f32>>(wide: Result<Csr<f32>>) -> Result<Csr<T>> {
-    Ok(wide?.map(T::narrow)?)
-}
-
-/// A sparse host operand as CSR of the type `A`.
-fn host_csr<A: Scalar>(dispatcher: &Dispatcher, x: &dyn Operand) -> Result<Csr<A>> {
+/// A sparse host operand as CSR of the type `T`.
+fn host_csr<T: Element>(dispatcher: &Dispatcher, x: &dyn Operand) -> Result<Csr<T>> {
     let cast = ops::CAST.handle(dispatcher)?;
-    cast.call(&Scope::new(), (x, A::DTYPE.name()))?.into_csr()
+    cast.call(&Scope::new(), (x, T::DTYPE.name()))?.into_csr()
 }
 
-fn cast_sparse(device: &Device, x: &dyn Operand, dtype: DType) -> Result<Array> {
-    with_matrix(x, |x| {
-        let copy = OwnedCsr::allocate(x.pattern, dtype.accumulator())?;
-        // From `f64` to 16 bits in one step, so that it is rounded once.
-        convert(
-            device,
-            copy.raw().values,
-            dense(&cast(device, x.values, dtype)?)?,
-        )?;
-        with_sums!(dtype, A => Ok(wrap(DeviceCsr::<A>::from_owned(copy)?, dtype)))
-    })
+fn cast_sparse(x: &dyn Operand, dtype: DType) -> Result<Array> {
+    sparse_array(Matrix::of(x)?.raw().cast(dtype)?, dtype)
 }
 
 /// Gives `to` the values of `x`, which may be on the device or in host memory.
@@ -216,25 +199,39 @@ fn overwrite(call: &Call<'_>, to: &mut dyn Operand, x: &dyn Operand) -> Result<(
         return ops::COPY.call_from(call, old.keys(), (&mut **old, &new));
     }
     let to = matrix_mut(to)?;
-    with_sums!(x.dtype(), A => with_values::<A>(call.dispatcher(), to.pattern, x, &mut |values| {
+    with_values(call.dispatcher(), to.pattern, x, x.dtype(), &mut |values| {
         Ok(to.pattern.device().copy_raw(to.values, values)?)
-    }))
+    })
 }
 
-/// Hands `take` the values of `x` on the device, once it is sure that `x` has this `pattern`.
-pub(super) fn with_values<A: Scalar>(
+type Take<'t> = dyn FnMut(RawView<'_>) -> Result<()> + 't;
+
+/// Hands `take` the values of `x` on the device, in `dtype`, once it is sure that `x` has this
+/// `pattern`.
+pub(super) fn with_values(
     dispatcher: &Dispatcher,
     pattern: &Arc<Pattern>,
     x: &dyn Operand,
-    take: &mut dyn FnMut(RawView<'_>) -> Result<()>,
+    dtype: DType,
+    take: &mut Take<'_>,
 ) -> Result<()> {
-    let on_host = match x.host() {
-        Some(_) => host_csr::<A>(dispatcher, x)?,
-        None => match Matrix::<A>::of(x)? {
-            new if Arc::ptr_eq(new.raw().pattern, pattern) => return take(new.raw().values),
-            new => new.to_host()?,
-        },
+    let on_device = x.host().is_none().then(|| Matrix::of(x)).transpose()?;
+    let downloaded = match on_device.as_ref().map(Matrix::raw) {
+        Some(new) if Arc::ptr_eq(new.pattern, pattern) && x.dtype() == dtype => {
+            return take(new.values);
+        }
+        Some(_) => Some(download(x)?),
+        None => None,
     };
+    let x = downloaded.as_deref().unwrap_or(x);
+    with_dtype!(dtype, T => with_host_values(pattern, &host_csr::<T>(dispatcher, x)?, take))
+}
+
+fn with_host_values<T: Element>(
+    pattern: &Arc<Pattern>,
+    on_host: &Csr<T>,
+    take: &mut Take<'_>,
+) -> Result<()> {
     // Patterns that are not shared are compared on the host.
     let old = pattern.to_host(tilewise_core::zeroed_vec::<i8>(pattern.nnz())?)?;
     let differs = |&row: &usize| old.row(row).map(|it| it.0) != on_host.row(row).map(|it| it.0);

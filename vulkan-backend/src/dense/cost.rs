@@ -5,6 +5,7 @@
 
 use tilewise_core::{DType, Mnk};
 
+use super::GemmOptions;
 use super::problem::Problem;
 use crate::DeviceInfo;
 use crate::chain::longest_chain;
@@ -30,6 +31,25 @@ pub(super) fn traffic(device: &DeviceInfo, bytes: f64) -> f64 {
     bytes / (BYTE_RATE * device.compute_units() as f64)
 }
 
+/// One way to slice k, and how long the product then takes.
+#[derive(Clone, Copy)]
+pub(super) struct Estimate {
+    pub(super) slice_depth: usize,
+    /// The slices in one round, which have partial sums of their own.
+    pub(super) slices_at_once: usize,
+    pub(super) time: f64,
+}
+
+impl Estimate {
+    /// The same, after other work that takes this `time`.
+    pub(super) fn after(self, time: f64) -> Self {
+        Self {
+            time: self.time + time,
+            ..self
+        }
+    }
+}
+
 /// How fast the workgroups of one tiling are.
 pub(super) struct Workgroup {
     pub(super) block: Mnk,
@@ -48,7 +68,7 @@ impl Workgroup {
     fn fewest_slices(&self, problem: &Problem) -> usize {
         let k = problem.size.k;
         let accurate_depth = match problem.c.dtype {
-            DType::F64 => usize::MAX,
+            DType::F64 | DType::I32 | DType::I8 => usize::MAX,
             DType::F32 => longest_chain(k) * self.depth_per_rounding,
             // Rounding the result to 16 bits loses more than this chain does.
             _ => 4 * longest_chain(k) * self.depth_per_rounding,
@@ -58,7 +78,7 @@ impl Workgroup {
     }
 
     /// The depth of each slice, if k is cut into at most `slices`, or into more if it needs them.
-    pub(super) fn slice_depth(&self, problem: &Problem, slices: usize) -> usize {
+    fn slice_depth(&self, problem: &Problem, slices: usize) -> usize {
         (problem.size.k.max(1))
             .div_ceil(slices.max(self.fewest_slices(problem)))
             .next_multiple_of(self.block.k)
@@ -66,7 +86,7 @@ impl Workgroup {
 
     /// How many of the `slices` run in one round. If they were made to fill the device, all of them
     /// do, up to `MOST_SLICES_AT_ONCE`.
-    pub(super) fn slices_at_once(&self, problem: &Problem, slices: usize) -> usize {
+    fn slices_at_once(&self, problem: &Problem, slices: usize) -> usize {
         let Mnk { m, n, .. } = problem.size;
         let room = if slices > self.fewest_slices(problem) {
             slices
@@ -98,18 +118,29 @@ impl Workgroup {
         product + LAUNCH + traffic(device, 0.5 * sums * problem.real().size() as f64)
     }
 
-    /// The numbers of slices that are worth trying: one, and those that just fill the device.
-    pub(super) fn slice_counts(
+    /// For the slices that `options` force, or else for those worth trying: one, and as many as just
+    /// fill the device.
+    pub(super) fn estimates(
         &self,
         device: &DeviceInfo,
         problem: &Problem,
-    ) -> impl Iterator<Item = usize> + use<> {
+        options: GemmOptions,
+    ) -> Vec<Estimate> {
         let Mnk { m, n, k } = problem.size;
         let blocks =
             (m.div_ceil(self.block.m) * n.div_ceil(self.block.n)).saturating_mul(problem.batch);
-        let units = device.compute_units();
-        let counts = [0, 1, 2, 3, 4, 6, 8]
-            .map(|on_unit| (on_unit * units / blocks.max(1)).min(k / 64).max(1));
-        counts.into_iter()
+        let estimate = |on_unit: usize| {
+            let to_fill = (on_unit * device.compute_units() / blocks.max(1))
+                .min(k / 64)
+                .max(1);
+            let slice_depth = self.slice_depth(problem, options.slices.unwrap_or(to_fill));
+            let slices = k.div_ceil(slice_depth).max(1);
+            Estimate {
+                slice_depth,
+                slices_at_once: self.slices_at_once(problem, slices),
+                time: self.time(device, problem, slices),
+            }
+        };
+        [0, 1, 2, 3, 4, 6, 8].map(estimate).into()
     }
 }

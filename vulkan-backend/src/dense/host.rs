@@ -1,11 +1,11 @@
 //! Products of host tensors, which may be larger than the device's memory.
 
 use tilewise_core::{
-    Activation, Channels, Element, Epilogue, Layout, Tensor, TensorView, TensorViewMut,
+    Channels, Element, Epilogue, EpilogueBase, Layout, Tensor, TensorView, TensorViewMut,
 };
 
 use super::problem::align;
-use super::{DeviceEpilogue, GemmOptions, GemmPlan};
+use super::{GemmOptions, GemmPlan};
 use crate::{Device, DeviceTensor, Error, Result};
 
 /// A product that does not fit is cut no finer than this along any axis.
@@ -46,12 +46,7 @@ impl Device {
             Some(Channels::PerColumn(values)) => {
                 Some(TensorView::new(values, [1, values.len()]).finish()?)
             }
-            Some(other) => {
-                return Err(Error::UnsupportedKernel {
-                    kernel: "epilogue",
-                    reason: format!("shaders do not know {other:?}"),
-                });
-            }
+            Some(other) => return Err(Error::unknown_to_shaders(other)),
         };
         // Every operand gets the output's rank, with size 1 where it is broadcast.
         let ranked = |own: &[usize]| [&vec![1; shape.rank() - own.len()], own].concat();
@@ -63,17 +58,15 @@ impl Device {
             } else {
                 b.reshaped(ranked(&b.shape()))?
             },
-            bias: bias
-                .map(|bias| bias.reshaped(ranked(&bias.shape())))
-                .transpose()?,
-            alpha: epilogue.alpha(),
-            beta: epilogue.beta(),
-            activation: epilogue.activation(),
+            epilogue: epilogue.replacing_bias(
+                bias.map(|bias| bias.reshaped(ranked(&bias.shape())))
+                    .transpose()?,
+            ),
             options,
         };
         let mut c = c.reshaped(shape)?;
         match product.run_whole(c.view_mut()) {
-            Err(no_room @ Error::OutOfMemory { .. }) if product.beta == T::Acc::ZERO => {
+            Err(no_room @ Error::OutOfMemory { .. }) if epilogue.beta() == T::Acc::ZERO => {
                 product.halve(c, no_room)
             }
             // The parts work on a copy, so that C keeps its old values if one of them fails.
@@ -93,10 +86,7 @@ struct HostProduct<'a, T: Element> {
     device: &'a Device,
     a: TensorView<'a, T>,
     b: TensorView<'a, T>,
-    bias: Option<TensorView<'a, T::Acc>>,
-    alpha: T::Acc,
-    beta: T::Acc,
-    activation: Activation,
+    epilogue: EpilogueBase<'a, T::Acc, TensorView<'a, T::Acc>>,
     options: GemmOptions,
 }
 
@@ -142,17 +132,17 @@ impl<T: Element> HostProduct<'_, T> {
             Stored::allocate(device, self.b)?,
         );
         let (a, b) = (a.fill()?, b.fill()?);
-        if self.beta != T::Acc::ZERO {
+        if self.epilogue.beta() != T::Acc::ZERO {
             output.write(c.view())?;
         }
-        let bias = self.bias.map(|bias| device.upload(bias)).transpose()?;
-        let epilogue = DeviceEpilogue::new()
-            .with_alpha(self.alpha)
-            .with_beta(self.beta)
-            .with_activation(self.activation);
-        let epilogue = bias
-            .as_ref()
-            .map_or(epilogue, |bias| epilogue.with_bias(bias));
+        let bias = self
+            .epilogue
+            .bias()
+            .map(|bias| device.upload(bias))
+            .transpose()?;
+        let epilogue = self
+            .epilogue
+            .replacing_bias(bias.as_ref().map(DeviceTensor::view));
         let plan = device.gemm(&mut output, a.view(), b.view(), &epilogue, self.options)?;
         output.view().read_into(c).map(|()| plan)
     }
@@ -173,12 +163,29 @@ impl<T: Element> HostProduct<'_, T> {
         } else {
             halves(self.b, axis)?
         };
-        let bias = self.bias.map(|bias| halves(bias, axis)).transpose()?;
-        let part = |half: usize| Self {
-            a: a[half],
-            b: b[half],
-            bias: bias.map(|bias| bias[half]),
-            ..self
+        let bias = self
+            .epilogue
+            .bias()
+            .map(|bias| halves(bias, axis))
+            .transpose()?;
+        let part = |nth: usize| {
+            let mut epilogue = self.epilogue.replacing_bias(bias.map(|bias| bias[nth]));
+            if let Some(steps) = epilogue.requantization() {
+                let own = |scales| <[_; 2]>::from(<[_]>::split_at(scales, half))[nth];
+                epilogue = epilogue.with_requantization(steps.with_scales(match steps.scales() {
+                    Channels::PerRow(scales) if axis == rank - 2 => Channels::PerRow(own(scales)),
+                    Channels::PerColumn(scales) if axis == rank - 1 => {
+                        Channels::PerColumn(own(scales))
+                    }
+                    whole => whole,
+                }));
+            }
+            Self {
+                a: a[nth],
+                b: b[nth],
+                epilogue,
+                ..self
+            }
         };
         let (front, back) = c.split_at(axis, half)?;
         part(0).run(front)?;
@@ -194,18 +201,20 @@ impl<T: Element> HostProduct<'_, T> {
         let rank = c.shape().rank();
         let (a, b) = (halves(self.a, rank - 1)?, halves(self.b, rank - 2)?);
         let mut sums = Tensor::<T::Acc>::from_view(c.view())?;
+        let steps = self.epilogue.replacing_bias(None::<Channels<'_, T::Acc>>);
+        let [left, right] = steps.zero_points().map(Element::cast);
         Self {
             a: a[0],
             b: b[0],
-            bias: None,
-            activation: Activation::Identity,
+            epilogue: EpilogueBase::linear(steps.alpha(), steps.beta())
+                .with_zero_points(left, right),
             ..self
         }
         .run(sums.view_mut())?;
         let plan = Self {
             a: a[1],
             b: b[1],
-            beta: T::Acc::ONE,
+            epilogue: self.epilogue.with_beta(T::Acc::ONE),
             ..self
         }
         .run(sums.view_mut())?;

@@ -3,33 +3,41 @@
 
 use tilewise_core::{DType, Mnk};
 
+use super::cores::Scheme;
+use super::forms::Workspace;
+use super::integer::Quantization;
 use super::problem::Problem;
-use super::{GemmKernel, GemmPlan, matvec, packed, tiled};
+use super::{GemmKernel, GemmPlan, RawEpilogue, matvec, tiled};
 use crate::runtime::{Groups, Work};
 use crate::shader::{self, Address, Arguments, Kernel, Shader};
 use crate::tensor::{Operand, check_stride};
-use crate::{Error, Result};
+use crate::{DeviceInfo, Error, Result};
 
 const FINISH_INVOCATIONS: usize = 128;
 /// With up to this many slices, one invocation adds up each quad of results. With more,
 /// `FINISH_LANES` invocations share the quad.
 const FEW_SLICES: usize = 64;
 const FINISH_LANES: usize = 16;
-/// How many times as long most GPUs take in `f64`.
-const DOUBLE_COST: usize = 16;
 
 /// A problem, with k cut into slices that each have their own output.
 #[derive(Clone, Copy)]
 pub(super) struct Launch {
     pub(super) problem: Problem,
-    slices: usize,
-    slice_depth: usize,
-    pub(super) magnitudes: Address,
+    pub(super) slices: usize,
+    pub(super) slice_depth: usize,
+    /// The magnitudes of A's rows and of B's columns, or else one table.
+    pub(super) extras: [Address; 2],
     pub(super) is_careful: bool,
 }
 
-pub(super) fn product(work: &mut Work<'_>, problem: &Problem, plan: &GemmPlan) -> Result<()> {
-    let problem = if plan.transposes {
+pub(super) fn product(
+    work: &mut Work<'_>,
+    workspace: &mut Workspace<'_>,
+    problem: &Problem,
+    epilogue: &RawEpilogue<'_>,
+    plan: &GemmPlan,
+) -> Result<()> {
+    let mut problem = if plan.transposes {
         problem.transposed()
     } else {
         *problem
@@ -37,13 +45,14 @@ pub(super) fn product(work: &mut Work<'_>, problem: &Problem, plan: &GemmPlan) -
     if problem.batch == 0 {
         return Ok(());
     }
+    problem.quantization = Quantization::new(work, workspace, &problem, epilogue, plan.transposes)?;
     let partial_sums = match plan.slices_at_once {
         1 => Operand::rows(Address(0), problem.real(), [0, 0]),
         slices => scratch_outputs(work, &problem, slices)?,
     };
     let (k, depth) = (problem.size.k, plan.slices_at_once * plan.slice_depth);
     if k <= depth {
-        return round(work, problem, plan, partial_sums);
+        return round(work, workspace, problem, plan, partial_sums);
     }
 
     // The rounds add up in C, unless its type is too narrow to hold their sums.
@@ -63,10 +72,12 @@ pub(super) fn product(work: &mut Work<'_>, problem: &Problem, plan: &GemmPlan) -
         }
         if !is_last {
             (part.c, part.activation) = (totals, 0);
+            // The zero points' terms are for the whole of k, and so are added once.
+            part.quantization = Quantization::default();
         } else if !is_in_place {
             (part.beta, part.bias) = (problem.beta, Some(totals));
         }
-        round(work, part, plan, partial_sums)?;
+        round(work, workspace, part, plan, partial_sums)?;
     }
     Ok(())
 }
@@ -93,40 +104,38 @@ fn scratch_outputs(work: &mut Work<'_>, problem: &Problem, count: usize) -> Resu
 
 /// Multiplies all the slices of `problem` at once. If there are several, they write to `sums`, and
 /// a second launch adds those up.
-fn round(work: &mut Work<'_>, problem: Problem, plan: &GemmPlan, sums: Operand) -> Result<()> {
-    let Mnk { m, n, k } = problem.size;
+fn round(
+    work: &mut Work<'_>,
+    workspace: &mut Workspace<'_>,
+    problem: Problem,
+    plan: &GemmPlan,
+    sums: Operand,
+) -> Result<()> {
+    let (Mnk { m, n, k }, tiling) = (problem.size, &plan.tiling());
     let whole = Launch {
-        problem,
-        slices: 1,
         slice_depth: plan.slice_depth,
-        magnitudes: Address(0),
         is_careful: plan.is_careful,
+        ..Launch::whole(problem)
     };
-    let multiply = |work: &mut Work<'_>, launch: Launch| match plan.kernel() {
-        GemmKernel::Tiled => {
-            work.barrier();
-            tiled::launch(work, &launch, &plan.tiling(), false)
+    let mut multiply = |work: &mut Work<'_>, launch: Launch| match plan.kernel() {
+        GemmKernel::Tiled => tiled::launch(work, workspace, launch, tiling),
+        GemmKernel::MatrixVector => matvec::launch(work, &launch, tiling),
+        GemmKernel::MatrixCores => {
+            let scheme = Scheme::of(work.device().info(), problem.a.dtype, plan.precision());
+            scheme
+                .expect("the plan was made with it")
+                .launch(work, workspace, launch, tiling)
         }
-        GemmKernel::MatrixVector => matvec::launch(work, &launch, &plan.tiling()),
-        GemmKernel::MatrixCores => packed::launch(work, launch, plan),
     };
     let slices = k.div_ceil(plan.slice_depth);
     if slices == 1 {
         return multiply(work, whole);
     }
     if slices > 0 {
-        let plain = Problem {
-            c: sums,
-            bias: None,
-            alpha: 1.0,
-            beta: 0.0,
-            activation: 0,
-            ..problem
-        };
         multiply(
             work,
             Launch {
-                problem: plain,
+                problem: problem.plain(sums),
                 slices,
                 ..whole
             },
@@ -150,6 +159,25 @@ fn round(work: &mut Work<'_>, problem: Problem, plan: &GemmPlan, sums: Operand) 
 }
 
 impl Launch {
+    /// All of k in one slice.
+    pub(super) fn whole(problem: Problem) -> Self {
+        let launch = Self {
+            problem,
+            slices: 1,
+            slice_depth: problem.size.k,
+            extras: [Address(0); 2],
+            is_careful: false,
+        };
+        launch.with_table(problem.quantization.table)
+    }
+
+    pub(super) fn with_table(self, table: Address) -> Self {
+        Self {
+            extras: [table, Address(0)],
+            ..self
+        }
+    }
+
     /// `shader` with the constants that all product kernels have, given how it reads A and B.
     pub(super) fn kernel(
         &self,
@@ -174,6 +202,7 @@ impl Launch {
             (beta != 0.0).into(),
             bias.is_some().into(),
             activation,
+            self.problem.quantization.steps,
         ]))
     }
 
@@ -189,27 +218,32 @@ impl Launch {
             ..
         } = self.problem;
         let operands = [a, b, c, bias.unwrap_or(c)];
+        let extras = if self.problem.real() == DType::F64 {
+            1
+        } else {
+            2
+        };
         Arguments::new()
             .counts([self.slice_depth])
             .addresses(operands.map(|operand| operand.address))
-            .addresses([self.magnitudes])
             .reals(self.problem.real(), [alpha, beta])
             .strides(operands.iter().flat_map(Operand::strides))
             .counts([size.m, size.n, size.k, self.slices])
+            .addresses(self.extras.into_iter().take(extras))
     }
 
     /// The workgroups that cover the output with `block`s.
-    pub(super) fn groups(&self, block: Mnk) -> Groups {
+    pub(super) fn groups(&self, device: &DeviceInfo, block: Mnk) -> Groups {
         let Problem { size, batch, .. } = self.problem;
         let blocks = size.m.div_ceil(block.m) * size.n.div_ceil(block.n);
-        let cost = if self.problem.real() == DType::F64 {
-            DOUBLE_COST
-        } else {
-            1
+        let depth = match self.problem.a.dtype {
+            DType::F64 => self.slice_depth * device.double_cost(),
+            DType::I8 => self.slice_depth.div_ceil(2),
+            _ => self.slice_depth,
         };
         Groups::heavy(
             blocks.saturating_mul(batch * self.slices),
-            [block.m, block.n.max(Groups::LOAD), self.slice_depth, cost],
+            [block.m, block.n.max(Groups::LOAD), depth],
         )
     }
 }

@@ -1,4 +1,4 @@
-//! The kernel for a matrix times a few vectors, and the sweep that it shares with `magnitudes.comp`.
+//! The kernel for a matrix times a few vectors, and the sweep that it shares with `lines.comp`.
 
 use tilewise_core::{Mnk, Tiling};
 
@@ -67,6 +67,11 @@ pub(super) fn tilings(device: &DeviceInfo, problem: &Problem) -> Result<Vec<Tili
         .collect()
 }
 
+/// Whether compensated sums cost only a few per cent, because memory is still the limit.
+pub(super) fn affords_care(tiling: &Tiling) -> bool {
+    tiling.elements_per_tile().n <= 2
+}
+
 /// Checks that the kernel can run with `tiling`, and says how fast.
 pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) -> Result<Workgroup> {
     let require = |condition, reason| GemmKernel::MatrixVector.require(condition, reason);
@@ -127,5 +132,9 @@ pub(super) fn launch(work: &mut Work<'_>, launch: &Launch, tiling: &Tiling) -> R
             block.n,
             launch.is_careful.into(),
         ]);
-    work.launch(&kernel, launch.groups(block), launch.arguments())
+    work.launch(
+        &kernel,
+        launch.groups(work.device().info(), block),
+        launch.arguments(),
+    )
 }

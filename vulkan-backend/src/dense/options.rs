@@ -13,14 +13,15 @@ use crate::{Error, Precision};
 pub enum GemmKernel {
     /// Plain arithmetic on stages in shared memory. A tile is 4×4×1, and a partition is one
     /// invocation's share: 4 × 8 of them divide the stage, whose depth is a multiple of 8. The layout
-    /// is strided, with vectors of 4 and one or two buffers.
+    /// is strided, with vectors of 4 and one or two buffers. A step of k is four elements of `i8`.
     Tiled,
     /// One sweep over the larger factor, for a few vectors. A tile is 4 × vectors × 4; a
     /// partition's depth counts invocations, and the buffers count the loads in flight.
     MatrixVector,
-    /// Cooperative matrices on factors that are first packed as `f16`. A tile has the device's
-    /// [shape](crate::DeviceInfo::matrix_shape), a partition is one subgroup's share, and the
-    /// buffers, which divide its steps of k, are in registers.
+    /// Cooperative matrices. A tile has the device's [shape](crate::DeviceInfo::matrix_shape_for), and
+    /// a partition is one subgroup's share. With a strided layout, the factors pass through one or two
+    /// buffers in shared memory. With any other, which `i8` and `f64` cannot have, they are always
+    /// packed, and the buffers, which divide the steps of k, are in registers.
     MatrixCores,
 }
 
@@ -89,7 +90,7 @@ impl GemmOptions {
         }
     }
 
-    /// Lets `f32` and `bf16` factors use the matrix cores, where there are any and that is faster.
+    /// Lets `f32`, `f64` and complex factors use the matrix cores, where there are any and that is faster.
     pub const fn with_precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }

@@ -6,14 +6,20 @@ use std::sync::Mutex;
 
 use tilewise_core::{DType, Mnk, Tiling};
 
+use super::cores::{self, Scheme};
+use super::cost::Workgroup;
 use super::problem::Problem;
-use super::{GemmKernel, GemmOptions, matvec, packed, tiled};
+use super::{GemmKernel, GemmOptions, matvec, tiled};
 use crate::runtime::lock;
 use crate::{DeviceInfo, Precision, Result};
 
 /// The longest side of a stage that any kernel takes. Within it, the kernels' checks of a tiling
 /// cannot overflow.
 const LARGEST_STAGE: usize = 1 << 14;
+
+/// The matrix cores must promise this share of the plain kernel's time, since estimates are rough and
+/// allowing a lower precision should never cost time.
+const WORTH_THE_CORES: f64 = 0.9;
 
 /// How a dense product runs, and why. It prints as one line, and converts to the options that force it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,7 +33,7 @@ pub struct GemmPlan {
     pub(super) slices_at_once: usize,
     /// Whether the kernel computes `Cᵀ = Bᵀ·Aᵀ`.
     pub(super) transposes: bool,
-    /// Whether a plain kernel stands in for `split`, and so has to sum as accurately as that does.
+    /// Whether a plain kernel stands in for `split`, and can afford to sum as accurately as that does.
     pub(super) is_careful: bool,
     reason: &'static str,
 }
@@ -37,10 +43,13 @@ pub struct GemmPlan {
 struct Signature {
     size: Mnk,
     batch: usize,
-    /// Of the factors and of the output.
-    dtypes: [DType; 2],
+    /// Of A, B and C.
+    dtypes: [DType; 3],
     /// For A, B and C: whether memory runs along the depth, and whether the batch shares it.
     layouts: [[bool; 2]; 3],
+    /// For A and B: whether the matrix cores can read it as it is, and whether its forms are kept.
+    is_readable: [bool; 2],
+    is_kept: [bool; 2],
     options: GemmOptions,
 }
 
@@ -75,8 +84,10 @@ impl Plans {
             match plans.entry(Signature {
                 size,
                 batch,
-                dtypes: [a.dtype, c.dtype],
+                dtypes: [a.dtype, b.dtype, c.dtype],
                 layouts,
+                is_readable: problem.lines().each_ref().map(cores::is_readable),
+                is_kept: problem.is_kept,
                 options,
             }) {
                 Entry::Occupied(known) => *known.get(),
@@ -91,28 +102,27 @@ impl GemmPlan {
         let best = |kernel| Self::best_of(kernel, device, problem, options);
         let because = |(plan, _), reason| Ok(Self { reason, ..plan });
         let Mnk { m, n, .. } = problem.size;
-        let dtype = problem.a.dtype;
         if let Some(kernel) = options.kernel {
             return because(best(kernel)?, "forced");
-        } else if m.min(n) <= matvec::MAX_VECTORS {
-            return because(
+        }
+        let (plain, reason) = match m.min(n) <= matvec::MAX_VECTORS {
+            true => (
                 best(GemmKernel::MatrixVector)?,
-                "one factor is a few vectors, so memory is the limit",
-            );
-        }
-        let plain = best(GemmKernel::Tiled)?;
-        if !packed::suits(dtype, options.precision) {
-            return because(plain, "plain arithmetic in the type of the sums");
-        } else if !device.limits().matrix_cores {
-            return because(plain, "the device has no matrix cores");
-        }
+                Some("one factor is a few vectors, so memory is the limit"),
+            ),
+            false => (best(GemmKernel::Tiled)?, None),
+        };
+        let is_wide = match scheme(device, problem, options) {
+            Ok(scheme) => m.min(n) > scheme.most_vectors_left(),
+            Err(lack) => return because(plain, reason.unwrap_or(lack)),
+        };
         match best(GemmKernel::MatrixCores) {
-            Ok(cores) if cores.1 < plain.1 => {
-                because(cores, "matrix cores are faster, packing included")
+            Ok(cores) if is_wide && cores.1 < WORTH_THE_CORES * plain.1 => {
+                because(cores, "matrix cores are faster, any packing included")
             }
             _ => because(
                 plain,
-                "too small or thin to pay for packing for the matrix cores",
+                reason.unwrap_or("too small or thin to gain from the matrix cores"),
             ),
         }
     }
@@ -133,53 +143,51 @@ impl GemmPlan {
         } else {
             *problem
         };
-        let precision = match kernel {
-            GemmKernel::MatrixCores if problem.a.dtype != DType::F16 => options.precision,
-            _ => Precision::Exact,
-        };
-        let is_careful = kernel != GemmKernel::MatrixCores
-            && device.limits().matrix_cores
+        let scheme = (kernel == GemmKernel::MatrixCores).then(|| scheme(device, problem, options));
+        let scheme = scheme.transpose().map_err(|lack| kernel.refusal(lack))?;
+        let wants_care = device.limits().matrix_cores
             && (problem.a.dtype, options.precision) == (DType::F32, Precision::Split);
-        let tilings = match (options.tiling, kernel) {
-            (Some(tiling), _) => {
+        let tilings = match (options.tiling, scheme, kernel) {
+            (Some(tiling), ..) => {
                 let Mnk { m, n, k } = tiling.elements_per_stage();
                 kernel.require(m.max(n).max(k) <= LARGEST_STAGE, "its stage is too large")?;
                 vec![tiling]
             }
-            (None, GemmKernel::Tiled) => tiled::tilings(device, problem, is_careful),
-            (None, GemmKernel::MatrixVector) => matvec::tilings(device, problem)?,
-            (None, GemmKernel::MatrixCores) => packed::tilings(device, problem, precision)?,
+            (_, Some(scheme), _) => scheme.tilings(device),
+            (.., GemmKernel::MatrixVector) => matvec::tilings(device, problem)?,
+            _ => tiled::tilings(device, problem),
         };
 
         let (mut plans, mut refusal) = (Vec::new(), None);
         for tiling in tilings {
-            let assessed = match kernel {
-                GemmKernel::Tiled => {
-                    tiled::assess(device, problem, &tiling, is_careful).map(|group| (group, 0.0))
-                }
-                GemmKernel::MatrixVector => {
-                    matvec::assess(device, problem, &tiling).map(|group| (group, 0.0))
-                }
-                GemmKernel::MatrixCores => packed::assess(device, problem, &tiling, precision),
+            let sliced = |group: Workgroup| group.estimates(device, problem, options);
+            let (estimates, affords_care) = match (scheme, kernel) {
+                (Some(scheme), _) => (scheme.estimates(device, problem, &tiling, options), false),
+                (_, GemmKernel::MatrixVector) => (
+                    matvec::assess(device, problem, &tiling).map(sliced),
+                    matvec::affords_care(&tiling),
+                ),
+                _ => (
+                    tiled::assess(device, problem, &tiling).map(sliced),
+                    tiled::affords_care(&tiling),
+                ),
             };
-            let Ok((group, preparation)) = assessed.map_err(|error| refusal = Some(error)) else {
+            let Ok(estimates) = estimates.map_err(|error| refusal = Some(error)) else {
                 continue;
             };
-            plans.extend(group.slice_counts(device, problem).map(|slices| {
-                let slice_depth = group.slice_depth(problem, options.slices.unwrap_or(slices));
-                let slices = problem.size.k.div_ceil(slice_depth).max(1);
+            plans.extend(estimates.into_iter().map(|estimate| {
                 let plan = Self {
                     kernel,
                     tiling,
-                    precision,
-                    slices,
-                    slice_depth,
-                    slices_at_once: group.slices_at_once(problem, slices),
+                    precision: scheme.map_or(Precision::Exact, |scheme| scheme.precision()),
+                    slices: problem.size.k.div_ceil(estimate.slice_depth).max(1),
+                    slice_depth: estimate.slice_depth,
+                    slices_at_once: estimate.slices_at_once,
                     transposes,
-                    is_careful,
+                    is_careful: wants_care && affords_care,
                     reason: "",
                 };
-                (plan, preparation + group.time(device, problem, slices))
+                (plan, estimate.time)
             }));
         }
         let fastest = plans
@@ -212,6 +220,18 @@ impl GemmPlan {
     pub fn reason(&self) -> &'static str {
         self.reason
     }
+}
+
+/// How the matrix cores would multiply the factors, or why they cannot.
+fn scheme(
+    device: &DeviceInfo,
+    problem: &Problem,
+    options: GemmOptions,
+) -> Result<Scheme, &'static str> {
+    if problem.a.dtype != problem.b.dtype {
+        return Err("the factors have different types");
+    }
+    Scheme::of(device, problem.a.dtype, options.precision)
 }
 
 impl From<GemmPlan> for GemmOptions {

@@ -1,8 +1,13 @@
 //! A product as the kernels take it.
 
-use tilewise_core::{DType, Layout, Mnk, Shape};
+use std::ops::Range;
 
-use super::{RawEpilogue, activation_code};
+use tilewise_core::{Channels, DType, Layout, Mnk, Shape};
+
+use super::forms::Lines;
+use super::integer::Quantization;
+use super::{RawEpilogue, activation_code, check_epilogue};
+use crate::device::Kernels;
 use crate::runtime::Work;
 use crate::tensor::{Axis, Operand, RawView, Walk};
 use crate::{Error, Result};
@@ -19,6 +24,9 @@ pub(super) struct Problem {
     pub(super) alpha: f64,
     pub(super) beta: f64,
     pub(super) activation: usize,
+    pub(super) quantization: Quantization,
+    /// For A and for B, whether what is made of the factor is kept from one product to the next.
+    pub(super) is_kept: [bool; 2],
 }
 
 /// The layouts of C, A and B, by NumPy's rules, as batches of matrices with the batch axes of C.
@@ -68,7 +76,7 @@ pub(super) fn align([c, a, b]: [Layout; 3]) -> Result<[Layout; 3]> {
 }
 
 /// Gives a layout of the output's shape the axes that vectors among the factors leave out.
-fn as_matrices(mut layout: Layout, [a_rank, b_rank]: [usize; 2]) -> Result<Layout> {
+pub(super) fn as_matrices(mut layout: Layout, [a_rank, b_rank]: [usize; 2]) -> Result<Layout> {
     if b_rank == 1 {
         layout = insert_axis(layout, layout.rank())?;
     }
@@ -106,13 +114,15 @@ impl Problem {
             (b, b_layout),
         ]
         .map(|(view, layout)| RawView { layout, ..view });
+        work.device().require(Kernels::Dense, a.dtype)?;
         for view in &views {
-            work.device().type_code(view.dtype)?;
             view.address(work)?;
         }
 
         let [c, bias, a, b] = views;
         let rank = c_layout.rank() - 2;
+        let size = [rank, rank + 1].map(|axis| c_layout.shape()[axis]);
+        check_epilogue(&epilogue, a.dtype.accumulator(), size)?;
         let mut walk = Walk::new(&views, if c_layout.is_empty() { 0 } else { rank });
         let mut batch = walk.take_longest(usize::MAX);
         let (mut rows, columns) = (
@@ -130,8 +140,10 @@ impl Problem {
             rank,
         );
 
-        // Matrices that follow one another and share B are one tall matrix.
+        // Matrices that follow one another and share B are one tall matrix, unless scales count its rows.
+        let scales = epilogue.requantization().map(|steps| steps.scales());
         if let [c, bias, a, 0] = batch.strides
+            && !matches!(scales, Some(Channels::PerRow(_)))
             && let Some(tall) = (Axis {
                 size: batch.size,
                 strides: [c, bias, a],
@@ -158,9 +170,11 @@ impl Problem {
             bias: epilogue.bias().map(|_| output(bias, 1)).transpose()?,
             a: a.operand([batch.strides[2], rows.strides[2], depth.strides[0]])?,
             b: b.operand([batch.strides[3], columns.strides[2], depth.strides[1]])?,
-            alpha: epilogue.alpha(),
-            beta: epilogue.beta(),
+            alpha: epilogue.alpha().re,
+            beta: epilogue.beta().re,
             activation: activation_code(&epilogue)?,
+            quantization: Quantization::default(),
+            is_kept: [false; 2],
         };
         let advanced = |[c, bias, a, b]: [isize; 4]| Self {
             c: first.c.advanced(c),
@@ -180,6 +194,7 @@ impl Problem {
             b: self.a,
             c: self.c.transposed(),
             bias: self.bias.map(Operand::transposed),
+            is_kept: [self.is_kept[1], self.is_kept[0]],
             ..self
         }
     }
@@ -195,20 +210,50 @@ impl Problem {
         }
     }
 
+    /// The product for some `rows` and `columns` of one `matrix` of the batch.
+    pub(super) fn part(self, matrix: usize, rows: Range<usize>, columns: Range<usize>) -> Self {
+        let from = |mut operand: Operand, line: usize, depth: usize| {
+            let steps = [matrix, line, depth].into_iter().zip(operand.strides());
+            operand = operand.advanced(steps.map(|(count, stride)| count as isize * stride).sum());
+            operand.batch = 0;
+            operand
+        };
+        Self {
+            batch: 1,
+            size: Mnk::new(rows.len(), columns.len(), self.size.k),
+            a: from(self.a, rows.start, 0),
+            b: from(self.b, columns.start, 0),
+            c: from(self.c, rows.start, columns.start),
+            bias: self.bias.map(|bias| from(bias, rows.start, columns.start)),
+            ..self
+        }
+    }
+
+    /// The same product with no epilogue, whose sums go to `c`.
+    pub(super) fn plain(self, c: Operand) -> Self {
+        Self {
+            c,
+            bias: None,
+            alpha: 1.0,
+            beta: 0.0,
+            activation: 0,
+            quantization: Quantization::default(),
+            ..self
+        }
+    }
+
     /// The type of the sums.
     pub(super) fn real(&self) -> DType {
         self.a.dtype.accumulator()
     }
 
-    /// How many different matrices a factor has.
-    pub(super) fn matrices(&self, factor: &Operand) -> usize {
-        if factor.batch == 0 { 1 } else { self.batch }
-    }
-
-    /// The elements of both factors.
-    pub(super) fn factor_elements(&self) -> f64 {
-        let Mnk { m, n, k } = self.size;
-        (self.matrices(&self.a) as f64 * m as f64 + self.matrices(&self.b) as f64 * n as f64)
-            * k as f64
+    /// The rows of A and the columns of B.
+    pub(super) fn lines(&self) -> [Lines; 2] {
+        [(self.a, self.size.m), (self.b, self.size.n)].map(|(operand, count)| Lines {
+            operand,
+            matrices: if operand.batch == 0 { 1 } else { self.batch },
+            count,
+            depth: self.size.k,
+        })
     }
 }

@@ -7,13 +7,17 @@
 //! | `rows` | An invocation's rows | A subgroup's rows | |
 //! | `unroll_factor` | The steps of k in a stage | The tiles of k in a stage | The loads in flight |
 //! | `shared_memory` | Room for one stage or for two | | |
-//! | `buffers` | | The stages in registers | |
+//! | `buffers` | | The stages in registers or in shared memory | |
+//! | `stage` | | `registers` or `shared` | |
 //! | `slices` | The parts of k | The parts of k | The parts of k |
 
 use tilewise_core::{DType, Mnk, Tiling, TilingLayout};
 use tilewise_stage::tune::{Axis, Configuration, SearchSpace};
 
-use super::{GemmKernel, GemmOptions, matvec, packed, tiled};
+use super::cores::{self, Scheme};
+use super::forms::UNIT;
+use super::{GemmKernel, GemmOptions, matvec, tiled};
+use crate::tensor::part_type;
 use crate::{DeviceInfo, Limits, Precision};
 
 /// The most sums of a workgroup, and of an invocation. With more, the registers of any GPU spill,
@@ -25,6 +29,8 @@ const MOST_OWN_SUMS: usize = 128;
 #[derive(Clone, Copy, Debug)]
 pub struct GemmSpace {
     kernel: GemmKernel,
+    /// `None` unless the kernel is on matrix cores.
+    scheme: Option<Scheme>,
     tile: Mnk,
     size: Mnk,
     precision: Precision,
@@ -38,19 +44,26 @@ pub struct GemmSpace {
 impl GemmSpace {
     /// The space of a product of this size and element type.
     pub fn new(device: &DeviceInfo, size: Mnk, dtype: DType, precision: Precision) -> Self {
-        let (vectors, limits) = (size.m.min(size.n), device.limits());
-        let (kernel, tile) = match device.matrix_shape() {
-            _ if vectors <= matvec::MAX_VECTORS => (
+        // A complex product runs as a real one, with twice the depth and twice the shorter side.
+        let size = match size {
+            Mnk { m, n, k } if dtype.is_complex() && m < n => Mnk::new(2 * m, n, 2 * k),
+            Mnk { m, n, k } if dtype.is_complex() => Mnk::new(m, 2 * n, 2 * k),
+            real => real,
+        };
+        let (dtype, vectors, limits) = (part_type(dtype), size.m.min(size.n), device.limits());
+        let scheme = Scheme::of(device, dtype, precision).ok();
+        let scheme = scheme.filter(|scheme| vectors > scheme.most_vectors_left());
+        let (kernel, tile) = match scheme {
+            Some(scheme) => (GemmKernel::MatrixCores, scheme.tile),
+            None if vectors <= matvec::MAX_VECTORS => (
                 GemmKernel::MatrixVector,
                 Mnk::new(4, vectors.next_power_of_two(), 4),
             ),
-            Some(tile) if limits.matrix_cores && packed::suits(dtype, precision) => {
-                (GemmKernel::MatrixCores, tile)
-            }
-            _ => (GemmKernel::Tiled, tiled::TILE),
+            None => (GemmKernel::Tiled, tiled::TILE),
         };
         Self {
             kernel,
+            scheme,
             tile,
             size,
             precision,
@@ -78,7 +91,7 @@ impl GemmSpace {
             GemmKernel::MatrixCores => SearchSpace {
                 work_group_sizes: grid(&[1, 2, 4], &[1, 2, 4]),
                 vector_widths: [2, 4, 8].map(|tiles| tiles * self.tile.n).into(),
-                unroll_factors: vec![1, 2, 4],
+                unroll_factors: vec![1, 2, 4, 8],
                 ..SearchSpace::default()
             },
             GemmKernel::MatrixVector => SearchSpace {
@@ -96,10 +109,24 @@ impl GemmSpace {
             Axis::new("kernel", [self.kernel.name()]),
             Axis::new("slices", [1, 2, 4, 8, 16, 32]),
         ];
-        match self.kernel {
-            GemmKernel::Tiled => axes.push(rows([1, 2, 4])),
-            GemmKernel::MatrixCores => axes.extend([rows([2, 4, 8]), Axis::new("buffers", [1, 2])]),
-            GemmKernel::MatrixVector => {}
+        if self.kernel == GemmKernel::Tiled {
+            axes.push(rows([1, 2, 4]));
+        } else if let Some(scheme) = self.scheme {
+            let is_thin = self.size.m <= self.tile.m;
+            axes.extend([
+                rows(if is_thin { [1, 2, 4] } else { [2, 4, 8] }),
+                Axis::new("buffers", [1, 2]),
+            ]);
+            let stages = [
+                (scheme.can_stream(), "registers"),
+                (scheme.can_stage(), "shared"),
+            ];
+            axes.push(Axis::new(
+                "stage",
+                stages
+                    .into_iter()
+                    .filter_map(|(can, name)| can.then_some(name)),
+            ));
         }
         axes
     }
@@ -128,9 +155,16 @@ impl GemmSpace {
                 )
             }
             GemmKernel::MatrixCores => {
+                let units = self
+                    .scheme
+                    .map_or(0, |scheme| scheme.shared_units(&tiling, [true; 2]));
+                let steps_fit = match cores::is_staged(&tiling) {
+                    true => tiles.k >= 2,
+                    false => tiles.k % tiling.buffers() == 0 && tiles.k <= 4,
+                };
                 let fits = tiles.m * tiles.n <= 16
-                    && tiles.k % tiling.buffers() == 0
-                    && packed::shared_bytes(&tiling) <= self.limits.shared_memory;
+                    && steps_fit
+                    && units * UNIT <= self.limits.shared_memory;
                 (
                     down * across * self.subgroup_size,
                     m.div_ceil(stage.m) * n.div_ceil(stage.n),
@@ -184,6 +218,10 @@ impl GemmSpace {
             .with_tiles_per_partition(tiles)
             .with_partitions_per_stage([y, x]);
         if self.kernel == GemmKernel::MatrixCores {
+            let tiling = match configuration.name("stage") {
+                Some("shared") => tiling.with_layout(TilingLayout::Strided { padding: 1 }),
+                _ => tiling,
+            };
             return tiling
                 .with_buffers(configuration.number("buffers")?)
                 .with_vector_size(8)

@@ -4,14 +4,18 @@ use tilewise_core::{DType, MatrixLayout, Mnk, StageLayout, Swizzle, Tiling, Tili
 
 use super::GemmKernel;
 use super::cost::{self, Workgroup};
+use super::forms::{Encoding, Format, Order, Recipe, UNIT, Workspace};
 use super::launch::Launch;
 use super::problem::Problem;
 use crate::runtime::Work;
+use crate::tensor::{Operand, check_stride};
 use crate::{DeviceClass, DeviceInfo, Result, shader};
 
 pub(super) const TILE: Mnk = Mnk::new(4, 4, 1);
 /// The most sums that an invocation may hold, in tiles.
 const MAX_TILES: usize = 16;
+/// The kernel takes `i8` in words, each of which holds this many steps of k.
+const BYTES_IN_A_WORD: usize = 4;
 
 /// `tiles` for each of `lanes` invocations, on `buffers` slabs of `depth`.
 const fn tiling(tiles: [usize; 2], lanes: [usize; 2], depth: usize, buffers: usize) -> Tiling {
@@ -47,8 +51,8 @@ const NVIDIA: Tiling = tiling([4, 2], [8, 16], 8, 2);
 /// The tuner's winner for row-major factors at 4096³ on an H100.
 const NVIDIA_ROW_MAJOR: Tiling = tiling([4, 2], [4, 32], 8, 1);
 
-/// The tilings that the planner chooses among. Sums in `f64`, and careful ones, take twice the registers.
-pub(super) fn tilings(device: &DeviceInfo, problem: &Problem, is_careful: bool) -> Vec<Tiling> {
+/// The tilings that the planner chooses among. Sums in `f64` take twice the registers.
+pub(super) fn tilings(device: &DeviceInfo, problem: &Problem) -> Vec<Tiling> {
     let mut tilings = ANY_DEVICE.to_vec();
     if device.class() == DeviceClass::Discrete {
         tilings.extend(DISCRETE);
@@ -59,13 +63,33 @@ pub(super) fn tilings(device: &DeviceInfo, problem: &Problem, is_careful: bool) 
             NVIDIA
         });
     }
-    let is_light = problem.real() == DType::F32 && !is_careful;
-    let tile_registers = TILE.m * TILE.n * if is_light { 1 } else { 2 };
+    let tile_registers = TILE.m * TILE.n * problem.real().size() / 4;
     tilings.retain(|tiling| {
         let tiles = tiling.tiles_per_partition();
         tiles.m * tiles.n * tile_registers <= device.sum_registers()
     });
     tilings
+}
+
+/// The fastest tiling whose blocks each lie in one square patch of this `side`.
+pub(super) fn for_patches(device: &DeviceInfo, problem: &Problem, side: usize) -> Tiling {
+    let rate = |tiling: &Tiling| {
+        let group = assess(device, problem, tiling).ok()?;
+        (side % group.block.m == 0 && side % group.block.n == 0).then_some(group.rate)
+    };
+    let rated = tilings(device, problem)
+        .into_iter()
+        .filter_map(|tiling| Some((rate(&tiling)?, tiling)));
+    rated
+        .max_by(|one, other| one.0.total_cmp(&other.0))
+        .map_or(PORTABLE, |(_, tiling)| tiling)
+}
+
+/// Whether summing each stage from zero costs only a few per cent: there are registers to spare for a
+/// second set of sums, and the stage is deep.
+pub(super) fn affords_care(tiling: &Tiling) -> bool {
+    let tiles = tiling.tiles_per_partition();
+    tiles.m * tiles.n <= 2 && tiles.k >= 16
 }
 
 /// Both stages keep the lines of each step of k together.
@@ -84,12 +108,7 @@ pub(super) fn shared_bytes(tiling: &Tiling, element: usize) -> usize {
 }
 
 /// Checks that the kernel can run with `tiling`, and says how fast.
-pub(super) fn assess(
-    device: &DeviceInfo,
-    problem: &Problem,
-    tiling: &Tiling,
-    is_careful: bool,
-) -> Result<Workgroup> {
+pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) -> Result<Workgroup> {
     let require = |condition, reason| GemmKernel::Tiled.require(condition, reason);
     let (tiles, [down, across], limits) = (
         tiling.tiles_per_partition(),
@@ -129,35 +148,69 @@ pub(super) fn assess(
     )?;
 
     // For each multiply-add, an invocation also reads the stage and helps to fill it.
-    let block = tiling.elements_per_stage();
+    let mut block = tiling.elements_per_stage();
     let reads = (tiles.m + tiles.n) as f64 / (16 * tiles.m * tiles.n) as f64;
     let fills = (block.m + block.n) as f64 / (block.m * block.n) as f64;
-    let adds = if is_careful {
-        1.0 / block.k as f64
-    } else {
-        0.0
+    let speed = match problem.real() {
+        DType::F64 => 1.0 / device.double_cost() as f64,
+        DType::I32 if limits.dot_products => 2.0,
+        DType::I32 => 0.4,
+        _ => 1.0,
     };
+    if problem.real() == DType::I32 {
+        block.k *= BYTES_IN_A_WORD;
+    }
     // With a single tile of `f32` sums, an invocation has little to do while it waits for memory.
     let waits = device.class() == DeviceClass::Discrete
         && problem.real() == DType::F32
         && tiles.m * tiles.n == 1;
     Ok(Workgroup {
         block,
-        rate: cost::PLAIN_RATE / (1.0 + 3.0 * reads + 4.0 * fills + adds),
+        rate: speed * cost::PLAIN_RATE / (1.0 + 3.0 * reads + 4.0 * fills),
         to_fill_unit: if waits { 512.0 } else { 256.0 } / (down * across) as f64,
         overhead_depth: 48,
-        depth_per_rounding: if is_careful { block.k } else { 1 },
+        depth_per_rounding: 1,
     })
 }
 
-/// Launches the kernel with no barrier before it, so it may overlap the launches since the last
-/// barrier. If it `repairs`, it computes only the results that have a non-finite factor.
 pub(super) fn launch(
     work: &mut Work<'_>,
-    launch: &Launch,
+    workspace: &mut Workspace<'_>,
+    mut launch: Launch,
     tiling: &Tiling,
-    repairs: bool,
 ) -> Result<()> {
+    if launch.problem.a.dtype == DType::I8 {
+        let recipe = Recipe::Packed(Format {
+            encoding: Encoding::Same,
+            order: Order::Lines,
+        });
+        let forms = workspace.forms(
+            work,
+            launch.problem.lines().map(|lines| (lines, Some(recipe))),
+        )?;
+        [launch.problem.a, launch.problem.b] = forms.map(|form| {
+            let packed = form.expect("both have a recipe").packed();
+            let strides =
+                [packed.batch, packed.line].map(|units| units as usize * UNIT / BYTES_IN_A_WORD);
+            Operand::rows(packed.address, DType::I32, strides)
+        });
+        for operand in [launch.problem.a, launch.problem.b] {
+            check_stride(operand.batch.max(operand.line), DType::I32)?;
+        }
+        launch.problem.size.k = launch.problem.size.k.div_ceil(BYTES_IN_A_WORD);
+        launch.slice_depth /= BYTES_IN_A_WORD;
+    }
+    work.barrier();
+    run(work, &launch, tiling, false)
+}
+
+/// Computes the results that the matrix cores leave out, beside the launches since the last barrier.
+pub(super) fn repair(work: &mut Work<'_>, launch: &Launch, tiling: &Tiling) -> Result<()> {
+    run(work, launch, tiling, true)
+}
+
+fn run(work: &mut Work<'_>, launch: &Launch, tiling: &Tiling, repairs: bool) -> Result<()> {
+    let device = work.device().info();
     let (tiles, [down, across]) = (tiling.tiles_per_partition(), tiling.partitions_per_stage());
     let accesses = [
         launch.problem.a.natural_access()?,
@@ -165,12 +218,13 @@ pub(super) fn launch(
     ];
     let kernel = launch
         .kernel(&shader::DENSE_TILED, down * across, accesses)?
+        .with_dot_products(launch.problem.real() == DType::I32 && device.limits().dot_products)
         .with([tiles.m, tiles.n, down, across, tiles.k, tiling.buffers()])
         .with(stages(tiling).map(|stage| stage.stride()))
         .with([repairs.into(), launch.is_careful.into()]);
     work.launch_beside(
         &kernel,
-        launch.groups(tiling.elements_per_stage()),
+        launch.groups(device, tiling.elements_per_stage()),
         launch.arguments(),
     )
 }

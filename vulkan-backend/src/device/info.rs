@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tilewise_core::Mnk;
+use tilewise_core::{DType, Mnk};
 use vulkano::Version;
 use vulkano::device::DeviceFeatures;
 use vulkano::device::physical::{PhysicalDevice, PhysicalDeviceType};
@@ -36,6 +36,17 @@ impl fmt::Display for DeviceClass {
     }
 }
 
+/// Groups of kernels, by the element types that they take. Each group takes those of the one before.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Kernels {
+    /// Real floats: a caller's shaders, and sparse operations other than SpMV and SpMM.
+    Real,
+    /// Complex ones too: the vector operations, SpMV and SpMM.
+    Float,
+    /// `i8` too: dense products.
+    Dense,
+}
+
 /// A description of a device. [`devices`](crate::devices) lists them.
 #[derive(Clone)]
 pub struct DeviceInfo {
@@ -44,12 +55,14 @@ pub struct DeviceInfo {
 }
 
 impl DeviceInfo {
-    /// Describes `physical` as it is with `features` enabled, or says why it cannot be used.
+    /// Describes `physical` as it is with `features` enabled, and `bf16` if it `has_bf16`, or says why
+    /// it cannot be used.
     pub(super) fn new(
         physical: Arc<PhysicalDevice>,
         features: &DeviceFeatures,
+        has_bf16: bool,
     ) -> Result<Self, String> {
-        match Report::of(&physical, features).assess() {
+        match Report::of(&physical, features, has_bf16).assess() {
             Ok(capabilities) => Ok(Self {
                 physical,
                 capabilities,
@@ -101,9 +114,38 @@ impl DeviceInfo {
         self.capabilities.subgroup_size
     }
 
-    /// The size of one multiplication on the matrix cores, if there are any.
+    /// Whether there are kernels for `dtype`. For `i8` those are the dense products alone. Tensors of
+    /// any type can be stored and copied.
+    pub fn supports(&self, dtype: DType) -> bool {
+        self.has(Kernels::Dense, dtype)
+    }
+
+    pub(crate) fn has(&self, kernels: Kernels, dtype: DType) -> bool {
+        let first = match dtype {
+            DType::F64 | DType::C64 if !self.limits().f64 => return false,
+            DType::F16 | DType::BF16 | DType::F32 | DType::F64 => Kernels::Real,
+            DType::C32 | DType::C64 => Kernels::Float,
+            DType::I8 => Kernels::Dense,
+            _ => return false,
+        };
+        kernels >= first
+    }
+
+    /// The size of one multiplication of `f16` on the matrix cores, if there are any.
     pub fn matrix_shape(&self) -> Option<Mnk> {
-        (self.capabilities.matrix_shape).filter(|_| self.limits().matrix_cores)
+        self.matrix_shape_for(DType::F16)
+    }
+
+    /// The size of one multiplication on the matrix cores, if they take `dtype` as it is.
+    pub fn matrix_shape_for(&self, dtype: DType) -> Option<Mnk> {
+        let (shapes, limits) = (self.capabilities.matrix_shapes, self.limits());
+        let shape = match dtype {
+            DType::F16 => shapes.f16,
+            DType::BF16 if limits.bf16_cores => shapes.bf16,
+            DType::I8 => shapes.i8,
+            _ => None,
+        };
+        shape.filter(|_| limits.matrix_cores)
     }
 
     /// The multiply-adds of `f32` that it is taken to do in a second, when it is weighed against the
@@ -122,6 +164,11 @@ impl DeviceInfo {
     /// The 32-bit registers that an invocation can give to a product's sums.
     pub(crate) fn sum_registers(&self) -> usize {
         self.capabilities.sum_registers
+    }
+
+    /// How many times as long `f64` arithmetic takes as `f32`.
+    pub(crate) fn double_cost(&self) -> usize {
+        self.capabilities.double_cost
     }
 
     pub(crate) fn compute_units(&self) -> usize {

@@ -25,6 +25,10 @@ pub struct Limits {
     pub f64: bool,
     /// Whether `KHR_cooperative_matrix` multiplies `f16` with `f32` sums.
     pub matrix_cores: bool,
+    /// Whether the matrix cores multiply `bf16` as it is. Otherwise it is first scaled to `f16`.
+    pub bf16_cores: bool,
+    /// Whether one instruction multiplies four pairs of `i8`.
+    pub dot_products: bool,
     /// Whether the invocations of a full subgroup can exchange values.
     pub shuffles: bool,
     /// Whether the host can map the device's memory, so that transfers need no staging.
@@ -45,6 +49,8 @@ impl Limits {
         pipelines: usize::MAX,
         f64: false,
         matrix_cores: false,
+        bf16_cores: false,
+        dot_products: false,
         shuffles: false,
         unified_memory: false,
         cached_memory: false,
@@ -67,6 +73,8 @@ impl Limits {
             pipelines: self.pipelines.min(other.pipelines),
             f64: self.f64 && other.f64,
             matrix_cores: self.matrix_cores && other.matrix_cores,
+            bf16_cores: self.bf16_cores && other.bf16_cores,
+            dot_products: self.dot_products && other.dot_products,
             shuffles: self.shuffles && other.shuffles,
             unified_memory: self.unified_memory && other.unified_memory,
             cached_memory: self.cached_memory && other.cached_memory,

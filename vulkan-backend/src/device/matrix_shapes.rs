@@ -3,13 +3,50 @@
 
 use std::ptr;
 
-use ash::vk::{ComponentTypeKHR, CooperativeMatrixPropertiesKHR, ScopeKHR};
+use ash::vk::{ComponentTypeKHR, CooperativeMatrixPropertiesKHR, FALSE, ScopeKHR};
 use tilewise_core::Mnk;
 use vulkano::VulkanObject;
 use vulkano::device::physical::PhysicalDevice;
 
-/// The largest `f16` multiplication with `f32` sums that the packed kernels can use.
-pub(super) fn best(physical: &PhysicalDevice) -> Option<Mnk> {
+use super::bfloat16;
+
+/// For each type of factors, the largest multiplication with 32-bit sums that the kernels can use.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct MatrixShapes {
+    pub(super) f16: Option<Mnk>,
+    pub(super) bf16: Option<Mnk>,
+    pub(super) i8: Option<Mnk>,
+}
+
+impl MatrixShapes {
+    pub(super) fn of(physical: &PhysicalDevice) -> Self {
+        let listed = list(physical).unwrap_or_default();
+        let best = |factors, sums, deepest| {
+            let is_usable = |&[m, n, k]: &[u32; 3]| {
+                [m, n].iter().all(|side| [8, 16].contains(side)) && [8, 16, deepest].contains(&k)
+            };
+            listed
+                .iter()
+                .filter(|shape| {
+                    shape.scope == ScopeKHR::SUBGROUP
+                        && [shape.a_type, shape.b_type] == [factors; 2]
+                        && [shape.c_type, shape.result_type] == [sums; 2]
+                        && shape.saturating_accumulation == FALSE
+                })
+                .map(|shape| [shape.m_size, shape.n_size, shape.k_size])
+                .filter(is_usable)
+                .max_by_key(|sizes| sizes.iter().product::<u32>())
+                .map(|[m, n, k]| Mnk::new(m as usize, n as usize, k as usize))
+        };
+        Self {
+            f16: best(ComponentTypeKHR::FLOAT16, ComponentTypeKHR::FLOAT32, 16),
+            bf16: best(bfloat16::COMPONENT_TYPE, ComponentTypeKHR::FLOAT32, 16),
+            i8: best(ComponentTypeKHR::SINT8, ComponentTypeKHR::SINT32, 32),
+        }
+    }
+}
+
+fn list(physical: &PhysicalDevice) -> Option<Vec<CooperativeMatrixPropertiesKHR<'static>>> {
     if !physical.supported_extensions().khr_cooperative_matrix {
         return None;
     }
@@ -25,16 +62,5 @@ pub(super) fn best(physical: &PhysicalDevice) -> Option<Mnk> {
     unsafe { query(physical.handle(), &mut count, shapes.as_mut_ptr()) }
         .result()
         .ok()?;
-
-    shapes
-        .iter()
-        .filter(|shape| {
-            shape.scope == ScopeKHR::SUBGROUP
-                && [shape.a_type, shape.b_type] == [ComponentTypeKHR::FLOAT16; 2]
-                && [shape.c_type, shape.result_type] == [ComponentTypeKHR::FLOAT32; 2]
-        })
-        .map(|shape| [shape.m_size, shape.n_size, shape.k_size].map(|size| size as usize))
-        .filter(|sizes| sizes.iter().all(|size| [8, 16].contains(size)))
-        .max_by_key(|sizes| sizes.iter().product::<usize>())
-        .map(|[m, n, k]| Mnk::new(m, n, k))
+    Some(shapes)
 }

@@ -1,5 +1,6 @@
 //! An open device.
 
+mod bfloat16;
 mod info;
 mod limits;
 mod loader;
@@ -10,6 +11,7 @@ mod report;
 use std::fmt;
 use std::sync::{Arc, MutexGuard};
 
+pub(crate) use info::Kernels;
 pub use info::{DeviceClass, DeviceInfo};
 pub use limits::Limits;
 pub use open::devices;
@@ -19,7 +21,7 @@ use vulkano::device::Queue;
 
 use crate::dense::Plans;
 use crate::runtime::{Pipelines, Pool, Recordings, Staging, Stream, lock};
-use crate::{Error, Result, shader};
+use crate::{Error, Result};
 
 /// An open Vulkan device. Clones share it, and any number of threads may use it.
 ///
@@ -80,9 +82,9 @@ impl Device {
         self.0.info.limits()
     }
 
-    /// Whether there are kernels for `dtype`. Tensors of any type can be stored and copied.
+    /// As [`DeviceInfo::supports`].
     pub fn supports(&self, dtype: DType) -> bool {
-        self.type_code(dtype).is_ok()
+        self.info().supports(dtype)
     }
 
     /// The vulkano queue that operations go to.
@@ -126,12 +128,16 @@ impl Device {
         }
     }
 
-    /// The number by which shaders know `dtype`, if this device can compute with it.
-    pub(crate) fn type_code(&self, dtype: DType) -> Result<usize> {
-        if dtype == DType::F64 && !self.limits().f64 {
-            return Err(Error::UnsupportedType { dtype });
+    /// Whether those `kernels` take `dtype` on this device.
+    pub(crate) fn has(&self, kernels: Kernels, dtype: DType) -> bool {
+        self.info().has(kernels, dtype)
+    }
+
+    pub(crate) fn require(&self, kernels: Kernels, dtype: DType) -> Result<()> {
+        match self.has(kernels, dtype) {
+            true => Ok(()),
+            false => Err(Error::UnsupportedType { dtype }),
         }
-        shader::type_code(dtype)
     }
 
     pub(crate) fn stream(&self) -> MutexGuard<'_, Stream> {

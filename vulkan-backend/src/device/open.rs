@@ -11,7 +11,7 @@ use vulkano::instance::{Instance, InstanceCreateFlags, InstanceCreateInfo, Insta
 use vulkano::{Version, VulkanLibrary};
 
 use super::report::compute_family;
-use super::{Device, DeviceInfo, Limits, loader};
+use super::{Device, DeviceInfo, Limits, bfloat16, loader};
 use crate::error::DriverResult;
 use crate::runtime::lock;
 use crate::{Error, Result};
@@ -55,7 +55,8 @@ fn discover() -> Result<Vec<DeviceInfo>, Box<dyn std::error::Error>> {
     let (mut usable, mut refusals) = (Vec::new(), Vec::new());
     for physical in all {
         let features = wanted_features(&physical);
-        match DeviceInfo::new(physical, &features) {
+        let has_bf16 = bfloat16::is_offered(&physical);
+        match DeviceInfo::new(physical, &features, has_bf16) {
             Ok(info) => usable.push(info),
             Err(refusal) => refusals.push(refusal),
         }
@@ -67,12 +68,15 @@ fn discover() -> Result<Vec<DeviceInfo>, Box<dyn std::error::Error>> {
     Ok(usable)
 }
 
+/// `bfloat16::open` names each of these again.
 pub(super) const WANTED_FEATURES: DeviceFeatures = DeviceFeatures {
     buffer_device_address: true,
     compute_full_subgroups: true,
     cooperative_matrix: true,
     shader_float16: true,
     shader_float64: true,
+    shader_int8: true,
+    shader_integer_dot_product: true,
     subgroup_size_control: true,
     vulkan_memory_model: true,
     vulkan_memory_model_device_scope: true,
@@ -109,14 +113,19 @@ fn unused_queue(physical: &Arc<PhysicalDevice>) -> Result<Arc<Queue>> {
             .intersection(&DeviceExtensions {
                 ext_subgroup_size_control: physical.api_version() < Version::V1_3,
                 khr_cooperative_matrix: true,
+                khr_shader_integer_dot_product: physical.api_version() < Version::V1_3,
                 ..DeviceExtensions::empty()
             }),
         enabled_features: wanted_features(physical),
         ..DeviceCreateInfo::default()
     };
-    let (_, mut queues) =
-        vulkano::device::Device::new(physical.clone(), create_info).or_driver_error()?;
-    let queue = queues.next().expect("one queue was asked for");
+    let queue = if bfloat16::is_offered(physical) {
+        bfloat16::open(physical, create_info)?
+    } else {
+        let opened = vulkano::device::Device::new(physical.clone(), create_info);
+        opened.or_driver_error()?.1.next()
+    };
+    let queue = queue.expect("one queue was asked for");
     opened.push(queue.clone());
     Ok(queue)
 }
@@ -182,7 +191,7 @@ impl Device {
         } else if !family.queue_flags.contains(QueueFlags::COMPUTE) {
             return refuse("the queue cannot run compute shaders");
         }
-        let info = DeviceInfo::new(physical.clone(), features);
+        let info = DeviceInfo::new(physical.clone(), features, false);
         Self::on_queue(info.map_err(|reason| Error::NoDevice { reason })?, queue)
     }
 }

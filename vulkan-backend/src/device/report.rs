@@ -2,7 +2,6 @@
 
 mod quirks;
 
-use tilewise_core::Mnk;
 use vulkano::Version;
 use vulkano::device::physical::{
     DriverId, PhysicalDevice, ShaderFloatControlsIndependence, SubgroupFeatures,
@@ -12,7 +11,8 @@ use vulkano::memory::MemoryPropertyFlags;
 use vulkano::shader::ShaderStages;
 
 use self::quirks::Quirks;
-use super::{Limits, matrix_shapes};
+use super::Limits;
+use super::matrix_shapes::MatrixShapes;
 use crate::runtime::{MAPPED, UNIFIED};
 use crate::shader::FloatControls;
 
@@ -28,7 +28,7 @@ pub(super) struct Report<'a> {
     has_compute_queue: bool,
     /// `None` if the device has no heap.
     memory: Option<Memory>,
-    matrix_shape: Option<Mnk>,
+    matrix_shapes: MatrixShapes,
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +45,8 @@ struct Memory {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Capabilities {
     pub(crate) limits: Limits,
-    pub(super) matrix_shape: Option<Mnk>,
+    pub(super) matrix_shapes: MatrixShapes,
+    pub(super) double_cost: usize,
     pub(super) compute_units: usize,
     pub(super) sum_registers: usize,
     pub(super) rate: Option<f64>,
@@ -101,18 +102,27 @@ fn includes_compute(stages: Option<ShaderStages>) -> bool {
 }
 
 impl<'a> Report<'a> {
-    /// Asks the driver about `physical`, as it is with `features` enabled.
-    pub(super) fn of(physical: &'a PhysicalDevice, features: &DeviceFeatures) -> Self {
-        let has_matrices = features.cooperative_matrix;
+    /// Asks the driver about `physical`, as it is with `features` enabled, and `bf16` if it `has_bf16`.
+    pub(super) fn of(
+        physical: &'a PhysicalDevice,
+        features: &DeviceFeatures,
+        has_bf16: bool,
+    ) -> Self {
+        let listed = match features.cooperative_matrix {
+            true => MatrixShapes::of(physical),
+            false => MatrixShapes::default(),
+        };
         Self {
             api_version: physical.api_version(),
             properties: physical.properties(),
             features: *features,
             has_compute_queue: compute_family(physical).is_some(),
             memory: Memory::of(physical),
-            matrix_shape: has_matrices
-                .then(|| matrix_shapes::best(physical))
-                .flatten(),
+            matrix_shapes: MatrixShapes {
+                bf16: listed.bf16.filter(|_| has_bf16),
+                i8: listed.i8.filter(|_| features.shader_int8),
+                ..listed
+            },
         }
     }
 
@@ -140,12 +150,11 @@ impl<'a> Report<'a> {
         // lavapipe offers no control of subnormals, but the tests show that it keeps those of `f16`.
         let keeps_subnormals = !float_controls.subnormal_widths.is_empty()
             || properties.driver_id == Some(DriverId::MesaLLVMpipe);
-        let matrix_shape = (self.matrix_shape).filter(|_| {
-            quirks.trusts_matrices()
-                && self.has_matrix_features()
-                && guaranteed_size.is_some()
-                && keeps_subnormals
-        });
+        let matrix_cores = self.matrix_shapes.f16.is_some()
+            && quirks.trusts_matrices()
+            && self.has_matrix_features()
+            && guaranteed_size.is_some()
+            && keeps_subnormals;
 
         let limits = Limits {
             workgroups: properties.max_compute_work_group_count[0] as usize,
@@ -159,7 +168,9 @@ impl<'a> Report<'a> {
             memory: memory.bytes,
             pipelines: usize::MAX,
             f64: features.shader_float64,
-            matrix_cores: matrix_shape.is_some(),
+            matrix_cores,
+            bf16_cores: matrix_cores && self.matrix_shapes.bf16.is_some(),
+            dot_products: features.shader_integer_dot_product,
             shuffles: self.has_shuffles()
                 && (wanted_size.is_none() || wanted_size == guaranteed_size),
             // A discrete card may let the host map its memory, but only across the bus.
@@ -168,7 +179,8 @@ impl<'a> Report<'a> {
         };
         Ok(Capabilities {
             limits,
-            matrix_shape,
+            matrix_shapes: self.matrix_shapes,
+            double_cost: quirks.double_cost(),
             compute_units: quirks.compute_units(),
             sum_registers: quirks.sum_registers(),
             rate: quirks.rate(),

@@ -31,9 +31,14 @@ impl Recordings {
         true
     }
 
+    /// Whether this thread is recording.
+    pub(crate) fn is_active(&self) -> bool {
+        lock(&self.0).contains_key(&thread::current().id())
+    }
+
     /// Fails if this thread is recording.
     pub(crate) fn forbid(&self, what: &'static str) -> Result<()> {
-        if lock(&self.0).contains_key(&thread::current().id()) {
+        if self.is_active() {
             return Err(Error::Recording { what });
         }
         Ok(())

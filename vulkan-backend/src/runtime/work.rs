@@ -10,6 +10,9 @@ use super::command::{Command, Place};
 use crate::shader::{Address, Arguments, Kernel};
 use crate::{Device, Error, Result};
 
+/// The bytes that one command can write.
+const MOST_WRITTEN: usize = 1 << 16;
+
 /// Commands, with the memory that they use.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Commands {
@@ -120,8 +123,8 @@ impl<'a> Work<'a> {
     /// Scratch memory that holds a small table.
     pub(crate) fn table(&mut self, words: &[u32]) -> Result<Address> {
         let block = Block::array(self.device, words.len(), 4)?;
-        if !words.is_empty() {
-            let target = Place::new(block.buffer(), 0);
+        for (nth, words) in words.chunks(MOST_WRITTEN / 4).enumerate() {
+            let target = Place::new(block.buffer(), (nth * MOST_WRITTEN) as u64);
             self.transfer(Command::Write {
                 target,
                 words: words.into(),

@@ -12,6 +12,11 @@ impl Address {
         Self(self.0.wrapping_add_signed(count as i64 * size as i64))
     }
 
+    /// The low word and the high one, as a shader reads them from a table.
+    pub(crate) fn words(self) -> [u32; 2] {
+        [self.0 as u32, (self.0 >> 32) as u32]
+    }
+
     pub(crate) fn is_aligned(self, bytes: usize) -> bool {
         self.0.is_multiple_of(bytes as u64)
     }
@@ -66,7 +71,8 @@ impl Arguments {
     /// Values of the shader's type `real`, for operands of `dtype`.
     pub(crate) fn reals(self, dtype: DType, values: impl IntoIterator<Item = f64>) -> Self {
         values.into_iter().fold(self, |all, value| match dtype {
-            DType::F64 => all.pair(value.to_bits()),
+            DType::F64 | DType::C64 => all.pair(value.to_bits()),
+            DType::I32 => all.word(value as i32 as u32),
             _ => all.word((value as f32).to_bits()),
         })
     }

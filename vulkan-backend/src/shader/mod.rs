@@ -36,6 +36,10 @@ struct Variant(u8);
 impl Variant {
     const REAL_IS_F64: u8 = 1;
     const HAS_SHUFFLES: u8 = 2;
+    const REAL_IS_I32: u8 = 4;
+    const HAS_DOT_PRODUCTS: u8 = 8;
+    const FACTORS_ARE_BF16: u8 = 16;
+    const IN_REGISTER_ORDER: u8 = 32;
 }
 
 impl Shader {
@@ -89,7 +93,29 @@ impl Kernel {
 
     /// Computes in the type that `dtype` is summed in.
     pub(crate) fn summing(self, dtype: DType) -> Self {
-        self.with_macro(Variant::REAL_IS_F64, dtype == DType::F64)
+        self.with_macro(
+            Variant::REAL_IS_F64,
+            matches!(dtype, DType::F64 | DType::C64),
+        )
+        .with_macro(Variant::REAL_IS_I32, dtype.is_integer())
+    }
+
+    /// Multiplies four bytes at a time by one instruction, or else one by one.
+    pub(crate) fn with_dot_products(self, dot_products: bool) -> Self {
+        self.with_macro(Variant::HAS_DOT_PRODUCTS, dot_products)
+    }
+
+    /// Gives the matrix cores factors of this type.
+    pub(crate) fn multiplying(self, dtype: DType) -> Self {
+        self.with_full_subgroups()
+            .summing(dtype)
+            .with_macro(Variant::FACTORS_ARE_BF16, dtype == DType::BF16)
+    }
+
+    /// Packs fragments of this type as invocations hold them.
+    pub(crate) fn in_register_order(self, dtype: DType) -> Self {
+        self.multiplying(dtype)
+            .with_macro(Variant::IN_REGISTER_ORDER, true)
     }
 
     /// Exchanges values between lanes by subgroup shuffles, or else through shared memory.
@@ -107,6 +133,12 @@ impl Kernel {
     pub(crate) fn with(mut self, constants: impl IntoIterator<Item = usize>) -> Self {
         self.constants
             .extend(constants.into_iter().map(|value| value as u32));
+        self
+    }
+
+    /// Leaves out the constants before the one with this `number`.
+    pub(crate) fn skipping_to(mut self, number: usize) -> Self {
+        self.constants.resize(number, 0);
         self
     }
 
@@ -138,10 +170,10 @@ impl Kernel {
         match &self.code {
             Code::User(words) => words.to_vec(),
             Code::BuiltIn(shader, wanted) => {
-                let variant = shader
-                    .variants
-                    .iter()
-                    .find(|(variant, _)| variant == wanted);
+                // A shader that has no variants defines its macros itself.
+                let mut variants = shader.variants.iter();
+                let variant =
+                    variants.find(|(variant, _)| variant == wanted || shader.variants.len() == 1);
                 let (_, bytes) = variant.expect("the shader's pragma lists each variant in use");
                 let words = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes);
                 controls.request(words.collect())
@@ -152,7 +184,8 @@ impl Kernel {
 
 /// The number by which shaders know an element type that they can compute with.
 pub(crate) fn type_code(dtype: DType) -> Result<usize> {
-    let known = [DType::F16, DType::BF16, DType::F32, DType::F64];
+    use DType::{BF16, C32, C64, F16, F32, F64, I8, I32};
+    let known = [F16, BF16, F32, F64, I8, I32, C32, C64];
     let code = known.iter().position(|&known| known == dtype);
     code.ok_or(Error::UnsupportedType { dtype })
 }

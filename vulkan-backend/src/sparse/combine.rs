@@ -42,7 +42,7 @@ impl<T: Scalar> DeviceCsr<T> {
     /// If the shapes or the devices differ, or there is no room.
     pub fn add_scaled(&self, alpha: T, other: &Self, beta: T) -> Result<Self> {
         let sum = Combination::Sum([alpha.to_f64(), beta.to_f64()]);
-        Self::from_owned(self.raw().combine(sum, other.raw())?)
+        Self::sharing(self.raw().combine(sum, other.raw())?.raw())
     }
 
     /// The element-wise product, on the intersection of the patterns. It waits as
@@ -51,19 +51,20 @@ impl<T: Scalar> DeviceCsr<T> {
     /// # Errors
     /// If the shapes or the devices differ, or there is no room.
     pub fn mul(&self, other: &Self) -> Result<Self> {
-        Self::from_owned(self.raw().combine(Combination::Product, other.raw())?)
+        Self::sharing(self.raw().combine(Combination::Product, other.raw())?.raw())
     }
 }
 
 impl RawCsr<'_> {
     /// Combines two matrices of one element type.
     pub(crate) fn combine(self, combination: Combination, other: RawCsr<'_>) -> Result<OwnedCsr> {
+        self.require_real()?;
         Error::check_shape(self.pattern.dense_shape(), other.pattern.dense_shape())?;
         if !Arc::ptr_eq(self.pattern, other.pattern) {
             return merge(self, combination, other);
         }
         let function = match combination {
-            Combination::Sum(factors) => Function::Linear(factors),
+            Combination::Sum(factors) => Function::Linear(factors.map(Into::into)),
             Combination::Product => Function::Map(Map::Mul),
         };
         let result = OwnedCsr::allocate(self.pattern, self.values.dtype)?;

@@ -49,7 +49,7 @@ impl Entries {
         let kernel = shader::SPARSE_ENTRIES
             .kernel(INVOCATIONS)
             .summing(self.dtype)
-            .with([operation as usize]);
+            .with([operation as usize, shader::type_code(self.dtype)?]);
         let arguments = Arguments::new()
             .counts([self.count])
             .addresses([self.target, self.source, self.words[0], self.words[1]])
@@ -60,7 +60,8 @@ impl Entries {
     }
 }
 
-/// Fills `target` with the elements of `source`, `stride` apart, that `places` lists.
+/// Fills `target` with the elements of `source`, `stride` apart, that `places` lists. They
+/// are widened from `dtype` to the type of its sums.
 pub(super) fn gather(
     work: &mut Work<'_>,
     dtype: DType,

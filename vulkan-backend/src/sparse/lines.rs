@@ -82,6 +82,7 @@ impl RawCsr<'_> {
         lines: Lines,
         factors: RawView<'_>,
     ) -> Result<()> {
+        self.require_real()?;
         Error::check_shape(self.values.shape(), out.shape())?;
         let stride = self.stride_of(factors, lines)?;
         let mut work = self.pattern.device().work();
@@ -105,6 +106,7 @@ impl RawCsr<'_> {
 
     /// Writes the sum of each line to `out`, a vector of this matrix's type.
     pub(crate) fn sum_lines(self, out: RawView<'_>, lines: Lines) -> Result<()> {
+        self.require_real()?;
         let mut work = self.pattern.device().work();
         if lines == Lines::Rows {
             self.sum_rows(&mut work, out)?;

@@ -4,21 +4,26 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use tilewise_core::{DType, Layout, Scalar};
+use tilewise_core::{DType, Element, Layout};
 use tilewise_sparse::{Csr, SparseIndex, SparseTensor, SparseView};
 
-use super::entries::{Entries, Operation, gather};
+use super::entries::{Entries, Operation};
 use super::pattern::Pattern;
+use crate::device::Kernels;
 use crate::runtime::{Block, Work};
 use crate::shader::Address;
 use crate::tensor::RawView;
+use crate::vector::Function;
 use crate::{
     Device, DeviceBuffer, DeviceTensor, Error, Result, TensorViewExpand, TensorViewExpandMut,
 };
 
-/// A CSR matrix of `f32` or `f64` in a device's memory. Its pattern is fixed; its values are a
-/// vector that any operation can write, so `device.scale(a.values_mut(), 2.0)` scales it.
-pub struct DeviceCsr<T: Scalar> {
+/// A CSR matrix of floats in a device's memory. Its pattern is fixed; its values are a vector that
+/// any operation can write, so `device.scale(a.values_mut(), 2.0)` scales it.
+///
+/// Every float type can be cast, transposed, and multiplied by a dense factor. The other operations
+/// take `f32` and `f64`.
+pub struct DeviceCsr<T: Element> {
     pub(super) pattern: Arc<Pattern>,
     values: DeviceTensor<T>,
 }
@@ -36,6 +41,41 @@ impl RawCsr<'_> {
         let [offsets, indices] = self.pattern.addresses(work)?;
         Ok([offsets, indices, self.values.address(work)?])
     }
+
+    /// Fails unless the values are of a type that all the sparse kernels take.
+    pub(super) fn require_real(&self) -> Result<()> {
+        match self.values.dtype {
+            dtype @ (DType::F32 | DType::F64) => {
+                self.pattern.device().require(Kernels::Real, dtype)
+            }
+            dtype => Err(Error::UnsupportedType { dtype }),
+        }
+    }
+
+    /// A matrix that shares the pattern, and has the values in `dtype`.
+    pub(crate) fn cast(&self, dtype: DType) -> Result<OwnedCsr> {
+        let cast = OwnedCsr::allocate(self.pattern, dtype)?;
+        let outcome =
+            self.pattern
+                .device()
+                .map_raw(cast.raw().values, Function::Cast, &[self.values]);
+        outcome.map(|()| cast)
+    }
+
+    pub(crate) fn transposed(&self) -> Result<OwnedCsr> {
+        let mut work = self.pattern.device().work();
+        let transposed = self.transposing(&mut work)?;
+        work.queue().map(|()| transposed)
+    }
+
+    /// The transpose, whose values `work` writes as they are stored.
+    fn transposing(&self, work: &mut Work<'_>) -> Result<OwnedCsr> {
+        let transposition = self.pattern.transposition()?;
+        let transposed = OwnedCsr::allocate(&transposition.pattern, self.values.dtype)?;
+        let sources = RawView::new(transposition.sources.block(), transposed.layout, DType::I32);
+        work.gather_rows(transposed.raw().values, self.values, sources)?;
+        Ok(transposed)
+    }
 }
 
 /// A new [`DeviceCsr`] that has yet to be given its element type.
@@ -49,7 +89,7 @@ pub(crate) struct OwnedCsr {
 impl OwnedCsr {
     /// A matrix with unspecified values.
     pub(crate) fn allocate(pattern: &Arc<Pattern>, dtype: DType) -> Result<Self> {
-        pattern.device().type_code(dtype)?;
+        pattern.device().require(Kernels::Float, dtype)?;
         Ok(Self {
             values: Block::array(pattern.device(), pattern.nnz(), dtype.size())?,
             layout: Layout::packed([pattern.nnz()])?,
@@ -80,18 +120,20 @@ impl Device {
     /// # Errors
     /// If the device has no kernels for the type or no room, or the matrix has 2³¹ rows, columns or
     /// entries.
-    pub fn upload_sparse<T: Scalar, I: SparseIndex>(
+    pub fn upload_sparse<T: Element, I: SparseIndex>(
         &self,
         matrix: &dyn SparseTensor<T, I>,
     ) -> Result<DeviceCsr<T>> {
-        self.type_code(T::DTYPE)?;
+        self.require(Kernels::Float, T::DTYPE)?;
         // Shaders trust the shape, so it comes from the arrays and not from the caller's methods.
         let matrix = matrix.as_sparse();
         Pattern::check_size(matrix.shape(), matrix.nnz())?;
         if let SparseView::Csc(by_columns) = matrix {
             let stored = self.upload_sparse(&by_columns.transposed())?;
-            let (transposed, work) = stored.transposing()?;
-            return work.queue_unrecorded().map(|()| transposed);
+            let mut work = self.work();
+            let transposed = stored.raw().transposing(&mut work)?;
+            work.queue_unrecorded()?;
+            return DeviceCsr::sharing(transposed.raw());
         }
         // Anyone can implement the trait, so only the validated arrays are believed.
         let csr = matrix.as_csr()?;
@@ -113,19 +155,22 @@ impl Device {
     }
 }
 
-impl<T: Scalar> DeviceCsr<T> {
+impl<T: Element> DeviceCsr<T> {
     /// A matrix with unspecified values.
     pub(super) fn allocate(pattern: &Arc<Pattern>) -> Result<Self> {
-        Self::from_owned(OwnedCsr::allocate(pattern, T::DTYPE)?)
+        Self::sharing(OwnedCsr::allocate(pattern, T::DTYPE)?.raw())
     }
 
-    /// Gives `matrix` its type, which must be `T`.
-    pub(crate) fn from_owned(matrix: OwnedCsr) -> Result<Self> {
-        debug_assert_eq!(matrix.dtype, T::DTYPE);
+    /// A matrix with the memory of `matrix`, whose type must be `T`.
+    pub(crate) fn sharing(matrix: RawCsr<'_>) -> Result<Self> {
+        assert_eq!(matrix.values.dtype, T::DTYPE);
         let nnz = matrix.pattern.nnz();
         Ok(Self {
-            values: DeviceTensor::from_buffer(DeviceBuffer::from_block(matrix.values, nnz), [nnz])?,
-            pattern: matrix.pattern,
+            values: DeviceTensor::from_buffer(
+                DeviceBuffer::from_block(matrix.values.block.clone(), nnz),
+                [nnz],
+            )?,
+            pattern: matrix.pattern.clone(),
         })
     }
 
@@ -176,10 +221,8 @@ impl<T: Scalar> DeviceCsr<T> {
     ///
     /// # Errors
     /// If the device has no kernels for that type, or no room.
-    pub fn cast<U: Scalar>(&self) -> Result<DeviceCsr<U>> {
-        let mut cast = DeviceCsr::allocate(&self.pattern)?;
-        self.device().cast(cast.values_mut(), self.values())?;
-        Ok(cast)
+    pub fn cast<U: Element>(&self) -> Result<DeviceCsr<U>> {
+        DeviceCsr::sharing(self.raw().cast(U::DTYPE)?.raw())
     }
 
     /// Waits for the matrix and copies it to the host.
@@ -196,30 +239,15 @@ impl<T: Scalar> DeviceCsr<T> {
     /// # Errors
     /// If there is no room, or the device is lost.
     pub fn transposed(&self) -> Result<Self> {
-        let (transposed, work) = self.transposing()?;
-        work.queue().map(|()| transposed)
-    }
-
-    /// The transpose, and the work that gives it its values.
-    fn transposing(&self) -> Result<(Self, Work<'_>)> {
-        let transposition = self.pattern.transposition()?;
-        let (transposed, mut work) = (
-            Self::allocate(&transposition.pattern)?,
-            self.device().work(),
-        );
-        let addresses = [
-            transposed.values_address(&mut work)?,
-            self.values_address(&mut work)?,
-        ];
-        gather(&mut work, T::DTYPE, addresses, 1, &transposition.sources)?;
-        Ok((transposed, work))
+        Self::sharing(self.raw().transposed()?.raw())
     }
 
     /// The diagonal that lies `offset` above the main one, with zeros for absent entries.
     ///
     /// # Errors
-    /// If the device has no room.
+    /// Unless the type is `f32` or `f64`, and the device has room.
     pub fn diagonal(&self, offset: isize) -> Result<DeviceTensor<T>> {
+        self.raw().require_real()?;
         let ((rows, columns), mut work) = (self.shape(), self.device().work());
         let [below, above] = [offset.min(0), offset.max(0)].map(isize::unsigned_abs);
         let len = rows
@@ -251,7 +279,7 @@ impl<T: Scalar> DeviceCsr<T> {
     }
 }
 
-impl<T: Scalar> fmt::Debug for DeviceCsr<T> {
+impl<T: Element> fmt::Debug for DeviceCsr<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (shape, device) = (self.pattern.dense_shape(), self.device().info().name());
         write!(

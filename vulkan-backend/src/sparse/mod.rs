@@ -25,7 +25,7 @@ pub use planning::{DevicePlanner, DeviceSparseOptions};
 pub use sddmm::DeviceSddmmPlan;
 pub use spgemm::DeviceSpgemmPlan;
 pub use spmm::DeviceSpmmPlan;
-pub(crate) use spmm::RUNS_TO_REPAY;
+pub(crate) use spmm::{RUNS_TO_REPAY, RawSpmmPlan};
 
 use crate::Device;
 

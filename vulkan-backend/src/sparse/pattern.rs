@@ -22,8 +22,8 @@ pub(crate) struct Pattern {
     profile: OnceLock<Profile>,
     entry_rows: OnceLock<DeviceBuffer<u32>>,
     transposition: OnceLock<Transposition>,
-    /// How unplanned products run, by the columns of their dense factor.
-    methods: Mutex<HashMap<usize, Arc<Method>>>,
+    /// How unplanned products run, by the columns of their dense factor and whether it is complex.
+    methods: Mutex<HashMap<(usize, bool), Arc<Method>>>,
 }
 
 /// The value in `cell`, which `make` supplies the first time.
@@ -132,16 +132,16 @@ impl Pattern {
     }
 
     /// How to multiply by `columns` dense columns with the matrix as it is.
-    pub(crate) fn method_in_place(&self, columns: usize) -> Result<Arc<Method>> {
+    pub(crate) fn method_in_place(&self, columns: usize, dtype: DType) -> Result<Arc<Method>> {
         /// Each method holds lists that grow with the number of rows, so only a few are kept.
         const MAX_KEPT: usize = 4;
-        let mut methods = lock(&self.methods);
-        if let Some(method) = methods.get(&columns) {
+        let (mut methods, key) = (lock(&self.methods), (columns, dtype.is_complex()));
+        if let Some(method) = methods.get(&key) {
             return Ok(method.clone());
         } else if methods.len() == MAX_KEPT {
             methods.clear();
         }
-        let method = Arc::new(Method::in_place(self, columns)?);
-        Ok(methods.entry(columns).or_insert(method).clone())
+        let method = Arc::new(Method::in_place(self, columns, dtype)?);
+        Ok(methods.entry(key).or_insert(method).clone())
     }
 }

@@ -1,6 +1,6 @@
 //! The `KernelDispatcher`'s plans for a device.
 
-use tilewise_core::Scalar;
+use tilewise_core::{Element, Scalar};
 use tilewise_sparse::KernelDispatcher;
 use tilewise_sparse::selection::{KernelSet, Selected};
 
@@ -109,7 +109,7 @@ mod sealed {
 /// ```
 pub trait DevicePlanner: sealed::Sealed {
     /// The kernels that SpMV and SpMM can be forced to use. `segmented`, `ell` and `diagonal` take
-    /// one column.
+    /// one column. Complex matrices have `rows` and `binned`, and with more columns `block`.
     const DEVICE_SPMM_KERNELS: &[&str] = spmm::SpmmKernel::NAMES;
     /// The kernels that SDDMM can be forced to use.
     const DEVICE_SDDMM_KERNELS: &[&str] = sddmm::SddmmKernel::NAMES;
@@ -120,7 +120,7 @@ pub trait DevicePlanner: sealed::Sealed {
     ///
     /// # Errors
     /// If the forced kernel is unknown or unfit for `a`, or there is no room.
-    fn plan_device_spmv<T: Scalar>(
+    fn plan_device_spmv<T: Element>(
         a: &DeviceCsr<T>,
         options: DeviceSparseOptions<'_>,
     ) -> Result<DeviceSpmmPlan<T>> {
@@ -131,7 +131,7 @@ pub trait DevicePlanner: sealed::Sealed {
     ///
     /// # Errors
     /// As for [`plan_device_spmv`](Self::plan_device_spmv).
-    fn plan_device_spmm<T: Scalar>(
+    fn plan_device_spmm<T: Element>(
         a: &DeviceCsr<T>,
         columns: usize,
         options: DeviceSparseOptions<'_>,

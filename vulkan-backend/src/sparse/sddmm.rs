@@ -116,6 +116,7 @@ impl DeviceSddmmPlan {
         alpha: T,
         beta: T,
     ) -> Result<()> {
+        c.raw().require_real()?;
         c.check_pattern(&self.pattern)?;
         let mut work = self.pattern.device().work();
         let values = c.values_address(&mut work)?;

@@ -2,9 +2,12 @@
 
 use tilewise_core::{DType, Element, Layout, Shape};
 
-use super::{Axis, Operand, RawView, TensorViewExpand, TensorViewExpandMut, Walk, check_stride};
-use crate::runtime::{Block, Work};
+use super::{
+    Axis, Operand, RawTensor, RawView, TensorViewExpand, TensorViewExpandMut, Walk, check_stride,
+};
+use crate::runtime::Work;
 use crate::shader::{self, Arguments};
+use crate::vector::Function;
 use crate::{Device, DeviceTensor, Error, Result};
 
 const INVOCATIONS: usize = 128;
@@ -54,34 +57,8 @@ impl Device {
         table: RawView<'_>,
         indices: RawView<'_>,
     ) -> Result<()> {
-        let table_shape = table.shape();
-        let Some((&count, row_shape)) = table_shape.split_first() else {
-            return Err(tilewise_core::Error::NoSuchAxis { axis: 0, rank: 0 }.into());
-        };
-        if !matches!(indices.dtype, DType::I32 | DType::I64) {
-            return Err(Error::IndexType {
-                dtype: indices.dtype,
-            });
-        }
-        let shape = Shape::new([&indices.shape(), row_shape].concat())?;
-        Error::check_shape(shape, out.shape())?;
-        let rows = Rows {
-            count: Error::check_count("number of rows", count)?,
-            stride: check_stride(Axis::of(&[table], 0).strides[0], table.dtype)?,
-            index_words: indices.dtype.size() / 4,
-        };
-
-        // Both inputs are broadcast to the output's shape: the table's first row along the axes of
-        // the indices, and the indices along the axes of a row.
-        let row_strides = if table.layout.is_empty() {
-            &[]
-        } else {
-            &table.layout.strides()[1..]
-        };
-        let first_row = spread(table, shape, indices.layout.rank(), row_strides)?;
-        let indices = spread(indices, shape, 0, indices.layout.strides())?;
         let mut work = self.work();
-        work.copy_rows([out, first_row, indices], rows)?;
+        work.gather_rows(out, table, indices)?;
         work.queue()
     }
 }
@@ -122,21 +99,62 @@ impl<T: Element> TensorViewExpand<'_, T> {
 }
 
 impl Work<'_> {
+    /// Adds what [`Device::gather_rows`] does.
+    pub(crate) fn gather_rows(
+        &mut self,
+        out: RawView<'_>,
+        table: RawView<'_>,
+        indices: RawView<'_>,
+    ) -> Result<()> {
+        let table_shape = table.shape();
+        let Some((&count, row_shape)) = table_shape.split_first() else {
+            return Err(tilewise_core::Error::NoSuchAxis { axis: 0, rank: 0 }.into());
+        };
+        if !matches!(indices.dtype, DType::I32 | DType::I64) {
+            return Err(Error::IndexType {
+                dtype: indices.dtype,
+            });
+        }
+        let shape = Shape::new([&indices.shape(), row_shape].concat())?;
+        Error::check_shape(shape, out.shape())?;
+        let rows = Rows {
+            count: Error::check_count("number of rows", count)?,
+            stride: check_stride(Axis::of(&[table], 0).strides[0], table.dtype)?,
+            index_words: indices.dtype.size() / 4,
+        };
+
+        // Both inputs are broadcast to the output's shape: the table's first row along the axes of
+        // the indices, and the indices along the axes of a row.
+        let row_strides = if table.layout.is_empty() {
+            &[]
+        } else {
+            &table.layout.strides()[1..]
+        };
+        let first_row = spread(table, shape, indices.layout.rank(), row_strides)?;
+        let indices = spread(indices, shape, 0, indices.layout.strides())?;
+        self.copy_rows([out, first_row, indices], rows)
+    }
+
     /// A view of rank 2 whose memory runs along its rows: itself, or else a copy.
     pub(crate) fn by_rows(&mut self, view: RawView<'_>) -> Result<Operand> {
         let operand = view.matrix(self)?;
         if operand.depth == 0 || operand.runs_along_depth() {
             return Ok(operand);
         }
-        let layout = super::owned::padded_layout(&view.shape())?;
-        let block = Block::array(self.device(), layout.span(), view.dtype.size())?;
-        let copy = RawView::new(&block, layout, view.dtype);
-        self.copy(copy, view)?;
-        copy.matrix(self)
+        self.padded_copy(view)?.view().matrix(self)
+    }
+
+    /// A row-major copy of `view`, with padded rows.
+    pub(crate) fn padded_copy(&mut self, view: RawView<'_>) -> Result<RawTensor> {
+        let copy = RawTensor::padded(self.device(), &view.shape(), view.dtype)?;
+        self.copy(copy.view(), view).map(|()| copy)
     }
 
     /// Copies between views of one shape and type.
     pub(crate) fn copy(&mut self, target: RawView<'_>, source: RawView<'_>) -> Result<()> {
+        if source.is_conjugated {
+            return self.map(target, Function::Cast, &[source]);
+        }
         let no_indices = spread(source, source.shape(), 0, &[])?;
         self.copy_rows([target, source, no_indices], Rows::default())
     }

@@ -28,11 +28,22 @@ pub(crate) fn check_stride(stride: isize, dtype: DType) -> Result<isize> {
     })
 }
 
+/// The type of a complex number's parts, or the type itself if it is real.
+pub(crate) fn part_type(dtype: DType) -> DType {
+    match dtype {
+        DType::C32 => DType::F32,
+        DType::C64 => DType::F64,
+        real => real,
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RawView<'a> {
     pub(crate) block: &'a Arc<Block>,
     pub(crate) layout: Layout,
     pub(crate) dtype: DType,
+    /// Whether the view stands for the conjugates of the complex numbers that are stored.
+    pub(crate) is_conjugated: bool,
 }
 
 impl<'a> RawView<'a> {
@@ -41,12 +52,34 @@ impl<'a> RawView<'a> {
             block,
             layout,
             dtype,
+            is_conjugated: false,
         }
     }
 
     /// The same memory through a layout that was derived from this view's.
     pub(crate) fn with_layout(self, layout: Layout) -> Self {
         Self { layout, ..self }
+    }
+
+    pub(crate) fn transposed(self) -> Self {
+        self.with_layout(self.layout.transposed())
+    }
+
+    /// Complex numbers as they are stored, in real rows of twice the length. `None` unless the last
+    /// axis has no gaps.
+    pub(crate) fn parts(self) -> Option<Self> {
+        let (mut shape, mut strides) = (self.shape().to_vec(), self.layout.strides().to_vec());
+        for (&size, stride) in shape.iter().zip(&mut strides) {
+            let is_followed = size > 1 && !self.layout.is_empty();
+            *stride = if is_followed { 2 * *stride } else { 0 };
+        }
+        let (size, stride) = (shape.last_mut()?, strides.last_mut()?);
+        if *size > 1 && *stride != 2 && !self.layout.is_empty() {
+            return None;
+        }
+        (*size, *stride) = (size.checked_mul(2)?, 1);
+        let layout = Layout::strided(shape, strides, self.layout.offset().wrapping_mul(2)).ok()?;
+        Some(Self::new(self.block, layout, part_type(self.dtype)))
     }
 
     pub(crate) fn shape(&self) -> Shape {
@@ -93,13 +126,14 @@ impl<'a> RawView<'a> {
             line: line?,
             depth: depth?,
             whole_quads: quads_end <= self.block.address().0 + self.block.buffer().size(),
+            is_conjugated: self.is_conjugated,
         })
     }
 }
 
 /// A batch of matrices as `operand.glsl` sees it. Strides count elements, and an axis of size 1
 /// has stride 0.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Operand {
     pub(crate) address: Address,
     pub(crate) dtype: DType,
@@ -108,6 +142,7 @@ pub(crate) struct Operand {
     pub(crate) depth: isize,
     /// Whether the last element's quad lies in the buffer, as it does in all but adopted ones.
     whole_quads: bool,
+    is_conjugated: bool,
 }
 
 impl Operand {
@@ -121,6 +156,7 @@ impl Operand {
             line,
             depth: 1,
             whole_quads: true,
+            is_conjugated: false,
         }
     }
 
@@ -175,19 +211,21 @@ impl Operand {
 
     /// The specialisation constant that tells a kernel how to read quads in the given direction.
     pub(crate) fn access(&self, along_depth: bool) -> Result<usize> {
-        let flags = usize::from(along_depth) << 2 | usize::from(self.is_wide(along_depth)) << 3;
+        let flags = usize::from(along_depth) << 3
+            | usize::from(self.is_wide(along_depth)) << 4
+            | usize::from(self.is_conjugated) << 6;
         Ok(shader::type_code(self.dtype)? | flags)
     }
 
     /// As [`access`](Self::access), for a single column: it is wide if it has no gaps.
     pub(crate) fn vector_access(&self) -> Result<usize> {
-        Ok(shader::type_code(self.dtype)? | usize::from(self.line == 1) << 3)
+        Ok(shader::type_code(self.dtype)? | usize::from(self.line == 1) << 4)
     }
 
     /// As [`access`](Self::access), for a kernel that gathers from the rows of a matrix of `lines`.
     pub(crate) fn gather_access(&self, lines: usize) -> Result<usize> {
         let near = self.line > 0 && fits_shader(self.line, lines.saturating_mul(self.dtype.size()));
-        Ok(self.access(true)? | usize::from(near) << 4)
+        Ok(self.access(true)? | usize::from(near) << 5)
     }
 
     /// As [`access`](Self::access), in the direction that memory runs.

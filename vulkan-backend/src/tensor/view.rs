@@ -7,6 +7,8 @@ use tilewise_core::{ClampMode, DType, Element, Layout, Shape};
 
 use super::operand::check_stride;
 use super::{DeviceBuffer, RawView};
+use crate::device::Kernels;
+use crate::shader::type_code;
 use crate::{Device, Error, Result};
 
 /// A borrowed device tensor with any strides: a `TensorView` as a shader sees it.
@@ -231,9 +233,8 @@ impl<T: Element, B: Deref<Target = DeviceBuffer<T>>> TensorViewExpandBase<B, T> 
         let mut words: Vec<_> = pairs
             .flat_map(|bits| [bits as u32, (bits >> 32) as u32])
             .collect();
-        words.extend(
-            [raw.block.device().type_code(T::DTYPE)?, mode, rank, len].map(|word| word as u32),
-        );
+        raw.block.device().require(Kernels::Real, T::DTYPE)?;
+        words.extend([type_code(T::DTYPE)?, mode, rank, len].map(|word| word as u32));
 
         let mut axes = [[0; Shape::MAX_RANK]; 2];
         for (axis, (&size, &stride)) in self.shape().iter().zip(self.layout.strides()).enumerate() {

@@ -3,11 +3,12 @@
 use std::marker::PhantomData;
 use std::ops::Neg;
 
-use tilewise_core::{Scalar, Shape};
+use tilewise_core::{Map, Scalar, Shape, c64};
 
+use super::Function;
 use crate::runtime::Work;
 use crate::shader::Address;
-use crate::tensor::RawView;
+use crate::tensor::{RawTensor, RawView};
 use crate::{DeviceTensor, Error, Result, TensorViewExpand};
 
 /// A factor in a vector operation: a number, which may be multiplied by one scalar on the device
@@ -24,15 +25,15 @@ pub struct Coefficient<'a, A> {
 /// A [`Coefficient`] without its type.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Factor<'a> {
-    pub(super) value: f64,
+    pub(super) value: c64,
     times: Option<RawView<'a>>,
     over: Option<RawView<'a>>,
 }
 
 impl<'a> Factor<'a> {
-    pub(super) const ONE: Self = Self::new(1.0);
+    pub(crate) const ONE: Self = Self::new(c64::ONE);
 
-    pub(crate) const fn new(value: f64) -> Self {
+    pub(crate) const fn new(value: c64) -> Self {
         Self {
             value,
             times: None,
@@ -49,7 +50,7 @@ impl<'a> Factor<'a> {
     }
 
     pub(super) fn is_zero(&self) -> bool {
-        self.value == 0.0 && self.times.is_none() && self.over.is_none()
+        self.value == c64::ZERO && self.times.is_none() && self.over.is_none()
     }
 
     /// The addresses of the numerator and the denominator, or null for one that is absent.
@@ -58,6 +59,26 @@ impl<'a> Factor<'a> {
             scalar.map_or(Ok(Address(0)), |scalar| scalar_address(scalar, work))
         };
         Ok([address(self.times)?, address(self.over)?])
+    }
+
+    /// The address of one scalar that stands for both, or null if there are none. `complex.comp` has
+    /// no room for more, so a quotient or a conjugate is computed first.
+    pub(super) fn single_address(&self, work: &mut Work<'_>) -> Result<Address> {
+        let [times, _] = self.addresses(work)?;
+        let Some(scalar) = self.over.or(self.times.filter(|x| x.is_conjugated)) else {
+            return Ok(times);
+        };
+        let bare = |x: RawView<'a>| x.layout.reshaped([]).map(|layout| x.with_layout(layout));
+        let result = RawTensor::packed(work.device(), &[], scalar.dtype)?;
+        let result = result.view();
+        match self.times {
+            Some(times) => work.map(result, Function::Cast, &[bare(times)?]),
+            None => work.map(result, Function::Fill(c64::ONE), &[]),
+        }?;
+        if let Some(over) = self.over {
+            work.map(result, Function::Map(Map::Div), &[result, bare(over)?])?;
+        }
+        result.address(work)
     }
 }
 
@@ -86,7 +107,7 @@ impl<'a, A: Scalar> Coefficient<'a, A> {
     /// This factor times a number.
     #[must_use]
     pub fn times(mut self, number: A) -> Self {
-        self.factor.value *= number.to_f64();
+        self.factor.value *= number.to_c64();
         self
     }
 
@@ -99,7 +120,7 @@ impl<'a, A: Scalar> Coefficient<'a, A> {
 impl<A: Scalar> From<A> for Coefficient<'_, A> {
     fn from(number: A) -> Self {
         Self {
-            factor: Factor::new(number.to_f64()),
+            factor: Factor::new(number.to_c64()),
             scalar: PhantomData,
         }
     }

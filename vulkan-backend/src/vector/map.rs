@@ -1,6 +1,7 @@
-//! Element-wise operations. Each is one pass of `map.comp`, whose inputs are broadcast to its output.
+//! Element-wise operations. Each is one pass of `map.comp` or `complex.comp`, whose inputs are
+//! broadcast to its output.
 
-use tilewise_core::{DType, Element, Layout, Map};
+use tilewise_core::{DType, Element, Layout, Map, c64};
 
 use super::coefficient::Factor;
 use super::{Coefficient, INVOCATIONS, Matrices, UNROLL};
@@ -13,13 +14,13 @@ use crate::{Device, Result, TensorViewExpand, TensorViewExpandMut};
 #[derive(Clone, Copy)]
 pub(crate) enum Function<'a> {
     /// This value, from no input.
-    Fill(f64),
+    Fill(c64),
     /// `a`, in the output's type.
     Cast,
     /// `alpha · a`.
     Scale(&'a Factor<'a>),
     /// `alpha · a + beta · b`.
-    Linear([f64; 2]),
+    Linear([c64; 2]),
     /// The same, except that `b` does not matter if `beta` is zero.
     Axpby(&'a [Factor<'a>; 2]),
     /// A function that every backend has.
@@ -109,10 +110,11 @@ impl Device {
         y: impl Into<TensorViewExpandMut<'y, T>>,
         value: T,
     ) -> Result<()> {
-        self.map_raw(y.into().raw(), Function::Fill(value.to_f64()), &[])
+        self.map_raw(y.into().raw(), Function::Fill(value.to_c64()), &[])
     }
 
-    /// `y = x`, rounded to the nearest value of another float type.
+    /// `y = x`, rounded to the nearest value of another float type. A real type drops an
+    /// imaginary part.
     pub fn cast<'y, 'x, T: Element, U: Element>(
         &self,
         y: impl Into<TensorViewExpandMut<'y, U>>,
@@ -165,18 +167,16 @@ impl Device {
         div: Div;
     }
 
-    /// `y = alpha · x + beta · y`, which does not read `y` if the host knows that `beta` is zero.
+    /// As [`axpby`](Self::axpby), for views of any float types.
     pub(crate) fn axpby_raw(
         &self,
         y: RawView<'_>,
         x: RawView<'_>,
-        [alpha, beta]: [Factor<'_>; 2],
+        factors: [Factor<'_>; 2],
     ) -> Result<()> {
-        if beta.is_zero() {
-            self.map_raw(y, Function::Scale(&alpha), &[x])
-        } else {
-            self.map_raw(y, Function::Axpby(&[alpha, beta]), &[x, y])
-        }
+        let mut work = self.work();
+        work.axpby(y, x, factors)?;
+        work.queue()
     }
 
     /// `out = function(inputs)`. An input may be `out` itself, and must not otherwise overlap it.
@@ -202,11 +202,25 @@ impl Work<'_> {
     ) -> Result<Address> {
         let block = Block::array(self.device(), count, dtype.size())?;
         let view = RawView::new(&block, Layout::packed([count])?, dtype);
-        self.map(view, Function::Fill(value), &[])
+        self.map(view, Function::Fill(value.into()), &[])
             .map(|()| view.origin())
     }
 
-    pub(super) fn map(
+    /// `y = alpha · x + beta · y`, which does not read `y` if the host knows that `beta` is zero.
+    pub(crate) fn axpby(
+        &mut self,
+        y: RawView<'_>,
+        x: RawView<'_>,
+        [alpha, beta]: [Factor<'_>; 2],
+    ) -> Result<()> {
+        if beta.is_zero() {
+            self.map(y, Function::Scale(&alpha), &[x])
+        } else {
+            self.map(y, Function::Axpby(&[alpha, beta]), &[x, y])
+        }
+    }
+
+    pub(crate) fn map(
         &mut self,
         out: RawView<'_>,
         function: Function<'_>,
@@ -222,11 +236,21 @@ impl Work<'_> {
             *view = RawView { layout, ..input };
         }
         let (code, [alpha, beta]) = (function.code(out.dtype)?, function.factors());
-        let scalars = [alpha.addresses(self)?, beta.addresses(self)?];
-        let present = scalars
-            .as_flattened()
-            .iter()
-            .rfold(0, |bits, scalar| bits << 1 | usize::from(scalar.0 != 0));
+        let is_complex = views.iter().any(|view| view.dtype.is_complex());
+        let (shader, numbers, scalars) = if is_complex {
+            let parts = [alpha, beta].map(|factor| [factor.value.re, factor.value.im]);
+            let scalars = vec![alpha.single_address(self)?, beta.single_address(self)?];
+            (&shader::TENSOR_COMPLEX, parts.concat(), scalars)
+        } else {
+            let scalars = [alpha.addresses(self)?, beta.addresses(self)?].concat();
+            (
+                &shader::TENSOR_MAP,
+                vec![alpha.value.re, beta.value.re],
+                scalars,
+            )
+        };
+        let present =
+            (scalars.iter()).rfold(0, |bits, scalar| bits << 1 | usize::from(scalar.0 != 0));
 
         self.barrier();
         for matrices in Matrices::cover(self, views)? {
@@ -235,19 +259,24 @@ impl Work<'_> {
                 .counts([matrices.lines, matrices.depth])
                 .strides(first.iter().flat_map(Operand::strides))
                 .addresses(first.map(|operand| operand.address))
-                .reals(matrices.real(), [alpha.value, beta.value]);
+                .reals(matrices.real(), numbers.iter().copied());
             let arguments = match inputs.len() {
                 3 => arguments
                     .addresses([third.address])
                     .strides(third.strides()),
-                _ => arguments.addresses(scalars.into_iter().flatten()),
+                _ => arguments.addresses(scalars.iter().copied()),
             };
             let [out, a, b, c] = matrices.operands.map(|operand| operand.access(true));
             let kernel = matrices
-                .kernel(&shader::TENSOR_MAP, code)
+                .kernel(shader, code)
                 .with([inputs.len(), present])
                 .with([out?, a?, b?, c?]);
-            let groups = matrices.quads().div_ceil(INVOCATIONS * UNROLL);
+            // Complex numbers are taken one by one.
+            let tasks = match is_complex {
+                true => matrices.lines * matrices.depth,
+                false => matrices.quads(),
+            };
+            let groups = tasks.div_ceil(INVOCATIONS * UNROLL);
             self.launch_beside(&kernel, matrices.batch * groups, arguments)?;
         }
         Ok(())

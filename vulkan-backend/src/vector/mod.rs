@@ -2,6 +2,7 @@
 //! device, where later operations take them as [`Coefficient`]s.
 
 mod coefficient;
+mod complex;
 mod map;
 mod reduce;
 
@@ -11,6 +12,7 @@ pub(crate) use map::Function;
 pub(crate) use reduce::Fold;
 use tilewise_core::DType;
 
+use crate::device::Kernels;
 use crate::runtime::Work;
 use crate::shader::{Kernel, Shader};
 use crate::tensor::{Operand, RawView, Walk};
@@ -72,7 +74,7 @@ impl Work<'_> {
     /// Keeps the views for this work, if they are on its device and of types that it computes with.
     fn admit(&mut self, views: &[RawView<'_>]) -> Result<()> {
         views.iter().try_for_each(|view| {
-            self.device().type_code(view.dtype)?;
+            self.device().require(Kernels::Float, view.dtype)?;
             view.address(self).map(drop)
         })
     }

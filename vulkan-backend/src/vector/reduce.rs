@@ -1,7 +1,7 @@
 //! Reductions, along an axis or over all elements. Each is one pass of `reduce.comp`, and a second
 //! over the results of its slices if the first was cut.
 
-use tilewise_core::{Element, Reduction, Shape};
+use tilewise_core::{Element, Reduction, Shape, c64};
 
 use super::coefficient::scalar_address;
 use super::{Function, INVOCATIONS, Matrices, UNROLL};
@@ -30,6 +30,10 @@ pub(crate) enum Fold {
     Dot,
     Squares,
     Root,
+    ModulusSum,
+    ComplexSum,
+    ComplexDot,
+    Pair,
 }
 
 impl Fold {
@@ -38,7 +42,16 @@ impl Fold {
         match self {
             Self::Min | Self::Max => self,
             Self::Squares => Self::Root,
+            Self::ComplexSum | Self::ComplexDot => Self::Pair,
             _ => Self::Sum,
+        }
+    }
+
+    /// The sums that each slice leaves.
+    fn width(self) -> usize {
+        match self.finish() {
+            Self::Root | Self::Pair => 4,
+            _ => 1,
         }
     }
 }
@@ -84,7 +97,8 @@ impl Device {
         norm: Squares;
     }
 
-    /// The sum of the products of the elements of two tensors of one shape.
+    /// The sum of the products of the elements of two tensors of one shape. Complex elements of `x`
+    /// are conjugated.
     pub fn dot<'r, 'x, 'y, T: Element>(
         &self,
         result: impl Into<TensorViewExpandMut<'r, T::Acc>>,
@@ -118,26 +132,42 @@ impl Device {
     ) -> Result<()> {
         Error::check_shape(views[0].shape(), views[1].shape())?;
         let mut work = self.work();
-        let target = Operand::rows(scalar_address(result, &mut work)?, result.dtype, [0, 0]);
-        let passes: Vec<_> = Matrices::cover(&mut work, views)?
+        scalar_address(result, &mut work)?;
+        match result.dtype.is_complex() {
+            true => work.complex_total(result, fold, views),
+            false => work.total(result, fold, views),
+        }?;
+        work.queue()
+    }
+}
+
+impl Work<'_> {
+    /// Adds a sum over all the elements of real views, which goes to the origin of `result`.
+    pub(super) fn total(
+        &mut self,
+        result: RawView<'_>,
+        fold: Fold,
+        views: [RawView<'_>; 2],
+    ) -> Result<()> {
+        let target = Operand::rows(result.address(self)?, result.dtype, [0, 0]);
+        self.barrier();
+        let passes: Vec<_> = Matrices::cover(self, views)?
             .into_iter()
-            .map(|matrices| Pass::new(self.info(), fold, matrices, Extent::Matrix))
+            .map(|matrices| Pass::new(self.device().info(), fold, matrices, Extent::Matrix))
             .collect();
 
-        // Each slice leaves one sum, or the quad of a norm's sums.
-        let width = if fold == Fold::Squares { 4 } else { 1 };
+        let width = fold.width();
         let sums_of = |pass: &Pass| width * pass.tasks * pass.slices;
         let count = Error::check_count("number of partial sums", passes.iter().map(sums_of).sum())?;
         if count == 1 {
-            passes[0].launch(&mut work, target)?;
-            return work.queue();
+            return passes[0].launch(self, target);
         }
-        let start = work.scratch(count, result.dtype.size())?;
+        let start = self.scratch(count, result.dtype.size())?;
         let partial_sums = Operand::rows(start, result.dtype, [0, 0]);
         let mut next = partial_sums;
         for pass in &passes {
             (next.batch, next.depth) = ((width * pass.slices) as isize, width as isize);
-            pass.launch(&mut work, next)?;
+            pass.launch(self, next)?;
             next = next.advanced(sums_of(pass) as isize);
         }
         let all = Matrices {
@@ -146,12 +176,9 @@ impl Device {
             lines: 1,
             depth: count,
         };
-        Pass::finish(&mut work, fold, all, target)?;
-        work.queue()
+        Pass::finish(self, fold, all, target)
     }
-}
 
-impl Work<'_> {
     /// Adds a reduction along an axis, as [`Device::reduce_raw`] takes it.
     pub(crate) fn reduce(
         &mut self,
@@ -176,7 +203,9 @@ impl Work<'_> {
         };
         self.admit(&[x, out])?;
         if x.layout.is_empty() {
-            return self.map(out, Function::Fill(0.0), &[]);
+            return self.map(out, Function::Fill(c64::ZERO), &[]);
+        } else if dtype.is_complex() {
+            return self.complex_sums(out, x, axis);
         }
 
         let depth = Axis {

@@ -1,14 +1,17 @@
 //! Dense products: each kernel at its edges, with every kind of view and epilogue.
 
 use tilewise_core::{
-    Activation, Element, Layout, Mnk, Scalar, Tensor, Tiling, TilingLayout, bf16, f16,
+    Activation, DType, Element, Layout, Mnk, Scalar, Tensor, Tiling, TilingLayout, bf16, f16,
 };
 use tilewise_vulkan::{
     Device, DeviceBuffer, DeviceEpilogue, Error, GemmKernel, GemmOptions, GemmPlan, Precision,
     TensorViewExpand, TensorViewExpandMut,
 };
 
-use crate::support::{Sum, assert_close, device, device_with, poisoned, product, random, widened};
+use crate::support::{
+    Sum, assert_close, device, device_with, matrix_cores, own_device, poisoned, product, random,
+    widened,
+};
 
 pub(crate) fn forcing(kernel: GemmKernel) -> GemmOptions {
     let precision = match kernel {
@@ -100,7 +103,7 @@ fn the_tiled_kernel_is_right_at_its_edges() {
 
 #[test]
 fn matrix_cores_are_right_at_their_edges() {
-    let Some(device) = device_with("matrix cores", |limits| limits.matrix_cores) else {
+    let Some(device) = matrix_cores() else {
         return;
     };
     check_edges::<f16>(device, GemmKernel::MatrixCores);
@@ -111,6 +114,47 @@ fn matrix_cores_are_right_at_their_edges() {
         [false; 2],
         forcing(GemmKernel::MatrixCores),
     );
+}
+
+/// Matrix cores with a stage in shared memory: 2 × 2 subgroups of 2 × 2 tiles, and 64 bytes of a line.
+pub(crate) fn staged(device: &Device, factors: DType, buffers: usize) -> GemmOptions {
+    let tile = device.info().matrix_shape_for(factors).unwrap();
+    let tiling = Tiling::new(tile)
+        .with_tiles_per_partition(Mnk::new(2, 2, 64 / (tile.k * factors.size())))
+        .with_partitions_per_stage([2, 2])
+        .with_layout(TilingLayout::Strided { padding: 1 })
+        .with_buffers(buffers);
+    forcing(GemmKernel::MatrixCores).with_tiling(GemmKernel::MatrixCores, tiling.finish().unwrap())
+}
+
+#[test]
+fn matrix_cores_read_aligned_factors_as_they_are() {
+    let Some(device) = own_device(|_| ()).filter(|_| matrix_cores().is_some()) else {
+        return;
+    };
+    let options = staged(&device, DType::F16, 2);
+    let launches = |size, transposed, options| {
+        let before = device.statistics().launches;
+        check::<f16>(&device, size, transposed, options);
+        device.statistics().launches - before
+    };
+    for size in [[72, 136, 8], [64, 64, 96], [3, 88, 104]] {
+        assert_eq!(launches(size, [false; 2], options.with_slices(1)), 1);
+    }
+    assert_eq!(
+        launches(
+            [72, 40, 200],
+            [true; 2],
+            staged(&device, DType::F16, 1).with_slices(3)
+        ),
+        2
+    );
+    // Rows that end within 16 bytes are packed first.
+    assert_eq!(
+        launches([67, 45, 99], [false; 2], options.with_slices(1)),
+        3
+    );
+    check::<bf16>(&device, [72, 136, 72], [false; 2], options);
 }
 
 #[test]
@@ -460,14 +504,14 @@ fn wrong_operands_are_errors() {
         "expected shape 4×2×5, found 2×5"
     );
 
-    let (bytes, mut sums) = (
-        device.zeros::<i8>([2, 2]).unwrap(),
+    let (words, mut sums) = (
+        device.zeros::<i32>([2, 2]).unwrap(),
         device.zeros::<i32>([2, 2]).unwrap(),
     );
     let outcome = device.gemm(
         &mut sums,
-        &bytes,
-        &bytes,
+        &words,
+        &words,
         &DeviceEpilogue::new(),
         GemmOptions::new(),
     );

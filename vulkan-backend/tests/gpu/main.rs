@@ -5,16 +5,19 @@
 
 mod adoption;
 mod cases;
+mod complex;
 #[cfg(feature = "glsl")]
 mod custom;
 mod dense;
 mod drivers;
 mod heavy;
+mod integers;
 mod large;
 mod long_sums;
 mod matrices;
 mod operators;
 mod precision;
+mod residues;
 mod runtime;
 mod sparse;
 mod sparse_checks;

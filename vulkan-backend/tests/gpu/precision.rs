@@ -1,18 +1,15 @@
 //! `split` and `half` on awkward values, against the bound in `docs/gpu.md`.
 
-use tilewise_core::{Tensor, TensorView};
+use tilewise_core::{Tensor, TensorView, bf16};
 use tilewise_vulkan::{Device, DeviceEpilogue, GemmKernel, Precision};
 
 use crate::dense::forcing;
 use crate::support::{
-    Sum, assert_close, assert_within, device, device_with, poisoned, product, random, widened,
+    Sum, assert_close, assert_within, device, matrix_cores, own_device, poisoned, product, random,
+    widened,
 };
 
 const SIZE: [usize; 3] = [70, 50, 130];
-
-fn matrix_cores() -> Option<&'static Device> {
-    device_with("matrix cores", |limits| limits.matrix_cores)
-}
 
 /// Random values times `scale(row, column)`.
 fn scaled(shape: [usize; 2], seed: u64, scale: impl Fn(usize, usize) -> f64) -> Tensor<f32> {
@@ -196,7 +193,7 @@ fn plain_kernels_that_stand_in_for_split_sum_more_accurately() {
     let Some(device) = matrix_cores() else { return };
     for (kernel, [m, n, k]) in [
         (GemmKernel::Tiled, [70, 50, 1030]),
-        (GemmKernel::MatrixVector, [12, 50, 66_000]),
+        (GemmKernel::MatrixVector, [2, 300, 66_000]),
     ] {
         let (a, b) = (random::<f32>([m, k], 1), random::<f32>([k, n], 2));
         let expected = product(a.view(), b.view());
@@ -221,25 +218,51 @@ fn plain_kernels_that_stand_in_for_split_sum_more_accurately() {
 #[test]
 fn precision_is_never_lowered_unasked() {
     let Some(device) = matrix_cores() else { return };
-    let (single, brain) = (
-        device.allocate::<f32>([2048, 2048]).unwrap(),
-        device
-            .allocate::<tilewise_core::bf16>([2048, 2048])
-            .unwrap(),
-    );
     let exact = tilewise_vulkan::GemmOptions::new();
+    let single = device.allocate::<f32>([2048, 2048]).unwrap();
+    let plan = device.plan_gemm(&single, &single, &single, exact).unwrap();
+    assert_eq!(plan.kernel(), GemmKernel::Tiled);
+
+    let brain = device.allocate::<bf16>([2048, 2048]).unwrap();
+    let plan = device.plan_gemm(&single, &brain, &brain, exact).unwrap();
     assert_eq!(
-        device
-            .plan_gemm(&single, &single, &single, exact)
-            .unwrap()
-            .kernel(),
-        GemmKernel::Tiled
+        (plan.kernel(), plan.precision()),
+        (GemmKernel::MatrixCores, Precision::Exact)
     );
-    assert_eq!(
+}
+
+#[test]
+fn bf16_loses_nothing_on_matrix_cores() {
+    let Some(native) = matrix_cores() else { return };
+    let scaling = own_device(|limits| limits.bf16_cores = false).unwrap();
+    // Row i has a 1 and a value that is 2ⁱ times smaller, which B picks out. Past 2⁻³¹ an f16 cannot
+    // hold both.
+    let small = |row: usize| 1.0078125 * 0.5f32.powi(row as i32);
+    let value = |[row, column]: [usize; 2]| match (row, column) {
+        (70, 5) => f32::NAN,
+        (71, 9) => 3e38,
+        (_, 0) => 1.0,
+        (_, 17) => small(row),
+        _ => 0.0,
+    };
+    let a = Tensor::from_fn([72, 24], |at| bf16::from_f32(value(at))).unwrap();
+    let b = Tensor::from_fn([24, 16], |[row, _]| bf16::from_f32(f32::from(row == 17))).unwrap();
+    let expected = product(a.view(), b.view());
+    for device in [&scaling]
+        .into_iter()
+        .chain(native.limits().bf16_cores.then_some(native))
+    {
+        let (a, b) = (device.upload(&a).unwrap(), device.upload(&b).unwrap());
+        let mut c = poisoned::<f32>(device, [72, 16]);
+        let options = forcing(GemmKernel::MatrixCores).with_precision(Precision::Exact);
         device
-            .plan_gemm(&single, &brain, &brain, exact)
-            .unwrap()
-            .kernel(),
-        GemmKernel::Tiled
-    );
+            .gemm(&mut c, &a, &b, &DeviceEpilogue::new(), options)
+            .unwrap();
+        assert_within(
+            &widened(c.to_host().unwrap().view()),
+            &expected,
+            |_, _| 0.0,
+            "bf16",
+        );
+    }
 }

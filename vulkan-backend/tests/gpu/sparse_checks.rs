@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tilewise_core::{Scalar, Tensor, TensorView};
+use tilewise_core::{Element, Scalar, Tensor, TensorView};
 use tilewise_sparse::{Csr, KernelDispatcher, SparseTensor};
 use tilewise_vulkan::{Device, DeviceEpilogue, DevicePlanner, DeviceSparseOptions, Error};
 
@@ -13,7 +13,7 @@ pub(crate) fn forcing(kernel: &str) -> DeviceSparseOptions<'_> {
 }
 
 /// A matrix with random values whose rows have the sorted `columns`.
-pub(crate) fn from_rows<T: Scalar, C: IntoIterator<Item = usize>>(
+pub(crate) fn from_rows<T: Element, C: IntoIterator<Item = usize>>(
     shape: (usize, usize),
     columns: impl Fn(usize) -> C,
 ) -> Csr<T> {
@@ -26,7 +26,7 @@ pub(crate) fn from_rows<T: Scalar, C: IntoIterator<Item = usize>>(
     Csr::new(shape, offsets, indices, values).unwrap()
 }
 
-pub(crate) fn reference<T: Scalar>(a: &Csr<T>, b: TensorView<'_, T>) -> Vec<Sum> {
+pub(crate) fn reference<T: Element>(a: &Csr<T>, b: TensorView<'_, T>) -> Vec<Sum> {
     let (n, b) = (b.shape().get(1).copied().unwrap_or(1), widened(b));
     let mut sums = vec![Sum::default(); a.shape().0 * n];
     for (row, column, value) in a.entries() {
@@ -39,7 +39,7 @@ pub(crate) fn reference<T: Scalar>(a: &Csr<T>, b: TensorView<'_, T>) -> Vec<Sum>
 
 /// Multiplies without a plan, with the automatic one, and with each kernel. Returns those that took
 /// the matrix; the two that work on CSR must take any.
-pub(crate) fn check_spmm<T: Scalar>(
+pub(crate) fn check_spmm<T: Element>(
     device: &Device,
     a: &Csr<T>,
     b: &Tensor<T>,
@@ -50,8 +50,11 @@ pub(crate) fn check_spmm<T: Scalar>(
         reference(a, b.view()),
     );
     let shape = [&[a.shape().0], &b.shape()[1..]].concat();
-    let check = |what: String, run: &dyn Fn(&mut tilewise_vulkan::DeviceTensor<T>)| {
-        let (mut c, mut again) = (poisoned::<T>(device, &shape), poisoned::<T>(device, &shape));
+    let check = |what: String, run: &dyn Fn(&mut tilewise_vulkan::DeviceTensor<T::Acc>)| {
+        let (mut c, mut again) = (
+            poisoned::<T::Acc>(device, &shape),
+            poisoned::<T::Acc>(device, &shape),
+        );
         run(&mut c);
         run(&mut again);
         let (c, again) = (c.to_host().unwrap(), again.to_host().unwrap());
@@ -61,8 +64,8 @@ pub(crate) fn check_spmm<T: Scalar>(
             &format!("{matrix:?} by {}: {what}", b.shape()),
         );
         assert!(
-            bytemuck::cast_slice::<T, u8>(c.as_slice())
-                == bytemuck::cast_slice::<T, u8>(again.as_slice()),
+            bytemuck::cast_slice::<_, u8>(c.as_slice())
+                == bytemuck::cast_slice::<_, u8>(again.as_slice()),
             "{what} varies"
         );
     };

@@ -194,3 +194,18 @@ fn planning_takes_at_most_one_and_a_half_times_the_matrix() {
         check_all::<f64>(&device);
     }
 }
+
+#[test]
+fn sixteen_bit_values_are_read_as_they_are() {
+    use tilewise_core::{bf16, f16};
+
+    let Some(device) = device() else { return };
+    let band = |row: usize| row.saturating_sub(20)..(row + 21).min(150);
+    let a = from_rows::<f16, _>((150, 150), band);
+    assert_eq!(
+        check_spmm(device, &a, &random([150], 1)),
+        KernelDispatcher::DEVICE_SPMM_KERNELS
+    );
+    let a = from_rows::<bf16, _>((150, 150), band);
+    assert!(check_spmm(device, &a, &random([150, 12], 1)).contains(&"dense"));
+}

@@ -55,6 +55,10 @@ pub(crate) fn device_with(needed: &str, has: fn(Limits) -> bool) -> Option<&'sta
     found
 }
 
+pub(crate) fn matrix_cores() -> Option<&'static Device> {
+    device_with("matrix cores", |limits| limits.matrix_cores)
+}
+
 /// Values spread evenly over (−1, 1).
 pub(crate) fn random<T: Element>(shape: impl AsRef<[usize]>, seed: u64) -> Tensor<T> {
     let (mut tensor, mut random) = (

@@ -129,7 +129,7 @@ impl<'a> MatmulOptions<'a> {
         }
     }
 
-    /// Lets a GPU compute an `f32` or `bf16` product at this precision.
+    /// Lets a GPU compute a product of `f32`, `f64` or complex numbers at this precision.
     pub fn with_precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }

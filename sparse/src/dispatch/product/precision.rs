@@ -5,17 +5,18 @@ use core::{fmt, str::FromStr};
 use crate::dispatch::DispatchError;
 use crate::dispatch::ops::by_name;
 
-/// How a GPU may compute an `f32` product. The CPU computes `Exact` whatever is asked.
+/// How a GPU may compute a product of `f32`, `f64` or complex numbers. The CPU computes `Exact` whatever is asked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
-    /// Plain `f32` arithmetic.
+    /// Plain arithmetic.
     #[default]
     Exact,
     /// Three `f16` products on matrix cores. Relative to the largest values in the row of A and the
-    /// column of B, it is about as accurate as `f32`.
+    /// column of B, it is about as accurate as `f32`. For `f64` it is sixteen products of `i8`, within
+    /// the error bound of `Exact`.
     Split,
-    /// One `f16` product with `f32` sums.
+    /// One `f16` product with `f32` sums. For `f64` it is the same as `Split`.
     Half,
 }
 

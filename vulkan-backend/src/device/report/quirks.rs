@@ -99,6 +99,20 @@ impl<'a> Quirks<'a> {
         }
     }
 
+    /// How many times as long `f64` takes as `f32`, which no driver reports. By the makers' figures it
+    /// is 2 on NVIDIA's chips for scientific work, and from 16 to 64 on the others.
+    pub(super) fn double_cost(&self) -> usize {
+        const SCIENTIFIC: [&str; 12] = [
+            "P100", "GP100", "V100", "GV100", "A100", "A30", "A800", "H100", "H200", "H800",
+            "GH200", "B200",
+        ];
+        let mut words = self.properties.device_name.split([' ', '-']);
+        match self.is_nvidia() && words.any(|word| SCIENTIFIC.contains(&word)) {
+            true => 2,
+            false => 32,
+        }
+    }
+
     /// The multiprocessors or compute units, if the driver says. Only NVIDIA's and AMD's do.
     fn reported_units(&self) -> Option<u32> {
         let properties = self.properties;

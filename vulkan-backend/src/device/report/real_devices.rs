@@ -109,7 +109,7 @@ impl Description {
                 Some(self.has_fast_dot_products);
         };
         let list = |report: &mut Report<'_>| {
-            report.matrix_shape = report.matrix_shape.filter(|_| self.lists_matrices);
+            report.matrix_shapes.f16.take_if(|_| !self.lists_matrices);
         };
         assess_with(describe, list).unwrap()
     }

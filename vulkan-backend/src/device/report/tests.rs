@@ -1,5 +1,7 @@
 //! Decisions about drivers that no test machine has.
 
+use tilewise_core::Mnk;
+
 use super::*;
 
 /// Assesses a GPU that has everything, with subgroups of 32 only, once `change` has had its way.
@@ -34,7 +36,10 @@ pub(super) fn assess_with(
             is_mapped: false,
             is_cached: true,
         }),
-        matrix_shape: Some(Mnk::new(16, 16, 16)),
+        matrix_shapes: MatrixShapes {
+            f16: Some(Mnk::new(16, 16, 16)),
+            ..MatrixShapes::default()
+        },
     };
     change_report(&mut report);
     report.assess()

@@ -138,6 +138,7 @@ impl DeviceSpgemmPlan {
         alpha: T,
         beta: T,
     ) -> Result<()> {
+        c.raw().require_real()?;
         c.check_pattern(self.product.pattern())?;
         a.check_pattern(&self.factors[0])?;
         b.check_pattern(&self.factors[1])?;

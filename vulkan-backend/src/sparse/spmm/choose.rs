@@ -62,14 +62,15 @@ pub(super) fn is_lean(slots: usize, nnz: usize) -> bool {
 }
 
 /// Among the kernels that take CSR as it is.
-pub(super) fn in_place(profile: &Profile, columns: usize) -> Selected<SpmmKernel> {
+pub(super) fn in_place(profile: &Profile, columns: usize, dtype: DType) -> Selected<SpmmKernel> {
     /// Enough that a second launch adds little.
     const MANY_ENTRIES: usize = 1 << 23;
 
     let is_skewed = profile.row_deviation > profile.mean_row().max(4.0);
-    if columns == 1 && is_skewed {
+    let can_segment = columns == 1 && !dtype.is_complex();
+    if can_segment && is_skewed {
         SpmmKernel::Segmented.because("the rows' lengths are skewed")
-    } else if columns == 1
+    } else if can_segment
         && profile.nnz >= MANY_ENTRIES
         && (12.0..128.0).contains(&profile.mean_row())
     {
@@ -101,11 +102,13 @@ pub(super) fn planned(
         _ => 0.7,
     };
     let is_blocked = profile.side > 1;
-    if profile.density() >= dense_from && profile.longest_row <= LONGEST_DENSE_ROW {
+    if dtype.is_complex() {
+        in_place(profile, columns, dtype)
+    } else if profile.density() >= dense_from && profile.longest_row <= LONGEST_DENSE_ROW {
         SpmmKernel::Dense
             .because("so many positions hold an entry that indices cost more than zeros")
     } else if profile.nnz == 0 || columns != 1 || !has_rows_enough {
-        in_place(profile, columns)
+        in_place(profile, columns, dtype)
     } else if profile.diagonal_fill() >= if is_blocked { 0.9 } else { 0.7 } {
         SpmmKernel::Diagonal.because("a few full diagonals need no indices")
     } else if is_blocked && profile.block_fill >= 0.7 && fits_slices(profile.side) {

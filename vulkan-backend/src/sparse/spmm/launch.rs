@@ -22,7 +22,9 @@ const VERY_LONG_ROW: usize = 256;
 /// The arguments of `product.glsl`.
 #[derive(Clone, Copy)]
 pub(super) struct Launch {
+    /// That of the sums, or of their parts.
     pub(super) dtype: DType,
+    pub(super) value_type: DType,
     pub(super) count: usize,
     pub(super) tasks: Address,
     pub(super) indices: Address,
@@ -110,7 +112,11 @@ impl Launch {
         } else {
             unroll
         };
-        let long_rows = self.mean_row >= LONG_ROW && height == 1 && !self.narrow && unroll % 4 == 0;
+        let long_rows = self.mean_row >= LONG_ROW
+            && height == 1
+            && !self.narrow
+            && unroll % 4 == 0
+            && !self.value_type.is_complex();
         let kernel = self
             .kernel(&shader::SPARSE_SPMM, INVOCATIONS, false)?
             .with([
@@ -151,7 +157,7 @@ impl Launch {
         if let Some(columns) = popular {
             gather(
                 work,
-                self.dtype,
+                self.b.dtype,
                 [scratch, self.b.address],
                 self.b.line,
                 columns,
@@ -286,6 +292,7 @@ impl Launch {
             reads_c.into(),
             self.bias.is_some().into(),
             self.activation,
+            shader::type_code(self.value_type)?,
         ]))
     }
 

@@ -16,7 +16,8 @@ use crate::sparse::entries::{Entries, Operation};
 use crate::sparse::pattern::Pattern;
 use crate::sparse::planning::Refuse;
 use crate::sparse::profile::Profile;
-use crate::sparse::{RawCsr, resident_invocations};
+use crate::sparse::{OwnedCsr, RawCsr, resident_invocations};
+use crate::vector::Function;
 use crate::{DeviceBuffer, DeviceSparseOptions, Error, Result};
 
 /// The most lanes that share a row of a matrix-vector product.
@@ -27,7 +28,7 @@ pub(super) const ENTRIES_PER_LANE: usize = 4;
 /// Every row is computed either by the `layout` or by the `schedule`.
 pub(crate) struct Method {
     pub(in crate::sparse) choice: Selected<SpmmKernel>,
-    pub(super) columns: usize,
+    pub(crate) columns: usize,
     pub(super) layout: RowLayout,
     pub(super) schedule: Option<Schedule>,
     /// The CSR indices in 16 bits.
@@ -53,6 +54,7 @@ pub(super) enum RowLayout {
 /// What a plan knows, and a single product does not. A plan may make copies.
 #[derive(Clone, Copy)]
 struct Planned {
+    /// That of the sums, in which a padded layout holds its values.
     dtype: DType,
     is_forced: bool,
 }
@@ -80,12 +82,16 @@ pub(super) fn mean_lanes(pattern: &Pattern) -> usize {
 
 impl Method {
     /// A method that takes the CSR matrix as it is.
-    pub(in crate::sparse) fn in_place(pattern: &Pattern, columns: usize) -> Result<Self> {
+    pub(in crate::sparse) fn in_place(
+        pattern: &Pattern,
+        columns: usize,
+        dtype: DType,
+    ) -> Result<Self> {
         Self::new(
             pattern,
             columns,
             None,
-            choose::in_place(pattern.profile()?, columns),
+            choose::in_place(pattern.profile()?, columns, dtype),
         )
     }
 
@@ -98,20 +104,27 @@ impl Method {
     ) -> Result<Self> {
         let forced = options.forced()?;
         let planned = Planned {
-            dtype,
+            dtype: dtype.accumulator(),
             is_forced: forced.is_some(),
         };
         let with = |choice| Self::new(pattern, columns, Some(planned), choice);
         if let Some(forced) = forced {
+            let reads_csr = match forced.kernel {
+                SpmmKernel::Block => columns != 1,
+                kernel => matches!(kernel, SpmmKernel::Rows | SpmmKernel::Binned),
+            };
+            forced
+                .kernel
+                .require(reads_csr || !dtype.is_complex(), "it takes real values")?;
             return with(forced);
         } else if options.expected_runs < choose::RUNS_TO_REPAY {
-            return Self::in_place(pattern, columns);
+            return Self::in_place(pattern, columns, dtype);
         }
         let (profile, invocations) = (pattern.profile()?, resident_invocations(pattern.device()));
         match with(choose::planned(profile, columns, dtype, invocations)) {
             // The profile is partly sampled, and a layout may still turn out not to fit.
             Err(Error::UnsupportedKernel { .. } | Error::TooLarge { .. }) => {
-                with(choose::in_place(profile, columns))
+                with(choose::in_place(profile, columns, dtype))
             }
             method => method,
         }
@@ -146,6 +159,23 @@ impl Method {
 
     /// Gives the layout, if it has values of its own, those of `csr`.
     pub(super) fn fill(&self, work: &mut Work<'_>, csr: RawCsr<'_>, direction: Move) -> Result<()> {
+        let sums = csr.values.dtype.accumulator();
+        if csr.values.dtype != sums
+            && matches!(self.layout, RowLayout::Sliced(_) | RowLayout::Dense(_))
+        {
+            let wide = OwnedCsr::allocate(csr.pattern, sums)?;
+            let wide = wide.raw();
+            return match direction {
+                Move::Recover => {
+                    self.fill(work, wide, direction)?;
+                    work.map(csr.values, Function::Cast, &[wide.values])
+                }
+                _ => {
+                    work.map(wide.values, Function::Cast, &[csr.values])?;
+                    self.fill(work, wide, direction)
+                }
+            };
+        }
         match &self.layout {
             RowLayout::Sliced(sliced) => sliced.move_values(work, csr, direction),
             RowLayout::Dense(values) => {

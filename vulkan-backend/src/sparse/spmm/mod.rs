@@ -3,6 +3,7 @@
 mod choose;
 mod launch;
 mod method;
+mod plan;
 mod popular;
 mod run;
 mod schedule;
@@ -10,18 +11,17 @@ mod segmented;
 mod sliced;
 
 use std::fmt;
-use std::sync::Arc;
+use std::marker::PhantomData;
 
 pub(crate) use choose::RUNS_TO_REPAY;
 pub(super) use choose::SpmmKernel;
-pub(super) use method::Method;
-use tilewise_core::{Scalar, Shape};
+pub(crate) use method::Method;
+pub(crate) use plan::RawSpmmPlan;
+use tilewise_core::Element;
 use tilewise_sparse::selection::KernelSet;
 
-use self::sliced::Move;
-use super::{DeviceCsr, DeviceSparseOptions, Pattern, RawCsr};
-use crate::dense::{RawEpilogue, raw_epilogue};
-use crate::tensor::RawView;
+use super::{DeviceCsr, DeviceSparseOptions};
+use crate::dense::raw_epilogue;
 use crate::{Device, DeviceEpilogue, Error, Result, TensorViewExpand, TensorViewExpandMut};
 
 impl Device {
@@ -31,12 +31,12 @@ impl Device {
     ///
     /// # Errors
     /// If the shapes do not fit, an operand is on another device, or there is no room.
-    pub fn spmm<'c, 'b, T: Scalar>(
+    pub fn spmm<'c, 'b, T: Element>(
         &self,
-        c: impl Into<TensorViewExpandMut<'c, T>>,
+        c: impl Into<TensorViewExpandMut<'c, T::Acc>>,
         a: &DeviceCsr<T>,
         b: impl Into<TensorViewExpand<'b, T>>,
-        epilogue: &DeviceEpilogue<'_, T>,
+        epilogue: &DeviceEpilogue<'_, T::Acc>,
     ) -> Result<&'static str> {
         if a.device() != self {
             return Err(Error::WrongDevice);
@@ -45,7 +45,7 @@ impl Device {
         let (csr, views) = (a.raw(), [c.raw(), b.raw()]);
         let method = csr
             .pattern
-            .method_in_place(views[1].shape().get(1).copied().unwrap_or(1))?;
+            .method_in_place(views[1].shape().get(1).copied().unwrap_or(1), T::DTYPE)?;
         method.queue(csr.pattern, Some(csr.values), views, raw_epilogue(epilogue))?;
         Ok(method.name())
     }
@@ -61,66 +61,41 @@ impl Method {
 /// A sparse matrix, laid out for products with dense factors of one width.
 ///
 /// It has its own copy of the values, and new ones go in through [`set_values`](Self::set_values).
-pub struct DeviceSpmmPlan<T: Scalar> {
-    pattern: Arc<Pattern>,
-    /// `None` if the method's layout holds all the values.
-    csr: Option<DeviceCsr<T>>,
-    method: Method,
+pub struct DeviceSpmmPlan<T: Element> {
+    raw: RawSpmmPlan,
+    element: PhantomData<T>,
 }
 
-impl<T: Scalar> DeviceSpmmPlan<T> {
+impl<T: Element> DeviceSpmmPlan<T> {
     pub(super) fn new(
         a: &DeviceCsr<T>,
         columns: usize,
         options: DeviceSparseOptions<'_>,
     ) -> Result<Self> {
-        a.device().recordings().forbid("planning")?;
-        let method = Method::planned(&a.pattern, columns, T::DTYPE, options)?;
-        let csr = method.needs_csr().then(|| DeviceCsr::allocate(&a.pattern));
-        let plan = Self {
-            pattern: a.pattern.clone(),
-            csr: csr.transpose()?,
-            method,
-        };
-        plan.take_values(a.raw().values, Move::Fill).map(|()| plan)
-    }
-
-    fn take_values<'a>(&'a self, mut values: RawView<'a>, direction: Move) -> Result<()> {
-        Error::check_shape(Shape::vector(self.pattern.nnz()), values.shape())?;
-        let mut work = self.pattern.device().work();
-        if let Some(csr) = &self.csr {
-            work.copy(csr.raw().values, values)?;
-            values = csr.raw().values;
-        }
-        self.method.fill(
-            &mut work,
-            RawCsr {
-                pattern: &self.pattern,
-                values,
-            },
-            direction,
-        )?;
-        work.queue()
+        Ok(Self {
+            raw: RawSpmmPlan::new(a.raw(), columns, options)?,
+            element: PhantomData,
+        })
     }
 
     /// The sparse matrix's numbers of rows and columns.
     pub fn shape(&self) -> (usize, usize) {
-        self.pattern.shape
+        self.raw.pattern.shape
     }
 
     /// The columns of the dense factor.
     pub fn columns(&self) -> usize {
-        self.method.columns
+        self.raw.method.columns
     }
 
     /// The kernel's name.
     pub fn kernel(&self) -> &'static str {
-        self.method.name()
+        self.raw.method.name()
     }
 
     /// Why it was chosen.
     pub fn reason(&self) -> &'static str {
-        self.method.choice.reason
+        self.raw.method.choice.reason
     }
 
     /// Replaces the values, which come in the order of [`DeviceCsr::values`], without planning again.
@@ -128,7 +103,7 @@ impl<T: Scalar> DeviceSpmmPlan<T> {
     /// # Errors
     /// If there is not one value for each entry, or they are on another device.
     pub fn set_values<'a>(&mut self, values: impl Into<TensorViewExpand<'a, T>>) -> Result<()> {
-        self.take_values(values.into().raw(), Move::Update)
+        self.raw.set_values(values.into().raw())
     }
 
     /// As [`Device::spmm`].
@@ -137,50 +112,23 @@ impl<T: Scalar> DeviceSpmmPlan<T> {
     /// As for [`Device::spmm`], and if `b` has another width than the plan's.
     pub fn run<'c, 'b>(
         &self,
-        c: impl Into<TensorViewExpandMut<'c, T>>,
+        c: impl Into<TensorViewExpandMut<'c, T::Acc>>,
         b: impl Into<TensorViewExpand<'b, T>>,
-        epilogue: &DeviceEpilogue<'_, T>,
+        epilogue: &DeviceEpilogue<'_, T::Acc>,
     ) -> Result<()> {
-        self.run_raw([c.into().raw(), b.into().raw()], raw_epilogue(epilogue))
-    }
-
-    /// As [`run`](Self::run), for the views C and B.
-    pub(crate) fn run_raw(&self, views: [RawView<'_>; 2], epilogue: RawEpilogue<'_>) -> Result<()> {
-        let values = self.csr.as_ref().map(|csr| csr.raw().values);
-        self.method.queue(&self.pattern, values, views, epilogue)
-    }
-
-    pub(crate) fn pattern(&self) -> &Arc<Pattern> {
-        &self.pattern
-    }
-
-    /// A plan for the same matrix, with its latest values, and a dense factor of `columns`.
-    pub(crate) fn replanned(
-        &self,
-        columns: usize,
-        options: DeviceSparseOptions<'_>,
-    ) -> Result<Self> {
-        if let Some(csr) = &self.csr {
-            return Self::new(csr, columns, options);
-        }
-        let (csr, mut work) = (
-            DeviceCsr::allocate(&self.pattern)?,
-            self.pattern.device().work(),
-        );
-        self.method.fill(&mut work, csr.raw(), Move::Recover)?;
-        work.queue()?;
-        Self::new(&csr, columns, options)
+        self.raw
+            .run([c.into().raw(), b.into().raw()], raw_epilogue(epilogue))
     }
 }
 
-impl<T: Scalar> fmt::Display for DeviceSpmmPlan<T> {
+impl<T: Element> fmt::Display for DeviceSpmmPlan<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.method.fmt(f)
+        self.raw.method.fmt(f)
     }
 }
 
-impl<T: Scalar> fmt::Debug for DeviceSpmmPlan<T> {
+impl<T: Element> fmt::Debug for DeviceSpmmPlan<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} on {:?}: {self}", T::DTYPE, self.pattern.device())
+        write!(f, "{} on {:?}: {self}", T::DTYPE, self.raw.pattern.device())
     }
 }

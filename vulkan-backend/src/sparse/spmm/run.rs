@@ -4,7 +4,7 @@ use tilewise_core::Shape;
 
 use super::launch::{Launch, partial_pitch};
 use super::method::{MAX_LANES, Method, RowLayout, mean_lanes};
-use crate::dense::{RawEpilogue, activation_code};
+use crate::dense::{RawEpilogue, activation_code, check_epilogue};
 use crate::runtime::Work;
 use crate::shader::Address;
 use crate::sparse::pattern::Pattern;
@@ -55,14 +55,42 @@ impl Method {
         });
         let (c, b) = (as_matrix(c)?, as_matrix(b)?);
         Error::check_shape(Shape::matrix(k, n), b.shape())?;
+        check_epilogue(&epilogue, c.dtype, [m, n])?;
+        let (epilogue, mut work) = (
+            epilogue.replacing_bias(bias.transpose()?),
+            pattern.device().work(),
+        );
+        if c.dtype.is_complex() {
+            let spare = &mut None;
+            let b = work.parts_along_rows(b, spare)?;
+            work.through_parts(c, epilogue, |work, c, epilogue| {
+                self.launch(work, pattern, values, [c, b], epilogue)
+            })?;
+        } else {
+            self.launch(&mut work, pattern, values, [c, b], epilogue)?;
+        }
+        work.queue()
+    }
+
+    /// Adds the product for real matrices C and B, and a bias of C's shape.
+    fn launch(
+        &self,
+        work: &mut Work<'_>,
+        pattern: &Pattern,
+        values: Option<RawView<'_>>,
+        [c, b]: [RawView<'_>; 2],
+        epilogue: RawEpilogue<'_>,
+    ) -> Result<()> {
+        let ((m, k), n) = (
+            pattern.shape,
+            Error::check_count("size of a matrix", c.shape()[1])?,
+        );
         check_stride(partial_pitch(n) as isize, c.dtype)?;
         let partial_sums = self.schedule.as_ref().map_or(0, |lists| lists.partial_sums);
-
-        let mut queued = pattern.device().work();
-        let work = &mut queued;
         let [offsets, indices] = pattern.addresses(work)?;
         let launch = Launch {
             dtype: c.dtype,
+            value_type: values.map_or(c.dtype, |values| values.dtype),
             count: m,
             tasks: offsets,
             indices: self
@@ -74,8 +102,8 @@ impl Method {
             rows: Address(0),
             b: work.by_rows(b)?,
             c: c.matrix(work)?,
-            bias: bias.map(|bias| bias?.matrix(work)).transpose()?,
-            factors: [epilogue.alpha(), epilogue.beta()],
+            bias: epilogue.bias().map(|bias| bias.matrix(work)).transpose()?,
+            factors: [epilogue.alpha().re, epilogue.beta().re],
             activation: activation_code(&epilogue)?,
             n,
             k,
@@ -87,7 +115,7 @@ impl Method {
             work.barrier();
             self.launch_parts(work, pattern, launch, b)?;
         }
-        queued.queue()
+        Ok(())
     }
 
     /// The parts write different rows, so they run together. The longest segments start first.
@@ -104,7 +132,7 @@ impl Method {
                 tasks: work.address(schedule.segments.block())?,
                 ..launch
             };
-            match (launch.n, &self.layout) {
+            match (self.columns, &self.layout) {
                 (1, RowLayout::Listed) => listed.spmv(work, true, mean_lanes(pattern)),
                 (1, _) => listed.spmv(work, true, MAX_LANES),
                 _ => listed.spmm(work, true, 1, false),
@@ -118,7 +146,7 @@ impl Method {
                     longest,
                     ..launch
                 };
-                match launch.n {
+                match self.columns {
                     1 => rows.spmv(work, false, mean_lanes(pattern)),
                     _ => rows.spmm(work, false, height, false),
                 }?;

@@ -4,22 +4,16 @@ use std::ptr;
 
 use anyhow::Result;
 use libloading::Library;
+use tilewise_core::{DType, Element, with_dtype};
 
-use crate::cuda::{self, F32, Handle, Memory, call};
-use crate::dense::Case;
-
-/// `cublasComputeType_t`.
-#[derive(Clone, Copy)]
-pub enum Compute {
-    F32 = 68,
-    Tf32 = 77,
-}
+use crate::cases::Case;
+use crate::cuda::{self, Handle, Memory, call, type_code};
 
 /// A row-major matrix, or a batch of them one after the other.
 #[derive(Clone, Copy)]
 pub struct Matrix {
     pub address: Handle,
-    pub dtype: i32,
+    pub dtype: DType,
     pub rows: usize,
     pub pitch: usize,
 }
@@ -85,15 +79,25 @@ impl Cublas {
         Ok(())
     }
 
-    /// cuBLAS is column-major, so it is asked for `Cᵀ = Bᵀ·Aᵀ`.
-    pub fn gemm(&self, case: &Case, [c, a, b]: [Matrix; 3], compute: Compute) -> Result<()> {
+    /// cuBLAS is column-major, so it is asked for `Cᵀ = Bᵀ·Aᵀ`. It sums in the type of C, with TF32 off.
+    pub fn gemm(&self, case: &Case, [c, a, b]: [Matrix; 3]) -> Result<()> {
         const DEFAULT_ALGORITHM: i32 = -1;
         let [m, n, k, batch] = [case.m, case.n, case.k, case.batch].map(|size| size as i32);
         let [ldc, lda, ldb] = [c, a, b].map(|matrix| matrix.pitch as i32);
         let [c_stride, a_stride, b_stride] =
             [c, a, b].map(|matrix| (matrix.rows * matrix.pitch) as i64);
         let [a_op, b_op] = case.transposed.map(i32::from);
-        let (one, zero, compute) = (&1.0f32, &0.0f32, compute as i32);
+        // Room for a number of any type, suitably aligned.
+        let (mut one, zero) = ([0u128], &0u128);
+        with_dtype!(c.dtype, T => bytemuck::cast_slice_mut(&mut one)[0] = <T as Element>::ONE);
+        let (one, [c_type, a_type, b_type]) =
+            (&one, [c, a, b].map(|matrix| type_code(matrix.dtype)));
+        // `cublasComputeType_t`.
+        let compute: i32 = match c.dtype {
+            DType::F64 | DType::C64 => 70,
+            DType::I32 => 72,
+            _ => 68,
+        };
         if batch > 1 {
             call!(
                 self.library,
@@ -106,16 +110,16 @@ impl Cublas {
                     k,
                     one,
                     b.address,
-                    b.dtype,
+                    b_type,
                     ldb,
                     b_stride,
                     a.address,
-                    a.dtype,
+                    a_type,
                     lda,
                     a_stride,
                     zero,
                     c.address,
-                    c.dtype,
+                    c_type,
                     ldc,
                     c_stride,
                     batch,
@@ -123,7 +127,7 @@ impl Cublas {
                     DEFAULT_ALGORITHM,
                 )
             );
-        } else if m == 1 && a.dtype == F32 && [a_op, b_op] == [0, 0] {
+        } else if m == 1 && a.dtype == DType::F32 && [a_op, b_op] == [0, 0] {
             call!(
                 self.library,
                 cublasSgemv_v2(
@@ -153,14 +157,14 @@ impl Cublas {
                     k,
                     one,
                     b.address,
-                    b.dtype,
+                    b_type,
                     ldb,
                     a.address,
-                    a.dtype,
+                    a_type,
                     lda,
                     zero,
                     c.address,
-                    c.dtype,
+                    c_type,
                     ldc,
                     compute,
                     DEFAULT_ALGORITHM,

@@ -6,30 +6,39 @@ use std::ptr;
 use anyhow::{Context, Result};
 use bytemuck::Pod;
 use libloading::Library;
-use tilewise_core::{Element, Scalar};
+use tilewise_core::{DType, Element, Scalar};
 
 /// Whatever CUDA hands out: a handle, a descriptor or a device address.
 pub type Handle = *mut c_void;
 
 /// `cudaDataType`.
-pub const F32: i32 = 0;
-pub const F16: i32 = 2;
+pub const fn type_code(dtype: DType) -> i32 {
+    match dtype {
+        DType::F32 => 0,
+        DType::F64 => 1,
+        DType::F16 => 2,
+        DType::I8 => 3,
+        DType::C32 => 4,
+        DType::C64 => 5,
+        DType::I32 => 10,
+        DType::BF16 => 14,
+        _ => panic!("no peer takes this type"),
+    }
+}
 
 /// An element type that the sparse products are timed in.
 pub trait Real: Scalar + Element<Acc = Self> {
     /// Its `cudaDataType`.
-    const CODE: i32;
+    const CODE: i32 = type_code(Self::DTYPE);
     /// The relative error that a product may have.
     const TOLERANCE: f64;
 }
 
 impl Real for f32 {
-    const CODE: i32 = F32;
     const TOLERANCE: f64 = 1e-5;
 }
 
 impl Real for f64 {
-    const CODE: i32 = 1;
     const TOLERANCE: f64 = 1e-13;
 }
 

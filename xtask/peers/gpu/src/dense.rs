@@ -1,349 +1,268 @@
-//! Dense products against cuBLAS.
+//! Dense products through a `Context`, against cuBLAS, in every type.
 
-use std::fmt;
-use std::time::Instant;
+use std::iter;
 
 use anyhow::{Result, ensure};
-use tilewise_core::{DType, Element, Tensor, TensorView, f16};
-use tilewise_vulkan::{Device, DeviceEpilogue, GemmOptions, Precision};
+use tilewise::MatmulOptions;
+use tilewise_core::{DType, Element, Tensor, TensorView, bf16, c32, c64, f16};
+use tilewise_vulkan::Precision::{self, Exact, Split};
+use tilewise_vulkan::{DeviceEpilogue, DeviceTensor, GemmOptions};
 
-use crate::cublas::{Compute, Cublas, Matrix};
-use crate::cuda::{self, Cuda, Memory};
+use crate::Bench;
+use crate::cases::{self, Case, Inputs};
+use crate::cublas::{Cublas, Matrix};
+use crate::cuda::{Cuda, Memory};
 use crate::timing::{Ratios, Timer, race, timer};
-use crate::{Bench, random, relative_error};
 
-#[derive(Clone, Copy)]
-pub struct Case {
-    pub m: usize,
-    pub n: usize,
-    pub k: usize,
-    pub batch: usize,
-    /// Whether A and B are stored transposed.
-    pub transposed: [bool; 2],
-}
+/// A thin product takes turns among enough copies of B to pass this many bytes, so that no cache holds
+/// them. Its limit is then the memory's.
+const ROTATED_BYTES: usize = 160 << 20;
+const THIN: usize = 32;
 
-impl Case {
-    pub fn new(m: usize, n: usize, k: usize) -> Self {
-        Self {
-            m,
-            n,
-            k,
-            batch: 1,
-            transposed: [false; 2],
-        }
-    }
-
-    pub fn square(side: usize) -> Self {
-        Self::new(side, side, side)
-    }
-
-    fn shrunk(self, divisor: usize) -> Self {
-        let [m, n, k, batch] =
-            [self.m, self.n, self.k, self.batch].map(|size| size.div_ceil(divisor));
-        Self {
-            m,
-            n,
-            k,
-            batch,
-            ..self
-        }
-    }
-}
-
-impl fmt::Display for Case {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.batch > 1 {
-            write!(f, "{} of ", self.batch)?;
-        }
-        let [a, b] = [(self.transposed[0], " Aᵀ"), (self.transposed[1], " Bᵀ")]
-            .map(|(is, mark)| if is { mark } else { "" });
-        write!(f, "{}×{}×{}{a}{b}", self.m, self.n, self.k)
-    }
-}
-
-fn cases() -> Vec<Case> {
-    let mut cases = [1024, 2048, 4096, 8192].map(Case::square).to_vec();
-    let odd = [
-        (1023, 1025, 1027),
-        (1, 4096, 4096),
-        (16, 4096, 4096),
-        (128, 3072, 768),
-        (256, 256, 65536),
-    ];
-    cases.extend(odd.map(|(m, n, k)| Case::new(m, n, k)));
-    cases.push(Case {
-        batch: 512,
-        ..Case::square(64)
-    });
-    cases.extend(
-        [[true, false], [false, true], [true, true]].map(|transposed| Case {
-            transposed,
-            ..Case::square(2048)
-        }),
-    );
-    cases
+struct Comparison<'a> {
+    bench: &'a Bench,
+    cublas: Option<Cublas>,
+    ratios: Ratios,
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
     let cublas = bench.cuda.as_ref().map(|_| Cublas::new()).transpose()?;
-    let peer = bench.cuda.as_ref().zip(cublas.as_ref());
-    let mut ratios = Ratios::default();
-    println!("| m×n×k | Mode | µs | TFLOP/s | Error | cuBLAS error | cuBLAS µs | Ratio | Plan |");
-    for case in cases()
+    let mut all = Comparison {
+        bench,
+        cublas,
+        ratios: Ratios::default(),
+    };
+    println!(
+        "| m×n×k | Mode | µs | Tera-operations a second | Error | cuBLAS error | cuBLAS µs | Ratio | Plan |"
+    );
+    for case in cases::all()
         .into_iter()
         .filter(|case| bench.wants(&case.to_string()))
     {
-        let case = case.shrunk(bench.shrink);
-        compare::<f32>(
-            &bench.device,
-            peer,
-            &case,
-            &[("exact", Precision::Exact), ("split", Precision::Split)],
-            &mut ratios,
-        )?;
-        compare::<f16>(
-            &bench.device,
-            peer,
-            &case,
-            &[("f16", Precision::Exact)],
-            &mut ratios,
-        )?;
+        let case = &case.shrunk(bench.shrink);
+        all.compare::<f32>(case, &[Exact, Split])?;
+        all.compare::<f16>(case, &[Exact])?;
+        all.compare::<bf16>(case, &[Exact])?;
+        all.compare::<i8>(case, &[Exact])?;
+        all.compare::<f64>(case, &[Exact, Split])?;
+        all.compare::<c32>(case, &[Exact])?;
+        all.compare::<c64>(case, &[Exact])?;
+        bench.device.trim()?;
     }
-    ratios.print();
+    all.ratios.print();
     Ok(())
 }
 
-/// Stored factors, and their product with a random vector, which checks every element of a result.
-pub struct Inputs<T: Element> {
-    pub stored: [Tensor<T>; 2],
-    pub probe: Vec<f64>,
-    pub expected: Vec<f64>,
-}
-
-fn times_vector<T: Element>(matrix: TensorView<'_, T>, vector: &[f64]) -> Result<Vec<f64>> {
-    let row = |row| {
-        Ok(matrix
-            .select(0, row)?
-            .iter()
-            .zip(vector)
-            .map(|(a, x)| a.to_f64() * x)
-            .sum())
-    };
-    (0..matrix.shape()[0]).map(row).collect()
-}
-
-impl<T: Element> Inputs<T> {
-    pub fn new(case: &Case) -> Result<Self> {
-        let store = |side: usize, rows, columns| match case.transposed[side] {
-            true => random::<T>(&[case.batch, columns, rows], side as u64),
-            false => random::<T>(&[case.batch, rows, columns], side as u64),
-        };
-        let stored = [store(0, case.m, case.k)?, store(1, case.k, case.n)?];
-        let probe = random::<f64>(&[case.n], 2)?.into_vec();
-        let [a, b] = [0, 1].map(|side| {
-            if case.transposed[side] {
-                stored[side].view().transposed()
-            } else {
-                stored[side].view()
-            }
-        });
-        let mut expected = Vec::new();
-        for index in 0..case.batch {
-            expected.extend(times_vector(
-                a.select(0, index)?,
-                &times_vector(b.select(0, index)?, &probe)?,
-            )?);
-        }
-        Ok(Self {
-            stored,
-            probe,
-            expected,
-        })
-    }
-
-    /// The relative error of a result whose rows are `pitch` apart.
-    fn error(&self, result: &[f32], pitch: usize) -> f64 {
-        let dot = |row: &[f32]| {
-            row.iter()
-                .zip(&self.probe)
-                .map(|(&c, x)| f64::from(c) * x)
-                .sum()
-        };
-        relative_error(result.chunks(pitch).map(dot), &self.expected)
-    }
-}
-
 /// A copy for cuBLAS, with its rows padded as it likes them.
-fn padded<'a, T: Element>(cuda: &'a Cuda, tensor: &Tensor<T>) -> Result<(Memory<'a>, Matrix)> {
-    let (shape, pitch) = (tensor.shape(), tensor.shape()[2].next_multiple_of(8));
-    let mut copy = Tensor::<T>::zeros([shape[0], shape[1], pitch])?;
-    copy.view_mut()
-        .slice([0; 3], shape)?
-        .copy_from(tensor.view())?;
-    let memory = cuda.upload(copy.as_slice())?;
-    let dtype = if T::DTYPE == DType::F16 {
-        cuda::F16
-    } else {
-        cuda::F32
+fn padded<'a, T: Element>(cuda: &'a Cuda, view: TensorView<'_, T>) -> Result<(Memory<'a>, Matrix)> {
+    let (shape, pitch) = (view.shape(), view.shape()[2].next_multiple_of(16));
+    let memory = match view.as_slice().filter(|_| pitch == shape[2]) {
+        Some(values) => cuda.upload(values)?,
+        None => {
+            let mut copy = Tensor::<T>::zeros([shape[0], shape[1], pitch])?;
+            copy.view_mut().slice([0; 3], shape)?.copy_from(view)?;
+            cuda.upload(copy.as_slice())?
+        }
     };
     let matrix = Matrix {
         address: memory.address,
-        dtype,
+        dtype: T::DTYPE,
         rows: shape[1],
         pitch,
     };
     Ok((memory, matrix))
 }
 
-fn compare<T: Element<Acc = f32>>(
-    device: &Device,
-    peer: Option<(&Cuda, &Cublas)>,
-    case: &Case,
-    modes: &[(&str, Precision)],
-    ratios: &mut Ratios,
-) -> Result<()> {
-    let inputs = Inputs::<T>::new(case)?;
-    let stored = [
-        device.upload(&inputs.stored[0])?,
-        device.upload(&inputs.stored[1])?,
-    ];
-    let [a, b] = [0, 1].map(|side| {
-        if case.transposed[side] {
-            stored[side].view().transposed()
-        } else {
-            stored[side].view()
-        }
-    });
-    let mut c = device.allocate::<f32>([case.batch, case.m, case.n])?;
-
-    let (mut timers, mut errors, mut plans) = (Vec::<Timer<'_>>::new(), Vec::new(), Vec::new());
-    for &(mode, precision) in modes {
-        let options = GemmOptions::new().with_precision(precision);
-        device.fill(&mut c, f32::NAN)?;
-        plans.push(device.gemm(&mut c, a, b, &DeviceEpilogue::new(), options)?);
-        let error = inputs.error(c.to_host()?.as_slice(), case.n);
-        ensure!(error < 1e-4, "{case} in mode {mode} is wrong by {error:e}");
-        errors.push(error);
-        timers.push(timer(device.record(|| {
-            device
-                .gemm(&mut c, a, b, &DeviceEpilogue::new(), options)
-                .map(drop)
-        })?));
-    }
-    let mut memories = Vec::new();
-    if let Some((cuda, cublas)) = peer {
-        let output = Tensor::<f32>::zeros(c.shape())?;
-        let copies = [
-            padded(cuda, &output)?,
-            padded(cuda, &inputs.stored[0])?,
-            padded(cuda, &inputs.stored[1])?,
-        ];
-        let matrices = copies.each_ref().map(|(_, matrix)| *matrix);
-        for compute in [Compute::F32, Compute::Tf32].into_iter().take(modes.len()) {
-            cublas.gemm(case, matrices, compute)?;
-            errors.push(inputs.error(&copies[0].0.download(usize::MAX)?, matrices[0].pitch));
-            timers.push(Box::new(move |runs| {
-                cuda.time(runs, &|| cublas.gemm(case, matrices, compute))
-            }));
-        }
-        memories.extend(copies);
-    }
-
-    let (seconds, ours) = (race(&timers)?, modes.len());
-    let speed = |seconds: f64| 2e-12 * (case.batch * case.m * case.n * case.k) as f64 / seconds;
-    let figures = |at: usize| {
-        format!(
-            "{:.1} | {:.1} | {:.1e}",
-            1e6 * seconds[at],
-            speed(seconds[at]),
-            errors[at]
-        )
-    };
-    for (at, ((mode, _), plan)) in modes.iter().zip(plans).enumerate() {
-        let error = errors
-            .get(ours)
-            .map_or("–".into(), |error| format!("{error:.1e}"));
-        let ratio = ratios.note(mode, seconds[at], seconds.get(ours).copied());
-        let block = plan.tiling().elements_per_stage();
-        println!(
-            "| {case} | {mode} | {} | {error} | {ratio} | {} {block}, {} |",
-            figures(at),
-            plan.kernel(),
-            plan.slices()
-        );
-    }
-    if seconds.len() > ours + 1 {
-        println!("| {case} | cuBLAS TF32 | {} |", figures(ours + 1));
-    }
-    Ok(())
+/// A product that is ready to be timed, and the error of its result.
+struct Contender<'a> {
+    timer: Timer<'a>,
+    error: f64,
 }
 
-/// What has no peer: sizes off the tiles, matrix-vector products against a copy, and small products.
-pub fn run_edges(bench: &Bench) -> Result<()> {
-    let (device, plain) = (&bench.device, DeviceEpilogue::new());
-    let side = 4096 / bench.shrink;
-    let product = |side: usize, precision| {
-        let (a, mut c) = (
-            device.upload(&random::<f32>(&[side, side], 0)?)?,
-            device.allocate::<f32>([side, side])?,
-        );
-        let options = GemmOptions::new().with_precision(precision);
-        anyhow::Ok(timer(device.record(|| {
-            device.gemm(&mut c, &a, &a, &plain, options).map(drop)
-        })?))
-    };
-    for precision in [Precision::Exact, Precision::Split] {
-        let sides = [side - 1, side, side + 1, side + 128];
-        let seconds = race(
-            &sides
+impl Comparison<'_> {
+    fn compare<T: Element>(&mut self, case: &Case, precisions: &[Precision]) -> Result<()> {
+        if !self.bench.wants_type(T::DTYPE) {
+            return Ok(());
+        }
+        let inputs = Inputs::<T>::new(case)?;
+        let copies = match case.m <= THIN && case.n > THIN {
+            true => ROTATED_BYTES
+                .div_ceil(size_of_val(inputs.stored[1].as_slice()))
+                .min(16),
+            false => 1,
+        };
+        let (mut contenders, plans): (Vec<_>, Vec<_>) = self
+            .ours(case, &inputs, copies, precisions)?
+            .into_iter()
+            .unzip();
+        contenders.extend(self.peer(case, &inputs, copies)?);
+        let (timers, errors): (Vec<_>, Vec<_>) = contenders
+            .into_iter()
+            .map(|one| (one.timer, one.error))
+            .unzip();
+        let seconds = Vec::from_iter(
+            race(&timers)?
                 .into_iter()
-                .map(|side| product(side, precision))
-                .collect::<Result<Vec<_>>>()?,
-        )?;
-        for at in [0, 2] {
+                .map(|seconds| seconds / copies as f64),
+        );
+        drop(timers);
+
+        let operations = if T::DTYPE.is_complex() { 8.0 } else { 2.0 }
+            * (case.batch * case.m * case.n * case.k) as f64;
+        let peer_error = errors
+            .get(plans.len())
+            .map_or("–".into(), |error| format!("{error:.1e}"));
+        for (at, (precision, plan)) in precisions.iter().zip(&plans).enumerate() {
+            let mode = match precision {
+                Exact => T::DTYPE.to_string(),
+                _ => format!("{} {precision}", T::DTYPE),
+            };
+            let ratio = self
+                .ratios
+                .note(&mode, seconds[at], seconds.get(plans.len()).copied());
+            let (time, speed) = (1e6 * seconds[at], 1e-12 * operations / seconds[at]);
             println!(
-                "{precision}: {}³ takes {:.2} of the time of {}³",
-                sides[at],
-                seconds[at] / seconds[at + 1],
-                sides[at + 1]
+                "| {case} | {mode} | {time:.1} | {speed:.1} | {:.1e} | {peer_error} | {ratio} | {plan} |",
+                errors[at]
             );
         }
+        Ok(())
     }
 
-    let side = 16384 / bench.shrink;
-    let (a, x) = (
-        device.upload(&random::<f32>(&[side, side], 0)?)?,
-        device.upload(&random::<f32>(&[side], 1)?)?,
-    );
-    let mut y = device.allocate::<f32>([side])?;
-    for (name, a) in [("A·x", a.view()), ("Aᵀ·x", a.view().transposed())] {
-        let sequence = device.record(|| {
-            device
-                .gemm(&mut y, a, &x, &plain, GemmOptions::new())
-                .map(drop)
-        })?;
-        let share = 4.0 * (side * side) as f64 / race(&[timer(sequence)])?[0] / bench.copy_rate;
-        println!("{name} at {side}²: {:.0}% of the copy rate", 100.0 * share);
+    /// Our product at each precision, and its plan.
+    fn ours<T: Element>(
+        &self,
+        case: &Case,
+        inputs: &Inputs<T>,
+        copies: usize,
+        precisions: &[Precision],
+    ) -> Result<Vec<(Contender<'static>, String)>> {
+        let (context, device) = (&self.bench.context, &self.bench.device);
+        let [a, b] = [
+            device.upload(&inputs.stored[0])?,
+            device.upload(&inputs.stored[1])?,
+        ];
+        let others: Vec<_> = (1..copies)
+            .map(|_| b.view().to_tensor())
+            .collect::<Result<_, _>>()?;
+        let factor = |x, side: usize| match case.transposed[side] {
+            true => DeviceTensor::view(x).transposed(),
+            false => DeviceTensor::view(x),
+        };
+        let contender = |&precision| {
+            let (options, a) = (
+                MatmulOptions::new().with_precision(precision),
+                factor(&a, 0),
+            );
+            let mut c = device.zeros::<T::Acc>([case.batch, case.m, case.n])?;
+            let plan = device.plan_gemm(
+                &c,
+                a,
+                factor(&b, 1),
+                GemmOptions::new().with_precision(precision),
+            )?;
+            let plan = format!(
+                "{} {}, {}",
+                plan.kernel(),
+                plan.tiling().elements_per_stage(),
+                plan.slices()
+            );
+            // A `Context` waits to check a product of integers this deep, which cannot be recorded.
+            let is_checked = T::DTYPE.is_integer() && case.k >= 1 << 17;
+            let sequence = device.record(|| {
+                for b in iter::once(&b).chain(&others).map(|b| factor(b, 1)) {
+                    match is_checked {
+                        true => drop(device.gemm(
+                            &mut c,
+                            a,
+                            b,
+                            &DeviceEpilogue::new(),
+                            GemmOptions::new(),
+                        )?),
+                        false => context.matmul_into(&mut c, &a, &b, options)?,
+                    }
+                }
+                anyhow::Ok(())
+            })?;
+            sequence.replay()?;
+            let error = inputs.error(c.to_host()?.view());
+            ensure!(
+                error < tolerance::<T>(),
+                "{case} in {} at {precision} is wrong by {error:e}",
+                T::DTYPE
+            );
+            Ok((
+                Contender {
+                    timer: timer(sequence),
+                    error,
+                },
+                plan,
+            ))
+        };
+        precisions.iter().map(contender).collect()
     }
 
-    // A cyclic shift keeps the chain's values finite, and its result known.
-    let shift = device.upload(&Tensor::from_fn([50, 50], |[row, column]| {
-        f32::from((row + 1) % 50 == column)
-    })?)?;
-    let start = random::<f32>(&[50, 64], 0)?;
-    let chain = |runs: u32| {
-        let (mut x, mut y) = (device.upload(&start)?, device.allocate::<f32>([50, 64])?);
-        let clock = Instant::now();
-        for _ in 0..1000 * runs {
-            device.gemm(&mut y, &shift, &x, &plain, GemmOptions::new())?;
-            std::mem::swap(&mut x, &mut y);
+    /// cuBLAS's product, if it is installed and takes the case. Its fast kernels for `i8` need both
+    /// factors to run along k, so it is always given them that way.
+    fn peer<T: Element>(
+        &self,
+        case: &Case,
+        inputs: &Inputs<T>,
+        copies: usize,
+    ) -> Result<Option<Contender<'_>>> {
+        let Some((cuda, cublas)) = self.bench.cuda.as_ref().zip(self.cublas.as_ref()) else {
+            return Ok(None);
+        };
+        let ([a, b], case) = match (T::DTYPE, inputs.factors(case)) {
+            (DType::I8, [a, b]) => (
+                [a, b.transposed()],
+                Case {
+                    transposed: [false, true],
+                    ..*case
+                },
+            ),
+            _ => (inputs.stored.each_ref().map(Tensor::view), *case),
+        };
+        let c = padded(
+            cuda,
+            Tensor::<T::Acc>::zeros([case.batch, case.m, case.n])?.view(),
+        )?;
+        let (a, b) = (padded(cuda, a)?, padded(cuda, b)?);
+        if let Err(error) = cublas.gemm(&case, [c.1, a.1, b.1]) {
+            eprintln!("{case} in {}: {error}", T::DTYPE);
+            return Ok(None);
         }
-        ensure!(x.to_host()? == start, "the chain of products is wrong");
-        Ok(clock.elapsed().as_secs_f64() / f64::from(runs))
-    };
-    println!(
-        "1000 chained 50×64×50 products, by the host's clock: {:.1} µs each",
-        1e3 * race(&[Box::new(chain)])?[0]
-    );
-    Ok(())
+        let result =
+            Tensor::<T::Acc>::from_vec(c.0.download(usize::MAX)?, [case.batch, case.m, c.1.pitch])?;
+        let error = inputs.error(result.view().sliced(2, 0..case.n)?);
+        let all: Vec<_> = (0..copies)
+            .map(|_| cuda.duplicate(&b.0))
+            .collect::<Result<_>>()?;
+        let timer = Box::new(move |runs| {
+            let (c, a) = (&c, &a);
+            let multiply = |copy: &Memory<'_>| {
+                cublas.gemm(
+                    &case,
+                    [
+                        c.1,
+                        a.1,
+                        Matrix {
+                            address: copy.address,
+                            ..b.1
+                        },
+                    ],
+                )
+            };
+            cuda.time(runs, &|| all.iter().try_for_each(multiply))
+        });
+        Ok(Some(Contender { timer, error }))
+    }
+}
+
+/// The relative error that a product of `T` may have.
+fn tolerance<T: Element>() -> f64 {
+    match T::Acc::DTYPE {
+        DType::F32 | DType::C32 => 1e-4,
+        _ => 1e-13,
+    }
 }

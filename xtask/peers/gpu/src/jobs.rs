@@ -8,10 +8,10 @@ use tilewise::sparse::ops;
 use tilewise::{Activation, Context, Csr, DType, Device, Factor, MatmulOptions, Tensor};
 use tilewise_core::Serial;
 
-use crate::cublas::{Compute, Cublas, Matrix};
-use crate::cuda::{F32, Memory};
+use crate::cases::Case;
+use crate::cublas::{Cublas, Matrix};
+use crate::cuda::Memory;
 use crate::cusparse::{self, Cusparse};
-use crate::dense::Case;
 use crate::matrices::{self, times_vector};
 use crate::timing::{Ratios, fastest, medians};
 use crate::{Bench, random, relative_error};
@@ -242,7 +242,7 @@ impl Network {
         let mixed = cuda.allocate(x.bytes)?;
         let matrix = |memory: &Memory<'_>, rows, pitch| Matrix {
             address: memory.address,
-            dtype: F32,
+            dtype: tilewise::DType::F32,
             rows,
             pitch,
         };
@@ -253,7 +253,7 @@ impl Network {
                 matrix(&x, order, k),
                 matrix(&weights, k, n),
             ];
-            cublas.gemm(&Case::new(order, n, k), matrices, Compute::F32)?;
+            cublas.gemm(&Case::new(order, n, k), matrices)?;
             cusparse.multiply(
                 [x.rows([order, n]), mixed.rows([order, n])],
                 &a,

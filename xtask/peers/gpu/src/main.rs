@@ -1,16 +1,19 @@
 //! Times the Vulkan products against cuBLAS and cuSPARSE in one process, and verifies each result.
 //! Without CUDA it times ours alone.
 
+mod cases;
 mod cublas;
 mod cuda;
 mod cusparse;
 mod dense;
+mod edges;
 mod first;
 mod host;
 mod jobs;
 mod matrices;
 mod operators;
 mod sparse;
+mod sparse_types;
 mod spgemm;
 mod timing;
 mod tuning;
@@ -22,7 +25,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use tilewise::Context;
 use tilewise::tune::Cache;
-use tilewise_core::{Element, Tensor};
+use tilewise_core::{DType, Element, Tensor};
 use tilewise_vulkan::Device;
 
 use crate::cuda::{Cuda, Real};
@@ -35,6 +38,12 @@ struct Args {
     /// Run only the cases whose names contain one of these
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
+    /// Run the dense products only in these types
+    #[arg(long, value_delimiter = ',')]
+    dtypes: Vec<DType>,
+    /// Scale bf16 to f16, as on a device whose matrix cores lack it
+    #[arg(long)]
+    no_bf16_cores: bool,
     /// Divide every size by this, for a small or software device
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=32))]
     shrink: u8,
@@ -54,6 +63,8 @@ enum Part {
     Sparse,
     /// The same in `f64`
     SparseF64,
+    /// SpMV and SpMM in the 16-bit and complex types, against our own `f32`
+    SparseTypes,
     Spgemm,
     /// SpGEMM of the real matrices as they are
     SmallSpgemm,
@@ -80,6 +91,7 @@ struct Bench {
     copy_rate: f64,
     shrink: usize,
     only: Vec<String>,
+    dtypes: Vec<DType>,
     matrices: PathBuf,
     tables: PathBuf,
     /// What finding and opening the device took.
@@ -89,6 +101,10 @@ struct Bench {
 impl Bench {
     fn wants(&self, name: &str) -> bool {
         self.only.is_empty() || self.only.iter().any(|part| name.contains(part))
+    }
+
+    fn wants_type(&self, dtype: DType) -> bool {
+        self.device.supports(dtype) && (self.dtypes.is_empty() || self.dtypes.contains(&dtype))
     }
 
     /// Fails unless `found` is `expected`, to the accuracy of its type.
@@ -112,12 +128,17 @@ fn main() -> Result<()> {
     let Args {
         parts,
         only,
+        dtypes,
+        no_bf16_cores,
         shrink,
         matrices,
         tables,
     } = Args::parse();
     let start = Instant::now();
-    let (device, shrink) = (Device::new()?, usize::from(shrink));
+    let info = tilewise_vulkan::devices()?.remove(0);
+    let mut limits = info.limits();
+    limits.bf16_cores &= !no_bf16_cores;
+    let (device, shrink) = (info.open_within(limits)?, usize::from(shrink));
     let opening = start.elapsed();
     let cuda = Cuda::new()
         .inspect_err(|error| eprintln!("no peers: {error}"))
@@ -138,15 +159,17 @@ fn main() -> Result<()> {
         copy_rate,
         shrink,
         only,
+        dtypes,
         matrices,
         tables,
         opening,
     };
     parts.into_iter().try_for_each(|part| match part {
         Part::Dense => dense::run(&bench),
-        Part::Edges => dense::run_edges(&bench),
+        Part::Edges => edges::run(&bench),
         Part::Sparse => sparse::run::<f32>(&bench),
         Part::SparseF64 => sparse::run::<f64>(&bench),
+        Part::SparseTypes => sparse_types::run(&bench),
         Part::Spgemm => spgemm::run_large(&bench),
         Part::SmallSpgemm => spgemm::run_small(&bench),
         Part::Jobs => jobs::run(&bench),

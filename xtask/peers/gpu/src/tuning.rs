@@ -16,7 +16,7 @@ use tilewise_vulkan::{
     Device, DeviceEpilogue, DeviceTensor, GemmOptions, GemmSpace, Precision, Sequence,
 };
 
-use crate::dense::{Case, Inputs};
+use crate::cases::{Case, Inputs};
 use crate::timing::{race, timer};
 use crate::{Bench, relative_error};
 
@@ -192,7 +192,7 @@ impl<'a, T: Element<Acc = f32>> Product<'a, T> {
             factors: [device.upload(&a)?, device.upload(&b)?],
             c: device.allocate([1, side, side])?,
             probe: device.upload(&Tensor::from_vec(probe, [side])?.cast::<f32>()?)?,
-            expected,
+            expected: expected.iter().map(|sum| sum.re).collect(),
             admitted: RefCell::default(),
         })
     }
@@ -245,7 +245,7 @@ impl<T: Element<Acc = f32>> Tunable for Product<'_, T> {
         let is_plain = (T::DTYPE, self.precision) == (DType::F32, Precision::Exact);
         let text = match self.device.info().matrix_shape().filter(|_| !is_plain) {
             Some(Mnk { m, n, .. }) => format!(
-                "kernel=matrix-cores buffers=1 rows={} vector_width={} work_group_size=2x2x1 unroll_factor=2", 2 * m, 2 * n),
+                "kernel=matrix-cores stage=registers buffers=1 rows={} vector_width={} work_group_size=2x2x1 unroll_factor=2", 2 * m, 2 * n),
             None => "kernel=tiled shared_memory=8192 rows=4 vector_width=8 work_group_size=8x16x1 unroll_factor=8".into(),
         };
         let configuration: Configuration = text.parse().expect("the words are settings");

@@ -1,30 +1,23 @@
-// The product of two packed operands on matrix cores, with f32 sums.
+// A large product of packed 16-bit floats on matrix cores.
 //
-// Subgroups stream their panels from the cache straight into registers and never wait for each
-// other. Those of one workgroup share panels, so each byte reaches the first-level cache once.
+// A panel is the lines that one subgroup multiplies, and holds, for each step of k in turn, each
+// plane's fragments. Subgroups stream their panels from the cache straight into registers, where
+// `BUFFERS` steps wait, and never wait for each other. Those of one workgroup share panels, so each
+// byte reaches the first-level cache once.
 #version 460
 #extension GL_GOOGLE_include_directive : require
-#include "fragment.glsl"
-#include "product.glsl"
+#pragma variants(FACTORS_ARE_BF16)
+#include "cores.glsl"
 
-// Tiles for each subgroup, and subgroups for each workgroup.
-layout(constant_id = 14) const uint TILES_M = 1;
-layout(constant_id = 15) const uint TILES_N = 1;
-layout(constant_id = 16) const uint SUBGROUPS_M = 1;
-layout(constant_id = 17) const uint SUBGROUPS_N = 1;
-// The steps of k in one iteration of the loop, and the steps held in registers. `BUFFERS` divides
-// `STEPS`.
-layout(constant_id = 18) const uint STEPS = 1;
-layout(constant_id = 19) const uint BUFFERS = 1;
+// 1, or 2 for the high and the low half of each value.
+layout(constant_id = 20) const uint PLANES = 1;
+layout(constant_id = 21) const bool WANTS_REGISTER_ORDER = false;
 
-#define Sums coopmat<float, gl_ScopeSubgroup, TILE_M, TILE_N, gl_MatrixUseAccumulator>
-
-const uint PANEL_M = TILES_M * TILE_M, PANEL_N = TILES_N * TILE_N;
 const uint FRAGMENTS_A = PLANES * TILES_M, FRAGMENTS_B = PLANES * TILES_N;
-// A strip is one row of a subgroup's tiles.
-const uint STRIP_QUADS = TILE_M * PANEL_N / 4;
+const uint UNITS_A = TILE_M * TILE_K / UNIT, UNITS_B = TILE_N * TILE_K / UNIT;
 
-shared vec4 outgoing[SUBGROUPS_M * SUBGROUPS_N * STRIP_QUADS];
+// One plain load then fetches a fragment, a step or two before it is needed.
+bool in_register_order() { return WANTS_REGISTER_ORDER && fits_register_order(); }
 
 // Fetches a step into buffer `into`. This runs `BUFFERS - 1` steps ahead of the multiplications, for
 // which the packed operands have room at their end.
@@ -40,39 +33,21 @@ shared vec4 outgoing[SUBGROUPS_M * SUBGROUPS_N * STRIP_QUADS];
 
 // The `nth` fragment from `next` on, which in register order has been fetched as `words`.
 FragmentA left_fragment(uvec4 words, Address next, uint nth) {
-    FragmentA fragment = FragmentA(0.0);
+    FragmentA fragment = FragmentA(Factor(0));
     if (in_register_order()) FROM_WORDS(fragment, words.A_WORDS)
-    else coopMatLoad(fragment, Units(next).at, nth * UNITS_A, TILE_K / 8, ROW_MAJOR);
+    else coopMatLoad(fragment, Units(next).at, nth * UNITS_A, TILE_K / UNIT, ROW_MAJOR);
     return fragment;
 }
 
 FragmentB right_fragment(uvec4 words, Address next, uint nth) {
-    FragmentB fragment = FragmentB(0.0);
+    FragmentB fragment = FragmentB(Factor(0));
     if (in_register_order()) FROM_WORDS(fragment, words)
-    else coopMatLoad(fragment, Units(next).at, nth * UNITS_B, TILE_K / 8, COLUMN_MAJOR);
+    else coopMatLoad(fragment, Units(next).at, nth * UNITS_B, TILE_K / UNIT, COLUMN_MAJOR);
     return fragment;
 }
 
 #define LEFT_FRAGMENT(step, i) left_fragment(words_a[(step) % BUFFERS][i], next_a, (step) * FRAGMENTS_A + (i))
 #define RIGHT_FRAGMENT(step, j) right_fragment(words_b[(step) % BUFFERS][j], next_b, (step) * FRAGMENTS_B + (j))
-
-// Finishes and stores the strip that this subgroup has left in `outgoing`.
-void write_strip(Block block, int top, int left) {
-    const uint LANES = gl_WorkGroupSize.x / (SUBGROUPS_M * SUBGROUPS_N);
-    [[dont_unroll]] for (uint quad = gl_SubgroupInvocationID; quad < STRIP_QUADS; quad += LANES) {
-        int row = top + int(quad / (PANEL_N / 4)), column = left + int(quad % (PANEL_N / 4) * 4);
-        if (row >= m || column >= n) continue;
-        vec4 values = outgoing[gl_SubgroupID * STRIP_QUADS + quad];
-        if (SCALED) {
-            ivec4 exponents = scale_exponent(uvec4(row_magnitude(block, row)))
-                            + scale_exponent(column_magnitudes(block, column));
-            write_chosen(block, row, column, scale(values, -exponents),
-                         has_finite_factors(block, row, column));
-        } else {
-            write_quad(block, row, column, values);
-        }
-    }
-}
 
 // The strides of a packed operand are in units: for each matrix, each panel and each step.
 Address panel_start(Address origin, Strides strides, Block block, uint panel) {
@@ -82,18 +57,16 @@ Address panel_start(Address origin, Strides strides, Block block, uint panel) {
 }
 
 void main() {
-    Block block = find_block(SUBGROUPS_M * PANEL_M, SUBGROUPS_N * PANEL_N);
-    int top = block.row + int(gl_SubgroupID / SUBGROUPS_N * PANEL_M);
-    int left = block.column + int(gl_SubgroupID % SUBGROUPS_N * PANEL_N);
+    Block block = find_block(ROWS, COLUMNS);
     // A subgroup past the edge repeats the last panel and stores nothing. If it returned, lavapipe
     // would end its whole workgroup at the next subgroup barrier.
-    Address next_a = panel_start(a, a_strides, block, min(top, m - 1) / PANEL_M);
-    Address next_b = panel_start(b, b_strides, block, min(left, n - 1) / PANEL_N);
+    Address next_a = panel_start(a, a_strides, block, min(corner_of(block).x, m - 1) / PANEL_M);
+    Address next_b = panel_start(b, b_strides, block, min(corner_of(block).y, n - 1) / PANEL_N);
 
     // These arrays must be indexed only by constants, or the compiler moves them out of registers.
     uvec4 words_a[BUFFERS][FRAGMENTS_A], words_b[BUFFERS][FRAGMENTS_B];
     Sums sums[TILES_M][TILES_N];
-    UNROLLED(i, TILES_M) UNROLLED(j, TILES_N) sums[i][j] = Sums(0.0);
+    EACH_TILE sums[i][j] = Sums(0.0);
     if (in_register_order()) {
         UNROLLED(step, BUFFERS - 1) FETCH(step, step)
         SKIP(BUFFERS - 1)
@@ -126,15 +99,5 @@ void main() {
         remaining -= int(STEPS * TILE_K);
     } while (remaining > 0);
 
-    // The layout of a cooperative matrix's elements is opaque, so the sums are written out through
-    // shared memory.
-    [[dont_unroll]] for (uint strip = 0; strip < TILES_M; strip++) {
-        subgroupBarrier();
-        UNROLLED(i, TILES_M) if (i == strip) UNROLLED(j, TILES_N) {
-            uint first = gl_SubgroupID * STRIP_QUADS + j * TILE_N / 4;
-            coopMatStore(sums[i][j], outgoing, first, PANEL_N / 4, ROW_MAJOR);
-        }
-        subgroupBarrier();
-        write_strip(block, top + int(strip * TILE_M), left);
-    }
+    WRITE_SUMS(block, sums)
 }
