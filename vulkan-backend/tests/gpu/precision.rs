@@ -1,4 +1,4 @@
-//! `split` and `half` on awkward values, against the bound in `docs/gpu.md`.
+//! `split` and `half` on awkward values, against the bound in `docs/gpu-types.md`.
 
 use tilewise_core::{Tensor, TensorView, bf16};
 use tilewise_vulkan::{Device, DeviceEpilogue, GemmKernel, Precision};

@@ -1,7 +1,7 @@
 //! What SpMV and SpMM cost in the 16-bit and complex types, with no plan, beside `f32`.
 
 use anyhow::{Result, ensure};
-use tilewise::{Csr, DType, MatmulOptions, SparseTensor};
+use tilewise::{Csr, DType, MatmulOptions};
 
 use crate::matrices::{self, times_vector};
 use crate::timing::{Ratios, race, timer};
