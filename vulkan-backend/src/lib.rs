@@ -56,12 +56,3 @@ pub use vulkano;
 /// A hash of the source of all the shaders, for the keys of a cache of tuned choices.
 #[doc(hidden)]
 pub const SOURCE_HASH: u64 = shader::SOURCE_HASH;
-
-thread_local! { pub static KNOBS: std::cell::RefCell<Vec<(&'static str, usize)>> = Default::default(); }
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    KNOBS.with_borrow(|all| {
-        all.iter()
-            .find(|knob| knob.0 == name)
-            .map_or(default, |knob| knob.1)
-    })
-}

@@ -56,9 +56,12 @@ void main() {
     }
     for (; at.z < matrix.depth; at.z += SWEEP_DEPTH) accumulate(matrix, vectors, at, false);
 
-    UNROLLED(j, COLUMNS) {
+    // The sums take turns at the front. Indexing them by `j` would take them out of the registers.
+    [[dont_unroll]] for (uint j = 0; j < COLUMNS; j++) {
         if (j > 0) barrier();
-        sums[j] = total(sums[j], lane.y);
+        real4 first = total(sums[0], lane.y);
+        UNROLLED(next, COLUMNS - 1) sums[next] = sums[next + 1];
+        sums[COLUMNS - 1] = first;
     }
     if (lane.y != 0) return;
     [[dont_unroll]] for (int row = at.x; row < min(at.x + 4, m); row++) {

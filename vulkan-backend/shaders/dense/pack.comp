@@ -1,6 +1,6 @@
 // Rewrites a factor as planes of the values that are multiplied, along k and padded with zeros.
 //
-// An invocation makes one unit of 16 bytes in each plane. A panel is `PANEL_LINES` lines, and each of
+// In each turn, an invocation makes one unit of 16 bytes for each plane. A panel is `PANEL_LINES` lines, and each of
 // its steps of k holds `LINE_UNITS` units of one line after another.
 #version 460
 #extension GL_GOOGLE_include_directive : require
@@ -11,6 +11,7 @@
 #include "fragment.glsl"
 #endif
 #include "operand.glsl"
+#include "panels.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint ACCESS = F32;
@@ -18,12 +19,14 @@ layout(constant_id = 2) const uint PANEL_LINES = 16;
 layout(constant_id = 3) const uint LINE_UNITS = 2;
 // Neighbouring invocations take one step of this many lines, which is a fragment if order matters.
 layout(constant_id = 4) const uint GROUP_LINES = 16;
-// The steps that an invocation takes, with all their loads in flight.
+// All of an invocation's turns have their loads in flight. They take one step after another, or, if
+// quads are read across the lines, the four lines of a quad.
 layout(constant_id = 5) const uint TURNS = 1;
 // For floats of up to 32 bits, numbered as `Encoding::code` numbers them.
 const uint SAME = 0, EXACT = 1, ROUNDED = 2, SPLIT = 3;
 layout(constant_id = 6) const uint ENCODING = SAME;
 layout(constant_id = 7) const bool IS_LEFT = true;
+layout(constant_id = 8) const bool IS_STAGED = false;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
@@ -174,36 +177,40 @@ void encode(uint turn, Place place, Address magnitude) {
 
 #endif
 
+// Fetches every turn's quads. Unless they are `inner`, some may lie past the end of k.
+void fetch(Operand operand, int line, int start, bool inner) {
+    UNROLLED(e, TURNS * QUADS) {
+        int at = start + int(ALONG_K(ACCESS) ? (e / QUADS * LINE_UNITS * QUADS + e % QUADS) * 4 : e);
+        real4 quad = inner ? operand_inner_quad(operand, operand_address(operand, line, at), line)
+                           : operand_quad(operand, line, at);
+        if (ALONG_K(ACCESS)) quads[e / QUADS][e % QUADS] = quad;
+        else UNROLLED(turn, TURNS) quads[turn][e / 4 % QUADS][e % 4] = quad[turn % 4];
+    }
+}
+
 void main() {
-    const uint GROUP = GROUP_LINES * LINE_UNITS, SHARE = gl_WorkGroupSize.x / GROUP, UNIT_DEPTH = 4 * QUADS;
+    const uint LINE_TURNS = ALONG_K(ACCESS) ? 1 : TURNS, STEP_TURNS = TURNS / LINE_TURNS, UNIT_DEPTH = 4 * QUADS;
+    const uint GROUP = GROUP_LINES / LINE_TURNS * LINE_UNITS, SHARE = gl_WorkGroupSize.x / GROUP;
     // A workgroup's tasks follow one another in the direction that memory runs.
-    uint stretches = CEIL_DIV(steps, TURNS), shares = CEIL_DIV(groups * stretches, SHARE);
+    uint stretches = CEIL_DIV(steps, STEP_TURNS), shares = CEIL_DIV(groups * stretches, SHARE);
     uint batch = GROUP_INDEX / shares, task = GROUP_INDEX % shares * SHARE + INVOCATION / GROUP;
     bool is_along = strides.line == 0 || uint(abs(strides.depth)) - 1 < uint(abs(strides.line));
     uint inner = is_along ? stretches : groups;
     uvec2 at = is_along ? uvec2(task / inner, task % inner) : uvec2(task % inner, task / inner);
-    uint line = at.x * GROUP_LINES + INVOCATION % GROUP / LINE_UNITS, unit = INVOCATION % LINE_UNITS;
+    uint first_line = at.x * GROUP_LINES + INVOCATION % GROUP / LINE_UNITS * LINE_TURNS;
+    uint first_step = at.y * STEP_TURNS, unit = INVOCATION % LINE_UNITS;
 
-    // A line past the edge only feeds sums that are never stored, so it repeats the last one.
-    int own_line = min(int(line), lines - 1), start = int((at.y * TURNS * LINE_UNITS + unit) * UNIT_DEPTH);
     Operand operand = operand_slice(Operand(source, strides, ACCESS, lines, depth), batch, 0, depth);
-    if (start + int(((TURNS - 1) * LINE_UNITS + 1) * UNIT_DEPTH) <= depth) {
-        UNROLLED(e, TURNS * QUADS) {
-            int first = start + int(e / QUADS * LINE_UNITS * UNIT_DEPTH + e % QUADS * 4);
-            quads[e / QUADS][e % QUADS] = operand_inner_quad(operand, operand_address(operand, own_line, first), own_line);
-        }
-    } else {
-        UNROLLED(e, TURNS * QUADS) {
-            int first = start + int(e / QUADS * LINE_UNITS * UNIT_DEPTH + e % QUADS * 4);
-            quads[e / QUADS][e % QUADS] = operand_quad(operand, own_line, first);
-        }
-    }
+    int own_line = readable_line(operand, int(first_line)), start = int((first_step * LINE_UNITS + unit) * UNIT_DEPTH);
+    if (start + int(((STEP_TURNS - 1) * LINE_UNITS + 1) * UNIT_DEPTH) <= depth) fetch(operand, own_line, start, true);
+    else fetch(operand, own_line, start, false);
 
     Address magnitude = advance_by(magnitudes, int(batch) * ROUND_UP(lines, 4) + own_line, 2);
     UNROLLED(turn, TURNS) {
-        uint step = at.y * TURNS + turn;
+        uint line = first_line + turn % LINE_TURNS, step = first_step + turn / LINE_TURNS;
+        uint in_panel = IS_STAGED ? place_of(line % PANEL_LINES) : line % PANEL_LINES;
         uint place = batch * target_strides.batch + line / PANEL_LINES * target_strides.line
-                   + step * target_strides.depth + line % PANEL_LINES * LINE_UNITS + unit;
+                   + step * target_strides.depth + in_panel * LINE_UNITS + unit;
         encode(turn, Place(int(place), at.x < groups && step < steps), magnitude);
     }
 }

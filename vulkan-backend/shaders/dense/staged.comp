@@ -1,4 +1,4 @@
-// A product of f16, bf16 or i8 on matrix cores, through `BUFFERS` slabs in shared memory.
+// A product of f16, bf16 or i8 on matrix cores, through a slab in shared memory.
 //
 // A factor is read in units of 16 bytes, in which its strides are counted too. It is either the
 // caller's own matrix, whose memory may run along k or across the lines, or one from `pack.comp`.
@@ -7,20 +7,19 @@
 #pragma variants(FACTORS_ARE_BF16)
 #pragma variants(REAL_IS_I32)
 #include "cores.glsl"
+#include "panels.glsl"
 
-// Along k, a factor is cut into steps of two units, and this many lines lie together in each step.
+// Along k, a factor is cut into stretches of four units, and this many lines lie together in each.
 // It is 1 for a matrix as callers store it, and 0 if memory runs across the lines.
-layout(constant_id = 20) const uint TOGETHER_A = 1;
-layout(constant_id = 21) const uint TOGETHER_B = 1;
+layout(constant_id = 19) const uint TOGETHER_A = 1;
+layout(constant_id = 20) const uint TOGETHER_B = 1;
 // A slab keeps each factor's direction: it is made of runs, which are this many slots apart.
-layout(constant_id = 22) const uint PITCH_A = 1;
-layout(constant_id = 23) const uint PITCH_B = 1;
-layout(constant_id = 24) const uint KNOB = 0;
+layout(constant_id = 21) const uint PITCH_A = 1;
+layout(constant_id = 22) const uint PITCH_B = 1;
 
 const uint DEPTH = STEPS * TILE_K, LANES = gl_WorkGroupSize.x;
 const uint LOADS_A = CEIL_DIV(ROWS * DEPTH / UNIT, LANES), LOADS_B = CEIL_DIV(COLUMNS * DEPTH / UNIT, LANES);
 const uint SLAB_A = (TOGETHER_A > 0 ? ROWS : DEPTH) * PITCH_A;
-const uint SLAB = SLAB_A + (TOGETHER_B > 0 ? COLUMNS : DEPTH) * PITCH_B;
 
 #define OF(side, left, right) ((side) == LEFT ? (left) : (right))
 uint together(uint side) { return OF(side, TOGETHER_A, TOGETHER_B); }
@@ -37,10 +36,7 @@ uvec4 carried[LOADS_A + LOADS_B];
 uvec2 position(uint load) {
     uint side = side_of(load), index = gl_LocalInvocationIndex + OF(side, load, load - LOADS_A) * LANES;
     uint units = (runs_along_k(side) ? DEPTH : OF(side, ROWS, COLUMNS)) / UNIT, run = index / units;
-    // Eight invocations store together. With runs of four units, those of runs four apart fall in
-    // different banks.
-    if (units == 4) run = run & ~7u | (run & 1) << 2 | run >> 1 & 3;
-    uvec2 at = uvec2(run, index % units * UNIT);
+    uvec2 at = uvec2(units == 4 ? line_at(run) : run, index % units * UNIT);
     return runs_along_k(side) ? at : at.yx;
 }
 
@@ -53,11 +49,11 @@ bool is_needed(uint load) {
 uint offset_of(uint side, uint line, uint depth) {
     Strides strides = OF(side, a_strides, b_strides);
     if (!runs_along_k(side)) return depth * strides.depth + line / UNIT;
-    return line / together(side) * strides.line + line % together(side) * 2
-         + depth / (2 * UNIT) * strides.depth + depth / UNIT % 2;
+    return line / together(side) * strides.line + place_of(line % together(side)) * 4
+         + depth / (4 * UNIT) * strides.depth + depth / UNIT % 4;
 }
 
-void find_sources(Block block) {
+void find_sources(Block block, uint depth) {
     UNROLLED(side, 2) {
         int matrix = int(block.batch) * OF(side, a_strides, b_strides).batch;
         uint first = offset_of(side, OF(side, block.row, block.column), block.slice * slice_depth);
@@ -67,7 +63,7 @@ void find_sources(Block block) {
         uint side = side_of(load), first = OF(side, block.row, block.column);
         // A line past the edge only feeds sums that are never stored, so it repeats the last one.
         uint line = min(first + position(load).x, OF(side, m, n) - 1);
-        offsets[load] = offset_of(side, line, position(load).y) - offset_of(side, first, 0);
+        offsets[load] = offset_of(side, line, min(position(load).y, depth - 1)) - offset_of(side, first, 0);
     }
 }
 
@@ -79,11 +75,13 @@ void fetch_last(uint start, uint depth) {
     }
 }
 
-void fetch_next() {
+// The last turn of the loop fetches a slab again, and drops it. On an H200, a branch around the loads
+// would cost more than they do.
+void fetch_next(bool advances) {
     UNROLLED(load, LOADS_A + LOADS_B) {
         if (is_needed(load)) carried[load] = In16(sources[side_of(load)]).at[offsets[load]];
     }
-    UNROLLED(side, 2) sources[side] = advance_by(sources[side], int(offset_of(side, 0, DEPTH)), 4);
+    UNROLLED(side, 2) sources[side] = advance_by(sources[side], advances ? int(offset_of(side, 0, DEPTH)) : 0, 4);
 }
 
 // The elements in a slot of the stage. A fragment must start on a slot, so where its runs are shorter
@@ -95,29 +93,30 @@ uint slot_of(uint side, uvec2 at) {
     return OF(side, 0, SLAB_A) + at.x * OF(side, PITCH_A, PITCH_B) + at.y / slot_size(side);
 }
 
-void fill_slab(uint slab) {
+void fill_slab() {
     UNROLLED(load, LOADS_A + LOADS_B) {
         if (!is_needed(load)) continue;
-        uint slot = slab + slot_of(side_of(load), position(load));
+        uint slot = slot_of(side_of(load), position(load));
         stage[slot] = carried[load];
         if (slot_size(side_of(load)) < UNIT) stage[slot + 1] = carried[load].zwzw;
     }
 }
 
-#define READ_STEP(into, step) { \
-    UNROLLED(j, TILES_N) { \
-        uint slot = slab + slot_of(RIGHT, uvec2(own.y + j * TILE_N, (step) * TILE_K)); \
-        if (TOGETHER_B > 0) coopMatLoad(rights[into][j], stage, slot, PITCH_B, COLUMN_MAJOR); \
-        else coopMatLoad(rights[into][j], stage, slot, PITCH_B, ROW_MAJOR); \
-    } \
-    UNROLLED(i, TILES_M) { \
-        uint slot = slab + slot_of(LEFT, uvec2(own.x + i * TILE_M, (step) * TILE_K)); \
-        if (TOGETHER_A > 0) coopMatLoad(lefts[into][i], stage, slot, PITCH_A, ROW_MAJOR); \
-        else coopMatLoad(lefts[into][i], stage, slot, PITCH_A, COLUMN_MAJOR); \
-    } \
+FragmentA left_fragment(uint line, uint step) {
+    FragmentA fragment;
+    uint slot = slot_of(LEFT, uvec2(line, step * TILE_K));
+    if (TOGETHER_A > 0) coopMatLoad(fragment, stage, slot, PITCH_A, ROW_MAJOR);
+    else coopMatLoad(fragment, stage, slot, PITCH_A, COLUMN_MAJOR);
+    return fragment;
 }
 
-#define MULTIPLY(from) EACH_TILE sums[i][j] = coopMatMulAdd(lefts[from][i], rights[from][j], sums[i][j]);
+FragmentB right_fragment(uint line, uint step) {
+    FragmentB fragment;
+    uint slot = slot_of(RIGHT, uvec2(line, step * TILE_K));
+    if (TOGETHER_B > 0) coopMatLoad(fragment, stage, slot, PITCH_B, COLUMN_MAJOR);
+    else coopMatLoad(fragment, stage, slot, PITCH_B, ROW_MAJOR);
+    return fragment;
+}
 
 void main() {
     Block block = find_block(ROWS, COLUMNS);
@@ -125,64 +124,26 @@ void main() {
     if (OUTCOME == RESIDUES && is_all_handed_over(block, ROWS, COLUMNS)) return;
 #endif
     uvec2 own = uvec2(gl_SubgroupID / SUBGROUPS_N * PANEL_M, gl_SubgroupID % SUBGROUPS_N * PANEL_N);
-    uint depth = min(slice_depth, k - int(block.slice) * slice_depth), slab = 0;
+    uint depth = min(slice_depth, k - int(block.slice) * slice_depth);
     int slabs_left = int((depth - 1) / DEPTH);
 
-    // Two steps of fragments: one is multiplied while the next is read.
-    FragmentA lefts[2][TILES_M];
-    FragmentB rights[2][TILES_N];
     Sums sums[TILES_M][TILES_N];
     EACH_TILE sums[i][j] = Sums(0);
-    find_sources(block);
+    find_sources(block, depth);
     fetch_last(slabs_left * DEPTH, depth - slabs_left * DEPTH);
-    if (KNOB == 1) {
-        do {
-            if (BUFFERS == 1) barrier();
-            else slab = SLAB - slab;
-            fill_slab(slab);
-            if (slabs_left > 0) fetch_next();
-            barrier();
-            UNROLLED(step, STEPS) {
-                READ_STEP(0, step)
-                MULTIPLY(0)
-            }
-        } while (--slabs_left >= 0);
-    } else if (KNOB == 2) {
-        fill_slab(slab);
-        if (slabs_left > 0) fetch_next();
-        do {
-            barrier();
-            READ_STEP(0, 0)
-            fill_slab(SLAB - slab);
-            if (slabs_left > 1) fetch_next();
-            MULTIPLY(0)
-            UNROLLED(step, STEPS - 1) {
-                READ_STEP(0, step + 1)
-                MULTIPLY(0)
-            }
-            slab = SLAB - slab;
-        } while (--slabs_left >= 0);
-    } else {
-    fill_slab(slab);
-    if (slabs_left > 0) fetch_next();
-    barrier();
-    READ_STEP(0, 0)
     do {
-        UNROLLED(step, STEPS - 1) {
-            READ_STEP((step + 1) % 2, step + 1)
-            MULTIPLY(step % 2)
-        }
-        // The last step is already in registers, so its arithmetic overlaps the change of slabs.
-        if (BUFFERS == 1) barrier();
-        else slab = SLAB - slab;
-        fill_slab(slab);
-        if (slabs_left > 1) fetch_next();
+        fill_slab();
         barrier();
-        READ_STEP(0, 0)
-        MULTIPLY(1)
+        fetch_next(slabs_left > 1);
+        UNROLLED(step, STEPS) {
+            FragmentB rights[TILES_N];
+            UNROLLED(j, TILES_N) rights[j] = right_fragment(own.y + j * TILE_N, step);
+            UNROLLED(i, TILES_M) {
+                FragmentA left = left_fragment(own.x + i * TILE_M, step);
+                UNROLLED(j, TILES_N) sums[i][j] = coopMatMulAdd(left, rights[j], sums[i][j]);
+            }
+        }
+        barrier();
     } while (--slabs_left >= 0);
-    }
-
-    barrier();
     WRITE_SUMS(block, sums)
 }

@@ -10,8 +10,12 @@
 #include "cores.glsl"
 
 // 1, or 2 for the high and the low half of each value.
-layout(constant_id = 20) const uint PLANES = 1;
-layout(constant_id = 21) const bool WANTS_REGISTER_ORDER = false;
+layout(constant_id = 19) const uint PLANES = 1;
+layout(constant_id = 20) const bool WANTS_REGISTER_ORDER = false;
+// It divides `STEPS`.
+layout(constant_id = 21) const uint BUFFERS = 1;
+
+layout(buffer_reference, buffer_reference_align = 16) buffer Units { uvec4 at[]; };
 
 const uint FRAGMENTS_A = PLANES * TILES_M, FRAGMENTS_B = PLANES * TILES_N;
 const uint UNITS_A = TILE_M * TILE_K / UNIT, UNITS_B = TILE_N * TILE_K / UNIT;

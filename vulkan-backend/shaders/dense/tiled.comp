@@ -152,7 +152,16 @@ ivec4 multiply_add(int left, ivec4 right, ivec4 sum) {
 #endif
 
 void multiply(uint from) {
+#ifdef REAL_IS_F64
+    // Back and forth, so that each multiplication shares a factor with the last. That is 3% faster on
+    // an H200.
+    UNROLLED(e, 16 * TILES_M * TILES_N) {
+        uint i = e / (4 * TILES_N), j = (i % 2 == 0 ? e : 16 * TILES_M * TILES_N - 1 - e) % (4 * TILES_N);
+        sums[i][j / 4][j % 4] = fma(lefts[from][i / 4][i % 4], rights[from][j / 4][j % 4], sums[i][j / 4][j % 4]);
+    }
+#else
     EACH_SUM sums[i][j] = multiply_add(lefts[from][i / 4][i % 4], rights[from][j], sums[i][j]);
+#endif
 }
 
 // Multiplies step `first + s` while the next is read. Steps are written out: see `UNROLLED`.

@@ -1,6 +1,6 @@
 //! The kernel for a matrix times a few vectors, and the sweep that it shares with `lines.comp`.
 
-use tilewise_core::{Mnk, Tiling};
+use tilewise_core::{DType, Mnk, Tiling};
 
 use super::GemmKernel;
 use super::cost::{self, Workgroup};
@@ -13,6 +13,17 @@ use crate::{DeviceClass, DeviceInfo, Result, shader};
 /// The most vectors in a product. With more, an invocation's sums leave too few registers for its
 /// loads.
 pub(super) const MAX_VECTORS: usize = 8;
+
+/// Whether it is the plain kernel for a product of this size. In `f64`, more than two vectors leave too
+/// few registers, so `tiled` is faster wherever its blocks are full.
+pub(super) fn suits(Mnk { m, n, .. }: Mnk, dtype: DType) -> bool {
+    m.min(n)
+        <= if dtype == DType::F64 && m.max(n) >= 128 {
+            2
+        } else {
+            MAX_VECTORS
+        }
+}
 
 /// The size of a sweep's workgroups.
 #[derive(Clone, Copy)]
@@ -52,11 +63,21 @@ pub(super) fn tilings(device: &DeviceInfo, problem: &Problem) -> Result<Vec<Tili
     let Mnk { m, n, k } = problem.size;
     let vectors = n.next_power_of_two().min(MAX_VECTORS);
     let tiling = |width| {
-        let [line_lanes, depth_lanes] = sweep(device, &problem.a, m, k, width);
+        let [line_lanes, depth_lanes] = match sweep(device, &problem.a, m, k, width) {
+            // Lanes side by side share their loads of the vectors, which would otherwise outweigh A's.
+            [1..8, (16..)] if vectors >= 4 && m >= 32 && problem.a.runs_along_depth() => [8, 16],
+            lanes => lanes,
+        };
         let tiling = Tiling::new(Mnk::new(4, vectors, 4))
             .with_tiles_per_partition(Mnk::new(1, 1, depth_lanes))
             .with_partitions_per_stage([line_lanes, 1])
-            .with_buffers(if vectors <= 2 { 2 } else { 1 });
+            .with_buffers(
+                if vectors <= 2 || vectors == 4 && problem.a.runs_along_depth() {
+                    2
+                } else {
+                    1
+                },
+            );
         Ok(tiling.finish().map_err(tilewise_core::Error::from)?)
     };
     let widest = (vectors == 1).then_some(Width::Widest);
@@ -107,10 +128,12 @@ pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) ->
     let block = tiling.elements_per_stage();
     let on_unit =
         cost::traffic(device, problem.a.dtype.size() as f64) * device.compute_units() as f64;
+    // Each further vector adds about a tenth to the time of reading four bytes.
+    let arithmetic = 1.0 + 0.4 * (tile.n - 1) as f64 / problem.a.dtype.size() as f64;
     Ok(Workgroup {
         block,
-        rate: tile.n as f64 / on_unit,
-        to_fill_unit: 512.0 / invocations as f64,
+        rate: tile.n as f64 / (on_unit * arithmetic),
+        to_fill_unit: if tile.n == 4 { 1024.0 } else { 512.0 } / invocations as f64,
         overhead_depth: block.k / 2,
         depth_per_rounding: tiles.k,
     })

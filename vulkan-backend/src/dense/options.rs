@@ -19,8 +19,8 @@ pub enum GemmKernel {
     /// partition's depth counts invocations, and the buffers count the loads in flight.
     MatrixVector,
     /// Cooperative matrices. A tile has the device's [shape](crate::DeviceInfo::matrix_shape_for), and
-    /// a partition is one subgroup's share. With a strided layout, the factors pass through one or two
-    /// buffers in shared memory. With any other, which `i8` and `f64` cannot have, they are always
+    /// a partition is one subgroup's share. With a strided layout, the factors pass through one
+    /// buffer in shared memory. With any other, which `i8` and `f64` cannot have, they are always
     /// packed, and the buffers, which divide the steps of k, are in registers.
     MatrixCores,
 }

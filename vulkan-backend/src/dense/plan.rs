@@ -105,7 +105,7 @@ impl GemmPlan {
         if let Some(kernel) = options.kernel {
             return because(best(kernel)?, "forced");
         }
-        let (plain, reason) = match m.min(n) <= matvec::MAX_VECTORS {
+        let (plain, reason) = match matvec::suits(problem.size, problem.real()) {
             true => (
                 best(GemmKernel::MatrixVector)?,
                 Some("one factor is a few vectors, so memory is the limit"),

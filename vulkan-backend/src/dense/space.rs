@@ -7,7 +7,7 @@
 //! | `rows` | An invocation's rows | A subgroup's rows | |
 //! | `unroll_factor` | The steps of k in a stage | The tiles of k in a stage | The loads in flight |
 //! | `shared_memory` | Room for one stage or for two | | |
-//! | `buffers` | | The stages in registers or in shared memory | |
+//! | `buffers` | | The stages in registers | |
 //! | `stage` | | `registers` or `shared` | |
 //! | `slices` | The parts of k | The parts of k | The parts of k |
 
@@ -55,7 +55,7 @@ impl GemmSpace {
         let scheme = scheme.filter(|scheme| vectors > scheme.most_vectors_left());
         let (kernel, tile) = match scheme {
             Some(scheme) => (GemmKernel::MatrixCores, scheme.tile),
-            None if vectors <= matvec::MAX_VECTORS => (
+            None if matvec::suits(size, dtype) => (
                 GemmKernel::MatrixVector,
                 Mnk::new(4, vectors.next_power_of_two(), 4),
             ),
@@ -159,7 +159,12 @@ impl GemmSpace {
                     .scheme
                     .map_or(0, |scheme| scheme.shared_units(&tiling, [true; 2]));
                 let steps_fit = match cores::is_staged(&tiling) {
-                    true => tiles.k >= 2,
+                    true => {
+                        tiling.buffers() == 1
+                            && self
+                                .scheme
+                                .is_some_and(|scheme| tiles.k % scheme.steps_in(64) == 0)
+                    }
                     false => tiles.k % tiling.buffers() == 0 && tiles.k <= 4,
                 };
                 let fits = tiles.m * tiles.n <= 16

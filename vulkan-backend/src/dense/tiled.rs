@@ -40,11 +40,19 @@ const ANY_DEVICE: [Tiling; 4] = [
     tiling([1, 1], [4, 32], 16, 1),
     tiling([1, 1], [16, 8], 16, 1),
 ];
-/// 64 sums an invocation.
-const DISCRETE: [Tiling; 3] = [
+/// 64 sums an invocation, and 32 for products of 32 rows.
+const DISCRETE: [Tiling; 4] = [
+    tiling([2, 1], [4, 32], 16, 1),
     tiling([2, 2], [16, 16], 16, 1),
     tiling([2, 2], [8, 16], 16, 1),
     tiling([2, 2], [8, 8], 8, 2),
+];
+/// The same for `f64`, where deeper stages spill registers on an H200.
+const DISCRETE_F64: [Tiling; 4] = [
+    tiling([2, 1], [4, 32], 16, 1),
+    tiling([2, 1], [8, 16], 8, 1),
+    tiling([2, 2], [16, 16], 8, 1),
+    tiling([2, 2], [8, 8], 8, 1),
 ];
 /// 128 sums an invocation. Only NVIDIA's GPUs are known to have enough registers for that.
 const NVIDIA: Tiling = tiling([4, 2], [8, 16], 8, 2);
@@ -55,7 +63,11 @@ const NVIDIA_ROW_MAJOR: Tiling = tiling([4, 2], [4, 32], 8, 1);
 pub(super) fn tilings(device: &DeviceInfo, problem: &Problem) -> Vec<Tiling> {
     let mut tilings = ANY_DEVICE.to_vec();
     if device.class() == DeviceClass::Discrete {
-        tilings.extend(DISCRETE);
+        tilings.extend(if problem.real() == DType::F64 {
+            DISCRETE_F64
+        } else {
+            DISCRETE
+        });
         let is_row_major = problem.a.runs_along_depth() && !problem.b.runs_along_depth();
         tilings.push(if is_row_major {
             NVIDIA_ROW_MAJOR

@@ -117,13 +117,12 @@ fn matrix_cores_are_right_at_their_edges() {
 }
 
 /// Matrix cores with a stage in shared memory: 2 × 2 subgroups of 2 × 2 tiles, and 64 bytes of a line.
-pub(crate) fn staged(device: &Device, factors: DType, buffers: usize) -> GemmOptions {
+pub(crate) fn staged(device: &Device, factors: DType) -> GemmOptions {
     let tile = device.info().matrix_shape_for(factors).unwrap();
     let tiling = Tiling::new(tile)
         .with_tiles_per_partition(Mnk::new(2, 2, 64 / (tile.k * factors.size())))
         .with_partitions_per_stage([2, 2])
-        .with_layout(TilingLayout::Strided { padding: 1 })
-        .with_buffers(buffers);
+        .with_layout(TilingLayout::Strided { padding: 1 });
     forcing(GemmKernel::MatrixCores).with_tiling(GemmKernel::MatrixCores, tiling.finish().unwrap())
 }
 
@@ -132,7 +131,7 @@ fn matrix_cores_read_aligned_factors_as_they_are() {
     let Some(device) = own_device(|_| ()).filter(|_| matrix_cores().is_some()) else {
         return;
     };
-    let options = staged(&device, DType::F16, 2);
+    let options = staged(&device, DType::F16);
     let launches = |size, transposed, options| {
         let before = device.statistics().launches;
         check::<f16>(&device, size, transposed, options);
@@ -145,7 +144,7 @@ fn matrix_cores_read_aligned_factors_as_they_are() {
         launches(
             [72, 40, 200],
             [true; 2],
-            staged(&device, DType::F16, 1).with_slices(3)
+            staged(&device, DType::F16).with_slices(3)
         ),
         2
     );

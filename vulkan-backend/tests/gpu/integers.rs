@@ -128,8 +128,15 @@ pub(crate) fn byte_cores() -> Option<&'static Device> {
 #[test]
 fn matrix_cores_match_the_cpu() {
     let Some(device) = byte_cores() else { return };
-    let options = staged(device, DType::I8, 2);
+    let options = staged(device, DType::I8);
     check_kernel(device, options);
+    // With many rows, B is packed four lines at a time.
+    check::<i32>(
+        device,
+        ([130, 40, 70], false),
+        Epilogue::new(),
+        options.with_slices(1),
+    );
     // With few rows, even a B whose memory runs across k is read as it is.
     check::<i32>(
         device,

@@ -33,7 +33,7 @@ fn errors(device: &Device, a: &Tensor<f64>, b: &Tensor<f64>) -> Vec<[f64; 3]> {
     let (left, right) = (device.upload(a).unwrap(), device.upload(b).unwrap());
     let (mut c, options) = (
         device.zeros::<f64>([m, n]).unwrap(),
-        staged(device, DType::I8, 1),
+        staged(device, DType::I8),
     );
     // Nothing is read back, or the product could not be recorded.
     let product = device.record(|| {
@@ -192,7 +192,7 @@ fn a_long_depth_goes_in_rounds_with_the_epilogue() {
         .with_alpha(0.5)
         .with_beta(-2.0)
         .with_bias(&bias);
-    let [split, plain] = [staged(device, DType::I8, 1), Default::default()].map(|options| {
+    let [split, plain] = [staged(device, DType::I8), Default::default()].map(|options| {
         let mut c = device.upload(&old).unwrap();
         device
             .gemm(&mut c, &left, &right, &epilogue, options)

@@ -225,7 +225,10 @@ fn missing_features_and_few_workgroups_are_respected() {
             options,
         )
         .unwrap();
-    assert_eq!(plan.reason(), "the device has no matrix cores");
+    assert_eq!(
+        plan.reason(),
+        "the device has no matrix cores for this type"
+    );
     assert_close(
         c.to_host().unwrap().view(),
         &product(a.view(), b.view()),

@@ -99,7 +99,7 @@ impl Scheme {
     }
 
     /// The steps of k that make up `bytes` of a line.
-    fn steps_in(&self, bytes: usize) -> usize {
+    pub(super) fn steps_in(&self, bytes: usize) -> usize {
         bytes / (self.tile.k * self.factors.size())
     }
 
@@ -196,12 +196,12 @@ impl Scheme {
     }
 
     /// The shared memory of a workgroup, if the memory of each factor runs along k or does not. Each
-    /// subgroup writes its sums out through one padded row of its tiles, once the slabs are done with.
+    /// subgroup writes its sums out through one padded row of its tiles, once the slab is done with.
     pub(super) fn shared_units(&self, tiling: &Tiling, along_depth: [bool; 2]) -> usize {
         let [down, across] = tiling.partitions_per_stage();
         let strips = down * across * self.tile.m * (tiling.elements_per_partition().n / 4 + 2);
         match is_staged(tiling) {
-            true => strips.max(staged::slab_units(self, tiling, along_depth) * tiling.buffers()),
+            true => strips.max(staged::slab_units(self, tiling, along_depth)),
             false => strips,
         }
     }
@@ -258,7 +258,7 @@ impl Scheme {
         Ok(kernel
             .multiplying(self.factors)
             .with([self.tile.m, self.tile.n, self.tile.k])
-            .with([tiles.m, tiles.n, down, across, tiles.k, tiling.buffers()])
+            .with([tiles.m, tiles.n, down, across, tiles.k])
             .with([shared_units, outcome as usize]))
     }
 
@@ -270,7 +270,10 @@ impl Scheme {
             block,
             rate: cost::MATRIX_RATE * 2.0 / size as f64 / slowdown,
             to_fill_unit: 8.0 / (down * across) as f64,
-            overhead_depth: 256 / size,
+            overhead_depth: match self.encoding {
+                Encoding::Same | Encoding::Residues { .. } => 256 / size,
+                _ => 256,
+            },
             // With two planes, each stage is summed from zero. With one, the cores add the products to
             // the running sum and truncate, which loses about as much as rounding once in every two
             // steps.

@@ -88,7 +88,7 @@ fn part_size(device: &DeviceInfo, Mnk { mut m, mut n, k }: Mnk) -> [usize; 2] {
 pub(super) fn estimate(device: &DeviceInfo, problem: &Problem, group: &Workgroup) -> Estimate {
     let (Mnk { m, n, k }, planes) = (problem.size, MODULI + 1);
     let rounds = k.div_ceil(MOST_DEPTH).max(1);
-    let slice_depth = k.max(1).div_ceil(rounds).next_multiple_of(32);
+    let slice_depth = k.max(1).div_ceil(rounds).next_multiple_of(4);
     let one_round = Problem {
         batch: planes,
         size: Mnk::new(m, n, slice_depth),

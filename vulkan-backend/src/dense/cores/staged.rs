@@ -19,13 +19,18 @@ const MOST_LINES: usize = 512;
 pub(super) fn shapes(device: &DeviceInfo) -> &'static [Shape] {
     match device.is_nvidia() {
         true => &[
-            ([4, 4], [2, 2], 64, 2),
-            ([2, 4], [2, 2], 64, 2),
+            ([4, 4], [2, 2], 64, 1),
+            ([2, 4], [2, 2], 64, 1),
             ([2, 2], [2, 2], 128, 1),
+            ([2, 2], [2, 2], 64, 1),
+            ([1, 1], [2, 2], 128, 1),
+            // For a few rows, and then for a few columns.
             ([2, 2], [1, 4], 128, 1),
+            ([1, 1], [1, 4], 256, 1),
             ([1, 2], [1, 4], 128, 1),
             ([2, 2], [4, 1], 128, 1),
-            ([2, 1], [4, 1], 128, 1),
+            ([1, 1], [4, 1], 256, 1),
+            ([2, 1], [4, 1], 64, 1),
         ],
         false => &[
             ([2, 2], [2, 2], 64, 1),
@@ -57,14 +62,17 @@ pub(in crate::dense) fn is_readable(lines: &Lines) -> bool {
 pub(super) fn packs(scheme: &Scheme, problem: &Problem) -> [bool; 2] {
     let both = problem.lines();
     [0, 1].map(|side| {
-        // The cores load bytes across the lines one by one, each time that they are used.
-        let is_slow = scheme.factors == DType::I8
-            && !both[side].operand.runs_along_depth()
-            && (problem.is_kept[side] || both[1 - side].count > crate::knob("ACROSS", 64));
+        let (own, uses) = (&both[side], both[1 - side].count);
+        // The uses of each byte that repay packing it, measured on an H200. Packed lines come in
+        // whole cache lines, and the cores load bytes across the lines one by one.
+        let worth = match (own.operand.runs_along_depth(), problem.is_kept[side]) {
+            (false, true) => 0,
+            (false, false) | (true, true) => 256,
+            (true, false) => 2048,
+        };
         scheme.encoding != Encoding::Same
-            || !is_readable(&both[side])
-            || is_slow
-            || crate::knob("PACK", 0) == 1
+            || !is_readable(own)
+            || scheme.factors == DType::I8 && uses >= worth
     })
 }
 
@@ -107,17 +115,12 @@ pub(super) fn slab_units(scheme: &Scheme, tiling: &Tiling, along_depth: [bool; 2
 }
 
 pub(super) fn assess(scheme: &Scheme, problem: &Problem, tiling: &Tiling) -> Result<Workgroup> {
-    let (tiles, block) = (tiling.tiles_per_partition(), tiling.elements_per_stage());
+    let block = tiling.elements_per_stage();
     let (size, lines) = (scheme.factors.size(), block.m.max(block.n));
     KERNEL.require(scheme.can_stage(), "split f32 takes no strided stage")?;
     KERNEL.require(
-        tiling.buffers() <= 2,
-        "its strided stages have one or two buffers",
-    )?;
-    KERNEL.require(
-        (tiles.k % 2 == 0 || crate::knob("LOOP", 0) != 0)
-            && (block.k * size).is_multiple_of(2 * UNIT),
-        "a stage has an even number of steps, and a multiple of 32 bytes of each line",
+        tiling.buffers() == 1 && (block.k * size).is_multiple_of(Order::STAGED_UNITS * UNIT),
+        "a strided stage has one buffer, and a multiple of 64 bytes of each line",
     )?;
     KERNEL.require(
         (block.m | block.n).is_multiple_of(Order::STAGED_LINES) && lines <= MOST_LINES,
@@ -129,11 +132,14 @@ pub(super) fn assess(scheme: &Scheme, problem: &Problem, tiling: &Tiling) -> Res
         "the packed lines are too long",
     )?;
 
-    // The cost of each multiplication includes the fragments that a subgroup reads from the stage, and
-    // its share of filling that.
-    let reads = (tiles.m + tiles.n) as f64 / (tiles.m * tiles.n) as f64;
+    // Filling the stage is what takes the time. The figures are fitted to an H200's.
     let fills = (block.m + block.n) as f64 / (block.m * block.n) as f64;
-    Ok(scheme.workgroup(tiling, 1.0 + 0.6 * reads + 32.0 * fills))
+    let each_fill = if packs(scheme, problem) == [true; 2] {
+        88.0
+    } else {
+        96.0
+    };
+    Ok(scheme.workgroup(tiling, 0.5 + each_fill * fills))
 }
 
 /// The strides of a factor that is read as it is stored, in units.
@@ -144,7 +150,7 @@ fn in_units(mut operand: Operand) -> Operand {
     );
     [operand.batch, operand.line, operand.depth] = operand.strides().map(|stride| stride / unit);
     if is_along {
-        operand.depth = 2;
+        operand.depth = Order::STAGED_UNITS as isize;
     }
     operand
 }
@@ -170,8 +176,7 @@ pub(super) fn launch(
     let kernel = scheme
         .kernel(&shader::DENSE_STAGED, device, &launch, stage, outcome)?
         .with(together)
-        .with(runs(scheme, tiling, along_depth).map(|[_, pitch]| pitch))
-        .with([crate::knob("LOOP", 0)]);
+        .with(runs(scheme, tiling, along_depth).map(|[_, pitch]| pitch));
     work.launch_beside(
         &kernel,
         launch.groups(device, tiling.elements_per_stage()),

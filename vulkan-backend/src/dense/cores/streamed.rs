@@ -12,7 +12,11 @@ use crate::{DeviceInfo, Result, shader};
 
 pub(super) fn shapes(device: &DeviceInfo, scheme: &Scheme) -> &'static [Shape] {
     match (device.is_nvidia(), scheme.encoding) {
-        (true, Encoding::Split) => &[([4, 2], [2, 2], 64, 2), ([2, 2], [2, 2], 64, 2)],
+        (true, Encoding::Split) => &[
+            ([4, 2], [2, 2], 128, 2),
+            ([4, 2], [2, 2], 64, 2),
+            ([2, 2], [2, 2], 64, 2),
+        ],
         (true, _) => &[
             ([4, 4], [2, 2], 64, 2),
             ([2, 4], [2, 2], 64, 2),
@@ -75,6 +79,7 @@ pub(super) fn launch(
         .with([
             scheme.encoding.planes(),
             is_in_registers(device, tiling).into(),
+            tiling.buffers(),
         ]);
     work.launch_beside(
         &kernel,

@@ -71,6 +71,8 @@ pub(in crate::dense) enum Order {
 
 impl Order {
     pub(in crate::dense) const STAGED_LINES: usize = 16;
+    /// The units of a line that lie together, unless the order is streamed.
+    pub(in crate::dense) const STAGED_UNITS: usize = 4;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,7 +102,7 @@ impl Format {
             Order::Streamed { tiling, .. } => {
                 tiling.elements_per_tile().k * size_of::<u16>() / UNIT
             }
-            _ => 2,
+            _ => Order::STAGED_UNITS,
         }
     }
 

@@ -1,5 +1,7 @@
 //! The launches that make forms: one sweep over each line, and then the packing.
 
+use tilewise_core::{DType, Mnk};
+
 use super::{Encoding, Form, Format, Order, Recipe};
 use crate::dense::cores::moduli;
 use crate::dense::cost::MOST_STAGES;
@@ -110,33 +112,37 @@ impl<'a> Sweep<'a> {
 fn pack(work: &mut Work<'_>, form: &Form, format: Format, moduli: Address) -> Result<()> {
     let (lines, dtype) = (form.lines, form.lines.operand.dtype);
     let ([group, panel], [count, steps]) = (format.group_and_panel(), format.size(&lines));
-    let (turns, bits) = match format.encoding {
-        Encoding::Residues { bits } => (1, bits),
-        _ => (crate::knob("TURNS", 2), 0),
+    // Bytes that lie across the lines are read four lines at a time, and any other values one by one.
+    let is_across = dtype == DType::I8 && lines.operand.is_wide(false);
+    let ([line_turns, step_turns], bits) = match format.encoding {
+        Encoding::Residues { bits } => ([1, 1], bits),
+        _ if is_across => ([4, 1], 0),
+        _ => ([1, 2], 0),
     };
+    let is_right = matches!(format.order, Order::Streamed { is_left: false, .. });
     let kernel = shader::DENSE_PACK
         .kernel(PACK_INVOCATIONS)
         .summing(dtype)
         .with([
-            lines.operand.access(true)?,
+            lines.operand.access(!is_across)?,
             panel,
             format.line_units(),
             group,
-            turns,
+            line_turns * step_turns,
             format.encoding.code(),
+            (!is_right).into(),
+            (format.order == Order::Staged).into(),
         ]);
     let kernel = match format.order {
         Order::Streamed {
             tiling,
-            is_left,
             in_registers: true,
+            ..
         } => {
-            let tile = tiling.elements_per_tile();
-            let kernel = kernel.in_register_order(format.encoding.packed_type(dtype));
+            let Mnk { m, n, k } = tiling.elements_per_tile();
             kernel
-                .with([is_left.into()])
-                .skipping_to(9)
-                .with([tile.m, tile.n, tile.k])
+                .in_register_order(format.encoding.packed_type(dtype))
+                .with([m, n, k])
         }
         _ => kernel,
     };
@@ -151,7 +157,7 @@ fn pack(work: &mut Work<'_>, form: &Form, format: Format, moduli: Address) -> Re
         .strides(lines.operand.strides())
         .counts([lines.count, lines.depth, count / group, steps])
         .counts(format.strides(&lines));
-    let invocations = count * format.line_units() * steps.div_ceil(turns);
+    let invocations = count / line_turns * format.line_units() * steps.div_ceil(step_turns);
     let groups = lines.matrices * invocations.div_ceil(PACK_INVOCATIONS);
     work.launch_beside(&kernel, groups, arguments)
 }
