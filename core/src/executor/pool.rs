@@ -34,6 +34,10 @@ const EAGERNESS: Duration = Duration::from_micros(20);
 /// about to come, and looking at their seats would only slow them.
 const COURTESY: Duration = Duration::from_micros(15);
 
+/// How long a caller that has finished its own seat leaves the others to helpers that are watching.
+/// Fifteen of them come and go within 1.5 µs on Sapphire Rapids.
+const GRACE: Duration = Duration::from_micros(3);
+
 /// The most jobs that can have helpers at one time. A further caller works alone.
 const SLOTS: usize = 16;
 
@@ -123,23 +127,28 @@ impl ThreadPool {
         let Some((slot, offer)) = posted.flatten() else {
             return (0..seats).for_each(job);
         };
-        self.wake();
+        let wanted = self.shared.demand();
+        let were_watching = !self.wake(wanted) && wanted == seats - 1;
         slot.run(job, 0);
-        slot.take_the_rest(offer);
-        self.shared.wait_until_finished(slot, offer);
+        if !(were_watching && spin_until(Instant::now(), GRACE, || slot.is_finished(offer))) {
+            slot.take_the_rest(offer);
+            self.shared.wait_until_finished(slot, offer);
+        }
         if let Some(panic) = slot.release() {
             resume_unwind(panic);
         }
     }
 
-    /// Wakes the first helpers, as many as the posted jobs can use.
-    fn wake(&self) {
-        let wanted = self.shared.demand();
+    /// Wakes the first helpers, as many as are `wanted`, and says whether any was asleep.
+    fn wake(&self, wanted: usize) -> bool {
+        let mut has_woken = false;
         for (helper, is_asleep) in self.helpers.iter().zip(&self.shared.is_asleep).take(wanted) {
             if is_asleep.load(SeqCst) && is_asleep.swap(false, SeqCst) {
                 helper.thread().unpark();
+                has_woken = true;
             }
         }
+        has_woken
     }
 }
 

@@ -1,7 +1,7 @@
 //! Where a caller lends a job on its own stack to a pool's helpers.
 //!
-//! A job has numbered seats, and whoever takes a seat runs the job for that number. Each seat has a
-//! cache line of its own, so helpers that take different seats never wait for one another.
+//! A job has numbered seats, and whoever takes a seat runs the job for that number. Each seat has
+//! cache lines of its own, so helpers that take different seats never wait for one another.
 #![allow(unsafe_code)]
 
 use core::any::Any;
@@ -40,16 +40,17 @@ impl Offer {
     pub(super) fn seats(self) -> usize {
         self.0 as usize & Self::MOST_SEATS
     }
+}
 
-    /// The state of a seat that is taken for this offer. A seat's state only ever rises, so a
-    /// helper that comes late to an old offer finds it taken.
-    fn taken(self) -> u64 {
-        2 * self.serial()
-    }
-
-    fn finished(self) -> u64 {
-        self.taken() + 1
-    }
+/// The serial numbers of the last offers for which a seat was taken, and finished. They only ever
+/// rise, so a helper that comes late to an old offer finds the seat taken.
+///
+/// A waiting caller reads only `finished`. So `taken` stays in the cache of the seat's owner, which
+/// saves it a miss of 0.1 to 0.25 µs on Sapphire Rapids.
+#[derive(Default)]
+struct Seat {
+    taken: Apart<AtomicU64>,
+    finished: Apart<AtomicU64>,
 }
 
 /// What every helper watches. Reading a line that another core has written takes about 0.1 µs, so
@@ -75,7 +76,7 @@ pub(super) struct Slot {
     notice: Apart<Notice>,
     /// The job's first panic.
     panic: Apart<Mutex<Option<Panic>>>,
-    seats: Box<[Apart<AtomicU64>]>,
+    seats: Box<[Seat]>,
 }
 
 impl Slot {
@@ -84,7 +85,7 @@ impl Slot {
             demand: Apart::default(),
             notice: Apart::default(),
             panic: Apart::default(),
-            seats: (0..seats).map(|_| Apart::default()).collect(),
+            seats: (0..seats).map(|_| Seat::default()).collect(),
         }
     }
 
@@ -139,14 +140,14 @@ impl Slot {
     /// Runs the job for `seat`, unless another thread has taken it. Says whether it did.
     pub(super) fn take(&self, offer: Offer, seat: usize) -> bool {
         assert!((1..offer.seats()).contains(&seat));
-        let (state, taken) = (&self.seats[seat].0, offer.taken());
-        let claim = |old| (old < taken).then_some(taken);
-        let is_ours = state.fetch_update(SeqCst, SeqCst, claim).is_ok();
+        let (Seat { taken, finished }, serial) = (&self.seats[seat], offer.serial());
+        let claim = |old| (old < serial).then_some(serial);
+        let is_ours = taken.0.fetch_update(SeqCst, SeqCst, claim).is_ok();
         if is_ours {
             // SAFETY: this seat is not finished, so by the invariant the job is live.
             let job = unsafe { (*self.notice.0.job.get()).map(|job| &*job) };
             job.into_iter().for_each(|job| self.run(job, seat));
-            state.store(offer.finished(), SeqCst);
+            finished.0.store(serial, SeqCst);
         }
         is_ours
     }
@@ -158,8 +159,10 @@ impl Slot {
 
     /// Whether every seat but the caller's is finished.
     pub(super) fn is_finished(&self, offer: Offer) -> bool {
-        let mut seats = self.seats[1..offer.seats()].iter();
-        seats.all(|state| state.0.load(SeqCst) == offer.finished())
+        // Reading on past an unfinished seat lets the cache misses overlap.
+        let seats = self.seats[1..offer.seats()].iter();
+        let finished = seats.filter(|seat| seat.finished.0.load(SeqCst) == offer.serial());
+        finished.count() == offer.seats() - 1
     }
 
     /// Whether a helper that finishes a seat must wake the caller.
