@@ -1,11 +1,12 @@
-//! The calls that promise to allocate nothing. One test, since the allocator counts for the process.
+//! The calls that promise to allocate little or nothing. One test, since the allocator counts for the process.
 
 use std::alloc::System;
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use tilewise::dispatch::DispatchError;
 use tilewise::sparse::generate;
 use tilewise::tune::Cache;
-use tilewise::{Context, Csr, Map, MatmulOptions, Operand, Result, Tensor};
+use tilewise::{Context, Csr, Error, Map, MatmulOptions, Operand, Result, SparseTensor, Tensor};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -18,7 +19,6 @@ fn allocations(mut call: impl FnMut() -> Result<()>) -> usize {
     region.change().allocations + region.change().reallocations
 }
 
-#[test]
 fn a_plans_run_and_a_broadcast_into_allocate_nothing() {
     let ones = |shape: &[usize]| Tensor::filled(shape, 1.0f32).unwrap();
     let (dense, sparse): (_, Csr<f32>) = (ones(&[216, 216]), generate::stencil(6, 1).unwrap());
@@ -54,4 +54,40 @@ fn a_plans_run_and_a_broadcast_into_allocate_nothing() {
             0
         );
     }
+}
+
+/// The bytes are counted whether or not they are freed again, which also bounds their peak.
+fn a_plan_of_integers_makes_no_second_copy_for_its_overflow_checks() {
+    let stencil: Csr<f64> = generate::stencil(30, 1).unwrap();
+    let a = stencil.map(|value| (100.0 * value) as i32).unwrap();
+    let bytes = size_of_val(a.offsets()) + size_of_val(a.indices()) + size_of_val(a.values());
+    let builder = Context::builder().with_tuning_cache(Cache::in_memory());
+    let context = builder.with_threads(2).build().unwrap();
+    let mut row_sums = vec![0; a.shape().0];
+    a.entries()
+        .for_each(|(row, _, value)| row_sums[row] += value);
+    for columns in [1, 3] {
+        let x = Tensor::filled([a.shape().1, columns], 1).unwrap();
+        let (mut y, view, region) = (x.clone(), a.view(), Region::new(ALLOCATOR));
+        let mut plan = context
+            .plan(&view, x.shape(), MatmulOptions::new())
+            .unwrap();
+        plan.run(&mut y, &x).unwrap();
+        let allocated = region.change().bytes_allocated;
+        assert!(allocated <= bytes * 3 / 2, "{allocated} bytes: {plan}");
+        assert!(y.as_slice().iter().step_by(columns).eq(&row_sums));
+
+        let large = Tensor::filled(x.shape(), i32::MAX).unwrap();
+        let refusal = plan.run(&mut y, &large).unwrap_err();
+        assert!(
+            matches!(refusal, Error::Operator(DispatchError::Overflow { .. })),
+            "{refusal}"
+        );
+    }
+}
+
+#[test]
+fn calls_keep_to_their_allocations() {
+    a_plans_run_and_a_broadcast_into_allocate_nothing();
+    a_plan_of_integers_makes_no_second_copy_for_its_overflow_checks();
 }

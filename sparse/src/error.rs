@@ -200,3 +200,14 @@ pub(crate) fn check_operand(
     }
     Ok(())
 }
+
+#[cfg(feature = "alloc")]
+impl SparseError {
+    /// The error of a band of rows, as that of the matrix that has `top` rows above it.
+    pub(crate) fn below(mut self, top: usize) -> Self {
+        if let Self::SumOverflow { row, .. } | Self::PatternChanged { row } = &mut self {
+            *row += top;
+        }
+        self
+    }
+}

@@ -3,8 +3,8 @@
 
 #[cfg(feature = "alloc")]
 use tilewise_core::MatrixView;
-use tilewise_core::simd::{Isa, Kernel, Simd, Vector, VectorOf};
-use tilewise_core::{Element, Epilogue, Scalar};
+use tilewise_core::simd::{IS_MICROCONTROLLER, Isa, Kernel, Simd, Vector, VectorOf, prefetch};
+use tilewise_core::{DType, Element, Epilogue, Scalar};
 
 use crate::SparseIndex;
 
@@ -13,6 +13,22 @@ pub(crate) type Sums<T, S> = VectorOf<<T as Element>::Acc, S>;
 
 /// How many sums are collected on the stack before the epilogue is applied to them.
 pub(crate) const WINDOW: usize = if cfg!(target_os = "none") { 64 } else { 1024 };
+
+pub(crate) const CACHE_LINE: usize = 64;
+
+/// Whether `T` gets the variants of a kernel that only make it faster. Each takes time to compile,
+/// and room in flash.
+pub(crate) const fn is_tuned<T: Element>() -> bool {
+    !IS_MICROCONTROLLER && matches!(T::DTYPE, DType::F32 | DType::F64)
+}
+
+/// Asks for the cache lines of `len` elements, if the first starts one.
+#[inline(always)]
+pub(crate) fn prefetch_all<E>(first: *const E, len: usize) {
+    for line in 0..(len * size_of::<E>()).div_ceil(CACHE_LINE) {
+        prefetch(first.wrapping_byte_add(line * CACHE_LINE));
+    }
+}
 
 /// Plain loops, which the compiler vectorises for each instruction set that runs them. Mark the
 /// closure `#[inline(always)]`.
@@ -38,6 +54,22 @@ pub(crate) fn vectorized<R>(loops: impl FnOnce() -> R) -> R {
 #[inline(always)]
 pub(crate) fn vectorized_on<R>(isa: Isa, loops: impl FnOnce() -> R) -> R {
     isa.run_narrow(Loops(loops))
+}
+
+/// The size of the instruction set's vectors.
+#[cfg(feature = "alloc")]
+pub(crate) fn vector_bytes(isa: Isa) -> usize {
+    struct Measure;
+
+    impl Kernel for Measure {
+        type Output = usize;
+
+        fn run<S: Simd>(self, _: S) -> usize {
+            S::F32::LANES * size_of::<f32>()
+        }
+    }
+
+    isa.run(Measure)
 }
 
 /// The least range that holds all of `indices`.

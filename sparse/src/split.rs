@@ -128,6 +128,11 @@ pub(crate) fn share<P: Send>(
     executor.for_each_pinned(parts, work);
 }
 
+/// Keeps what other threads read from this one's stack on cache lines of its own. This thread would
+/// otherwise take those lines back each time that it wrote beside them.
+#[cfg_attr(not(target_os = "none"), repr(align(128)))]
+pub(crate) struct Apart<T>(pub T);
+
 /// An output that threads cut for themselves, each into the part that no other takes.
 #[derive(Clone, Copy)]
 pub(crate) struct SharedOutput<T>(pub *mut T);

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tilewise_core::{Element, Epilogue, Executor, Serial, Tensor, ThreadPool};
 use tilewise_sparse::{
-    Csr, KernelDispatcher, SparseOptions, SparseTensor, generate, ops, spmm, spmv,
+    Coo, Csr, Format, KernelDispatcher, SparseError, SparseMatrix, SparseOptions, SparseTensor,
+    SparseView, generate, ops, spmm, spmv,
 };
 
 struct Counting;
@@ -44,8 +45,56 @@ fn peak<R>(run: impl FnOnce() -> R) -> (usize, R) {
     (PEAK.load(Relaxed) - before, result)
 }
 
-fn bytes<T: Element>(matrix: &Csr<T>) -> usize {
-    size_of_val(matrix.offsets()) + size_of_val(matrix.indices()) + size_of_val(matrix.values())
+fn bytes<T: Element>(matrix: &dyn SparseTensor<T>) -> usize {
+    let matrix = matrix.as_sparse();
+    let indices = match matrix {
+        SparseView::Csr(a) => a.offsets().len() + a.indices().len(),
+        SparseView::Csc(a) => a.offsets().len() + a.indices().len(),
+        SparseView::Bsr(a) => a.offsets().len() + a.indices().len(),
+        SparseView::Ell(a) => a.offsets().len() + a.indices().len() + a.lengths().len(),
+        SparseView::Coo(a) => 2 * a.values().len(),
+        _ => 0,
+    };
+    indices * size_of::<u32>() + size_of_val(matrix.values())
+}
+
+/// `a` as triplets in no order.
+fn shuffled<T: Element>(a: &Csr<T>) -> SparseMatrix<T> {
+    let mut triplets: Vec<_> = a.entries().collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut triplets);
+    Coo::from_triplets(a.shape(), triplets).unwrap().into()
+}
+
+/// `a` in each format that holds it without blowing up.
+fn formats<T: Element>(a: &Csr<T>) -> Vec<SparseMatrix<T>> {
+    let mut all = vec![shuffled(a)];
+    for &format in Format::ALL {
+        match a.to_format(format) {
+            Err(SparseError::BlowUp { .. }) if format == Format::Dia => {}
+            converted => all.push(converted.unwrap()),
+        }
+    }
+    all
+}
+
+/// The most that is held is a panel of sums, or a band of the rows in CSR.
+fn spmm_makes_no_copy_of_a_matrix_that_is_not_stored_by_rows() {
+    let pool = ThreadPool::new(4).unwrap();
+    let a: Csr<f64> = generate::uniform((1000, 1000), 100, 1).unwrap();
+    for stored in [a.to_csc().unwrap().into(), shuffled(&a)] {
+        for (columns, most) in [(16, 4 << 10), (20, bytes(&a) / 4), (75, bytes(&stored) / 2)] {
+            let b = Tensor::filled([1000, columns], 1.0).unwrap();
+            let mut c = Tensor::<f64>::zeros([1000, columns]).unwrap();
+            let (c, b) = (c.matrix_mut().unwrap(), b.matrix().unwrap());
+            let (peak, outcome) = peak(|| spmm(c, &stored, b, &Epilogue::new(), &pool));
+            outcome.unwrap();
+            assert!(
+                peak <= most,
+                "{peak} bytes for {columns} columns of {}",
+                stored.format()
+            );
+        }
+    }
 }
 
 fn reused_plans_and_borrowed_products_allocate_nothing() {
@@ -124,7 +173,6 @@ fn spgemm_takes_at_most_twice_its_result_plus_its_inputs() {
 /// The plan is made from borrowed arrays and must outlive them, as in a `Context`.
 fn an_spmv_plan_takes_at_most_one_and_a_half_times_its_matrix<T: Element>() {
     let pool = ThreadPool::new(4).unwrap();
-    let executors: [&dyn Executor; 2] = [&Serial, &pool];
     let matrices: [Csr<T>; 6] = [
         generate::stencil(30, 1),
         generate::fem(10, 1),
@@ -134,12 +182,16 @@ fn an_spmv_plan_takes_at_most_one_and_a_half_times_its_matrix<T: Element>() {
         generate::pruned((500, 500), 0.9, 1),
     ]
     .map(Result::unwrap);
-    for (a, executor) in matrices.iter().flat_map(|a| executors.map(|on| (a, on))) {
-        let (view, options) = (a.view(), SparseOptions::new().with_executor(executor));
+    for a in matrices.iter().flat_map(formats) {
+        let (view, options) = (a.as_sparse(), SparseOptions::new().with_executor(&pool));
         let (peak, plan) = peak(|| KernelDispatcher::plan_spmv(&view, options)?.into_owned());
-        let (plan, most) = (plan.unwrap(), bytes(a) * 3 / 2);
+        let (plan, most, format) = (plan.unwrap(), bytes(&a) * 3 / 2, a.format());
         assert_ne!(plan.kernel(), "csr");
-        assert!(peak <= most, "{peak} bytes of {most}: {plan}");
+        assert!(
+            peak <= most,
+            "{peak} bytes of {most} for {} in {format}: {plan}",
+            T::DTYPE
+        );
     }
 }
 
@@ -149,4 +201,6 @@ fn products_keep_to_their_memory() {
     spgemm_takes_at_most_twice_its_result_plus_its_inputs();
     an_spmv_plan_takes_at_most_one_and_a_half_times_its_matrix::<f32>();
     an_spmv_plan_takes_at_most_one_and_a_half_times_its_matrix::<f64>();
+    an_spmv_plan_takes_at_most_one_and_a_half_times_its_matrix::<i8>();
+    spmm_makes_no_copy_of_a_matrix_that_is_not_stored_by_rows();
 }

@@ -53,6 +53,16 @@ impl Isa {
         }
     }
 
+    /// Whether [`Simd::gather_f64`] is faster than a load for each lane.
+    #[inline]
+    pub fn has_fast_gathers(self) -> bool {
+        match self.0 {
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Token::Avx512(simd) => simd.has_fast_gathers(),
+            _ => false,
+        }
+    }
+
     /// Runs `kernel` as compiled for this instruction set.
     #[inline]
     pub fn run<K: Kernel>(self, kernel: K) -> K::Output {

@@ -108,6 +108,17 @@ pub trait Simd: Sealed + Copy + Debug + Send + Sync + 'static {
         Vector::from_fn(self, |lane| source[lane].into())
     }
 
+    /// The elements of `source` at the first of `places`, one for each lane. Panics if there are fewer
+    /// places. See [`Isa::has_fast_gathers`].
+    ///
+    /// # Safety
+    ///
+    /// Each of those places must be below `source.len()`.
+    #[inline(always)]
+    unsafe fn gather_f64(self, source: &[f64], places: &[u16]) -> Self::F64 {
+        Vector::from_fn(self, |lane| source[usize::from(places[lane])])
+    }
+
     /// Reads each lane as two `i16` and gives `a.low · b.low + a.high · b.high`.
     fn dot_pairs(a: Self::I32, b: Self::I32) -> Self::I32;
 

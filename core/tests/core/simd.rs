@@ -90,3 +90,23 @@ fn the_detected_set_and_the_portable_one_are_available() {
     let available: Vec<_> = Isa::available().collect();
     assert!(available.contains(&Isa::detect()) && available.contains(&Isa::PORTABLE));
 }
+
+#[test]
+fn a_gather_reads_each_lanes_place() {
+    struct Gather;
+
+    impl Kernel for Gather {
+        type Output = ();
+
+        fn run<S: Simd>(self, simd: S) {
+            let source: Vec<f64> = (0..=u16::MAX).map(f64::from).collect();
+            let (places, lanes) = ([u16::MAX, 0, 7, 7, 40_000, 1, 300, 2], S::F64::LANES);
+            // SAFETY: `source` has an element for every `u16`.
+            #[allow(unsafe_code)]
+            let found = unsafe { simd.gather_f64(&source, &places) };
+            assert_eq!(found.lanes()[..lanes], places.map(f64::from)[..lanes]);
+        }
+    }
+
+    Isa::available().for_each(|isa| isa.run(Gather));
+}

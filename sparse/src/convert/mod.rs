@@ -2,6 +2,7 @@
 
 mod dense;
 mod padded;
+mod rows;
 mod sort;
 mod transpose;
 
@@ -10,6 +11,7 @@ use alloc::vec::Vec;
 pub(crate) use dense::to_dense;
 use padded::from_padded;
 pub(crate) use padded::{block_columns, diagonal_offsets, to_bsr, to_dia, to_ell};
+pub(crate) use rows::{cut_for_converting, rows_as_csr};
 pub(crate) use sort::sum_triplets;
 use tilewise_core::{Element, Serial};
 use transpose::transpose_rows;
@@ -63,7 +65,7 @@ pub(crate) fn as_csr<T: Element, I: SparseIndex>(
             coo.values().into(),
             &Serial,
         ),
-        _ => from_padded(matrix),
+        _ => from_padded(matrix, 0..shape.0),
     };
     Ok(csr?.into())
 }

@@ -1,6 +1,7 @@
 //! Between CSR and the formats that pad: BSR, DIA and ELL. Each measures its size before it allocates.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use tilewise_core::Element;
 
@@ -41,14 +42,25 @@ fn check_padding<I: SparseIndex>(
     }
 }
 
-/// Converts a BSR, DIA or ELL matrix to CSR. Its number of stored entries must fit `I`.
+/// Converts some rows of a BSR, DIA or ELL matrix to CSR. Their number of stored entries must fit `I`.
 pub(super) fn from_padded<T: Element, I: SparseIndex>(
     matrix: SparseView<'_, T, I>,
+    rows: Range<usize>,
 ) -> Result<Csr<T, I>> {
-    let (shape, nnz) = (matrix.shape(), matrix.nnz());
+    let length = |row: usize| match matrix {
+        SparseView::Bsr(bsr) => bsr.span(row / bsr.block().0).len() * bsr.block().1,
+        SparseView::Dia(dia) => dia.span(row).len(),
+        SparseView::Ell(ell) => ell.lengths()[row].index(),
+        _ => unreachable!("the other formats have no padding"),
+    };
+    let shape = (rows.len(), matrix.shape().1);
+    let nnz = match shape == matrix.shape() {
+        true => matrix.nnz(),
+        false => rows.clone().map(length).sum(),
+    };
     let mut offsets: Vec<I> = zeroed(shape.0.saturating_add(1))?;
     let (mut indices, mut values, mut len) = (zeroed(nnz)?, zeroed(nnz)?, 0);
-    for (row, end) in offsets[1..].iter_mut().enumerate() {
+    for (row, end) in rows.zip(&mut offsets[1..]) {
         let mut append = |col: usize, value: T| {
             (indices[len], values[len]) = (I::truncate(col), value);
             len += 1;

@@ -32,7 +32,7 @@ pub(crate) fn sum_triplets<T: Element, I: SparseIndex>(
     executor: &dyn Executor,
 ) -> Result<Csr<T, I>> {
     check_fits::<I>("entry count", rows.len() as u64)?;
-    let mut offsets = offsets_of(&rows, shape.0)?;
+    let mut offsets = offsets_of(&rows, 0..shape.0)?;
     if !rows.is_sorted() {
         // A stable counting sort. Finding all the places first and then moving one array at a time
         // took half as long as a single loop, for 10 million random entries on a Zen 3.

@@ -1,6 +1,8 @@
 //! Transposing, which is also the way between CSR and CSC.
 
 use alloc::vec::Vec;
+use core::hint::select_unpredictable;
+use core::ops::Range;
 
 use tilewise_core::{Element, Executor};
 
@@ -35,14 +37,25 @@ pub(super) fn transpose_rows<T: Element, I: SparseIndex>(
     executor: &dyn Executor,
     limit: u64,
 ) -> Result<Csr<T, I>> {
-    let ((height, width), nnz) = (a.shape(), a.values().len());
+    transpose_columns((a, 0..a.shape().1), rows, executor, limit)
+}
+
+/// [`transpose_rows`] for the columns of `a` that are `wanted`.
+pub(super) fn transpose_columns<T: Element, I: SparseIndex>(
+    (a, wanted): (CsrView<'_, T, I>, Range<usize>),
+    rows: &Renumbering<I>,
+    executor: &dyn Executor,
+    limit: u64,
+) -> Result<Csr<T, I>> {
+    let (height, width) = (a.shape().0, wanted.len());
     check_offsets::<I>(width, limit)?;
-    check_size::<T, I>(nnz as u64, limit)?;
-    let offsets = offsets_of(a.indices(), width)?;
+    check_size::<T, I>(a.values().len() as u64, limit)?;
+    let offsets = offsets_of(a.indices(), wanted.clone())?;
+    let nnz = offsets[width].index();
     let (mut indices, mut values) = (zeroed::<I>(nnz)?, zeroed::<T>(nnz)?);
     let mut cursors = copy(&offsets[..width])?;
     let work_before = |col: usize| offsets[col].index() as u64;
-    let bands = Bands::of_columns(a.shape(), nnz, executor, &work_before);
+    let bands = Bands::of_columns((height, width), nnz, executor, &work_before);
     let mut parts = with_parts(bands.clone(), &mut cursors)
         .zip(with_entries(bands.clone(), &offsets, &mut indices))
         .zip(with_entries(bands, &offsets, &mut values));
@@ -51,6 +64,7 @@ pub(super) fn transpose_rows<T: Element, I: SparseIndex>(
         (_, values),
     )| {
         let first = offsets[cols.start].index();
+        let cols = wanted.start + cols.start..wanted.start + cols.end;
         for place in 0..height {
             let (row, span) = (
                 I::truncate(rows.row(place)),
@@ -68,14 +82,22 @@ pub(super) fn transpose_rows<T: Element, I: SparseIndex>(
     Ok(Csr::trusted((width, rows.len()), offsets, indices, values))
 }
 
-/// The offsets of `len` rows or columns, given the one that each entry is in. The number of entries
-/// must fit `I`.
-pub(super) fn offsets_of<I: SparseIndex>(lanes: &[I], len: usize) -> Result<Vec<I>> {
-    let mut offsets: Vec<I> = zeroed(len.saturating_add(1))?;
-    for lane in lanes {
-        let length = &mut offsets[lane.index() + 1];
-        *length = I::truncate(length.index() + 1);
-    }
+/// The offsets of the `wanted` rows or columns, given the one that each entry is in. The number of
+/// entries must fit `I`.
+pub(super) fn offsets_of<I: SparseIndex>(lanes: &[I], wanted: Range<usize>) -> Result<Vec<I>> {
+    let mut offsets: Vec<I> = zeroed(wanted.len().saturating_add(1))?;
+    let place = |lane: &I| lane.index().wrapping_sub(wanted.start);
+    let is_wanted = |lane: &I| place(lane) < wanted.len();
+    // In a local pattern, most stretches have no wanted lane at all.
+    let stretches = lanes
+        .chunks(64)
+        .filter(|stretch| stretch.iter().any(is_wanted));
+    stretches.flatten().for_each(|lane| {
+        // The other lanes are counted at the front, which spares a branch.
+        let slot = select_unpredictable(is_wanted(lane), place(lane).wrapping_add(1), 0);
+        offsets[slot] = I::truncate(offsets[slot].index() + 1);
+    });
+    offsets[0] = I::default();
     accumulate(&mut offsets);
     Ok(offsets)
 }

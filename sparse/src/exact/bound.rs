@@ -130,7 +130,7 @@ impl Bound {
 
 /// How closely a factor is measured.
 #[derive(Clone, Copy)]
-pub(super) enum Effort {
+pub(crate) enum Effort {
     /// Only its largest magnitude, which is found as fast as memory can be read.
     Peak,
     /// The sum of the magnitudes in each of its lines, which is found one entry at a time.
@@ -140,6 +140,13 @@ pub(super) enum Effort {
 /// What has been measured of an operand whose values do not change, by side and [`Effort`].
 #[derive(Debug, Default)]
 pub(crate) struct Memo([[Once<Bound>; 2]; 2]);
+
+impl Memo {
+    /// The closest bound that has been measured.
+    pub(super) fn closest(&self, side: usize) -> Option<Bound> {
+        self.0[side].iter().rev().find_map(Once::get).copied()
+    }
+}
 
 /// A sparse matrix, or a batch of dense ones with at least two axes.
 #[derive(Clone, Copy)]
@@ -195,6 +202,16 @@ impl<T: Element, I: SparseIndex> Factor<'_, T, I> {
             may_repeat,
             ..bound
         }
+    }
+
+    /// A memo that has the bound of this left factor, and can outlive it.
+    pub(crate) fn measured(self, effort: Effort, exact: Exact<'_>) -> Result<Memo> {
+        let memo = Memo::default();
+        if const { T::DTYPE.is_integer() } {
+            let bound = self.bound(0, effort, exact)?;
+            memo.0[0][effort as usize].call_once(|| bound);
+        }
+        Ok(memo)
     }
 
     pub(super) fn bound(&self, side: usize, effort: Effort, exact: Exact<'_>) -> Result<Bound> {

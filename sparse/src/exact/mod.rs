@@ -24,7 +24,7 @@ use alloc::string::ToString;
 use spin::mutex::SpinMutex;
 use tilewise_core::{Element, Executor};
 
-pub(crate) use self::bound::{Factor, Matrix, Memo};
+pub(crate) use self::bound::{Effort, Factor, Matrix, Memo};
 pub(crate) use self::elementwise::Rule;
 use crate::SparseError;
 use crate::dispatch::DispatchError;

@@ -1,10 +1,10 @@
 //! Products with a dense result.
 
-use tilewise_core::{Channels, Element, Epilogue, TensorViewMut};
+use tilewise_core::{Channels, Element, Epilogue, Scalar, TensorViewMut};
 
 use super::bound::{Bound, Effort};
 use super::extremes::magnitude;
-use super::{Exact, Factor, Matrix, Result, largest};
+use super::{Exact, Factor, Matrix, Memo, Result, largest};
 use crate::SparseIndex;
 use crate::lanes::is_plain;
 
@@ -24,6 +24,12 @@ const WIDELY: Computed = Computed {
     method: "wide-sums",
     reason: "the operands are large enough to overflow, so each sum is taken in wider integers",
 };
+
+/// A limit on the magnitude of a product's sums, given the bounds of its factors.
+fn largest_sum<A: Scalar>([a, b]: [Bound; 2], epilogue: &Epilogue<'_, A>) -> u128 {
+    let [zero_a, zero_b] = epilogue.zero_points();
+    a.centred(zero_a).times(b.centred(zero_b))
+}
 
 impl Exact<'_> {
     /// Checks that `c = epilogue(a·b)` is exact, for shapes that fit. `None` means that any kernel
@@ -58,20 +64,8 @@ impl Exact<'_> {
         if shape.contains(&0) {
             return Ok(None);
         }
-        // Requantisation saturates by definition, so only what goes into it has to fit.
-        let limit = match epilogue.requantization() {
-            Some(_) => largest::<T::Acc>(),
-            None => largest::<O>(),
-        };
-        let addends = self.addends(&c, epilogue);
-        let sums = |[a, b]: [Bound; 2]| {
-            let [zero_a, zero_b] = epilogue.zero_points();
-            a.centred(zero_a).times(b.centred(zero_b))
-        };
-        let holds = |sums: u128| {
-            let scaled = sums.saturating_mul(magnitude(epilogue.alpha()));
-            scaled.saturating_add(addends) <= limit
-        };
+        let holds = self.room(&c, epilogue);
+        let sums = |bounds| largest_sum(bounds, epilogue);
         let fits = |bounds| holds(sums(bounds));
 
         // Each step costs more than the last, and is taken only if those before it prove nothing.
@@ -127,6 +121,39 @@ impl Exact<'_> {
         let matrices = factors.map(|factor| factor.matrix);
         self.wide_product(&mut c, matrices, epilogue, sums(bounds))?;
         Ok(Some(WIDELY))
+    }
+
+    /// Whether what is `known` of the left factor proves, without reading it, that any kernel gives the
+    /// exact product with `b`.
+    pub(crate) fn is_proven<T: Element, O: Element<Acc = T::Acc>>(
+        self,
+        c: &TensorViewMut<'_, O>,
+        (known, b): (&Memo, Factor<'_, T>),
+        epilogue: &Epilogue<'_, T::Acc>,
+    ) -> Result<bool> {
+        let Some(a) = known.closest(0) else {
+            return Ok(false);
+        };
+        let holds = self.room(c, epilogue);
+        let fits = |b| holds(largest_sum([a, b], epilogue));
+        Ok(fits(b.type_bound(1))
+            || fits(b.bound(1, Effort::Peak, self)?)
+            || fits(b.bound(1, Effort::Lines, self)?))
+    }
+
+    /// The test of whether sums up to some magnitude still fit `c` after the epilogue.
+    fn room<O: Element>(
+        self,
+        c: &TensorViewMut<'_, O>,
+        epilogue: &Epilogue<'_, O::Acc>,
+    ) -> impl Fn(u128) -> bool + use<O> {
+        // Requantisation saturates by definition, so only what goes into it has to fit.
+        let limit = match epilogue.requantization() {
+            Some(_) => largest::<O::Acc>(),
+            None => largest::<O>(),
+        };
+        let (alpha, addends) = (magnitude(epilogue.alpha()), self.addends(c, epilogue));
+        move |sums| sums.saturating_mul(alpha).saturating_add(addends) <= limit
     }
 
     /// A limit on the magnitude of `beta·c + bias`.

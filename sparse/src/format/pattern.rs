@@ -161,7 +161,16 @@ impl<'a, I: SparseIndex> PatternView<'a, I> {
         self.search(span, cols)
     }
 
+    #[inline]
     fn search(&self, span: Range<usize>, cols: Range<usize>) -> Range<usize> {
+        // In a local pattern, most rows lie wholly outside or inside.
+        if let [first, .., last] = self.indices[span.clone()] {
+            if last.index() < cols.start || cols.end <= first.index() {
+                return span.start..span.start;
+            } else if cols.start <= first.index() && last.index() < cols.end {
+                return span;
+            }
+        }
         let first_from = |bound| {
             span.start + self.indices[span.clone()].partition_point(|col| col.index() < bound)
         };

@@ -107,8 +107,8 @@ fn sum_columns<T: Element, I: SparseIndex>(
         cols,
         sums,
     )| {
-        outcome.record(Scatter::<_, 1>::run(
-            sums.as_chunks_mut().0,
+        outcome.record(Scatter::run(
+            sums,
             method,
             #[inline(always)]
             |sums| {
@@ -121,7 +121,7 @@ fn sum_columns<T: Element, I: SparseIndex>(
                         a.pattern().span_within(row, cols.clone())
                     };
                     for (col, value) in a.indices()[span.clone()].iter().zip(&a.values()[span]) {
-                        sums.add(col.index() - cols.start, |_| value.widen());
+                        sums.add(col.index() - cols.start, value.widen());
                     }
                 }
             },

@@ -1,220 +1,155 @@
 //! Sums whose terms arrive in no order, such as those of a CSC matrix's rows, on several threads.
 //!
-//! The terms come in lanes, such as the matrix's columns. Threads can share them in two ways, and
+//! The terms come in [`Lanes`], such as the matrix's columns. Threads can share them in two ways, and
 //! neither lets their number change a bit of the result:
 //!
 //! - The lanes are cut into groups, which have sums of their own, and those are added in a fixed
 //!   tree. The number of groups depends on the pattern alone. One thread pays for them too, so
 //!   there are only as many as cost little beside the terms.
 //! - The rows are cut into bands, and a thread adds only the terms of its own. It still takes them
-//!   in order, so the bands may follow the threads. They pay where it can skip most lanes whole.
+//!   in order, so the bands may follow the threads. They pay where the others' terms are cheap to skip.
+//!
+//! A team is the threads that sum one subtree of the groups, with a band each.
 
+mod bands;
+mod formats;
 mod sums;
+mod tree;
 
 use alloc::vec::Vec;
 use core::mem::MaybeUninit;
 use core::ops::Range;
 
-pub(crate) use sums::{Method, Scatter};
+pub(crate) use bands::cut_by_sample;
+pub(crate) use formats::{Lanes, Transposed, Walk, may_repeat, must_sum_repeats};
+pub(crate) use sums::{Carries, Method, Scatter};
 use tilewise_core::simd::IS_MICROCONTROLLER;
 use tilewise_core::{Executor, Scalar};
 
+use self::bands::Reaches;
+use self::tree::{MOST_GROUPS, add_teams, add_tree};
 use crate::Result;
-use crate::lanes::vectorized;
-use crate::memory::{collect, with_capacity, zeroed};
-use crate::sorter::sort;
-use crate::split::{Bands, band_count, share, take, try_share, with_parts};
-use crate::structure::sample;
+use crate::memory::with_capacity;
+use crate::split::{Bands, band_count, take, try_share};
 
-const MOST_GROUPS: usize = 16;
-/// A group has at least this much work for each of its sums, which must be cleared and added: the
-/// first if they fit the second-level cache, and otherwise the second. On one Zen 3 core the groups
-/// then cost 10 to 30%.
-const WORK_PER_SUM: [u64; 2] = [2, 4];
+/// A group has at least this much work for each of its sums, which must be cleared and added. On one
+/// Zen 3 core the groups then cost 10 to 30%.
+const WORK_PER_CACHED_SUM: u64 = 2;
+/// The same, for sums of more than [`CACHED_BYTES`].
+const WORK_PER_FAR_SUM: u64 = 4;
+/// The second-level cache of Zen 3.
 const CACHED_BYTES: u64 = 512 << 10;
-/// Which rows the lanes reach is recorded for blocks of at least this many, and for at most so many
-/// blocks.
-const BLOCK: usize = 16;
-const MOST_BLOCKS: usize = 2048;
-const SAMPLED_BLOCKS: usize = 8;
-/// If a block reaches less than this share of the rows, bands alone keep sixteen threads busy.
+/// A row with more bytes of sums gets no groups, which would soon outweigh the matrix.
+const MOST_GROUPED_BYTES: usize = 64;
+/// If neighbouring lanes reach less than this share of the rows, bands alone keep sixteen threads busy.
 const LOCAL: f32 = 1.0 / 32.0;
-
-/// The terms of some sums.
-pub(crate) trait Terms<A: Scalar>: Sync {
-    /// The number of lanes. Each has at most one term for a row.
-    fn lanes(&self) -> usize;
-
-    /// The work of the lanes before `lane`, in multiply-adds on CSR entries.
-    fn work_before(&self, lane: usize) -> u64;
-
-    /// A range of rows that holds every term of `lanes`.
-    fn reach(&self, lanes: Range<usize>) -> Range<usize>;
-
-    /// The row of the `nth` of `count` terms that are spread evenly over all of them.
-    fn sample_row(&self, nth: usize, count: usize) -> usize;
-
-    /// Adds a share of the terms to the `sums` of its rows, which are zero.
-    fn add(&self, share: Share<'_>, sums: &mut [A]) -> Result<()>;
-}
 
 /// The terms of one group for one band.
 pub(crate) struct Share<'a> {
     pub rows: Range<usize>,
     pub method: Method,
-    /// Runs of lanes, in order, each with whether it may have terms for other rows too.
-    pub runs: &'a mut dyn Iterator<Item = (Range<usize>, bool)>,
+    /// The group's lanes that may have terms for `rows`, in order.
+    pub runs: &'a mut dyn Iterator<Item = Run>,
 }
 
-/// One product's sums: `width` of them for each of `rows`.
-struct Job<'a, A> {
-    terms: &'a dyn Terms<A>,
-    rows: usize,
-    width: usize,
-    limit: u64,
+/// Some consecutive lanes.
+pub(crate) struct Run {
+    pub lanes: Range<usize>,
+    /// Whether they may also have terms for rows outside the band.
+    pub strays: bool,
+}
+
+/// Adds a share of the terms to the sums of its rows, which are zero.
+type AddShare<'a, A> = dyn Fn(Share<'_>, &mut [A]) -> Result<()> + Sync + 'a;
+
+/// The terms of `width` sums for each of `rows`.
+pub(crate) struct Terms<'a, A> {
+    pub lanes: &'a dyn Lanes,
+    pub add: &'a AddShare<'a, A>,
+    pub rows: usize,
+    pub width: usize,
+    /// The most bytes in any array that is allocated.
+    pub limit: u64,
+}
+
+/// How one product's terms are shared.
+struct Cuts {
     /// Where each group's lanes start, and last where they end.
     starts: [usize; MOST_GROUPS + 1],
-    /// The lanes in a block, and what each block reaches. Without that, any may reach any row.
-    block: usize,
-    reaches: Vec<[usize; 2]>,
+    /// A power of two.
+    groups: usize,
+    /// Without these, any lane may reach any row.
+    reaches: Option<Reaches>,
 }
 
-/// Overwrites `sums`, which has `width` elements for each row, with the sums of `terms`. No array
-/// has more than `limit` bytes.
-pub(crate) fn sum_terms<A: Scalar>(
-    (sums, width): (&mut [A], usize),
-    terms: &dyn Terms<A>,
-    executor: &dyn Executor,
-    limit: u64,
-) -> Result<()> {
-    let (lanes, rows) = (terms.lanes(), sums.len() / width);
-    let work = terms
-        .work_before(lanes)
-        .saturating_mul(width.div_ceil(2) as u64);
-    let mut job = Job {
-        terms,
-        rows,
-        width,
-        limit,
-        starts: [lanes; _],
-        block: BLOCK.max(lanes.div_ceil(MOST_BLOCKS)),
-        reaches: Vec::new(),
-    };
-    job.starts[0] = 0;
-    if const { IS_MICROCONTROLLER } || rows == 0 || band_count(work, 2) == 1 {
-        sums.fill(A::ZERO);
-        return job.add_group(0, 0..rows, sums);
+impl Cuts {
+    fn into_groups(lanes: &dyn Lanes, groups: usize) -> Self {
+        let work_before = |lane| lanes.work_before(lane);
+        let cuts = Bands::exactly(groups, lanes.count(), &work_before);
+        Self {
+            starts: core::array::from_fn(|group| cuts.start_of(group)),
+            groups,
+            reaches: None,
+        }
     }
-
-    let spread = job.spread();
-    let groups = if spread < LOCAL {
-        1
-    } else {
-        job.cut_groups(work)
-    };
-    // Each team of threads takes a subtree of the groups.
-    let threads = band_count(work, executor.threads()).min(executor.threads());
-    let teams = match threads.is_power_of_two() {
-        true => groups.min(threads),
-        false => groups,
-    };
-    let bands = job.useful_bands(threads / teams, spread);
-    if bands > 1 && spread < 0.75 {
-        job.find_reaches(executor)?;
-    }
-    let others = job.sum_teams((teams, groups / teams, bands), sums, executor)?;
-    add_teams(sums, &others, executor);
-    Ok(())
 }
 
-impl<A: Scalar> Job<'_, A> {
-    /// The share of the rows that a block of lanes reaches, from a sample.
-    fn spread(&self) -> f32 {
-        let lanes = self.terms.lanes();
-        let reached = sample(lanes, SAMPLED_BLOCKS)
-            .map(|first| self.terms.reach(first..lanes.min(first + BLOCK)).len() as f32);
-        reached.clone().sum::<f32>() / (reached.count().max(1) as f32 * self.rows as f32)
-    }
-
-    /// Cuts the lanes into a power of two of groups, and returns their number.
-    fn cut_groups(&mut self, work: u64) -> usize {
-        let (terms, bytes) = (self.terms, (self.rows * self.width * size_of::<A>()) as u64);
-        let least_work = self.rows as u64 * WORK_PER_SUM[usize::from(bytes > CACHED_BYTES)];
-        let affordable = (terms.work_before(terms.lanes()) / least_work).min(self.limit / bytes);
-        let most = band_count(work, MOST_GROUPS).min(MOST_GROUPS);
-        let groups = 1 << affordable.clamp(1, most as u64).ilog2();
-        let work_before = |lane| terms.work_before(lane);
-        let cuts = Bands::exactly(groups, terms.lanes(), &work_before);
-        for (start, lanes) in self.starts.iter_mut().zip(cuts) {
-            *start = lanes.start;
+impl<A: Scalar> Terms<'_, A> {
+    /// Overwrites `sums`, which are in the order of their rows.
+    pub(crate) fn sum(&self, sums: &mut [A], executor: &dyn Executor) -> Result<()> {
+        let Self { lanes, rows, .. } = *self;
+        // A term for two sums takes about as long as a multiply-add on an entry of CSR.
+        let work = lanes.work().saturating_mul(self.width.div_ceil(2) as u64);
+        if const { IS_MICROCONTROLLER } || rows == 0 || band_count(work, 2) == 1 {
+            sums.fill(A::ZERO);
+            return self.add_group(&Cuts::into_groups(lanes, 1), 0, 0..rows, sums);
         }
-        groups
-    }
 
-    /// As many bands as there are `threads`, if they save more than the searches for their terms
-    /// cost, and otherwise one.
-    fn useful_bands(&self, threads: usize, spread: f32) -> usize {
-        /// Searching a lane for the terms of a band takes as long as this much work, most of it in
-        /// mispredictions, on Sapphire Rapids.
-        const SEARCH: f32 = 24.0;
-
-        let lanes = self.terms.lanes();
-        let searches = SEARCH * lanes as f32 / self.terms.work_before(lanes) as f32;
-        let time = 1.0 / threads.max(1) as f32 + spread * searches;
-        if threads > 1 && time < 0.7 {
-            threads
-        } else {
-            1
+        let spread = bands::spread(lanes, rows);
+        let mut cuts = Cuts::into_groups(lanes, self.groups(work, spread));
+        let threads = band_count(work, executor.threads()).min(executor.threads());
+        // Fewer teams than groups save memory, but only a power of two of threads shares them evenly.
+        let teams = match threads.is_power_of_two() {
+            true => cuts.groups.min(threads),
+            false => cuts.groups,
+        };
+        let searches = spread * lanes.search_work() as f32 / work as f32;
+        let bands = bands::cut(lanes, rows, bands::useful(threads / teams, searches))?;
+        if bands.len() > 1 {
+            cuts.reaches = Reaches::if_useful(lanes, spread, executor)?;
         }
-    }
-
-    fn find_reaches(&mut self, executor: &dyn Executor) -> Result<()> {
-        let (terms, block, lanes) = (self.terms, self.block, self.terms.lanes());
-        self.reaches = zeroed(lanes.div_ceil(block))?;
-        let work_before = |number: usize| terms.work_before(lanes.min(number * block));
-        let bands = Bands::new(self.reaches.len(), executor, &work_before);
-        share(
-            executor,
-            &mut with_parts(bands, &mut self.reaches),
-            &|(numbers, reaches)| {
-                for (number, slot) in numbers.zip(reaches) {
-                    let reach = terms.reach(number * block..lanes.min((number + 1) * block));
-                    *slot = [reach.start, reach.end];
-                }
-            },
-        );
+        let others = self.sum_teams(&cuts, (teams, &bands), sums, executor)?;
+        add_teams(sums, &others, executor);
         Ok(())
     }
 
-    /// Cuts the rows into `count` bands of about equal work, by a sample of the terms.
-    fn cut_bands(&self, count: usize) -> Result<Vec<Range<usize>>> {
-        /// A sample is taken for this much work, and fewer than the least would mislead.
-        const WORK_PER_SAMPLE: u64 = 4096;
-        const SAMPLES: Range<u64> = 64..512;
-
-        let work = self.terms.work_before(self.terms.lanes());
-        let samples = match work / WORK_PER_SAMPLE {
-            enough if count > 1 && enough >= SAMPLES.start => enough.min(SAMPLES.end) as usize,
-            _ => 0,
+    /// The number of groups, a power of two. It must not depend on the threads.
+    fn groups(&self, work: u64, spread: f32) -> usize {
+        let row_bytes = self.width * size_of::<A>();
+        if spread < LOCAL || row_bytes > MOST_GROUPED_BYTES {
+            return 1;
+        }
+        let bytes = (self.rows * row_bytes) as u64;
+        let work_per_sum = match bytes <= CACHED_BYTES {
+            true => WORK_PER_CACHED_SUM,
+            false => WORK_PER_FAR_SUM,
         };
-        let mut rows = collect((0..samples).map(|nth| self.terms.sample_row(nth, samples)))?;
-        sort(&mut rows);
-        let work_before = |row: usize| {
-            let above = rows.partition_point(|&sampled| sampled < row) as u64;
-            work / samples.max(1) as u64 * above + row as u64
-        };
-        collect(Bands::exactly(count, self.rows, &work_before))
+        let affordable = self.lanes.work() / (self.rows as u64 * work_per_sum);
+        let useful = band_count(work, MOST_GROUPS).min(MOST_GROUPS) as u64;
+        1 << affordable.min(self.limit / bytes).clamp(1, useful).ilog2()
     }
 
     /// Overwrites `sums` with those of the first team, and returns those of the others.
     #[allow(unsafe_code)]
     fn sum_teams(
         &self,
-        (teams, groups_each, bands): (usize, usize, usize),
+        cuts: &Cuts,
+        (teams, bands): (usize, &[Range<usize>]),
         mut sums: &mut [A],
         executor: &dyn Executor,
     ) -> Result<Vec<A>> {
-        let (bands, levels) = (self.cut_bands(bands)?, groups_each.ilog2() as usize);
+        let groups_each = cuts.groups / teams;
+        let levels = groups_each.ilog2() as usize;
         let (len, spare_len) = ((teams - 1) * sums.len(), teams * levels * sums.len());
         // An allocator keeps one array for the next call, but returns several to the system. Each
         // thread clears its own part, which leaves that in its cache.
@@ -231,12 +166,8 @@ impl<A: Scalar> Job<'_, A> {
         });
         try_share(executor, &mut parts, &|(team, rows, own, spare)| {
             let groups = team * groups_each..(team + 1) * groups_each;
-            add_tree(
-                groups,
-                own.cleared(),
-                spare.cleared(),
-                &mut |group, sums| self.add_group(group, rows.clone(), sums),
-            )
+            let add = &mut |group, sums: &mut _| self.add_group(cuts, group, rows.clone(), sums);
+            add_tree(groups, own.cleared(), spare.cleared(), add)
         })?;
         // SAFETY: the bands cover the rows, so the parts have cleared the first `len` elements.
         unsafe { others.set_len(len) };
@@ -244,41 +175,24 @@ impl<A: Scalar> Job<'_, A> {
     }
 
     /// Adds a group's terms for `rows` to `sums`, which are zero.
-    fn add_group(&self, group: usize, rows: Range<usize>, sums: &mut [A]) -> Result<()> {
-        let lanes = self.starts[group]..self.starts[group + 1];
-        let work = self.terms.work_before(lanes.end) - self.terms.work_before(lanes.start);
-        let method = Method::fastest::<A>((self.rows, lanes.len()), work as usize, self.limit);
-        let mut whole = core::iter::once((lanes.clone(), rows.len() < self.rows));
-        let mut by_blocks = self.runs(lanes, rows.clone());
-        let runs: &mut dyn Iterator<Item = _> = match IS_MICROCONTROLLER || self.reaches.is_empty()
-        {
-            true => &mut whole,
-            false => &mut by_blocks,
-        };
-        self.terms.add(Share { rows, method, runs }, sums)
-    }
-
-    /// The runs of `lanes` whose blocks reach `rows`, each with whether they reach other rows too.
-    fn runs(
+    fn add_group(
         &self,
-        lanes: Range<usize>,
+        cuts: &Cuts,
+        group: usize,
         rows: Range<usize>,
-    ) -> impl Iterator<Item = (Range<usize>, bool)> {
-        let blocks = lanes.start / self.block..lanes.end.div_ceil(self.block);
-        let reaches = self.reaches.get(blocks.clone()).unwrap_or_default();
-        let strays = move |&[start, end]: &[usize; 2]| {
-            (start < rows.end && rows.start < end).then_some(start < rows.start || rows.end < end)
+        sums: &mut [A],
+    ) -> Result<()> {
+        let lanes = cuts.starts[group]..cuts.starts[group + 1];
+        let work = self.lanes.work_before(lanes.end) - self.lanes.work_before(lanes.start);
+        let method = Method::fastest::<A>((self.rows, lanes.len()), work as usize, self.limit);
+        let runs: &mut dyn Iterator<Item = Run> = match &cuts.reaches {
+            Some(reaches) if !IS_MICROCONTROLLER => &mut reaches.runs(lanes, rows.clone()),
+            _ => {
+                let strays = rows.len() < self.rows;
+                &mut Some(Run { lanes, strays }).into_iter()
+            }
         };
-        let mut next = blocks.start * self.block;
-        let alike = reaches.chunk_by(move |left, right| strays(left) == strays(right));
-        alike.filter_map(move |run| {
-            let start = next;
-            next += run.len() * self.block;
-            Some((
-                start.max(lanes.start)..next.min(lanes.end),
-                strays(&run[0])?,
-            ))
-        })
+        (self.add)(Share { rows, method, runs }, sums)
     }
 }
 
@@ -303,57 +217,4 @@ impl<'a, A: Scalar> Room<'a, A> {
             }
         }
     }
-}
-
-/// Adds a leaf's sums to an array of zeros.
-type AddLeaf<'a, A> = dyn FnMut(usize, &mut [A]) -> Result<()> + 'a;
-
-/// Sums a power of two of `leaves` in pairs, then pairs of pairs and so on, into `sums`. `spare` has
-/// room for as many sums again for each level of that tree. It is zero before and after.
-fn add_tree<A: Scalar>(
-    leaves: Range<usize>,
-    sums: &mut [A],
-    spare: &mut [A],
-    add_leaf: &mut AddLeaf<'_, A>,
-) -> Result<()> {
-    if leaves.len() == 1 {
-        return add_leaf(leaves.start, sums);
-    }
-    let middle = leaves.start.midpoint(leaves.end);
-    add_tree(leaves.start..middle, sums, spare, add_leaf)?;
-    let (right, deeper) = spare.split_at_mut(sums.len());
-    add_tree(middle..leaves.end, right, deeper, add_leaf)?;
-    vectorized(
-        #[inline(always)]
-        || {
-            for (sum, right) in sums.iter_mut().zip(right) {
-                *sum = sum.plus(core::mem::take(right));
-            }
-        },
-    );
-    Ok(())
-}
-
-/// Finishes the tree: adds the sums of the `others` teams, laid end to end, to the first team's.
-fn add_teams<A: Scalar>(sums: &mut [A], others: &[A], executor: &dyn Executor) {
-    const CHUNK: usize = 256;
-
-    if others.is_empty() {
-        return;
-    }
-    let (len, teams) = (sums.len(), 1 + others.len() / sums.len());
-    let work_before = |place: usize| (place * teams) as u64;
-    let bands = Bands::new(len, executor, &work_before);
-    share(executor, &mut with_parts(bands, sums), &|(places, sums)| {
-        let mut spare = [A::ZERO; CHUNK * MOST_GROUPS.ilog2() as usize];
-        for (first, sums) in places.step_by(CHUNK).zip(sums.chunks_mut(CHUNK)) {
-            let copied = add_tree(0..teams, sums, &mut spare, &mut |team, sums| {
-                if team > 0 {
-                    sums.copy_from_slice(&others[(team - 1) * len + first..][..sums.len()]);
-                }
-                Ok(())
-            });
-            copied.expect("copying cannot fail");
-        }
-    });
 }

@@ -24,7 +24,9 @@ const MOST_DOUBLED_BYTES: u64 = 30 << 20;
 pub(crate) enum Method {
     /// No sum can be long.
     Plain,
+    /// By [`Carries`].
     Counted,
+    /// In double precision, where a row has one sum, and otherwise counted.
     Doubled,
 }
 
@@ -53,109 +55,153 @@ impl Method {
     }
 }
 
-/// Places with `W` sums each, to which terms are added.
-pub(crate) enum Scatter<'a, A, const W: usize> {
-    Single {
-        sums: &'a mut [[A; W]],
-        /// Empty if no sum can be long.
-        counts: &'a mut [u8],
-        /// Empty until the first carry, which most matrices never reach.
-        totals: &'a mut Result<Vec<A>>,
-    },
+/// Counts the terms of each row of sums, and moves the row into its totals after every 256.
+pub(crate) struct Carries<'a, A> {
+    /// Empty if no sum can be long.
+    counts: &'a mut [u8],
+    /// Empty until the first carry, which most matrices never reach.
+    totals: &'a mut Result<Vec<A>>,
+}
+
+impl<A: Scalar> Carries<'_, A> {
+    /// Lets `add_terms` add to `sums`, which have `width` in a row, and then adds the totals back.
+    #[inline(always)]
+    pub(crate) fn run(
+        (sums, width): (&mut [A], usize),
+        method: Method,
+        add_terms: impl FnOnce(&mut [A], Carries<'_, A>),
+    ) -> Result<()> {
+        let (mut counts, mut totals) = (Vec::new(), Ok(Vec::new()));
+        if const { needs_blocks::<A>() } && !matches!(method, Method::Plain) {
+            counts = zeroed(sums.len() / width)?;
+        }
+        let carries = Carries {
+            counts: &mut counts,
+            totals: &mut totals,
+        };
+        add_terms(sums, carries);
+        for (sum, total) in sums.iter_mut().zip(&totals?) {
+            *sum = sum.plus(*total);
+        }
+        Ok(())
+    }
+
+    /// Notes that each sum of `row` has had another term.
+    #[inline(always)]
+    pub(crate) fn count(&mut self, (sums, width): (&mut [A], usize), row: usize) {
+        if const { needs_blocks::<A>() }
+            && let Some(count) = self.counts.get_mut(row)
+        {
+            *count = count.wrapping_add(1);
+            if *count == 0 {
+                carry_some(self.totals, sums, row * width..(row + 1) * width);
+            }
+        }
+    }
+}
+
+/// Places with one sum each, to which terms are added.
+pub(crate) enum Scatter<'a, A> {
+    Single(&'a mut [A], Carries<'a, A>),
     /// One `f64` for each `f32` in the sums.
     Doubled(&'a mut [f64]),
 }
 
-impl<A: Scalar, const W: usize> Scatter<'_, A, W> {
+impl<A: Scalar> Scatter<'_, A> {
     /// Lets `add_terms` add to `sums`, which are zero. Mark it `#[inline(always)]`, so that its
     /// loops need not test the method.
     #[inline(always)]
     pub(crate) fn run(
-        sums: &mut [[A; W]],
+        sums: &mut [A],
         method: Method,
-        add_terms: impl FnOnce(&mut Scatter<'_, A, W>),
+        add_terms: impl FnOnce(&mut Scatter<'_, A>),
     ) -> Result<()> {
-        if const { needs_blocks::<A>() && W == 1 } && matches!(method, Method::Doubled) {
-            let sums: &mut [f32] = cast_slice_mut(sums.as_flattened_mut());
+        if const { needs_blocks::<A>() } && matches!(method, Method::Doubled) {
+            let sums: &mut [f32] = cast_slice_mut(sums);
             let mut doubles = zeroed(sums.len())?;
             add_terms(&mut Scatter::Doubled(&mut doubles[..sums.len()]));
             round(sums, &doubles);
             return Ok(());
         }
-        let (mut counts, mut totals) = (Vec::new(), Ok(Vec::new()));
-        if const { needs_blocks::<A>() } && !matches!(method, Method::Plain) {
-            counts = zeroed(sums.len())?;
+        Carries::run(
+            (sums, 1),
+            method,
+            #[inline(always)]
+            |sums, carries| add_terms(&mut Scatter::Single(sums, carries)),
+        )
+    }
+
+    /// Lets `add_terms` go on in a function of its own, and is marked as for [`run`](Self::run).
+    #[inline(always)]
+    pub(crate) fn resume(&mut self, add_terms: impl FnOnce(&mut Scatter<'_, A>)) {
+        match self {
+            Self::Single(sums, Carries { counts, totals }) => {
+                add_terms(&mut Scatter::Single(sums, Carries { counts, totals }));
+            }
+            Self::Doubled(doubles) if const { needs_blocks::<A>() } => {
+                add_terms(&mut Scatter::Doubled(doubles));
+            }
+            Self::Doubled(_) => unreachable!("only sums of single precision are doubled"),
         }
-        add_terms(&mut Scatter::Single {
-            sums,
-            counts: &mut counts,
-            totals: &mut totals,
-        });
-        for (sum, total) in sums.as_flattened_mut().iter_mut().zip(&totals?) {
-            *sum = sum.plus(*total);
-        }
-        Ok(())
     }
 
     /// The number of places.
     #[inline(always)]
     pub(crate) fn places(&self) -> usize {
         match self {
-            Self::Single { sums, .. } => sums.len(),
+            Self::Single(sums, _) => sums.len(),
             Self::Doubled(doubles) => doubles.len() / size_of::<A>().div_ceil(size_of::<f32>()),
         }
     }
 
-    /// [`add`](Self::add) for `N` places that differ, and have one sum each. All are read before any
-    /// is written, so that the additions can be made in vectors.
+    /// [`add`](Self::add) for `N` rows that differ, where the first place is that of the row `top`. All
+    /// are read before any is written, so that the additions can be made in vectors.
     ///
     /// # Safety
-    /// Each place must be below [`places`](Self::places).
+    /// Each row must have a place.
     #[inline(always)]
     #[allow(unsafe_code)]
-    pub(crate) unsafe fn add_apart<const N: usize>(&mut self, places: [usize; N], terms: [A; N]) {
+    pub(crate) unsafe fn add_apart<const N: usize>(
+        &mut self,
+        top: usize,
+        rows: [usize; N],
+        terms: [A; N],
+    ) {
         match self {
-            // SAFETY: the caller's promise.
-            Self::Single { sums, counts, .. } if !needs_blocks::<A>() || counts.is_empty() => unsafe {
-                let new: [A; N] =
-                    from_fn(|nth| sums.get_unchecked(places[nth])[0].plus(terms[nth]));
-                for (place, new) in places.into_iter().zip(new) {
-                    sums.get_unchecked_mut(place)[0] = new;
+            Self::Single(sums, carries) if !needs_blocks::<A>() || carries.counts.is_empty() => {
+                // Counting from where row zero would be spares each entry a subtraction.
+                let origin = sums.as_mut_ptr().wrapping_sub(top);
+                let sums = rows.map(|row| origin.wrapping_add(row));
+                // SAFETY: by the caller's promise, each of these points into the sums.
+                let new: [A; N] = from_fn(|nth| unsafe { *sums[nth] }.plus(terms[nth]));
+                for (sum, new) in sums.into_iter().zip(new) {
+                    // SAFETY: as above.
+                    unsafe { *sum = new };
                 }
-            },
+            }
             _ => {
-                (places.into_iter().zip(terms)).for_each(|(place, term)| self.add(place, |_| term));
+                for (row, term) in rows.into_iter().zip(terms) {
+                    // SAFETY: the caller's promise.
+                    unsafe { core::hint::assert_unchecked(row - top < self.places()) };
+                    self.add(row - top, term);
+                }
             }
         }
     }
 
     #[inline(always)]
-    pub(crate) fn add(&mut self, place: usize, term: impl Fn(usize) -> A) {
+    pub(crate) fn add(&mut self, place: usize, term: A) {
         match self {
-            Self::Doubled(doubles) if const { needs_blocks::<A>() && W == 1 } => {
-                let term = [term(0)];
-                let parts: &[f32] = cast_slice(&term);
+            Self::Doubled(doubles) if const { needs_blocks::<A>() } => {
+                let parts: &[f32] = cast_slice(core::slice::from_ref(&term));
                 for (nth, &part) in parts.iter().enumerate() {
                     doubles[place * parts.len() + nth] += f64::from(part);
                 }
             }
-            Self::Doubled(_) => unreachable!("only single sums of single precision are doubled"),
-            Self::Single {
-                sums,
-                counts,
-                totals,
-            } => {
-                for (lane, sum) in sums[place].iter_mut().enumerate() {
-                    *sum = sum.plus(term(lane));
-                }
-                if const { needs_blocks::<A>() }
-                    && let Some(count) = counts.get_mut(place)
-                {
-                    *count = count.wrapping_add(1);
-                    if *count == 0 {
-                        carry_some(totals, sums.as_flattened_mut(), place * W..(place + 1) * W);
-                    }
-                }
+            Self::Doubled(_) => unreachable!("only sums of single precision are doubled"),
+            Self::Single(sums, carries) => {
+                sums[place] = sums[place].plus(term);
+                carries.count((sums, 1), place);
             }
         }
     }

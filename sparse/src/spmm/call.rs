@@ -9,11 +9,13 @@ use tilewise_core::{Element, Epilogue, Executor, MatrixViewMut, Scalar};
 use crate::Result;
 use crate::error::{check_inner, check_operand};
 use crate::lanes::{WINDOW, is_plain};
-use crate::split::{Bands, SharedOutput, WorkBefore};
+use crate::split::{Apart, Bands, SharedOutput, WorkBefore};
 
 /// Everything about one call but its factors.
 pub(super) struct SpmmCall<'a, A: Scalar> {
     pub c: &'a mut dyn Output<A>,
+    /// The rows of C that are being written. The kernels count rows from the first of these.
+    pub rows: Range<usize>,
     pub epilogue: &'a Epilogue<'a, A>,
     pub isa: Isa,
     pub executor: &'a dyn Executor,
@@ -33,9 +35,10 @@ pub(super) trait Output<A: Scalar> {
     /// Whether the kernels' tiles are parts of C.
     fn is_written_in_place(&self, epilogue: &Epilogue<'_, A>) -> bool;
 
+    /// Writes a `part` of C: its first row, the bands that are counted from there, and its columns.
     fn write_tiles(
         &mut self,
-        bands: (Bands<'_>, Range<usize>),
+        part: (usize, Bands<'_>, Range<usize>),
         sum_tile: &SumTile<'_, A>,
         epilogue: &Epilogue<'_, A>,
         executor: &dyn Executor,
@@ -60,18 +63,19 @@ impl<O: Element> Output<O::Acc> for MatrixViewMut<'_, O> {
     #[allow(unsafe_code)]
     fn write_tiles(
         &mut self,
-        (bands, columns): (Bands<'_>, Range<usize>),
+        (top, bands, columns): (usize, Bands<'_>, Range<usize>),
         sum_tile: &SumTile<'_, O::Acc>,
         epilogue: &Epilogue<'_, O::Acc>,
         executor: &dyn Executor,
     ) {
         let (left, in_place) = (columns.start, self.is_written_in_place(epilogue));
-        let mut c = self.view_mut().block(0..usize::MAX, columns);
+        let mut c = self.view_mut().block(top..usize::MAX, columns);
         if c.is_empty() {
             return;
         }
         let (origin, width, strides) = (SharedOutput(c.as_mut_ptr()), c.columns(), c.strides());
-        executor.for_each_number(bands.len(), &move |number| {
+        let count = bands.len();
+        let job = Apart(move |number| {
             let rows = bands.start_of(number)..bands.start_of(number + 1);
             if rows.is_empty() {
                 return;
@@ -88,8 +92,10 @@ impl<O: Element> Output<O::Acc> for MatrixViewMut<'_, O> {
             if in_place && let Ok(sums) = band.view_mut().downcast() {
                 return sum_tile(rows.start, left, sums);
             }
-            through_buffer(band, (rows.start, left), epilogue, sum_tile);
+            let sum_tile = &|row, left, sums: MatrixViewMut<'_, _>| sum_tile(row - top, left, sums);
+            through_buffer(band, (top + rows.start, left), epilogue, sum_tile);
         });
+        executor.for_each_number(count, &job.0);
     }
 }
 
@@ -118,6 +124,7 @@ impl<'a, A: Scalar> SpmmCall<'a, A> {
         check(c.size(), a, b, epilogue)?;
         Ok(Self {
             c,
+            rows: 0..a.0,
             epilogue,
             isa,
             executor,
@@ -131,9 +138,13 @@ impl<'a, A: Scalar> SpmmCall<'a, A> {
         work_before: WorkBefore<'_>,
         sum_tile: &SumTile<'_, A>,
     ) {
-        let bands = Bands::new(self.c.size()[0], self.executor, work_before);
-        self.c
-            .write_tiles((bands, columns), sum_tile, self.epilogue, self.executor);
+        let bands = Bands::new(self.rows.len(), self.executor, work_before);
+        self.c.write_tiles(
+            (self.rows.start, bands, columns),
+            sum_tile,
+            self.epilogue,
+            self.executor,
+        );
     }
 }
 

@@ -5,6 +5,8 @@ mod call;
 mod plan;
 mod rows;
 #[cfg(feature = "alloc")]
+mod scatter;
+#[cfg(feature = "alloc")]
 mod stored;
 mod tile;
 #[cfg(feature = "alloc")]
@@ -25,10 +27,9 @@ use crate::{Result, SparseIndex, SparseTensor, SparseView, microcontroller};
 /// `C = alpha · a · B + beta · C`, or whatever else the epilogue says, for dense matrices of any strides.
 ///
 /// With a heap, CSR gets the kernel that a plan for one run would choose. It allocates only if that
-/// kernel is `panels` or `dense`, or if the rows of B are not contiguous. BSR, DIA and ELL are read
-/// as they are stored. So are CSC and unsorted COO if B has few columns; otherwise they are
-/// converted. Without a heap, only a CSR matrix
-/// times a B with contiguous rows is fast; every other case takes a slow path.
+/// kernel is `panels` or `dense`, or if the rows of B are not contiguous. The other formats are read
+/// as they are stored, except in the few cases that the guide to sparse matrices lists. Without a
+/// heap, only a CSR matrix times a B with contiguous rows is fast; every other case takes a slow path.
 ///
 /// ```
 /// use tilewise_core::{Epilogue, MatrixView, MatrixViewMut, Serial};

@@ -5,7 +5,7 @@ use core::fmt;
 
 use tilewise_core::simd::Isa;
 use tilewise_core::{
-    AlignedVec, Element, Epilogue, Executor, MatrixView, MatrixViewMut, Mnk, Tensor,
+    AlignedVec, Element, Epilogue, Executor, MatrixView, MatrixViewMut, Mnk, Scalar, Tensor,
 };
 use tilewise_stage::{GemmPlan, PlanOptions};
 
@@ -13,7 +13,7 @@ use super::call::SpmmCall;
 use super::rows::Repeats;
 use crate::convert::csr_within;
 use crate::error::check_operand;
-use crate::lanes::is_all_finite;
+use crate::lanes::{is_all_finite, vector_bytes};
 use crate::options::area;
 use crate::pack::pack;
 use crate::selection::{KernelSet, Selected, kernel_set};
@@ -68,20 +68,58 @@ fn panel_width<T: Element>(depth: usize) -> usize {
     }
 }
 
-/// Whether panels still pay on so many threads. Each must fetch every panel from the caches of those
-/// that packed it, whereas a small B that is left where it lies stays in them all. The bits are the
-/// same either way.
-fn threads_repay_packing<T: Element>(nnz: usize, b: MatrixView<'_, T>, threads: usize) -> bool {
+/// Whether panels pay on this machine. The bits are the same either way.
+///
+/// Each thread must fetch every panel from the caches of those that packed it, whereas a small B that
+/// is left where it lies stays in them all. On Sapphire Rapids even one thread is up to half as fast
+/// again without them, since a panel is narrower than a strip of 512-bit vectors.
+fn packing_pays<T: Element>(nnz: usize, b: MatrixView<'_, T>, isa: Isa, threads: usize) -> bool {
     const CACHED_BYTES: u64 = 2 << 20;
     const USES_PER_THREAD: usize = 4;
 
-    let is_cached = area((b.rows(), b.columns())) <= CACHED_BYTES / size_of::<T>() as u64;
-    threads <= 2 || (!is_cached && nnz / threads / USES_PER_THREAD >= b.rows())
+    if area((b.rows(), b.columns())) <= CACHED_BYTES / size_of::<T>() as u64 {
+        return threads <= 2 && vector_bytes(isa) < 64;
+    }
+    threads <= 2 || nnz / threads / USES_PER_THREAD >= b.rows()
+}
+
+/// Writes the columns of C from a given one on, given those of B with contiguous rows.
+type WriteColumns<'a, 'c, T> =
+    dyn FnMut(&mut SpmmCall<'c, <T as Element>::Acc>, MatrixView<'_, T>, usize) + 'a;
+
+impl<'c, A: Scalar> SpmmCall<'c, A> {
+    /// Hands B to `write` as it lies, unless it `packs` or the rows of B are not contiguous. Then it
+    /// goes through `buffer`, a panel at a time.
+    pub(super) fn by_panels<T: Element<Acc = A>>(
+        &mut self,
+        b: MatrixView<'_, T>,
+        packs: bool,
+        (buffer, limit): (&mut AlignedVec<T>, u64),
+        write: &mut WriteColumns<'_, 'c, T>,
+    ) -> Result<()> {
+        if b.has_contiguous_rows() && !packs {
+            write(self, b, 0);
+            return Ok(());
+        }
+        let affordable = limit / (b.rows().max(1) as u64).saturating_mul(size_of::<T>() as u64);
+        let width = affordable.clamp(1, panel_width::<T>(b.rows()) as u64) as usize;
+        for left in (0..b.columns()).step_by(width) {
+            let columns = b.block(0..usize::MAX, left..left + width);
+            let panel = pack(columns, buffer, self.executor, limit)?;
+            write(self, panel, left);
+        }
+        Ok(())
+    }
 }
 
 /// Whether B has too few columns for any kernel but `rows` to pay in a single run.
 pub(super) fn is_narrow<T: Element>(columns: usize) -> bool {
     columns * size_of::<T::Acc>() < 128
+}
+
+/// Whether enough rows repeat the one above to repay looking for them.
+pub(super) fn has_blocks(a: &Outline) -> bool {
+    a.repeated_rows >= 0.3
 }
 
 pub(super) fn unpacked() -> Selected<SpmmKernel> {
@@ -104,7 +142,7 @@ fn choose<T: Element>(
     if is_dense && columns >= 8 && (columns as u64).saturating_mul(runs) >= 64 {
         SpmmKernel::Dense
             .because("so few positions are empty that skipping them costs more than it saves")
-    } else if a.repeated_rows >= 0.3 && !is_narrow::<T>(columns) {
+    } else if has_blocks(a) && !is_narrow::<T>(columns) {
         SpmmKernel::Block
             .because("neighbouring rows have the same columns, and share their loads of B")
     } else if columns > width
@@ -193,20 +231,11 @@ impl<T: Element> State<T> {
         let repeats =
             (self.selected.kernel == SpmmKernel::Block).then_some::<Repeats<'_>>(&repeats);
         let packs = self.selected.kernel == SpmmKernel::Panels
-            && threads_repay_packing(self.outline.nnz, b, call.executor.threads());
-        if b.has_contiguous_rows() && !packs {
-            call.by_rows(a, repeats, b, 0);
-            return Ok(());
-        }
-        let affordable =
-            self.memory_limit / (b.rows().max(1) as u64).saturating_mul(size_of::<T>() as u64);
-        let width = affordable.clamp(1, panel_width::<T>(b.rows()) as u64) as usize;
-        for left in (0..b.columns()).step_by(width) {
-            let columns = b.block(0..usize::MAX, left..left + width);
-            let panel = pack(columns, &mut self.panel, call.executor, self.memory_limit)?;
-            call.by_rows(a, repeats, panel, left);
-        }
-        Ok(())
+            && packing_pays(self.outline.nnz, b, self.isa, call.executor.threads());
+        let limit = self.memory_limit;
+        call.by_panels(b, packs, (&mut self.panel, limit), &mut |call, b, left| {
+            call.by_rows(a, repeats, b, left);
+        })
     }
 
     /// Runs the `dense` kernel if it was selected and suits the call, and says whether it did.

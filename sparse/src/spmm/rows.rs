@@ -1,15 +1,16 @@
 //! The SpMM kernel: a strip of an output row stays in registers while the sparse row passes, and is
 //! stored once. Rows with the same columns go together and share their loads of B.
 //!
-//! Every sum takes its products in the row's order, so neither strips nor groups change its bits.
+//! Every sum takes its products in an order that its own row fixes, so neither strips nor groups
+//! change its bits.
 #![allow(unsafe_code)]
 
 use core::ops::Range;
 
-use tilewise_core::simd::{Kernel, Simd, Vector, finish_streaming, prefetch};
+use tilewise_core::simd::{Kernel, Simd, Vector, finish_streaming};
 use tilewise_core::{Element, MatrixView, MatrixViewMut};
 
-use crate::lanes::{Sums, centred, centred_lanes};
+use crate::lanes::{CACHE_LINE, Sums, centred, centred_lanes, is_tuned, prefetch_all};
 use crate::{CsrView, SparseIndex};
 
 /// A `b` of more bytes than this does not stay in the nearer caches, so prefetching it pays.
@@ -19,7 +20,9 @@ const PREFETCH_DISTANCE: usize = 16;
 /// Each strip is computed for this many rows before the next, so that they share the cost of
 /// choosing its width.
 const RUN: usize = 32;
-const CACHE_LINE: usize = 64;
+/// The rows of C are asked for about this far ahead of their stores. That made products with 64
+/// columns and short rows 5 to 30% faster on Sapphire Rapids, and gained nothing on Zen 3.
+const OUTPUT_AHEAD_BYTES: usize = 2048;
 
 /// Whether a row has the columns of the one above.
 pub(super) type Repeats<'a> = &'a (dyn Fn(usize) -> bool + Sync);
@@ -147,6 +150,12 @@ impl<T: Element, I: SparseIndex> Rows<'_, T, I> {
         );
         let row_of_b = |col: I| b.wrapping_offset(col.index() as isize * b_stride);
         let (a, is_far, streams) = (self.a, self.is_far(), self.streams());
+        let row_bytes = c_stride.unsigned_abs().saturating_mul(size_of::<T::Acc>());
+        let rows_ahead = (OUTPUT_AHEAD_BYTES >> row_bytes.max(1).ilog2()).max(ROWS);
+        let prefetched_rows = match const { is_tuned::<T>() && S::REGISTERS >= 32 } && !streams {
+            true => self.sums.rows(),
+            false => 0,
+        };
 
         let offsets = &a.offsets()[self.first + tops.start..=self.first + tops.end];
         for (top, ends) in tops.zip(offsets.windows(2)) {
@@ -163,40 +172,33 @@ impl<T: Element, I: SparseIndex> Rows<'_, T, I> {
             for (row, values) in values.iter_mut().enumerate().skip(1) {
                 *values = &a.values()[start + row * cols.len()..][..cols.len()];
             }
-            let mut totals = [[Sums::<T, S>::zero(simd); VECTORS]; ROWS];
+            if top + rows_ahead < prefetched_rows {
+                let later = c.wrapping_offset((top + rows_ahead) as isize * c_stride);
+                prefetch_all(later, VECTORS * lanes);
+            }
             // SAFETY: a validated matrix's columns are rows of B, which are contiguous and have
             // `left + width` elements.
             let strip_of_b =
                 |entry: usize| unsafe { core::slice::from_raw_parts(row_of_b(cols[entry]), width) };
-            if const { ROWS == 1 && !cfg!(target_os = "none") }
+            let totals = if const { ROWS == 1 && !cfg!(target_os = "none") }
                 && is_far
                 && let Some(ahead) = a.indices().get(start + PREFETCH_DISTANCE..)
                 && let Some(ahead) = ahead.get(..cols.len())
                 && !runs_on(a.indices(), start, cols)
             {
-                for (entry, &col) in ahead.iter().enumerate() {
-                    for line in 0..(VECTORS * lanes * size_of::<T>()).div_ceil(CACHE_LINE) {
-                        prefetch(row_of_b(col).wrapping_byte_add(line * CACHE_LINE));
-                    }
-                    add(
-                        simd,
-                        &mut totals,
-                        (&values, entry),
-                        strip_of_b(entry),
-                        zero_points,
-                    );
-                }
+                sum_entries::<T, S, ROWS, VECTORS>(
+                    simd,
+                    (&values, cols.len()),
+                    zero_points,
+                    #[inline(always)]
+                    |entry| {
+                        prefetch_all(row_of_b(ahead[entry]), VECTORS * lanes);
+                        strip_of_b(entry)
+                    },
+                )
             } else {
-                for entry in 0..cols.len() {
-                    add(
-                        simd,
-                        &mut totals,
-                        (&values, entry),
-                        strip_of_b(entry),
-                        zero_points,
-                    );
-                }
-            }
+                sum_entries(simd, (&values, cols.len()), zero_points, strip_of_b)
+            };
 
             for (row, totals) in totals.iter().enumerate() {
                 let sums = c.wrapping_offset((top + row) as isize * c_stride);
@@ -219,6 +221,66 @@ impl<T: Element, I: SparseIndex> Rows<'_, T, I> {
         }
         width
     }
+}
+
+/// A strip of each row of the product, from the `len` entries that each has in `values`.
+///
+/// A multiply-add waits four cycles for the one before it, which is longer than a narrow strip takes
+/// to load. So where the registers allow, the even and the odd entries are summed apart. With 16
+/// columns, that made long rows 20 to 45% faster on Sapphire Rapids.
+#[inline(always)]
+fn sum_entries<'b, T: Element, S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    (values, len): (&[&[T]; ROWS], usize),
+    zero_points: [T::Acc; 2],
+    strip_of_b: impl Fn(usize) -> &'b [T],
+) -> [[Sums<T, S>; VECTORS]; ROWS] {
+    let mut totals = [[Sums::<T, S>::zero(simd); VECTORS]; ROWS];
+    if const { S::REGISTERS < 32 || !is_tuned::<T>() } {
+        for entry in 0..len {
+            // SAFETY: the loop's range, which the compiler would otherwise test again.
+            unsafe { core::hint::assert_unchecked(entry < len) };
+            add(
+                simd,
+                &mut totals,
+                (values, entry),
+                strip_of_b(entry),
+                zero_points,
+            );
+        }
+        return totals;
+    }
+    let (mut others, mut odd) = (totals, 1);
+    while odd < len {
+        add(
+            simd,
+            &mut totals,
+            (values, odd - 1),
+            strip_of_b(odd - 1),
+            zero_points,
+        );
+        add(
+            simd,
+            &mut others,
+            (values, odd),
+            strip_of_b(odd),
+            zero_points,
+        );
+        odd += 2;
+    }
+    if odd == len {
+        add(
+            simd,
+            &mut totals,
+            (values, len - 1),
+            strip_of_b(len - 1),
+            zero_points,
+        );
+    }
+    for (total, other) in (totals.as_flattened_mut().iter_mut()).zip(others.as_flattened()) {
+        *total = *total + *other;
+    }
+    totals
 }
 
 /// Adds a strip of a row of B, times the `entry`-th of each row's `values`, to that row's totals.

@@ -1,20 +1,23 @@
-//! Products with no plan. Converting a matrix takes as long as several products with a vector, so
-//! it is read as it is stored wherever that is faster.
+//! Products with no plan. Converting a matrix takes as long as several products with a vector,
+//! and as much memory again, so it is read as it is stored.
 
 use tilewise_core::simd::IS_MICROCONTROLLER;
-use tilewise_core::{Element, Epilogue, MatrixView, Scalar};
+use tilewise_core::{AlignedVec, Element, Epilogue, MatrixView, Scalar};
 
 use super::call::SpmmCall;
-use super::plan::{SpmmKernel, State, is_narrow, unpacked};
+use super::plan::{SpmmKernel, State, has_blocks, is_narrow, unpacked};
+use super::rows::Repeats;
+use super::scatter::{Batches, Summed};
 use super::windows::longest_row;
-use crate::convert::{as_csr, transposed};
-use crate::lanes::centred;
+use crate::assemble::check_size;
+use crate::convert::{as_csr, cut_for_converting, rows_as_csr, transposed};
 use crate::memory::{check_limit, zeroed};
-use crate::scatter::sum_terms;
+use crate::scatter::{Transposed, may_repeat, must_sum_repeats};
 use crate::selection::{KernelSet, Selected, kernel_set};
-use crate::spmv::{Columns, SpmvCall};
+use crate::spmv::SpmvCall;
+use crate::structure::{Outline, is_shifted};
 use crate::{
-    CscView, CsrView, PatternView, Result, SparseIndex, SparseOptions, SparseView, microcontroller,
+    CsrView, Result, SparseIndex, SparseOptions, SparseTensor, SparseView, microcontroller,
 };
 
 kernel_set! {
@@ -27,22 +30,9 @@ kernel_set! {
 
 /// Up to this many columns of B are each multiplied as a vector.
 const MOST_VECTORS: usize = 4;
-/// CSC takes this many columns of B in one pass.
-const PANEL: usize = 8;
-
-/// The most passes over a CSC matrix that are faster than converting it. Converting is slow if the entries
-/// of a column lie so far apart that their rows miss the cache. The middle entry's column stands for
-/// all of them.
-fn most_panels<I: SparseIndex>(columns: PatternView<'_, I>) -> usize {
-    const NEAR_ROWS: usize = 1 << 14;
-
-    if columns.nnz() == 0 {
-        return 1;
-    }
-    let rows = columns.lane(columns.row_of(columns.nnz() / 2));
-    let reach = rows[rows.len() - 1].index() - rows[0].index();
-    1 + usize::from(reach > NEAR_ROWS.max(columns.shape().1 / 4))
-}
+/// A scatter loads and stores a row of C for each entry. With more bytes than this in that row, it is
+/// faster on Zen 3 to convert the matrix, a band of rows at a time.
+const MOST_SCATTERED_BYTES: usize = 256;
 
 impl<A: Scalar> SpmmCall<'_, A> {
     pub(super) fn run_stored<T: Element<Acc = A>, I: SparseIndex>(
@@ -60,33 +50,46 @@ impl<A: Scalar> SpmmCall<'_, A> {
             SparseView::Csc(_) => columns == 1,
             _ => columns <= MOST_VECTORS,
         };
+        if as_vectors {
+            let (isa, executor) = (self.isa, self.executor);
+            return self.by_vectors(b, limit, &|y, x| {
+                SpmvCall::new(y, a.shape(), x, &Epilogue::new(), isa, executor)?
+                    .run_stored(a, limit)
+                    .map(drop)
+            });
+        }
         if const { !IS_MICROCONTROLLER }
-            && !as_vectors
-            && b.has_contiguous_rows()
             && let Some(longest) = longest_row(a)
         {
-            self.by_windows((a, longest), b);
+            let buffer = (&mut AlignedVec::default(), limit);
+            self.by_panels(b, false, buffer, &mut |call, b, left| {
+                call.by_windows((a, longest), b, left);
+            })?;
             let reason = "with no plan, the matrix is read a few rows at a time";
             return Ok(SpmmKernel::Rows.because(reason).erased());
         }
-        let kernel = match a {
-            _ if as_vectors => {
-                let (isa, executor) = (self.isa, self.executor);
-                self.by_vectors(b, limit, &|y, x| {
-                    SpmvCall::new(y, a.shape(), x, &Epilogue::new(), isa, executor)?
-                        .run_stored(a, limit)
-                        .map(drop)
-                })?
+        let converted = || as_csr(a, limit);
+        let is_wide = columns > MOST_SCATTERED_BYTES / size_of::<A>()
+            && check_size::<T, I>(a.nnz().max(a.shape().0) as u64, limit).is_ok();
+        let has_scattered = match a {
+            // Each band would pack a strided B anew.
+            SparseView::Csc(_) if is_wide && b.has_contiguous_rows() => {
+                return self.by_bands(a, b, limit);
             }
-            SparseView::Csc(csc)
-                if columns <= most_panels(*csc.transposed().pattern()) * PANEL
-                    && check_limit::<[A; PANEL]>(a.shape().0 as u64, limit).is_ok() =>
-            {
-                self.by_panels(csc, b, limit)?
+            SparseView::Csc(csc) => self.scatter::<T, I>((&csc, None), b, limit)?,
+            SparseView::Coo(coo) if !coo.is_canonical() && !must_sum_repeats(coo) => {
+                if is_wide {
+                    return self.by_bands(a, b, limit);
+                }
+                let summed = may_repeat(coo).then_some::<Summed<'_, T, I>>(&converted);
+                self.scatter((&coo, summed), b, limit)?
             }
-            _ => return self.run_once(as_csr(a, limit)?.view(), b, limit),
+            _ => false,
         };
-        Ok(kernel.because(AS_STORED).erased())
+        match has_scattered {
+            true => Ok(scattered()),
+            false => self.run_once(converted()?.view(), b, limit),
+        }
     }
 
     /// [`run_stored`](Self::run_stored) for the transpose of `a`.
@@ -96,25 +99,28 @@ impl<A: Scalar> SpmmCall<'_, A> {
         b: MatrixView<'_, T>,
         limit: u64,
     ) -> Result<Selected> {
-        let transpose = match a {
-            SparseView::Csr(csr) => SparseView::Csc(csr.transposed()),
-            SparseView::Csc(csc) => SparseView::Csr(csc.transposed()),
-            SparseView::Coo(coo) => SparseView::Coo(coo.transposed()),
-            _ if b.columns() <= MOST_VECTORS && self.epilogue.zero_points() == [A::ZERO; 2] => {
-                let ((rows, cols), isa, executor) = (a.shape(), self.isa, self.executor);
-                let kernel = self.by_vectors(b, limit, &|y, x| {
-                    SpmvCall::new(y, (cols, rows), x, &Epilogue::new(), isa, executor)?
-                        .run_transposed(a, limit)
-                        .map(drop)
-                })?;
-                return Ok(kernel.because(AS_STORED).erased());
-            }
-            _ => {
-                let converted = transposed(a, self.executor, limit)?;
-                return self.run_once(converted.view(), b, limit);
-            }
+        if let Some(transpose) = a.transposed() {
+            return self.run_stored(transpose, b, limit);
+        }
+        if b.columns() <= MOST_VECTORS && self.epilogue.zero_points() == [A::ZERO; 2] {
+            let ((rows, cols), isa, executor) = (a.shape(), self.isa, self.executor);
+            return self.by_vectors(b, limit, &|y, x| {
+                SpmvCall::new(y, (cols, rows), x, &Epilogue::new(), isa, executor)?
+                    .run_transposed(a, limit)
+                    .map(drop)
+            });
+        }
+        let mut scatter = |a: &dyn Batches<T>| self.scatter::<T, I>((a, None), b, limit);
+        let has_scattered = match a {
+            SparseView::Bsr(bsr) => scatter(&Transposed(bsr))?,
+            SparseView::Ell(ell) => scatter(&Transposed(ell))?,
+            _ => false,
         };
-        self.run_stored(transpose, b, limit)
+        if has_scattered {
+            return Ok(scattered());
+        }
+        let converted = transposed(a, self.executor, limit)?;
+        self.run_once(converted.view(), b, limit)
     }
 
     fn run_once<T: Element<Acc = A>, I: SparseIndex>(
@@ -143,19 +149,38 @@ impl<A: Scalar> SpmmCall<'_, A> {
         Ok(state.selected.erased())
     }
 
+    /// Converts and multiplies a band of rows at a time.
+    fn by_bands<T: Element<Acc = A>, I: SparseIndex>(
+        mut self,
+        a: SparseView<'_, T, I>,
+        b: MatrixView<'_, T>,
+        limit: u64,
+    ) -> Result<Selected> {
+        let mut buffer = AlignedVec::default();
+        for rows in cut_for_converting(a, 1)? {
+            let band = rows_as_csr(&a, rows.clone(), self.executor, limit)?;
+            let pattern = band.pattern().view();
+            let repeats = |row| is_shifted(pattern, row, 0);
+            let repeats = has_blocks(&Outline::of(pattern)).then_some::<Repeats<'_>>(&repeats);
+            self.rows = rows;
+            self.by_panels(b, false, (&mut buffer, limit), &mut |call, b, left| {
+                call.by_rows(band.view(), repeats, b, left);
+            })?;
+        }
+        let reason = "with no plan, the matrix is converted a band of rows at a time";
+        Ok(SpmmKernel::Rows.because(reason).erased())
+    }
+
     /// Lets `multiply` overwrite the sums for each column of B.
     fn by_vectors<T: Element<Acc = A>>(
         &mut self,
         b: MatrixView<'_, T>,
         limit: u64,
         multiply: &Multiply<'_, T>,
-    ) -> Result<StoredKernel> {
+    ) -> Result<Selected> {
         let [rows, columns] = self.c.size();
         check_limit::<A>((rows * columns) as u64, limit)?;
-        let (mut sums, mut spare) = (
-            zeroed(rows * columns)?,
-            tilewise_core::AlignedVec::default(),
-        );
+        let (mut sums, mut spare) = (zeroed(rows * columns)?, AlignedVec::default());
         for column in 0..columns {
             let mut x = b.block(0..usize::MAX, column..column + 1).transposed();
             if !x.has_contiguous_rows() {
@@ -167,70 +192,15 @@ impl<A: Scalar> SpmmCall<'_, A> {
             )?;
         }
         self.write(0..columns, &sums, [1, rows]);
-        Ok(StoredKernel::Vectors)
-    }
-
-    fn by_panels<T: Element<Acc = A>, I: SparseIndex>(
-        &mut self,
-        a: CscView<'_, T, I>,
-        b: MatrixView<'_, T>,
-        limit: u64,
-    ) -> Result<StoredKernel> {
-        let [a_zero, b_zero] = self.epilogue.zero_points();
-        let mut sums = zeroed(a.shape().0.saturating_mul(PANEL))?;
-        for left in (0..b.columns()).step_by(PANEL) {
-            let terms = Columns::new(a, a_zero, |row| panel_row(b, (row, left), b_zero));
-            sum_terms((&mut sums, PANEL), &terms, self.executor, limit)?;
-            self.write(left..b.columns().min(left + PANEL), &sums, [PANEL, 1]);
-        }
-        Ok(StoredKernel::Scatter)
-    }
-
-    /// Writes some columns of C from `sums`, which have these strides.
-    fn write(&mut self, columns: core::ops::Range<usize>, sums: &[A], [down, across]: [usize; 2]) {
-        let (first, width) = (columns.start, columns.len());
-        self.run_tiles(
-            columns,
-            &|row| (row * width / 4) as u64,
-            &|top, left, mut tile| {
-                for row in 0..tile.rows() {
-                    let start = (top + row) * down + (left - first) * across;
-                    let slots = tile.row_mut(row).unwrap_or_default();
-                    if across == 1
-                        && let Ok(panel) = <&mut [A; PANEL]>::try_from(&mut *slots)
-                    {
-                        panel.copy_from_slice(&sums[start..][..PANEL]);
-                        continue;
-                    }
-                    for (column, slot) in slots.iter_mut().enumerate() {
-                        *slot = sums[start + column * across];
-                    }
-                }
-            },
-        );
+        let reason = "B has so few columns that each is multiplied as a vector";
+        Ok(StoredKernel::Vectors.because(reason).erased())
     }
 }
 
-const AS_STORED: &str = "B has too few columns to repay converting the matrix";
+fn scattered() -> Selected {
+    let reason = "with no plan, each entry is added to its row as it is stored";
+    StoredKernel::Scatter.because(reason).erased()
+}
 
 /// Overwrites its first argument with a matrix times its second.
 type Multiply<'a, T> = dyn Fn(&mut [<T as Element>::Acc], &[T]) -> Result<()> + 'a;
-
-/// The elements of a row of B from the column `left` on, and zeros past its end.
-#[inline(always)]
-fn panel_row<T: Element>(
-    b: MatrixView<'_, T>,
-    (row, left): (usize, usize),
-    zero_point: T::Acc,
-) -> [T::Acc; PANEL] {
-    if let Some(whole) = b.row(row).and_then(|row| row[left..].first_chunk()) {
-        return whole.map(|value| centred(value, zero_point));
-    }
-    let mut factors = [T::Acc::ZERO; PANEL];
-    for (lane, factor) in factors.iter_mut().enumerate() {
-        if let Some(value) = b.get(row, left + lane) {
-            *factor = centred(value, zero_point);
-        }
-    }
-    factors
-}

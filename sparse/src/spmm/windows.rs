@@ -24,39 +24,45 @@ pub(super) fn longest_row<T: Element, I: SparseIndex>(a: SparseView<'_, T, I>) -
 }
 
 impl<A: Scalar> SpmmCall<'_, A> {
-    /// Writes C, given the [`longest_row`] of `a`, and a B with contiguous rows.
+    /// Writes the columns from `left` on, given the [`longest_row`] of `a`, and those columns of B
+    /// with contiguous rows.
     pub(super) fn by_windows<T: Element<Acc = A>, I: SparseIndex>(
         &mut self,
         (a, longest): (SparseView<'_, T, I>, usize),
         b: MatrixView<'_, T>,
+        left: usize,
     ) {
         let ((rows, depth), factor, height) = (a.shape(), self.factor(b), WINDOW / longest.max(1));
         let has_blocks = matches!(a, SparseView::Bsr(bsr) if bsr.block().0 > 1);
         let row_work = (a.nnz() / rows.max(1) + 2) as u64 * work_per_entry::<A>(b.columns());
         let work_before = |row: usize| row_work.saturating_mul(row as u64);
-        self.run_tiles(0..b.columns(), &work_before, &|first, left, sums| {
-            let factor = factor.columns(left..left + sums.columns());
-            let (mut offsets, mut cols, mut values) =
-                ([0; WINDOW + 1], [0; WINDOW], [T::ZERO; WINDOW]);
-            for (top, sums) in (first..).step_by(height).zip(sums.row_chunks(height)) {
-                let offsets = &mut offsets[..=sums.rows()];
-                offsets.fill(0u32);
-                for (place, (row, col, value)) in
-                    Entries::new(a, top..top + sums.rows()).enumerate()
-                {
-                    (cols[place], values[place]) = (col as u32, value);
-                    offsets[row - top + 1] += 1;
+        self.run_tiles(
+            left..left + b.columns(),
+            &work_before,
+            &|first, column, sums| {
+                let factor = factor.columns(column - left..column - left + sums.columns());
+                let (mut offsets, mut cols, mut values) =
+                    ([0; WINDOW + 1], [0; WINDOW], [T::ZERO; WINDOW]);
+                for (top, sums) in (first..).step_by(height).zip(sums.row_chunks(height)) {
+                    let offsets = &mut offsets[..=sums.rows()];
+                    offsets.fill(0u32);
+                    for (place, (row, col, value)) in
+                        Entries::new(a, top..top + sums.rows()).enumerate()
+                    {
+                        (cols[place], values[place]) = (col as u32, value);
+                        offsets[row - top + 1] += 1;
+                    }
+                    let (len, shape) = (accumulate(offsets) as usize, (sums.rows(), depth));
+                    let window = CsrView::trusted(shape, &*offsets, &cols[..len], &values[..len]);
+                    let repeats = |row| is_shifted(*window.pattern(), row, 0);
+                    factor.sum_tile(
+                        window,
+                        has_blocks.then_some::<Repeats<'_>>(&repeats),
+                        0,
+                        sums,
+                    );
                 }
-                let (len, shape) = (accumulate(offsets) as usize, (sums.rows(), depth));
-                let window = CsrView::trusted(shape, &*offsets, &cols[..len], &values[..len]);
-                let repeats = |row| is_shifted(*window.pattern(), row, 0);
-                factor.sum_tile(
-                    window,
-                    has_blocks.then_some::<Repeats<'_>>(&repeats),
-                    0,
-                    sums,
-                );
-            }
-        });
+            },
+        );
     }
 }

@@ -7,7 +7,7 @@ use super::{Input, RowSums};
 use crate::Result;
 use crate::error::{check_inner, check_operand};
 use crate::lanes::{WINDOW, is_plain};
-use crate::split::{Bands, SharedOutput, take};
+use crate::split::{Apart, Bands, SharedOutput, take};
 
 /// The rows of a window, for a layout that needs many at once.
 #[cfg(feature = "alloc")]
@@ -95,7 +95,7 @@ impl<'a, T: Element> SpmvCall<'a, T> {
         let (size, height) = (writer.element_bytes, y.len() / writer.element_bytes);
         let count = Bands::new(height, executor, &|row| layout.work_before(row)).len();
         let output = SharedOutput(y.as_mut_ptr());
-        executor.for_each_number(count, &move |band| {
+        let job = Apart(move |band| {
             let work_before = |row| layout.work_before(row);
             let bands = Bands::exactly(count, height, &work_before);
             let rows = layout.cut_at(bands.start_of(band))..layout.cut_at(bands.start_of(band + 1));
@@ -126,6 +126,7 @@ impl<'a, T: Element> SpmvCall<'a, T> {
             }
             writer.with_buffer::<WINDOW>(&mut run_windows);
         });
+        executor.for_each_number(count, &job.0);
     }
 
     /// Lets `sum_all` overwrite the sums of all rows at once, and then writes them.

@@ -1,15 +1,15 @@
 //! CSR: a dot product for each row, in two vectors where the row is long enough.
 #![allow(unsafe_code)]
 
-use tilewise_core::simd::{IS_MICROCONTROLLER, Simd, Vector, prefetch};
-use tilewise_core::{DType, Element, Scalar};
+use tilewise_core::simd::{Simd, Vector, prefetch};
+use tilewise_core::{Element, Scalar};
 
 use super::ragged::{self, Ragged};
 use super::{Input, RowSums, SpmvCall, VectorLoops};
 use crate::format::offsets_of_sorted;
-use crate::lanes::{Sums, WINDOW, centred, centred_lanes, gather};
+use crate::lanes::{Sums, WINDOW, centred, centred_lanes, gather, is_tuned};
 use crate::long_sum::{first_long_row, longest_chain, needs_blocks, sum_in_blocks};
-use crate::split::take;
+use crate::split::{Apart, take};
 use crate::{CooView, CsrView, SparseIndex};
 
 /// A row is summed in at least this many chains: two vectors of two lanes.
@@ -20,12 +20,6 @@ const FEWEST_CHAINS: usize = 4;
 const PREFETCH_ABOVE: usize = 16 << 20;
 /// How many entries ahead.
 const PREFETCH_DISTANCE: usize = 256;
-
-/// Whether `T` gets the variants of a kernel that only make it faster. Each takes time to compile,
-/// and room in flash.
-pub(super) const fn is_tuned<T: Element>() -> bool {
-    !IS_MICROCONTROLLER && matches!(T::DTYPE, DType::F32 | DType::F64)
-}
 
 #[inline(always)]
 pub(super) fn is_far<T: Element, I: SparseIndex>(a: CsrView<'_, T, I>) -> bool {
@@ -46,7 +40,7 @@ impl<T: Element> SpmvCall<'_, T> {
     #[inline]
     pub(super) fn run_csr<I: SparseIndex>(self, a: CsrView<'_, T, I>) {
         let is_ragged = const { is_tuned::<T>() } && ragged::suits(*a.pattern());
-        self.run(&Dots { a, is_ragged });
+        self.run(&Apart(Dots { a, is_ragged }).0);
     }
 }
 

@@ -5,9 +5,7 @@ use tilewise_core::{Element, Scalar};
 
 use super::{Input, RowSums, VectorLoops, sum_by_steps};
 use crate::format::{column_on_diagonal, rows_on_diagonal};
-use crate::lanes::Sums;
-#[cfg(feature = "alloc")]
-use crate::lanes::centred;
+use crate::lanes::{Sums, centred, centred_lanes};
 use crate::long_sum::longest_chain;
 use crate::{DiaView, SparseIndex};
 
@@ -53,7 +51,7 @@ impl<T: Element> VectorLoops<T> for DiaView<'_, T> {
 
     #[inline(always)]
     fn sum_with<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
-        let (x, lanes) = (input.x, Sums::<T, S>::LANES);
+        let (x, x_zero, lanes) = (input.x, input.zero_points[1], Sums::<T, S>::LANES);
         let (height, cols) = (VECTORS * lanes, x.len());
         let diagonals = || {
             self.offsets()
@@ -78,7 +76,8 @@ impl<T: Element> VectorLoops<T> for DiaView<'_, T> {
                 let (values, x) = (&values[span.clone()], &x[span]);
                 for (vector, total) in totals.iter_mut().enumerate() {
                     let a = T::load_wide(simd, &values[vector * lanes..]);
-                    *total = a.mul_add(T::load_wide(simd, &x[vector * lanes..]), *total);
+                    let x = centred_lanes(T::load_wide(simd, &x[vector * lanes..]), x_zero);
+                    *total = a.mul_add(x, *total);
                 }
             }
             if sums.len() == height {
@@ -95,7 +94,7 @@ impl<T: Element> VectorLoops<T> for DiaView<'_, T> {
             {
                 for row in rows_on_diagonal(offset, rows.clone(), cols) {
                     let (sum, col) = (&mut sums[row - top], column_on_diagonal(offset, row));
-                    *sum = sum.plus(values[col].widen().times(x[col].widen()));
+                    *sum = sum.plus(values[col].widen().times(centred(x[col], x_zero)));
                 }
             }
         }

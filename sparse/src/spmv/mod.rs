@@ -12,13 +12,13 @@ mod entries;
 mod plan;
 mod ragged;
 #[cfg(feature = "alloc")]
+mod ragged_columns;
+#[cfg(feature = "alloc")]
 mod scatter;
 
 use core::ops::Range;
 
 pub(crate) use call::SpmvCall;
-#[cfg(feature = "alloc")]
-pub(crate) use columns::Columns;
 #[cfg(feature = "alloc")]
 pub(crate) use plan::SpmvKernel;
 #[cfg(feature = "alloc")]
@@ -141,9 +141,9 @@ impl<T: Element> SpmvCall<'_, T> {
             }
             #[cfg(feature = "alloc")]
             SparseView::Csc(csc) => return self.scatter_columns(*csc, limit),
-            _ if self.has_zero_points() => (&a, StoredKernel::Scatter),
+            _ if self.input.has_matrix_zero_point() => (&a, StoredKernel::Scatter),
             SparseView::Bsr(bsr) if block::suits::<T>(bsr.block()) => (bsr, StoredKernel::Block),
-            SparseView::Ell(ell) => (ell, StoredKernel::Ell),
+            SparseView::Ell(ell) if !self.has_zero_points() => (ell, StoredKernel::Ell),
             SparseView::Dia(dia) => {
                 // DIA has no indices, so one kernel serves every index type.
                 diagonals = DiaView::<T>::trusted(dia.shape(), dia.offsets(), dia.values());
@@ -163,6 +163,13 @@ struct Input<'a, T: Element> {
     /// What to subtract from the matrix's values and from `x`. Only some kernels support them.
     zero_points: [T::Acc; 2],
     isa: Isa,
+}
+
+impl<T: Element> Input<'_, T> {
+    /// Whether the matrix has a zero point. A layout's padding then no longer stands for zero.
+    fn has_matrix_zero_point(&self) -> bool {
+        T::DTYPE.is_integer() && self.zero_points[0] != T::Acc::ZERO
+    }
 }
 
 /// A layout that can sum the products of its rows with a vector.

@@ -15,9 +15,15 @@ use crate::{CsrView, PatternView, SparseIndex};
 /// The most entries in a row's last step.
 const TAIL: usize = 4;
 
-/// Whether this kernel spares enough mispredictions, by a sample of the rows. Otherwise its idle lanes make
-/// it 20 to 30% slower than the plain kernel.
 pub(super) fn suits<I: SparseIndex>(pattern: PatternView<'_, I>) -> bool {
+    repays_steps::<I, TAIL>(pattern)
+}
+
+/// Whether steps of a fixed `WIDTH` spare enough mispredictions, by a sample of the rows. Otherwise
+/// their idle lanes make a kernel 20 to 30% slower than a plain one.
+pub(super) fn repays_steps<I: SparseIndex, const WIDTH: usize>(
+    pattern: PatternView<'_, I>,
+) -> bool {
     /// From one product to the next, Zen 3 and Emerald Rapids learn the lengths of fewer rows.
     const FEWEST_ROWS: usize = 1 << 14;
     const STRETCHES: usize = 8;
@@ -27,7 +33,7 @@ pub(super) fn suits<I: SparseIndex>(pattern: PatternView<'_, I>) -> bool {
     if rows < FEWEST_ROWS {
         return false;
     }
-    let (steps, mut spared) = (|len: usize| len.div_ceil(TAIL).max(1), 0);
+    let (steps, mut spared) = (|len: usize| len.div_ceil(WIDTH).max(1), 0);
     for stretch in 0..STRETCHES {
         let offsets = &pattern.offsets()[rows / (2 * STRETCHES) * (2 * stretch + 1)..];
         for ends in offsets[..ROWS_PER_STRETCH + 2].windows(3) {

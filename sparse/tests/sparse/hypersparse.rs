@@ -167,7 +167,7 @@ fn plans_keep_within_the_limit_or_refuse() {
 
 /// A converted copy would pass the limit, so an answer shows that there was none.
 #[test]
-fn only_csc_times_many_columns_is_converted() {
+fn no_format_is_converted() {
     let a: Csr<f64> = generate::fem(4, 1).unwrap();
     let (order, plain) = (a.shape().0, &Epilogue::new());
     let (b, mut c, limit) = (
@@ -187,10 +187,10 @@ fn only_csc_times_many_columns_is_converted() {
         };
         assert!(multiply(4).is_ok(), "{format}");
         let kernel = match format {
-            Format::Coo | Format::Csr => Some("block"),
-            Format::Csc => None,
-            _ => Some("rows"),
+            Format::Coo | Format::Csr => "block",
+            Format::Csc => "scatter",
+            _ => "rows",
         };
-        assert_eq!(multiply(40).ok(), kernel, "{format}");
+        assert_eq!(multiply(40), Ok(kernel), "{format}");
     }
 }

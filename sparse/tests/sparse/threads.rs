@@ -4,7 +4,7 @@
 use std::fmt::Debug;
 use std::sync::LazyLock;
 
-use tilewise_core::{Epilogue, Executor, MatrixView, MatrixViewMut, Scalar, ThreadPool};
+use tilewise_core::{Channels, Epilogue, Executor, MatrixView, MatrixViewMut, Scalar, ThreadPool};
 use tilewise_sparse::{
     Coo, Csr, Format, KernelDispatcher, SparseError, SparseMatrix, SparseOptions, SparseTensor,
     dense_times_sparse, generate, ops, spmm, spmv,
@@ -93,11 +93,8 @@ fn check_unplanned<T: Scalar>() {
     let plain = &Epilogue::new();
     for (name, a) in gallery::<T>() {
         let ((rows, cols), transpose) = (a.shape(), ops::transpose(&a, SERIAL).unwrap());
-        let (x, y, b) = (
-            dense(cols, false),
-            dense(rows, false),
-            dense(cols * 6, false),
-        );
+        let (x, y) = (dense(cols, false), dense(rows, false));
+        let dense_factors = [6, 16].map(|columns| (columns, dense(cols * columns, false)));
         for stored in formats(&a) {
             let what = |product| (name, stored.format(), product);
             check(what("A·x"), (&a, &x), |sums, on| {
@@ -110,17 +107,13 @@ fn check_unplanned<T: Scalar>() {
                 );
                 dense_times_sparse(c, y, &stored, plain, on).unwrap();
             });
-            check(what("A·B"), (&a, &b), |sums, on| {
-                let c = MatrixViewMut::row_major(sums, rows, 6).unwrap();
-                spmm(
-                    c,
-                    &stored,
-                    MatrixView::row_major(&b, cols, 6).unwrap(),
-                    plain,
-                    on,
-                )
-                .unwrap();
-            });
+            for (columns, b) in &dense_factors {
+                check(what("A·B"), (&a, b), |sums, on| {
+                    let c = MatrixViewMut::row_major(sums, rows, *columns).unwrap();
+                    let b = MatrixView::row_major(b, cols, *columns).unwrap();
+                    spmm(c, &stored, b, plain, on).unwrap();
+                });
+            }
         }
         let x = dense(cols, true);
         check((name, "infinity"), (&a, &x), |sums, on| {
@@ -147,6 +140,78 @@ fn plans_are_the_same_on_any_threads_and_stand_in_for_their_matrix() {
             plan.update_on(&view, on).unwrap();
             plan.run(sums, &x, &Epilogue::new(), on).unwrap();
         });
+    }
+}
+
+/// The upper and the lower rows suit different kernels, and so do the parts in which they are laid out.
+fn mixture() -> Csr<f32> {
+    let scattered: Csr<f32> = generate::uniform((14_000, 150_000), 8, 1).unwrap();
+    let stencil: Csr<f32> = generate::stencil(25, 1).unwrap();
+    let below = stencil
+        .entries()
+        .map(|(row, col, value)| (14_000 + row, col, value));
+    let all = Coo::from_triplets((30_001, 150_000), scattered.entries().chain(below));
+    all.unwrap().to_csr().unwrap()
+}
+
+#[test]
+fn plans_of_every_format_stand_in_for_their_matrix() {
+    for a in gallery().map(|(_, a)| a).into_iter().chain([mixture()]) {
+        for stored in formats(&a) {
+            // Padding counts as entries in BSR and DIA.
+            let (a, format) = (stored.to_csr().unwrap(), stored.format());
+            let mut plan = KernelDispatcher::plan_spmv(&stored, SparseOptions::new()).unwrap();
+            assert!(plan.matrix().unwrap().view() == a.view(), "{format}");
+
+            let doubled = ops::scale(2.0, &a, SERIAL).unwrap();
+            plan.update(&doubled).unwrap();
+            let (row, col, _) = a.entries().last().unwrap();
+            let other = ops::filter(&a, |i, j, _| (i, j) != (row, col), SERIAL).unwrap();
+            assert_eq!(
+                plan.update(&other),
+                Err(SparseError::PatternChanged { row })
+            );
+
+            let x = dense(a.shape().1, false);
+            check(format, (&doubled, &x), |sums, on| {
+                plan.run(sums, &x, &Epilogue::new(), on).unwrap();
+            });
+        }
+    }
+}
+
+#[test]
+fn converted_bands_meet_the_bias_of_their_own_rows() {
+    let a: Csr<f64> = generate::pruned((300, 200), 0.7, 1).unwrap();
+    let (b, bias) = (dense(200 * 40, false), dense(300, false));
+    let epilogue = Epilogue::new().with_bias(Channels::PerRow(&bias));
+    let [expected, found] = [&a.clone().into(), &formats(&a)[0]].map(|a: &SparseMatrix<_>| {
+        let mut sums = vec![f64::NAN; 300 * 40];
+        let c = MatrixViewMut::row_major(&mut sums, 300, 40).unwrap();
+        let b = MatrixView::row_major(&b, 200, 40).unwrap();
+        spmm(c, a, b, &epilogue, &pools()[2]).unwrap();
+        sums
+    });
+    assert!(found == expected);
+}
+
+#[test]
+fn every_layout_takes_zero_points() {
+    let centred = |value: i8, zero_point: i8| i32::from(value) - i32::from(zero_point);
+    for (kernel, a) in gallery::<f32>() {
+        let a = a.map(|value| (100.0 * value) as i8).unwrap();
+        let x: Vec<i8> = (0..a.shape().1).map(|col| (col * 37) as i8).collect();
+        let plan = KernelDispatcher::plan_spmv(&a, SparseOptions::new().with_kernel(kernel));
+        let plan = plan.unwrap().into_owned().unwrap();
+        for (a_zero, x_zero) in [(0, -5), (3, 7)] {
+            let [mut expected, mut found] = [0, 1].map(|old| vec![old; a.shape().0]);
+            for (row, col, value) in a.entries() {
+                expected[row] += centred(value, a_zero) * centred(x[col], x_zero);
+            }
+            let epilogue = Epilogue::new().with_zero_points(a_zero, x_zero);
+            plan.run(&mut found, &x, &epilogue, &pools()[2]).unwrap();
+            assert!(found == expected, "{kernel} with {a_zero} and {x_zero}");
+        }
     }
 }
 

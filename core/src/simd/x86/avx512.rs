@@ -1,6 +1,8 @@
 //! 512-bit vectors: AVX-512 as every processor since Skylake-X and Zen 4 has it.
 
 use core::arch::x86_64::*;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::{float_vector, leading, token, vector};
 use crate::simd::{FloatVector, Kernel, Simd, Vector};
@@ -51,6 +53,14 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn gather_f64(self, source: &[f64], places: &[u16]) -> F64x8 {
+        // SAFETY: the token proves that the CPU has the instructions; the caller vouches for `places`.
+        F64x8(unsafe {
+            _mm512_i32gather_pd::<8>(_mm256_cvtepu16_epi32(leading(places)), source.as_ptr())
+        })
+    }
+
+    #[inline(always)]
     fn dot_pairs(a: I32x16, b: I32x16) -> I32x16 {
         // SAFETY: a vector proves that the CPU has the instructions.
         I32x16(unsafe { _mm512_madd_epi16(a.0, b.0) })
@@ -60,6 +70,22 @@ impl Simd for Avx512 {
     fn less(a: I32x16, b: I32x16) -> I32x16 {
         // SAFETY: a vector proves that the CPU has the instructions.
         I32x16(unsafe { _mm512_maskz_set1_epi32(_mm512_cmplt_epi32_mask(a.0, b.0), -1) })
+    }
+}
+
+impl Avx512 {
+    /// Whether the CPU is Sapphire Rapids or later, which AMX marks. On AMD's cores, and on Intel's
+    /// earlier ones since the microcode against Downfall, separate loads are faster than a gather.
+    pub(in crate::simd) fn has_fast_gathers(self) -> bool {
+        const AMX_TILE: u32 = 1 << 24;
+        const UNKNOWN: u32 = u32::MAX;
+        // A virtual machine takes microseconds to answer.
+        static FEATURES: AtomicU32 = AtomicU32::new(UNKNOWN);
+
+        if FEATURES.load(Relaxed) == UNKNOWN {
+            FEATURES.store(__cpuid_count(7, 0).edx & AMX_TILE, Relaxed);
+        }
+        FEATURES.load(Relaxed) == AMX_TILE
     }
 }
 

@@ -2,17 +2,17 @@
 //! always find the sparse matrix on the left.
 
 use tilewise_core::simd::{IS_MICROCONTROLLER, Isa};
-use tilewise_core::{Element, Epilogue, MatrixView, MatrixViewMut, Mnk};
+use tilewise_core::{Element, Epilogue, MatrixView, MatrixViewMut, Mnk, TensorView, TensorViewMut};
 
 use super::mixed_plan::Kind;
 use super::product::{epilogue, is_settled, not_plain, through_sums};
 use super::slices::{slice, update};
 use super::{CpuBackend, Plain, Result};
 use crate::dispatch::{Algorithm, Choice, HostView, Operand, Product, Scope, Side, Subject};
-use crate::exact::{Factor, Matrix};
+use crate::exact::{Factor, Matrix, Memo};
 use crate::selection::Selected;
 use crate::spmv::SpmvCall;
-use crate::{SparseIndex, SparseView, spmm_within, spmv_within};
+use crate::{CsrCow, SparseIndex, SparseTensor, SparseView, spmm_within, spmv_within};
 
 /// Multiplies the sparse matrix by the dense factor. A sparse B is passed transposed, so that it is
 /// on the left.
@@ -77,6 +77,18 @@ type Step<'a, T> = dyn FnMut(
     ) -> Result<()>
     + 'a;
 
+/// An integer matrix, as its overflow check gets it.
+#[derive(Clone, Copy)]
+pub(super) enum Integers<'a, T: Element> {
+    Stored(SparseView<'a, T>),
+    /// A plan's matrix may have to be read back from its layout, so the bounds in the memo are tried
+    /// first.
+    Planned(&'a Memo, &'a dyn Fn(&mut Inspect<'_, T>) -> Result<()>),
+}
+
+/// Looks at a plan's matrix, for as long as the plan lends it.
+pub(super) type Inspect<'a, T> = dyn FnMut(CsrCow<'_, T>) -> Result<()> + 'a;
+
 impl Job<'_> {
     pub(super) fn columns(&self) -> usize {
         self.product.dense_columns(self.side)
@@ -88,14 +100,11 @@ impl Job<'_> {
     pub(super) fn for_each<T: Element, const ALL: bool>(
         &self,
         c: &mut dyn Operand,
-        matrix: Option<Factor<'_, T>>,
+        matrix: Option<Integers<'_, T>>,
         step: &mut Step<'_, T>,
     ) -> Result<bool> {
         let Self {
-            cpu,
-            scope,
-            product,
-            side,
+            cpu, product, side, ..
         } = *self;
         let (spare, x) = (&mut None, product.factor(side.other()));
         let x = match T::DTYPE.is_complex() {
@@ -133,19 +142,52 @@ impl Job<'_> {
         };
         if const { T::DTYPE.is_integer() }
             && let Some(matrix) = matrix
+            && self.is_settled(c.view_mut(), (matrix, x), &epilogue)?
         {
-            let x = Factor {
-                matrix: Matrix::Dense(x),
-                memo: None,
-            };
-            let insists = product.options.algorithm != Algorithm::Automatic;
-            if is_settled(cpu, scope, c.view_mut(), [matrix, x], &epilogue, insists)? {
-                return Ok(false);
-            }
+            return Ok(false);
         }
         let mut pairs = c.into_matrices().zip(x.into_matrices());
         pairs.try_for_each(|(c, x)| step(c, x, &epilogue))?;
         Ok(true)
+    }
+
+    /// Checks that an integer product will be exact. Returns `true` if the check has already written
+    /// the result to `c`.
+    fn is_settled<T: Element>(
+        &self,
+        mut c: TensorViewMut<'_, T::Acc>,
+        (matrix, x): (Integers<'_, T>, TensorView<'_, T>),
+        epilogue: &Epilogue<'_, T::Acc>,
+    ) -> Result<bool> {
+        let x = Factor {
+            matrix: Matrix::Dense(x),
+            memo: None,
+        };
+        if let Integers::Planned(memo, _) = matrix
+            && self.cpu.exact().is_proven(&c, (memo, x), epilogue)?
+        {
+            return Ok(false);
+        }
+        let insists = self.product.options.algorithm != Algorithm::Automatic;
+        let mut is_written = false;
+        let mut check = |matrix: SparseView<'_, T>, memo: Option<&Memo>| {
+            let matrix = Matrix::Sparse(matrix);
+            let factors = [Factor { matrix, memo }, x];
+            is_written = is_settled(
+                self.cpu,
+                self.scope,
+                c.view_mut(),
+                factors,
+                epilogue,
+                insists,
+            )?;
+            Ok(())
+        };
+        match matrix {
+            Integers::Stored(matrix) => check(matrix, None)?,
+            Integers::Planned(memo, lend) => lend(&mut |csr| check(csr.as_sparse(), Some(memo)))?,
+        }
+        Ok(is_written)
     }
 
     /// The sparse factor's arrays. It fails for an operand whose data is not of the type it claims.
@@ -181,11 +223,8 @@ pub(super) fn on_vectors<T: Element>(
 }
 
 /// An integer matrix as the overflow checks take it. Floats have no such check.
-fn unremembered<'a, T: Element>(matrix: &SparseView<'a, T>) -> Option<Factor<'a, T>> {
-    T::DTYPE.is_integer().then_some(Factor {
-        matrix: Matrix::Sparse(*matrix),
-        memo: None,
-    })
+fn unremembered<'a, T: Element>(matrix: &SparseView<'a, T>) -> Option<Integers<'a, T>> {
+    T::DTYPE.is_integer().then_some(Integers::Stored(*matrix))
 }
 
 /// SpMV of floats with indices of any type.
@@ -201,7 +240,7 @@ fn run_spmv<T: Element, I: SparseIndex, const ALL: bool>(
     job: &Job<'_>,
     c: &mut dyn Operand,
     matrix: &SparseView<'_, T, I>,
-    checked: Option<Factor<'_, T>>,
+    checked: Option<Integers<'_, T>>,
 ) -> Result<()> {
     let (executor, limit) = (job.cpu.executor(), job.cpu.memory_limit);
     let step: &mut Step<'_, T> = &mut |c, x, epilogue| {

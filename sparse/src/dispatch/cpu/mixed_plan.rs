@@ -1,17 +1,18 @@
 //! Plans whose fixed factor is sparse.
 
 use alloc::{boxed::Box, sync::Arc};
+use core::cell::RefCell;
 use core::fmt;
 
 use tilewise_core::{Element, Epilogue, MatrixView, MatrixViewMut};
 
-use super::mixed::{Job, on_vectors};
+use super::mixed::{Inspect, Integers, Job, on_vectors};
 use super::product::through_sums;
 use super::{CpuBackend, Result};
 use crate::dispatch::{Algorithm, BackendKeys, Operand, Prepared, Product, Scope, Side};
-use crate::exact::{Factor, Matrix, Memo};
+use crate::exact::{Effort, Factor, Matrix, Memo};
 use crate::{
-    Csr, CsrCow, KernelDispatcher, SparseOptions, SparseTensor, SparseView, SpmmPlan, SpmvPlan,
+    CsrCow, KernelDispatcher, SparseOptions, SparseTensor, SparseView, SpmmPlan, SpmvPlan,
 };
 
 /// The plan for a dense factor of one width.
@@ -46,14 +47,6 @@ impl<'a, T: Element> Kind<'a, T> {
         Ok(match self {
             Self::Vector(plan) => plan.matrix()?,
             Self::Matrix(plan) => plan.matrix().into(),
-        })
-    }
-
-    /// A copy of an integer matrix, if the plan cannot lend its own while it runs.
-    fn integers(&self) -> Result<Option<Csr<T>>> {
-        Ok(match self {
-            Self::Matrix(plan) if T::DTYPE.is_integer() => Some(plan.matrix().to_csr()?),
-            _ => None,
         })
     }
 
@@ -101,9 +94,19 @@ pub(super) struct MixedPlan<T: Element> {
     kind: Kind<'static, T>,
     /// The width that the plan was made for, and its kernel, which may have been forced or tuned.
     planned: (usize, &'static str),
-    /// The overflow checks read an integer matrix while the plan runs, and remember its bounds.
-    integers: Option<Csr<T>>,
+    /// The bounds of an integer matrix, for the overflow checks.
     memo: Memo,
+}
+
+/// Measures an integer matrix while it is at hand.
+fn measure<T: Element>(cpu: &CpuBackend, matrix: SparseView<'_, T>) -> Result<Memo> {
+    // Formats that are not stored by rows show the lengths of their rows only to the closer look.
+    let effort = match matrix {
+        SparseView::Csc(_) | SparseView::Coo(_) => Effort::Lines,
+        _ => Effort::Peak,
+    };
+    let (matrix, memo) = (Matrix::Sparse(matrix), None);
+    Factor { matrix, memo }.measured(effort, cpu.exact())
 }
 
 impl<T: Element> MixedPlan<T> {
@@ -117,14 +120,14 @@ impl<T: Element> MixedPlan<T> {
             cpu.plain(&matrix)?,
             cpu.sparse_options(product.options.algorithm)?,
         );
-        let kind = Kind::new(&matrix.sparse::<T>()?, product.dense_columns(side), options)?
-            .into_owned(cpu)?;
+        let matrix = matrix.sparse::<T>()?;
+        let memo = measure(cpu, matrix)?;
+        let kind = Kind::new(&matrix, product.dense_columns(side), options)?.into_owned(cpu)?;
         Ok(Box::new(Self {
             cpu: cpu.clone(),
             side,
             planned: (kind.columns(), kind.kernel()),
-            integers: kind.integers()?,
-            memo: Memo::default(),
+            memo,
             kind,
         }))
     }
@@ -158,30 +161,17 @@ impl<T: Element> Prepared for MixedPlan<T> {
                 _ => Algorithm::Automatic,
             })?;
             let kind = Kind::new(&self.kind.matrix()?, job.columns(), options)?.into_owned(cpu)?;
-            (self.integers, self.kind) = (kind.integers()?, kind);
+            self.kind = kind;
         }
-        let checked = |matrix| Factor {
-            matrix: Matrix::Sparse(SparseView::Csr(matrix)),
-            memo: Some(&self.memo),
-        };
-        match &mut self.kind {
-            Kind::Vector(plan) => {
-                let plan = &*plan;
-                job.for_each::<T, true>(
-                    c,
-                    plan.kept_matrix().map(checked),
-                    &mut |c, x, epilogue| {
-                        on_vectors(c, x, |y, x| plan.run(y, x, epilogue, cpu.executor()))
-                    },
-                )
-            }
-            kind => {
-                let copy = self.integers.as_ref().map(|copy| checked(copy.view()));
-                job.for_each::<T, true>(c, copy, &mut |c, x, epilogue| {
-                    kind.run(cpu, c, x, epilogue)
-                })
-            }
-        }
+        // The check only reads the plan, and is over before the first step.
+        let kind = RefCell::new(&mut self.kind);
+        let lend = |inspect: &mut Inspect<'_, T>| inspect(kind.borrow().matrix()?);
+        let integers = T::DTYPE
+            .is_integer()
+            .then_some(Integers::Planned(&self.memo, &lend));
+        job.for_each::<T, true>(c, integers, &mut |c, x, epilogue| {
+            kind.borrow_mut().run(cpu, c, x, epilogue)
+        })
         .map(drop)
     }
 
@@ -189,16 +179,12 @@ impl<T: Element> Prepared for MixedPlan<T> {
         let matrix = self.side.on_the_left(x);
         let matrix = self.cpu.plain(&matrix)?;
         let matrix = matrix.sparse::<T>()?;
-        let integers = self
-            .integers
-            .as_ref()
-            .map(|_| matrix.to_csr())
-            .transpose()?;
+        let memo = measure(&self.cpu, matrix)?;
         match &mut self.kind {
             Kind::Vector(plan) => plan.update_on(&matrix, self.cpu.executor())?,
             Kind::Matrix(plan) => plan.update(&matrix)?,
         }
-        (self.integers, self.memo) = (integers, Memo::default());
+        self.memo = memo;
         Ok(())
     }
 }

@@ -8,10 +8,10 @@ use tilewise_core::{Element, Executor};
 use crate::assemble::accumulate;
 use crate::memory::{check_limit, zeroed, zeroed_on};
 use crate::split::{Bands, share, with_entries, with_parts};
-use crate::structure::sample;
+use crate::structure::{is_shifted, sample};
 use crate::{Bsr, BsrView, CsrView, PatternView, Result, SparseIndex, SparseOptions};
 
-const SIDE: usize = 3;
+pub(super) const SIDE: usize = 3;
 /// With nine tenths of their slots filled, blocks still take fewer bytes than any other layout.
 const LEAST_FILL: f64 = 0.9;
 const SAMPLED_BLOCK_ROWS: usize = 16;
@@ -41,6 +41,19 @@ pub(super) fn if_full<T: Element, I: SparseIndex>(
     )| {
         let mut place = 0;
         for block_row in block_rows {
+            let (rows, count) = (
+                block_row * SIDE..(block_row + 1) * SIDE,
+                offsets[block_row + 1].index() - offsets[block_row].index(),
+            );
+            if a.span(rows).len() == count * SIDE * SIDE {
+                copy_full(
+                    a,
+                    block_row,
+                    (&mut indices[place..], &mut squares[place..][..count]),
+                );
+                place += count;
+                continue;
+            }
             let mut merge = Merge::new(pattern, block_row);
             while let Some(block_col) = merge.next_block(|row, col, position| {
                 squares[place][row][col] = a.values()[position];
@@ -61,6 +74,35 @@ pub(super) fn if_full<T: Element, I: SparseIndex>(
     )))
 }
 
+/// Copies a row of blocks that have no empty slot.
+fn copy_full<T: Element, I: SparseIndex>(
+    a: CsrView<'_, T, I>,
+    block_row: usize,
+    (indices, squares): (&mut [I], &mut [[[T; SIDE]; SIDE]]),
+) {
+    let cols = a.lane(block_row * SIDE).0.as_chunks::<SIDE>().0;
+    let [top, middle, bottom] = [0, 1, 2].map(|row| a.lane(block_row * SIDE + row).1.as_chunks().0);
+    for (nth, (square, index)) in squares.iter_mut().zip(indices).enumerate() {
+        *square = [top[nth], middle[nth], bottom[nth]];
+        *index = I::truncate(cols[nth][0].index() / SIDE);
+    }
+}
+
+/// The number of blocks in a row of them.
+fn blocks_in<I: SparseIndex>(pattern: PatternView<'_, I>, block_row: usize) -> usize {
+    let top = block_row * SIDE;
+    let (triples, rest) = pattern.lane(top).as_chunks::<SIDE>();
+    let is_block = |[left, _, right]: &[I; SIDE]| {
+        left.index().is_multiple_of(SIDE) && right.index() == left.index() + 2
+    };
+    let are_alike = (top + 1..top + SIDE).all(|row| is_shifted(pattern, row, 0));
+    if are_alike && rest.is_empty() && triples.iter().all(is_block) {
+        return triples.len();
+    }
+    let mut merge = Merge::new(pattern, block_row);
+    core::iter::from_fn(|| merge.next_block(|_, _, _| {})).count()
+}
+
 /// The offsets of the block rows, if the entries fill the blocks.
 fn count<I: SparseIndex>(
     pattern: PatternView<'_, I>,
@@ -71,14 +113,10 @@ fn count<I: SparseIndex>(
         return Ok(None);
     }
     let fill = |entries: usize, blocks: usize| entries as f64 / (blocks * SIDE * SIDE) as f64;
-    let blocks_in = |block_row| {
-        let mut merge = Merge::new(pattern, block_row);
-        core::iter::from_fn(|| merge.next_block(|_, _, _| {})).count()
-    };
     let (mut entries, mut blocks) = (0, 0);
     for block_row in sample(height, SAMPLED_BLOCK_ROWS) {
         entries += pattern.span(block_row * SIDE..(block_row + 1) * SIDE).len();
-        blocks += blocks_in(block_row);
+        blocks += blocks_in(pattern, block_row);
         // Most matrices have no blocks at all, which their first long rows show.
         if entries >= 256 && fill(entries, blocks) < LEAST_FILL / 2.0 {
             break;
@@ -96,7 +134,7 @@ fn count<I: SparseIndex>(
         &mut with_parts(bands, &mut offsets[1..]),
         &|(block_rows, lengths)| {
             for (block_row, length) in block_rows.zip(lengths) {
-                *length = I::truncate(blocks_in(block_row));
+                *length = I::truncate(blocks_in(pattern, block_row));
             }
         },
     );

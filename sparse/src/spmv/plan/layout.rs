@@ -5,14 +5,13 @@ use core::ops::Range;
 use tilewise_core::Element;
 
 use super::sliced::Sliced;
-use super::source::Outline;
+use super::strips::Strips;
 use super::sweep::{self, Sweep};
 use super::{blocks, diagonals};
-use crate::convert::{to_bsr, to_dia};
+use crate::convert::to_bsr;
 use crate::selection::{KernelSet, Selected, kernel_set};
-use crate::spmv::RowSums;
 use crate::structure::best_block;
-use crate::{Bsr, CsrView, Dia, Result, SparseError, SparseIndex, SparseOptions};
+use crate::{Bsr, CsrView, Result, SparseError, SparseIndex, SparseOptions};
 
 kernel_set! {
     SpmvKernel of "SpMV" {
@@ -26,11 +25,17 @@ kernel_set! {
 
 #[derive(Clone, Debug)]
 pub(super) enum Layout<T: Element, I> {
-    Csr,
     Ell(Sliced<T, I>),
-    Diagonal(Dia<T, I>),
+    Diagonal(Strips<T>),
     Block(Bsr<T, I>),
     Sweep(Sweep<T>),
+}
+
+/// A matrix's offsets, and its indices if the layout [needs them](Layout::needs_columns).
+#[derive(Clone, Copy)]
+pub(super) struct Outline<'a, I> {
+    pub offsets: &'a [I],
+    pub indices: &'a [I],
 }
 
 /// One of the matrix's own entries, as a layout reads it back.
@@ -53,9 +58,9 @@ impl<T: Element, I: SparseIndex> Layout<T, I> {
         Ok(if let Some(bsr) = blocks::if_full(a, options)? {
             let reason = "the entries fill blocks, which need one index each";
             (SpmvKernel::Block.because(reason), Self::Block(bsr))
-        } else if let Some(dia) = diagonals::if_full(a, options)? {
+        } else if let Some(strips) = diagonals::if_full(a, options)? {
             let reason = "the entries fill a few diagonals, which need no indices";
-            (SpmvKernel::Diagonal.because(reason), Self::Diagonal(dia))
+            (SpmvKernel::Diagonal.because(reason), Self::Diagonal(strips))
         } else if sweep::suits(*a.pattern(), size_of::<T>()) {
             let reason =
                 "the columns are scattered over a long vector, which sorted bands read in order";
@@ -77,11 +82,11 @@ impl<T: Element, I: SparseIndex> Layout<T, I> {
         let limit = options.memory_limit;
         let any_blocks = || to_bsr(a, best_block(*a.pattern(), size_of::<T>())?.0, limit);
         let layout = match kernel {
-            SpmvKernel::Csr => Ok(Self::Csr),
+            SpmvKernel::Csr => unreachable!("the `csr` kernel has no layout"),
             SpmvKernel::Ell => Sliced::new(a, options).map(Self::Ell),
             SpmvKernel::Sweep => Sweep::new(a, options).map(Self::Sweep),
             SpmvKernel::Diagonal => diagonals::if_full(a, options)?
-                .map_or_else(|| to_dia(a, limit), Ok)
+                .map_or_else(|| diagonals::of_any(a, options), Ok)
                 .map(Self::Diagonal),
             SpmvKernel::Block => blocks::if_full(a, options)?
                 .map_or_else(any_blocks, Ok)
@@ -96,25 +101,19 @@ impl<T: Element, I: SparseIndex> Layout<T, I> {
         })
     }
 
-    /// Whether the matrix's values must be kept beside the layout. Those of integers are, for the
-    /// products with zero points.
-    pub(super) fn needs_values(&self) -> bool {
-        T::DTYPE.is_integer() || matches!(self, Self::Csr)
+    pub(super) fn kernel(&self) -> SpmvKernel {
+        match self {
+            Self::Ell(_) => SpmvKernel::Ell,
+            Self::Diagonal(_) => SpmvKernel::Diagonal,
+            Self::Block(_) => SpmvKernel::Block,
+            Self::Sweep(_) => SpmvKernel::Sweep,
+        }
     }
 
     /// Whether the matrix's columns must be kept beside the layout, which cannot otherwise tell its
     /// padding from a stored zero.
     pub(super) fn needs_columns(&self) -> bool {
-        self.needs_values() || matches!(self, Self::Diagonal(_) | Self::Block(_))
-    }
-
-    /// The last row, up to `row`, at which [`read_back`](Self::read_back) may start or end.
-    pub(super) fn cut_at(&self, row: usize) -> usize {
-        match self {
-            Self::Ell(sliced) => sliced.cut_at(row),
-            Self::Sweep(bands) => bands.cut_at(row),
-            _ => row,
-        }
+        matches!(self, Self::Block(_))
     }
 
     /// Visits the entries of `rows` without the padding. Those of one row come in order.
@@ -124,17 +123,16 @@ impl<T: Element, I: SparseIndex> Layout<T, I> {
         rows: Range<usize>,
         visit: &mut Visit<'_, T>,
     ) {
-        let value_at: &dyn Fn(usize, usize) -> T = match self {
-            Self::Csr => unreachable!("the `csr` kernel keeps its matrix"),
+        let bsr = match self {
             Self::Ell(sliced) => return sliced.read_back(outline.offsets, rows, visit),
             Self::Sweep(bands) => return bands.read_back(outline.offsets, rows, visit),
-            Self::Diagonal(dia) => &|row, col| diagonals::value_at(dia.view(), row, col),
-            Self::Block(bsr) => &|row, col| blocks::value_at(bsr.view(), row, col),
+            Self::Diagonal(strips) => return strips.read_back(outline.offsets, rows, visit),
+            Self::Block(bsr) => bsr.view(),
         };
         for row in rows {
             for position in outline.offsets[row].index()..outline.offsets[row + 1].index() {
                 let col = outline.indices[position].index();
-                let value = value_at(row, col);
+                let value = blocks::value_at(bsr, row, col);
                 visit(Entry {
                     row,
                     position,

@@ -7,10 +7,11 @@
 mod blocks;
 mod diagonals;
 mod layout;
-mod padded;
+mod part;
 mod sliced;
 mod slices;
-mod source;
+mod stack;
+mod strips;
 mod sweep;
 
 use core::fmt;
@@ -19,16 +20,15 @@ pub(crate) use layout::SpmvKernel;
 use tilewise_core::simd::Isa;
 use tilewise_core::{Element, Epilogue, Executor, Serial};
 
-use self::layout::Layout;
-use self::padded::Padded;
-use self::source::Source;
-use super::SpmvCall;
-use crate::convert::{csr_within, transposed};
+use self::stack::Stack;
+use super::{SpmvCall, block};
+use crate::convert::{rows_as_csr, to_bsr, to_dia};
 use crate::hypersparse::Renumbering;
+use crate::memory::{check_limit, copy, copy_on};
 use crate::selection::{KernelSet, Selected};
 use crate::{
-    CsrCow, CsrView, Result, SparseError, SparseIndex, SparseOptions, SparseTensor, SparseView,
-    Structure,
+    Bsr, CsrCow, Dia, PatternCow, Result, SparseError, SparseIndex, SparseMatrix, SparseOptions,
+    SparseTensor, SparseView, Structure,
 };
 
 /// Building a faster layout takes about as much time as that layout saves in this many products.
@@ -39,47 +39,91 @@ const RUNS_TO_REPAY: u64 = 40;
 /// kernel and the reason for it, and measures the matrix's [`Structure`].
 #[derive(Clone, Debug)]
 pub struct SpmvPlan<'a, T: Element, I: SparseIndex = u32> {
-    source: Source<'a, T, I>,
+    form: Form<'a, T, I>,
     selected: Selected<SpmvKernel>,
-    layout: Layout<T, I>,
     isa: Isa,
     memory_limit: u64,
 }
 
-/// The matrix in CSR. CSC is transposed on the options' threads.
+/// How a plan holds its matrix.
+#[derive(Clone, Debug)]
+enum Form<'a, T: Element, I> {
+    Csr(CsrCow<'a, T, I>),
+    /// DIA or BSR, which is a fast layout already.
+    Copied(SparseMatrix<T, I>),
+    LaidOut(Stack<'a, T, I>),
+}
+
 fn in_csr<'a, T: Element, I: SparseIndex>(
     a: &'a dyn SparseTensor<T, I>,
     options: &SparseOptions<'_>,
 ) -> Result<CsrCow<'a, T, I>> {
-    match a.as_sparse() {
-        SparseView::Csc(csc) => {
-            let transpose = SparseView::Csr(csc.transposed());
-            transposed(transpose, options.executor, options.memory_limit)
+    rows_as_csr(a, 0..a.shape().0, options.executor, options.memory_limit)
+}
+
+type Chosen<'a, T, I> = (Selected<SpmvKernel>, Form<'a, T, I>);
+
+impl<'a, T: Element, I: SparseIndex> Form<'a, T, I> {
+    fn choose(
+        a: &'a dyn SparseTensor<T, I>,
+        options: &SparseOptions<'_>,
+    ) -> Result<Chosen<'a, T, I>> {
+        let as_csr = |selected| Ok((selected, Self::Csr(in_csr(a, options)?)));
+        let forced = options.forced::<SpmvKernel>()?;
+        if forced.is_none()
+            && let Some(copied) = Self::copy_if_fast(a.as_sparse(), options)?
+        {
+            return Ok(copied);
         }
-        _ => csr_within(a, options.memory_limit),
+        let stack = match forced {
+            Some(forced) if forced.kernel == SpmvKernel::Csr => return as_csr(forced),
+            None if options.expected_runs < RUNS_TO_REPAY => {
+                let reason = "too few runs are expected to repay another layout";
+                return as_csr(SpmvKernel::Csr.because(reason));
+            }
+            _ => Stack::new(a, forced, options),
+        };
+        match stack {
+            Err(SparseError::MemoryLimit { .. }) if forced.is_none() => {
+                as_csr(SpmvKernel::Csr.because("another layout would pass the memory limit"))
+            }
+            _ => stack.map(|(selected, stack)| (selected, Self::LaidOut(stack))),
+        }
+    }
+
+    /// A copy of DIA that lies mostly inside its matrix, or of BSR whose kernel is fast.
+    fn copy_if_fast(
+        a: SparseView<'_, T, I>,
+        options: &SparseOptions<'_>,
+    ) -> Result<Option<Chosen<'a, T, I>>> {
+        let values = || {
+            check_limit::<T>(a.values().len() as u64, options.memory_limit)?;
+            copy_on(a.values(), options.executor)
+        };
+        let (kernel, matrix) = match a {
+            SparseView::Dia(dia) if a.values().len() / 2 <= a.nnz() => {
+                let own = Dia::trusted(a.shape(), copy(dia.offsets())?, values()?);
+                (SpmvKernel::Diagonal, own.into())
+            }
+            SparseView::Bsr(bsr) if block::is_fast::<T>(bsr.block()) => {
+                let (values, offsets, cols) =
+                    (values()?, copy(bsr.offsets())?, copy(bsr.indices())?);
+                let own = Bsr::trusted(a.shape(), bsr.block(), offsets, cols, values);
+                (SpmvKernel::Block, own.into())
+            }
+            _ => return Ok(None),
+        };
+        let selected = kernel.because("the matrix is stored in this kernel's layout");
+        Ok(Some((selected, Self::Copied(matrix))))
     }
 }
 
 impl<'a, T: Element, I: SparseIndex> SpmvPlan<'a, T, I> {
     pub(crate) fn new(a: &'a dyn SparseTensor<T, I>, options: &SparseOptions<'_>) -> Result<Self> {
-        let a = in_csr(a, options)?;
-        let as_it_is = |reason| (SpmvKernel::Csr.because(reason), Layout::Csr);
-        let (selected, layout) = match options.forced::<SpmvKernel>()? {
-            Some(forced) => (forced, Layout::new(forced.kernel, a.view(), options)?),
-            None if options.expected_runs < RUNS_TO_REPAY => {
-                as_it_is("too few runs are expected to repay another layout")
-            }
-            None => match Layout::choose(a.view(), options) {
-                Err(SparseError::MemoryLimit { .. }) => {
-                    as_it_is("another layout would pass the memory limit")
-                }
-                chosen => chosen?,
-            },
-        };
+        let (selected, form) = Form::choose(a, options)?;
         Ok(Self {
-            source: Source::new(a, &layout),
+            form,
             selected,
-            layout,
             isa: options.isa,
             memory_limit: options.memory_limit,
         })
@@ -87,20 +131,23 @@ impl<'a, T: Element, I: SparseIndex> SpmvPlan<'a, T, I> {
 
     /// The matrix's numbers of rows and of columns.
     pub fn shape(&self) -> (usize, usize) {
-        self.source.shape()
+        match &self.form {
+            Form::Csr(a) => a.shape(),
+            Form::Copied(a) => a.shape(),
+            Form::LaidOut(stack) => stack.shape(),
+        }
     }
 
-    /// The matrix in CSR, read back from the layout if the plan has kept no other copy.
+    /// The matrix in CSR, read back from the layout if the plan has one.
     ///
     /// # Errors
     /// If memory runs out.
     pub fn matrix(&self) -> Result<CsrCow<'_, T, I>> {
-        self.source.recover(&self.layout, &Serial)
-    }
-
-    /// The matrix, if the plan has kept it. It always keeps one of integers.
-    pub(crate) fn kept_matrix(&self) -> Option<CsrView<'_, T, I>> {
-        self.source.matrix()
+        match &self.form {
+            Form::Csr(a) => Ok(a.view().into()),
+            Form::Copied(a) => a.as_csr(),
+            Form::LaidOut(stack) => Ok(stack.matrix(&Serial)?.into()),
+        }
     }
 
     /// The name of the kernel.
@@ -115,7 +162,7 @@ impl<'a, T: Element, I: SparseIndex> SpmvPlan<'a, T, I> {
 
     /// `y = alpha · A·x + beta · y`, or whatever else the epilogue says. It allocates nothing.
     ///
-    /// An epilogue with zero points always runs on the `csr` kernel.
+    /// If the matrix has a zero point, every kernel but `csr` takes its entries one at a time.
     ///
     /// # Errors
     /// If a vector has the wrong length, or the epilogue does not suit `y`.
@@ -127,30 +174,12 @@ impl<'a, T: Element, I: SparseIndex> SpmvPlan<'a, T, I> {
         executor: &dyn Executor,
     ) -> Result<()> {
         let call = SpmvCall::new(y, self.shape(), x, epilogue, self.isa, executor)?;
-        self.finish(call);
-        Ok(())
-    }
-
-    fn finish(&self, call: SpmvCall<'_, T>) {
-        let run_padded = |call: SpmvCall<'_, T>, sums| {
-            call.run(&Padded::new(sums, &self.layout, self.source.outline()));
-        };
-        let (dia, bsr);
-        match (&self.layout, self.source.matrix()) {
-            (Layout::Csr, Some(a)) => call.run_csr(a),
-            (_, Some(a)) if T::DTYPE.is_integer() && call.has_zero_points() => call.run_csr(a),
-            (Layout::Csr, None) => unreachable!("the `csr` kernel keeps its matrix"),
-            (Layout::Sweep(bands), _) => call.run(bands),
-            (Layout::Ell(sliced), _) => run_padded(call, sliced),
-            (Layout::Diagonal(owned), _) => {
-                dia = owned.view();
-                run_padded(call, &dia);
-            }
-            (Layout::Block(owned), _) => {
-                bsr = owned.view();
-                run_padded(call, &bsr);
-            }
+        match &self.form {
+            Form::Csr(a) => call.run_csr(a.view()),
+            Form::Copied(a) => _ = call.run_stored(a.as_sparse(), self.memory_limit)?,
+            Form::LaidOut(stack) => stack.run(call),
         }
+        Ok(())
     }
 
     /// Takes the values of a matrix with the same pattern, in any format. If it shares the plan's
@@ -170,13 +199,24 @@ impl<'a, T: Element, I: SparseIndex> SpmvPlan<'a, T, I> {
         let options = SparseOptions::new()
             .with_memory_limit(self.memory_limit)
             .with_executor(executor);
-        let a = in_csr(a, &options)?;
-        let own = self.source.pattern(&self.layout, executor)?;
-        own.view().check_same(a.pattern().view())?;
-        drop(own);
-        let layout = Layout::new(self.selected.kernel, a.view(), &options)?;
-        self.source.adopt(a, &layout, executor)?;
-        self.layout = layout;
+        match &mut self.form {
+            Form::LaidOut(stack) => stack.update(a, &options)?,
+            Form::Csr(own) => {
+                let new = in_csr(a, &options)?;
+                own.pattern().view().check_same(new.pattern().view())?;
+                own.adopt(new)?;
+            }
+            Form::Copied(own) => {
+                let new = in_csr(a, &options)?;
+                (own.as_csr()?.pattern().view()).check_same(new.pattern().view())?;
+                *own = match own {
+                    SparseMatrix::Bsr(old) => {
+                        to_bsr(new.view(), old.block(), self.memory_limit)?.into()
+                    }
+                    _ => to_dia(new.view(), self.memory_limit)?.into(),
+                };
+            }
+        }
         Ok(())
     }
 
@@ -190,30 +230,30 @@ impl<'a, T: Element, I: SparseIndex> SpmvPlan<'a, T, I> {
 
     pub(crate) fn into_owned_on(self, executor: &dyn Executor) -> Result<SpmvPlan<'static, T, I>> {
         Ok(SpmvPlan {
-            source: self
-                .source
-                .into_owned(&self.layout, executor, self.memory_limit)?,
+            form: match self.form {
+                Form::Csr(a) => Form::Csr(a.into_owned_within(self.memory_limit)?.into()),
+                Form::Copied(a) => Form::Copied(a),
+                Form::LaidOut(stack) => {
+                    Form::LaidOut(stack.into_owned(executor, self.memory_limit)?)
+                }
+            },
             selected: self.selected,
-            layout: self.layout,
             isa: self.isa,
             memory_limit: self.memory_limit,
         })
-    }
-
-    fn structure(&self) -> Result<Structure> {
-        let pattern = self.source.pattern(&self.layout, &Serial)?;
-        let rows = Renumbering::all(self.shape().0);
-        Structure::of_rows(pattern.view(), &rows, size_of::<T>())
     }
 }
 
 impl<T: Element, I: SparseIndex> fmt::Display for SpmvPlan<'_, T, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.selected.fmt(f)?;
-        if matches!(self.layout, Layout::Csr) {
+        let Form::LaidOut(stack) = &self.form else {
             return Ok(());
-        }
-        let structure = match self.structure() {
+        };
+        let rows = Renumbering::all(self.shape().0);
+        let measure =
+            |pattern: PatternCow<'_, I>| Structure::of_rows(pattern.view(), &rows, size_of::<T>());
+        let structure = match stack.pattern(&Serial).and_then(measure) {
             Ok(structure) => structure,
             Err(error) => return write!(f, "\n  A is not measured: {error}"),
         };

@@ -10,17 +10,17 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use tilewise_core::simd::{Simd, Vector, prefetch};
-use tilewise_core::{AlignedVec, Element, Scalar};
+use tilewise_core::{AlignedVec, DType, Element, Scalar};
 
 use super::layout::{Entry, Visit};
 use super::slices::{HEIGHT, Kind, Slice, Window, deal};
-use crate::lanes::{Sums, gather};
+use crate::lanes::{Sums, centred_lanes, gather};
 use crate::long_sum::{self, longest_chain, needs_blocks};
 use crate::memory::{check_bytes, zeroed_on};
 use crate::split::{Bands, share, take};
-use crate::spmv::{Input, RowSums, VectorLoops};
+use crate::spmv::{Input, RowSums, SumRows, VectorLoops};
 use crate::{CsrView, Result, SparseIndex, SparseOptions};
 
 /// Asking for entries this far ahead made a product from memory a sixth faster on Zen 3.
@@ -38,7 +38,14 @@ pub(super) struct Sliced<T: Element, I> {
 
 /// The 16-bit columns of one step of a slice. The product is limited by its number of loads, and in
 /// this form eight columns take only two.
-type Narrow = [u64; HEIGHT / 4];
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+struct Narrow([u64; HEIGHT / 4]);
+
+// SAFETY: it is nothing but an array of integers.
+unsafe impl Zeroable for Narrow {}
+// SAFETY: as above.
+unsafe impl Pod for Narrow {}
 
 /// The slots of some consecutive slices.
 struct Slots<'a, T, I> {
@@ -175,7 +182,7 @@ impl<T: Element, I: SparseIndex> Sliced<T, I> {
 }
 
 #[inline(always)]
-fn unpack(words: Narrow) -> [u64; HEIGHT] {
+fn unpack(words: [u64; HEIGHT / 4]) -> [u64; HEIGHT] {
     let place = |lane: usize| {
         if cfg!(target_endian = "big") {
             !lane % 4
@@ -186,23 +193,52 @@ fn unpack(words: Narrow) -> [u64; HEIGHT] {
     core::array::from_fn(|lane| (words[lane / 4] >> (place(lane) * 16)) & 0xffff)
 }
 
+/// One step's columns in a slice.
+trait Columns: Copy {
+    /// The elements of `x` at as many of the columns as fill a vector, from the lane `first` on.
+    ///
+    /// # Safety
+    /// Each column must be below `x.len()`.
+    unsafe fn gather<T: Element, S: Simd>(&self, simd: S, first: usize, x: &[T]) -> Sums<T, S>;
+}
+
+impl Columns for Narrow {
+    #[inline(always)]
+    unsafe fn gather<T: Element, S: Simd>(&self, simd: S, first: usize, x: &[T]) -> Sums<T, S> {
+        if const { matches!(T::DTYPE, DType::F64) && Sums::<T, S>::LANES == HEIGHT } {
+            // SAFETY: the caller's promise.
+            let doubles = unsafe { simd.gather_f64(cast_slice(x), cast_slice(&self.0)) };
+            return Vector::load(simd, cast_slice(&doubles.lanes()));
+        }
+        // SAFETY: the caller's promise.
+        unsafe { gather(simd, x, &unpack(self.0)[first..]) }
+    }
+}
+
+impl<I: SparseIndex> Columns for [I; HEIGHT] {
+    #[inline(always)]
+    unsafe fn gather<T: Element, S: Simd>(&self, simd: S, first: usize, x: &[T]) -> Sums<T, S> {
+        // SAFETY: the caller's promise.
+        unsafe { gather(simd, x, &self[first..]) }
+    }
+}
+
 /// The sum of each lane of a slice. It takes the slice's columns off the front of `cols`.
 ///
 /// # Safety
 /// Each of those columns must be below `x.len()`.
 #[inline(always)]
-unsafe fn sum_lanes<T: Element, C: Copy, J: SparseIndex, S: Simd>(
+unsafe fn sum_lanes<T: Element, C: Columns, S: Simd>(
     simd: S,
     values: &[[T; HEIGHT]],
     cols: &mut &[C],
-    unpack: impl Fn(C) -> [J; HEIGHT],
-    x: &[T],
+    (x, x_zero): (&[T], T::Acc),
 ) -> [T::Acc; HEIGHT] {
     let lanes = Sums::<T, S>::LANES;
     let vectors = HEIGHT / lanes;
     assert!(
         lanes <= HEIGHT,
-        "the kernel runs with vectors of at most 256 bits"
+        "only `f64` runs with vectors of over 256 bits"
     );
     let (own, rest) = cols.split_at(values.len());
     *cols = rest;
@@ -212,11 +248,11 @@ unsafe fn sum_lanes<T: Element, C: Copy, J: SparseIndex, S: Simd>(
         if size_of::<C>() > size_of::<Narrow>() {
             prefetch(core::ptr::from_ref(cols).wrapping_byte_add(PREFETCH_BYTES));
         }
-        let cols = unpack(*cols);
         for (vector, total) in totals[..vectors].iter_mut().enumerate() {
             let a = T::load_wide(simd, &values[vector * lanes..]);
             // SAFETY: the caller's promise.
-            *total = a.mul_add(unsafe { gather(simd, x, &cols[vector * lanes..]) }, *total);
+            let x = unsafe { cols.gather(simd, vector * lanes, x) };
+            *total = a.mul_add(centred_lanes(x, x_zero), *total);
         }
     }
     let mut sums = [T::Acc::ZERO; HEIGHT];
@@ -242,6 +278,17 @@ impl<T: Element, I: SparseIndex> RowSums<T> for Sliced<T, I> {
 }
 
 impl<T: Element, I: SparseIndex> VectorLoops<T> for Sliced<T, I> {
+    /// Where one instruction gathers a step's eight `f64`, that is a fifth faster on Sapphire Rapids.
+    /// Each row keeps its lane, so the bits are the same.
+    #[inline(never)]
+    fn sum_vectorized(&self, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
+        let kernel = SumRows(self, first, input, sums);
+        if const { matches!(T::DTYPE, DType::F64) } && input.isa.has_fast_gathers() {
+            return input.isa.run(kernel);
+        }
+        input.isa.run_narrow(kernel);
+    }
+
     #[inline(always)]
     fn sum_with<S: Simd>(&self, simd: S, first: usize, input: Input<'_, T>, sums: &mut [T::Acc]) {
         assert_eq!(input.x.len(), self.width);
@@ -254,13 +301,13 @@ impl<T: Element, I: SparseIndex> VectorLoops<T> for Sliced<T, I> {
             for slice in &window.slices {
                 let (own, rest) = values.split_at(slice.steps.index());
                 values = rest;
-                let x = &input.x[slice.base.index()..];
+                let x = (&input.x[slice.base.index()..], input.zero_points[1]);
                 // SAFETY: the invariant on the columns, as `input.x` has `width` elements.
                 let totals = unsafe {
                     if slice.is_narrow {
-                        sum_lanes(simd, own, &mut narrow, unpack, x)
+                        sum_lanes(simd, own, &mut narrow, x)
                     } else {
-                        sum_lanes(simd, own, &mut wide, core::convert::identity, x)
+                        sum_lanes(simd, own, &mut wide, x)
                     }
                 };
                 if slice.kind == Kind::Lanes {

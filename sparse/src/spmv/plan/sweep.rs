@@ -12,6 +12,7 @@ use tilewise_core::simd::prefetch;
 use tilewise_core::{AlignedVec, Element, Scalar};
 
 use super::layout::{Entry, Visit};
+use crate::lanes::{CACHE_LINE, centred};
 use crate::long_sum::{carry, first_long_row, longest_chain, needs_blocks};
 use crate::memory::{check_bytes, collect, push, reserve, zeroed_on};
 use crate::split::{Bands, take, try_share, with_parts};
@@ -20,7 +21,6 @@ use crate::spmv::{Input, RowSums};
 use crate::structure::sample_rows;
 use crate::{CsrView, PatternView, Result, SparseIndex, SparseOptions};
 
-const CACHE_LINE: usize = 64;
 /// A panel has the columns that differ only in this many low bits.
 const PANEL_BITS: u32 = u16::BITS;
 /// The sort leaves about this many entries in each bucket of columns, in the order of their rows.
@@ -276,14 +276,19 @@ impl<T: Element> Sweep<T> {
     /// # Safety
     /// `x` and `sums` must have the entries' columns and rows.
     #[inline(never)]
-    unsafe fn add_panel(&self, span: Range<usize>, x: &[T], sums: &mut [T::Acc]) {
+    unsafe fn add_panel(
+        &self,
+        span: Range<usize>,
+        (x, x_zero): (&[T], T::Acc),
+        sums: &mut [T::Acc],
+    ) {
         let (places, last_places) = self.places[span.clone()].as_chunks::<GROUP>();
         let (values, last_values) = self.values[span].as_chunks::<GROUP>();
         let mut add = |place: u32, value: T| {
             let (row, col) = unpack(place);
             // SAFETY: the caller's promise.
             let (sum, x) = unsafe { (sums.get_unchecked_mut(row), x.get_unchecked(col)) };
-            *sum = sum.plus(value.widen().times(x.widen()));
+            *sum = sum.plus(value.widen().times(centred(*x, x_zero)));
         };
         for (places, values) in places.iter().zip(values) {
             prefetch(places.as_ptr().wrapping_byte_add(PREFETCH_BYTES));
@@ -311,10 +316,6 @@ impl<T: Element> RowSums<T> for Sweep<T> {
         (band.entry + band.row / 2) as u64
     }
 
-    fn has_tall_windows(&self) -> bool {
-        true
-    }
-
     fn cut_at(&self, row: usize) -> usize {
         self.bands[self.band_at(row)].row
     }
@@ -325,8 +326,9 @@ impl<T: Element> RowSums<T> for Sweep<T> {
         let (zeros, mut totals) = (|| [T::Acc::ZERO; HEIGHT], None);
         sums.fill(T::Acc::ZERO);
         for (top, panel, span) in self.panels_of(first..first + sums.len()) {
+            let x = (&input.x[panel.base..], input.zero_points[1]);
             // SAFETY: the invariant on the places, as the bands lie within the rows of `sums`.
-            unsafe { self.add_panel(span, &input.x[panel.base..], &mut sums[top - first..]) };
+            unsafe { self.add_panel(span, x, &mut sums[top - first..]) };
             if const { needs_blocks::<T::Acc>() }
                 && let Some(row) = panel.full_row
             {
