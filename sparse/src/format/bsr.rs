@@ -160,6 +160,7 @@ impl<'a, T: Element, I: SparseIndex> BsrView<'a, T, I> {
     }
 
     /// The block columns and the blocks of `block_row`.
+    #[cfg(feature = "alloc")]
     #[inline(always)]
     pub(crate) fn lane(&self, block_row: usize) -> (&'a [I], &'a [T]) {
         let (span, area) = (self.span(block_row), self.block.0 * self.block.1);

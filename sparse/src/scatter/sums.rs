@@ -86,17 +86,21 @@ impl<A: Scalar> Carries<'_, A> {
         Ok(())
     }
 
-    /// Notes that each sum of `row` has had another term.
+    /// Notes another term for each sum of `row`, and says whether they must be carried after it.
     #[inline(always)]
-    pub(crate) fn count(&mut self, (sums, width): (&mut [A], usize), row: usize) {
+    pub(crate) fn count(&mut self, row: usize) -> bool {
         if const { needs_blocks::<A>() }
             && let Some(count) = self.counts.get_mut(row)
         {
             *count = count.wrapping_add(1);
-            if *count == 0 {
-                carry_some(self.totals, sums, row * width..(row + 1) * width);
-            }
+            return *count == 0;
         }
+        false
+    }
+
+    #[inline(always)]
+    pub(crate) fn carry(&mut self, (sums, width): (&mut [A], usize), row: usize) {
+        carry_some(self.totals, sums, row * width..(row + 1) * width);
     }
 }
 
@@ -201,7 +205,9 @@ impl<A: Scalar> Scatter<'_, A> {
             Self::Doubled(_) => unreachable!("only sums of single precision are doubled"),
             Self::Single(sums, carries) => {
                 sums[place] = sums[place].plus(term);
-                carries.count((sums, 1), place);
+                if carries.count(place) {
+                    carries.carry((sums, 1), place);
+                }
             }
         }
     }

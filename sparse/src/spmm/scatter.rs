@@ -163,26 +163,32 @@ struct Panel<'a, T: Element> {
 impl<T: Element> Panel<'_, T> {
     fn add(self, a: &dyn Batches<T>, share: Share<'_>, sums: &mut [T::Acc]) -> Result<()> {
         Carries::run((sums, self.stride), share.method, |sums, mut carries| {
-            a.for_each_batch(share, &mut |batch| {
-                self.isa.run(AddBatch {
-                    panel: self,
-                    batch,
-                    sums,
-                    carries: &mut carries,
-                });
+            a.for_each_batch(share, &mut |mut rest| {
+                // The batches follow the bands, and so the threads. The carries must not.
+                while let Some(last) = rest.iter().position(|entry| carries.count(entry.place)) {
+                    self.add_batch(&rest[..=last], sums);
+                    carries.carry((sums, self.stride), rest[last].place);
+                    rest = &rest[last + 1..];
+                }
+                self.add_batch(rest, sums);
             });
         })
     }
+
+    #[inline(never)]
+    fn add_batch(self, batch: &[Entry<T>], sums: &mut [T::Acc]) {
+        let panel = self;
+        self.isa.run(AddBatch { panel, batch, sums });
+    }
 }
 
-struct AddBatch<'a, 'b, T: Element> {
+struct AddBatch<'a, T: Element> {
     panel: Panel<'a, T>,
     batch: &'a [Entry<T>],
     sums: &'a mut [T::Acc],
-    carries: &'a mut Carries<'b, T::Acc>,
 }
 
-impl<T: Element> Kernel for AddBatch<'_, '_, T> {
+impl<T: Element> Kernel for AddBatch<'_, T> {
     type Output = ();
 
     #[inline(always)]
@@ -208,14 +214,10 @@ impl<T: Element> Kernel for AddBatch<'_, '_, T> {
                 0 => self.add_strip::<S, 1, true>(simd, left),
             };
         }
-        // A chain is thus at most a batch longer than the carries would have it.
-        for entry in self.batch {
-            self.carries.count((self.sums, stride), entry.place);
-        }
     }
 }
 
-impl<T: Element> AddBatch<'_, '_, T> {
+impl<T: Element> AddBatch<'_, T> {
     /// Adds the products with a strip of B, and returns its width: `VECTORS` vectors, or if `PARTIAL`,
     /// up to the last column. `left` is a multiple of the vector's lanes.
     #[inline(always)]

@@ -1,5 +1,5 @@
 //! Products with no plan. Converting a matrix takes as long as several products with a vector,
-//! and as much memory again, so it is read as it is stored.
+//! and as much memory again, so it is read as it is stored, or converted a band of rows at a time.
 
 use tilewise_core::simd::IS_MICROCONTROLLER;
 use tilewise_core::{AlignedVec, Element, Epilogue, MatrixView, Scalar};
@@ -69,7 +69,8 @@ impl<A: Scalar> SpmmCall<'_, A> {
             return Ok(SpmmKernel::Rows.because(reason).erased());
         }
         let converted = || as_csr(a, limit);
-        let is_wide = columns > MOST_SCATTERED_BYTES / size_of::<A>()
+        let is_wide = const { !IS_MICROCONTROLLER }
+            && columns > MOST_SCATTERED_BYTES / size_of::<A>()
             && check_size::<T, I>(a.nnz().max(a.shape().0) as u64, limit).is_ok();
         let has_scattered = match a {
             // Each band would pack a strided B anew.

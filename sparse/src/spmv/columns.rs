@@ -12,8 +12,8 @@ use crate::lanes::{centred, index_at, is_tuned};
 use crate::scatter::{Run, Scatter, Share};
 use crate::{CscView, CsrView, Result, SparseIndex};
 
-/// A column's entries are added this many at a time. Shorter columns are added entry by entry, since
-/// in a banded matrix each would wait for the last of the column before.
+/// A column's entries are added this many at a time. The rest are added entry by entry, since in a
+/// banded matrix a group would wait for the last store of the column before.
 const GROUP: usize = 8;
 
 /// Adds a share of the product to the `sums` of its rows, which are zero.
@@ -47,7 +47,7 @@ pub(super) fn add_columns<T: Element, I: SparseIndex>(
 /// Adds the entries of a run of `columns` that lie in `band` to its `sums`.
 ///
 /// The loops for short columns have no registers to spare. So this is not inlined, and has copies that
-/// never search, and that never take entries in groups.
+/// never search, and that never hold a whole group in registers.
 ///
 /// # Safety
 /// `sums` must have a place for each row of the band. The run may have other rows only if it
@@ -73,8 +73,8 @@ unsafe fn add_run<T: Element, I: SparseIndex, const SEARCHES: bool, const GROUPS
                 let term = |value: T| centred(value, a_zero).times(centred(x, x_zero));
                 // SAFETY: the caller's promise, or else the search, as a column's rows are sorted.
                 unsafe {
-                    add_column::<T, I, GROUPS>((band.start, sums), (rows, values), term, is_far)
-                };
+                    add_column::<T, I, GROUPS>((band.start, sums), (rows, values), term, is_far);
+                }
             }
         },
     );

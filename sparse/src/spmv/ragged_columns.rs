@@ -56,7 +56,7 @@ pub(super) unsafe fn add<T: Element, I: SparseIndex>(
                     #[inline(always)]
                     // SAFETY: the caller's promise.
                     |sums| unsafe {
-                        add_batch((top, sums), (rows, values, &factors), is_far(columns))
+                        add_batch((top, sums), (rows, values, &factors), is_far(columns));
                     },
                 );
             },

@@ -2,7 +2,7 @@
 //!
 //! The kernel is chosen from a sample of the rows, and its layout is built on all threads in at most
 //! two passes. The layout then stands in for the matrix, of which the plan keeps only what the
-//! layout lacks.
+//! layout lacks. DIA and BSR are fast as they are, and are only copied.
 
 mod blocks;
 mod diagonals;
