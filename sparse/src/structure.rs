@@ -216,19 +216,7 @@ pub(crate) struct Outline {
 
 impl Outline {
     pub(crate) fn of<I: SparseIndex>(pattern: PatternView<'_, I>) -> Self {
-        Self::of_rows(pattern, sample_rows(pattern))
-    }
-
-    /// From a smaller sample, which costs little even beside a single product on sixteen threads.
-    pub(crate) fn for_one_run<I: SparseIndex>(pattern: PatternView<'_, I>) -> Self {
-        Self::of_rows(pattern, sample_one_in(pattern, 1 << 14))
-    }
-
-    fn of_rows<I: SparseIndex>(
-        pattern: PatternView<'_, I>,
-        rows: impl Iterator<Item = usize>,
-    ) -> Self {
-        let (samples, repeated) = rows.fold((0, 0), |(samples, repeated), row| {
+        let (samples, repeated) = sample_rows(pattern).fold((0, 0), |(samples, repeated), row| {
             (
                 samples + 1,
                 repeated + u32::from(is_shifted(pattern, row, 0)),
@@ -270,15 +258,7 @@ impl fmt::Display for Outline {
 pub(crate) fn sample_rows<I: SparseIndex>(
     pattern: PatternView<'_, I>,
 ) -> impl Iterator<Item = usize> {
-    sample_one_in(pattern, 256)
-}
-
-/// The rows of one in so many `entries`, but of at least 8 and at most 64.
-fn sample_one_in<I: SparseIndex>(
-    pattern: PatternView<'_, I>,
-    entries: usize,
-) -> impl Iterator<Item = usize> {
-    sample(pattern.nnz(), (pattern.nnz() / entries).clamp(8, 64))
+    sample(pattern.nnz(), (pattern.nnz() / 256).clamp(8, 64))
         .map(move |position| pattern.row_of(position))
 }
 

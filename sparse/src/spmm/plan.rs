@@ -163,11 +163,7 @@ impl<T: Element> State<T> {
         columns: usize,
         options: &SparseOptions<'_>,
     ) -> Result<Self> {
-        let outline = match options.expected_runs {
-            1 => Outline::for_one_run(*a.pattern()),
-            _ => Outline::of(*a.pattern()),
-        };
-        let mut state = Self::for_outline(outline, columns, options)?;
+        let mut state = Self::for_outline(Outline::of(*a.pattern()), columns, options)?;
         if state.selected.kernel == SpmmKernel::Block && options.expected_runs > 1 {
             state.repeats = repeated_rows(*a.pattern(), 0)?;
         }

@@ -162,8 +162,7 @@ impl<A: Scalar> SpmmCall<'_, A> {
             let band = rows_as_csr(&a, rows.clone(), self.executor, limit)?;
             let pattern = band.pattern().view();
             let repeats = |row| is_shifted(pattern, row, 0);
-            let repeats =
-                has_blocks(&Outline::for_one_run(pattern)).then_some::<Repeats<'_>>(&repeats);
+            let repeats = has_blocks(&Outline::of(pattern)).then_some::<Repeats<'_>>(&repeats);
             self.rows = rows;
             self.by_panels(b, false, (&mut buffer, limit), &mut |call, b, left| {
                 call.by_rows(band.view(), repeats, b, left);
