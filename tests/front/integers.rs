@@ -110,6 +110,44 @@ fn a_product_that_overflows_is_refused() {
 }
 
 #[test]
+fn a_deep_product_of_bytes_is_exact_though_its_partial_sums_overflow() {
+    let (context, depth) = (cpu(), 300_000);
+    let a = Tensor::filled([2, 3, depth], i8::MIN).unwrap();
+    // The lower half of each column takes back nearly all that the upper half has added.
+    let weight = |row: usize, column: usize| {
+        if row < depth / 2 {
+            127
+        } else {
+            column as i8 - 127
+        }
+    };
+    let values = (0..2 * depth).map(|nth| weight(nth / 2, nth % 2));
+    let b = Tensor::from_vec(values.collect(), [depth, 2]).unwrap();
+    for (a_zero, b_zero) in [(0, 0), (127, -1)] {
+        let sum = |column| {
+            let weights =
+                (0..depth).map(|row| i128::from(weight(row, column)) - i128::from(b_zero));
+            weights.sum::<i128>() * (-128 - i128::from(a_zero))
+        };
+        let options = MatmulOptions::new().with_zero_points(a_zero, b_zero);
+        let expected = [sum(0), sum(1)].repeat(6);
+        assert_eq!(
+            exact(context.matmul_with(&a, &b, options)),
+            Some(expected.clone())
+        );
+
+        let mut c = Tensor::<i32>::zeros([2, 3, 2]).unwrap();
+        let mut plan = context.prepare_right(&b).unwrap();
+        plan.run_with(&mut c, &a, options).unwrap();
+        assert_eq!(integers(&c), expected);
+        assert_eq!(
+            exact(context.matmul_with(&a, &b, options.with_alpha(1000))),
+            None
+        );
+    }
+}
+
+#[test]
 fn duplicates_count_toward_an_overflow() {
     let a: Coo<i32> = Coo::from_triplets((1, 1), [(0, 0, 30_000); 3]).unwrap();
     let x = tensor([1, 1], &[30_000]);

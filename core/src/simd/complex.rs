@@ -19,14 +19,17 @@ impl<V: FloatVector> ComplexVector<V> {
         V::from_fn(simd, |lane| if lane % 2 == 0 { re } else { im })
     }
 
-    /// `self · (re + im·i) + addend`, computed as `self · re + (self · i) · im + addend`. In a
-    /// matrix kernel every row shares `self · i`, so each row costs only two fused multiply-adds.
+    #[inline(always)]
+    fn times_i(self) -> V {
+        let one = V::Lane::ONE;
+        self.0.swap_pairs() * Self::pairs(self.0.simd(), V::Lane::ZERO.minus(one), one)
+    }
+
+    /// `self · (re + im·i) + addend`, computed as `self · re + (self · i) · im + addend`. Products
+    /// with the same `self` share `self · i`, so each costs only two fused multiply-adds.
     #[inline(always)]
     fn parts_mul_add(self, re: V, im: V, addend: Self) -> Self {
-        let one = V::Lane::ONE;
-        let times_i =
-            self.0.swap_pairs() * Self::pairs(self.0.simd(), V::Lane::ZERO.minus(one), one);
-        Self(times_i.mul_add(im, self.0.mul_add(re, addend.0)))
+        Self(self.times_i().mul_add(im, self.0.mul_add(re, addend.0)))
     }
 }
 
@@ -85,6 +88,24 @@ where
     fn scaled_add(self, scale: Self::Lane, addend: Self) -> Self {
         let simd = self.simd();
         self.parts_mul_add(V::splat(simd, scale.re), V::splat(simd, scale.im), addend)
+    }
+
+    #[inline(always)]
+    fn scaled_add_parts(self, scale: Self::Lane, [re, im]: [Self; 2]) -> [Self; 2] {
+        [
+            Self(self.0.scaled_add(scale.re, re.0)),
+            Self(self.0.scaled_add(scale.im, im.0)),
+        ]
+    }
+
+    #[inline(always)]
+    fn join_parts([re, im]: [Self; 2]) -> Self {
+        Self(re.0 + im.times_i())
+    }
+
+    #[inline(always)]
+    fn pin(self) {
+        self.0.pin();
     }
 
     #[inline(always)]

@@ -2,9 +2,10 @@
 
 use core::fmt;
 
+use super::extension::has_neon_dot;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-use super::x86::{Avx2, Avx512};
-use super::{Kernel, Portable, Simd};
+use super::x86::{Avx2, Avx512, extends_avx2, extends_avx512};
+use super::{Extension, Kernel, Portable, Simd};
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -50,6 +51,22 @@ impl Isa {
             Token::Avx2(_) => "avx2",
             #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
             Token::Avx512(_) => "avx512",
+        }
+    }
+
+    /// Whether this CPU has `extension` for this instruction set.
+    ///
+    /// On a CPU with AMX, the first question about it also asks Linux to let the process use it.
+    /// From then on, an alternate signal stack must have room for 8 KiB more of registers.
+    #[inline]
+    pub fn has(self, extension: Extension) -> bool {
+        match self.0 {
+            _ if extension == Extension::None => true,
+            Token::Portable => extension == Extension::NeonDot && has_neon_dot(),
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Token::Avx2(_) => extends_avx2(extension),
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+            Token::Avx512(_) => extends_avx512(extension),
         }
     }
 

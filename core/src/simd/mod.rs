@@ -28,18 +28,22 @@
 #![allow(unsafe_code)]
 
 mod complex;
+mod extension;
 mod isa;
 mod portable;
 mod vector;
+mod word;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod x86;
 
 use core::fmt::Debug;
 
 pub use complex::ComplexVector;
+pub use extension::Extension;
 pub use isa::Isa;
 pub use portable::Portable;
 pub use vector::{FloatVector, MAX_LANES, Vector};
+pub use word::WordVector;
 
 use crate::sealed::Sealed;
 use crate::{Scalar, bf16, f16};
@@ -71,7 +75,7 @@ pub trait Simd: Sealed + Copy + Debug + Send + Sync + 'static {
     /// The vector of `f64`.
     type F64: FloatVector<Lane = f64, Simd = Self>;
     /// The vector of `i32`, whose arithmetic wraps.
-    type I32: Vector<Lane = i32, Simd = Self>;
+    type I32: WordVector<Simd = Self>;
     /// The vector of `i64`, whose arithmetic wraps.
     type I64: Vector<Lane = i64, Simd = Self>;
 
@@ -118,9 +122,6 @@ pub trait Simd: Sealed + Copy + Debug + Send + Sync + 'static {
     unsafe fn gather_f64(self, source: &[f64], places: &[u16]) -> Self::F64 {
         Vector::from_fn(self, |lane| source[usize::from(places[lane])])
     }
-
-    /// Reads each lane as two `i16` and gives `a.low · b.low + a.high · b.high`.
-    fn dot_pairs(a: Self::I32, b: Self::I32) -> Self::I32;
 
     /// −1 in the lanes where `a < b`, and 0 in the others.
     fn less(a: Self::I32, b: Self::I32) -> Self::I32;

@@ -1,11 +1,12 @@
 //! 128-bit vectors from `wide`: SSE2, NEON or wasm SIMD where the target has them, and plain
 //! scalar code elsewhere.
 
-use core::ops::{Add, Mul, Sub};
+use core::ops::{Add, BitAnd, BitXor, Mul, Sub};
 
 use bytemuck::cast;
+use wide::{i16x8, u16x8};
 
-use super::{FloatVector, Kernel, Simd, Vector};
+use super::{FloatVector, Kernel, Simd, Vector, WordVector};
 use crate::sealed::Sealed;
 
 /// The instruction set that the program was compiled for, which needs no detection.
@@ -40,11 +41,6 @@ impl Simd for Portable {
     #[cfg_attr(target_os = "none", inline)]
     fn vectorize<K: Kernel>(self, kernel: K) -> K::Output {
         kernel.run(self)
-    }
-
-    #[inline(always)]
-    fn dot_pairs(a: I32x4, b: I32x4) -> I32x4 {
-        I32x4(cast::<_, wide::i16x8>(a.0).dot(cast(b.0)))
     }
 
     #[inline(always)]
@@ -119,6 +115,69 @@ vector!(F32x4(wide::f32x4), 4 x f32, mul_add: wide::f32x4::mul_add);
 vector!(F64x2(wide::f64x2), 2 x f64, mul_add: wide::f64x2::mul_add);
 vector!(I32x4(wide::i32x4), 4 x i32, mul_add: |a, b, c| a * b + c);
 vector!(I64x2(wide::i64x2), 2 x i64, mul_add: |a, b, c| a * b + c);
+
+vector!(@operator I32x4, BitAnd bitand);
+vector!(@operator I32x4, BitXor bitxor);
+
+impl WordVector for I32x4 {
+    const HAS_UNSIGNED_LEFT: bool = false;
+
+    #[inline(always)]
+    fn shift_left(self, bits: u32) -> Self {
+        Self(self.0 << bits)
+    }
+
+    #[inline(always)]
+    fn shift_right(self, bits: u32) -> Self {
+        Self(self.0 >> bits)
+    }
+
+    #[inline(always)]
+    fn split_halves(self) -> [Self; 2] {
+        let halves: i16x8 = cast(self.0);
+        [
+            Self(cast((halves << 8u32) >> 8u32)),
+            Self(cast(halves >> 8u32)),
+        ]
+    }
+
+    #[inline(always)]
+    fn sub_halves(self, other: Self) -> Self {
+        Self(cast(cast::<_, i16x8>(self.0) - cast::<_, i16x8>(other.0)))
+    }
+
+    #[inline(always)]
+    fn min_halves(self, other: Self) -> Self {
+        Self(cast(cast::<_, u16x8>(self.0).min(cast(other.0))))
+    }
+
+    #[inline(always)]
+    fn add_half_products(self, left: Self, right: Self) -> Self {
+        Self(self.0 + cast::<_, i16x8>(left.0).dot(cast(right.0)))
+    }
+
+    #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+    #[inline(always)]
+    unsafe fn add_byte_products(self, left: Self, right: Self) -> Self {
+        use core::arch::aarch64::int32x4_t;
+        use core::mem::transmute;
+
+        // SAFETY: the caller promises that the CPU has the instruction, which touches only these
+        // registers. Both types of vector are any sixteen bytes.
+        unsafe {
+            let [mut sums, left, right] =
+                transmute::<[wide::i32x4; 3], [int32x4_t; 3]>([self.0, left.0, right.0]);
+            // The intrinsic is not stable yet.
+            core::arch::asm!(
+                ".arch_extension dotprod",
+                "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+                inout(vreg) sums, in(vreg) left, in(vreg) right,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+            Self(transmute::<int32x4_t, wide::i32x4>(sums))
+        }
+    }
+}
 
 impl FloatVector for F32x4 {
     #[inline(always)]

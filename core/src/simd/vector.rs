@@ -152,6 +152,20 @@ pub trait Vector:
         self.mul_add(Self::splat(self.simd(), scale), addend)
     }
 
+    /// `self · re + addend[0]` and `self · im + addend[1]`, where `scale = re + im·i`. A long sum
+    /// that is kept in these two parts needs no shuffle until [`join_parts`](Self::join_parts). A
+    /// real scale leaves the second part alone.
+    #[inline(always)]
+    fn scaled_add_parts(self, scale: Self::Lane, addend: [Self; 2]) -> [Self; 2] {
+        [self.scaled_add(scale, addend[0]), addend[1]]
+    }
+
+    /// `parts[0] + parts[1]·i`, or the first part if the lanes are real.
+    #[inline(always)]
+    fn join_parts(parts: [Self; 2]) -> Self {
+        parts[0]
+    }
+
     /// Makes the compiler compute this vector before any later load, without emitting an
     /// instruction. The compiler may otherwise move all the loads of an unrolled loop to its top,
     /// and run out of registers.

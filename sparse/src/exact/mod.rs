@@ -10,6 +10,7 @@
 //! Every check accepts floats at once, and compiles to nothing for them.
 
 mod bound;
+mod chunks;
 mod elementwise;
 mod extremes;
 mod fused;

@@ -4,7 +4,7 @@ use tilewise_core::{Channels, Element, Epilogue, Scalar, TensorViewMut};
 
 use super::bound::{Bound, Effort};
 use super::extremes::magnitude;
-use super::{Exact, Factor, Matrix, Memo, Result, largest};
+use super::{Exact, Factor, Matrix, Memo, Result, chunks, largest};
 use crate::SparseIndex;
 use crate::lanes::is_plain;
 
@@ -18,6 +18,11 @@ pub(crate) struct Computed {
 const IN_ONE_PASS: Computed = Computed {
     method: "checked-matvec",
     reason: "one pass over the matrix both multiplies it and shows that no sum overflows",
+};
+
+const IN_CHUNKS: Computed = Computed {
+    method: "chunked-sums",
+    reason: "the sums are long enough to overflow, so parts of them are added in wider integers",
 };
 
 const WIDELY: Computed = Computed {
@@ -75,6 +80,22 @@ impl Exact<'_> {
         if is_narrow && fits(bounds) {
             return Ok(None);
         }
+        let deep = match factors.map(|factor| factor.matrix) {
+            [Matrix::Dense(a), Matrix::Dense(b)] if is_narrow => Some([a, b]).filter(|_| {
+                a.shape()[a.shape().rank() - 1] > chunks::deepest(epilogue.zero_points())
+            }),
+            _ => None,
+        };
+        // Measuring two such operands would take longer than multiplying them, unless a plan
+        // remembers one.
+        if let Some(views) = deep
+            && !insists
+            && factors.iter().all(|factor| factor.memo.is_none())
+        {
+            return self
+                .product_in_chunks(&mut c, views, epilogue)
+                .map(|()| Some(IN_CHUNKS));
+        }
         let cheap = usize::from(factors[1].cost() < factors[0].cost());
         let dear = 1 - cheap;
         let is_free = !insists && factors.iter().all(|factor| factor.memo.is_none());
@@ -117,6 +138,11 @@ impl Exact<'_> {
         }
         if fits(bounds) {
             return Ok(None);
+        }
+        if let Some(views) = deep {
+            return self
+                .product_in_chunks(&mut c, views, epilogue)
+                .map(|()| Some(IN_CHUNKS));
         }
         let matrices = factors.map(|factor| factor.matrix);
         self.wide_product(&mut c, matrices, epilogue, sums(bounds))?;

@@ -4,7 +4,8 @@
 use core::ptr::NonNull;
 
 use tilewise_core::{
-    Element, Epilogue, Layout, MatrixView, MatrixViewMut, Mnk, Shape, TensorView, TensorViewMut,
+    Element, Epilogue, Layout, MatrixView, MatrixViewMut, Mnk, ProductShape, Shape, TensorView,
+    TensorViewMut,
 };
 
 use super::driver::run_once;
@@ -167,36 +168,11 @@ pub(super) fn with_batch<T: Element, O: Element<Acc = T::Acc>>(
 ///
 /// If an operand is a scalar, the inner sizes differ, or the batches do not broadcast.
 pub fn product_shape(a: Shape, b: Shape) -> Result<Shape> {
-    let (batch, Mnk { m, n, .. }) = split(a, b)?;
-    let sides = [(a.rank() > 1).then_some(m), (b.rank() > 1).then_some(n)];
-    extended(batch, sides.into_iter().flatten())
+    Ok(shape_of(a, b)?.result())
 }
 
-/// The shape of the batch, and the size of each of its products.
-fn split(a: Shape, b: Shape) -> Result<(Shape, Mnk)> {
-    let mismatch = GemmError::Operands { a, b };
-    let (a_batch, m, k): (&[usize], _, _) = match *a {
-        [] => return Err(mismatch),
-        [k] => (&[], 1, k),
-        [ref batch @ .., m, k] => (batch, m, k),
-    };
-    let (b_batch, n): (&[usize], _) = match *b {
-        [depth] if depth == k => (&[], 1),
-        [ref batch @ .., depth, n] if depth == k => (batch, n),
-        _ => return Err(mismatch),
-    };
-    let batch = Shape::new(a_batch)?.broadcast_with(Shape::new(b_batch)?);
-    Ok((batch.map_err(|_| mismatch)?, Mnk::new(m, n, k)))
-}
-
-/// A batch's shape, which came from an operand's, with up to two more axes.
-fn extended(batch: Shape, more: impl IntoIterator<Item = usize>) -> Result<Shape> {
-    let (mut sizes, mut rank) = ([0; Shape::MAX_RANK], 0);
-    for size in batch.iter().copied().chain(more) {
-        sizes[rank] = size;
-        rank += 1;
-    }
-    Ok(Shape::new(&sizes[..rank])?)
+fn shape_of(a: Shape, b: Shape) -> Result<ProductShape> {
+    ProductShape::of(a, b).map_err(|_| GemmError::Operands { a, b })
 }
 
 /// Where the matrices of C, A and B lie.
@@ -212,20 +188,22 @@ struct Geometry {
 impl Geometry {
     /// `sizes` holds the bytes in an element of C, of A and of B.
     fn new([c, a, b]: [Layout; 3], sizes: [usize; 3]) -> Result<Self> {
-        let (expected, found) = (product_shape(a.shape(), b.shape())?, c.shape());
+        let shape = shape_of(a.shape(), b.shape())?;
+        let (expected, found) = (shape.result(), c.shape());
         if found != expected {
             return Err(GemmError::Output { expected, found });
         }
-        let (batch, size @ Mnk { m, n, k }) = split(a.shape(), b.shape())?;
+        let (batch, size @ Mnk { k, .. }) = (shape.batch, shape.size);
         let b = if b.rank() == 1 {
             b.reshaped([k, 1])?
         } else {
             b
         };
+        let [c_shape, a_shape, b_shape] = shape.as_matrices();
         let layouts = [
-            c.reshaped(extended(batch, [m, n])?)?,
-            a.broadcast(extended(batch, [m, k])?)?,
-            b.broadcast(extended(batch, [k, n])?)?,
+            c.reshaped(c_shape)?,
+            a.broadcast(a_shape)?,
+            b.broadcast(b_shape)?,
         ];
         let rank = batch.rank();
         let mut geometry = Self {

@@ -3,9 +3,10 @@
 use tilewise_core::{DType, Element, MatrixLayout, Mnk, Swizzle, Tiling};
 
 use super::problem::{DEEP, FEW_ROWS, Problem, THIN};
+use super::split::SHALLOWEST_SLICE;
 use crate::error::Result;
-use crate::kernel::{Registers, depth_per_element, largest_tile};
-use crate::level::{ALIGNMENT, Blocking, Sums, long};
+use crate::kernel::{Geometry, largest_tile};
+use crate::level::{ALIGNMENT, Blocking, even_piece, long};
 use crate::{CacheSizes, GemmError, Method};
 
 const CACHED: bool = !cfg!(target_os = "none");
@@ -14,8 +15,9 @@ const CACHED: bool = !cfg!(target_os = "none");
 /// Firmware has a lower limit, since it has little memory and no cache to fill.
 const DEEPEST: usize = if CACHED { 512 } else { 64 };
 
-/// A panel's depth is a multiple of this, so that the unrolled loop leaves no steps over.
-const DEPTH_UNIT: usize = if CACHED { 8 } else { 1 };
+/// A panel's depth is a multiple of this, so that neither an unrolled loop nor AMX has steps left
+/// over.
+const DEPTH_UNIT: usize = if CACHED { 16 } else { 1 };
 
 /// How many rows of B a streamed product reads side by side, if A has at most this many rows. A
 /// taller A takes a multiple of it, because adding to C then costs more than further streams do.
@@ -42,28 +44,29 @@ pub const fn workspace_bytes<T: Element>(size: Mnk) -> usize {
 
 /// Room for one kernel's panels and sums.
 pub(super) const fn least_workspace(dtype: DType, k: usize) -> usize {
-    let depth = k.div_ceil(depth_per_element(dtype));
+    let depth = if matches!(dtype, DType::I8) {
+        k.div_ceil(2)
+    } else {
+        k
+    };
     let depth = if depth > DEEPEST {
         DEEPEST
     } else {
         (depth + 1).next_multiple_of(DEPTH_UNIT)
     };
-    let [rows, row_bytes] = largest_tile();
-    let may_carry = long::is_single(dtype) && k > long::PASSES;
+    let [rows, row_bytes] = largest_tile(dtype);
+    let totals = if k > SHALLOWEST_SLICE {
+        long::totals_room(dtype, usize::MAX)
+    } else {
+        0
+    };
     let (a, b, sums) = (
         rows * dtype.accumulator().size() * depth,
         row_bytes * depth,
-        rows * row_bytes * if may_carry { 2 } else { 1 },
+        rows * row_bytes * (1 + totals),
     );
     // Aligning each of the three buffers can waste up to `ALIGNMENT` bytes at either end.
     a + b + sums + 6 * ALIGNMENT
-}
-
-/// Cuts `total` into the fewest pieces of at most `most`, as evenly as it can, and returns the size
-/// of a piece, which is a multiple of `unit`.
-pub(super) fn even_piece(total: usize, most: usize, unit: usize) -> usize {
-    let units = total.div_ceil(unit).max(1);
-    units.div_ceil(units.div_ceil((most / unit).max(1))) * unit
 }
 
 /// A tile and a block of them.
@@ -81,12 +84,11 @@ impl Blocks {
     pub(super) fn largest(
         problem: &Problem,
         method: Method,
-        dtype: DType,
-        registers: Registers,
+        geometry: Geometry,
         caches: CacheSizes,
     ) -> Self {
-        let (Mnk { m, n, k }, bytes) = (problem.size, dtype.accumulator().size());
-        let ([rows, columns], depth) = (registers.largest, k.div_ceil(depth_per_element(dtype)));
+        let (Mnk { m, n, k }, bytes) = (problem.size, problem.dtype.accumulator().size());
+        let ([rows, columns], depth) = (geometry.largest, k.div_ceil(geometry.terms));
         if method == Method::Streamed {
             // B is read only once, so it is the block of C that has to stay in cache.
             let width = caches.l2() / 2 / bytes / m.max(1);
@@ -99,14 +101,16 @@ impl Blocks {
                 kernel: [rows, columns],
             };
         }
-        let columns = columns.min(n.max(1).next_multiple_of(registers.lanes));
-        let mut deepest = (caches.l1() / 3 / (rows * bytes)).min(DEEPEST);
+        let columns = columns.min(n.max(1).next_multiple_of(geometry.lanes));
+        // AMX loads B without displacing A, so A can have more of the cache.
+        let panel_bytes = caches.l1() / 3 * if geometry.has_tiles { 2 } else { 1 };
+        let mut deepest = (panel_bytes / (rows * bytes)).min(DEEPEST);
         let mut area = caches.l2() / 2 / bytes;
         if m <= FEW_ROWS {
             // The current block of B and the prefetched next one share the cache.
             area /= 2;
         }
-        if m <= FEW_ROWS && !(problem.b.packed && problem.b.ready) {
+        if m <= FEW_ROWS && !geometry.has_tiles && !(problem.b.packed && problem.b.ready) {
             // Each tile prefetches one row of the next block of B, so a block must have at least as
             // many tiles as it has rows. That bounds its depth.
             deepest =
@@ -119,9 +123,18 @@ impl Blocks {
         } else {
             width.min(n)
         };
+        // If B is one block wide, each block of A is read only once, and should stay near.
+        let lhs_bytes = if n <= width && k <= tile.k * geometry.terms && !geometry.has_tiles {
+            caches.l2() / 4
+        } else {
+            LHS_BYTES
+        };
         Self {
             tile,
-            block: [LHS_BYTES / (tile.k.max(sums_width) * bytes), width],
+            block: [
+                (lhs_bytes / (tile.k.max(sums_width) * bytes)).max(FEW_ROWS),
+                width,
+            ],
             kernel: [rows, columns],
         }
     }
@@ -169,13 +182,22 @@ impl Blocks {
     }
 }
 
-/// Decides which operands `method` packs, and where the sums gather, for a product that is cut up
-/// by `tiling`.
+/// Whether B is read in place with so many rows in flight that A and the sums must make way.
+///
+/// Rows that lie a power of two apart compete for one cache set. A streamed B cannot avoid that, so
+/// A and C, which are small, are copied into the workspace, where they do not compete with it.
+pub(super) fn is_crowded(problem: &Problem, method: Method) -> bool {
+    method == Method::Streamed && problem.size.k >= DEEP && CACHED
+}
+
+/// Decides which operands `method` packs, for a product that is cut up by `tiling`. A tiling that
+/// is not `automatic` says itself how much of A is packed at a time.
 pub(super) fn blocking(
     problem: &Problem,
     method: Method,
-    dtype: DType,
+    geometry: Geometry,
     tiling: Tiling,
+    automatic: bool,
 ) -> Result<Blocking> {
     if tiling.swizzle() != Swizzle::None {
         return Err(GemmError::Unsupported {
@@ -187,29 +209,30 @@ pub(super) fn blocking(
             what: "a stage that is more than one tile deep",
         });
     }
-    let Problem { b, c, size, .. } = *problem;
-    // Rows that lie a power of two apart compete for one cache set. A streamed B is read in place
-    // and cannot avoid that, so A and C, which are small, are copied into the workspace, where they
-    // do not compete with it.
-    let crowded = method == Method::Streamed && size.k >= DEEP && CACHED;
-    let packs_a = method == Method::Packed || !problem.reads_a_in_place() || crowded;
-    let packs_b = matches!(method, Method::HalfPacked | Method::Packed) && !(b.packed && b.ready);
-    let block = tiling.elements_per_stage();
-    let pass = block.k.min(long::chain(dtype));
+    let (Problem { a, b, dtype, .. }, block) = (*problem, tiling.elements_per_stage());
+    let packs_a =
+        method == Method::Packed || !problem.reads_a_in_place() || is_crowded(problem, method);
+    // Panels of `bf16` keep a stage in reserve, for the kernels that do not flush subnormals.
+    let is_in_place = b.ready || (dtype == DType::I8 && geometry.keeps_width);
+    let packs_b = method != Method::Streamed && !(b.packed && is_in_place);
+    // AMX would wait for a whole block of A to come back from the last-level cache, and copying
+    // contiguous rows again takes no longer.
+    let refills_a = automatic && geometry.has_tiles && a.contiguous_columns;
+    let lhs = match refills_a {
+        true => tiling
+            .rebuild()
+            .with_partitions_per_stage([1, 1])
+            .finish()?,
+        false => tiling,
+    };
     Ok(Blocking {
         tile: tiling.elements_per_tile(),
         block,
-        pass,
+        pass: block.k.min(long::chain(dtype) / geometry.terms),
         stages: [
-            packs_a.then(|| tiling.lhs(MatrixLayout::RowMajor)),
+            packs_a.then(|| lhs.lhs(MatrixLayout::RowMajor)),
             packs_b.then(|| tiling.rhs(MatrixLayout::RowMajor)),
         ],
-        sums: if long::is_single(dtype) && size.k > long::PASSES * pass {
-            Sums::Carried
-        } else if !c.has_ready_rows() || crowded {
-            Sums::Separate
-        } else {
-            Sums::InOutput
-        },
+        refills_a,
     })
 }

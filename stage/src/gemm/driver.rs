@@ -2,7 +2,6 @@
 
 use core::any::Any;
 
-use tilewise_core::simd::Isa;
 use tilewise_core::{Element, Executor, with_dtype};
 
 use super::problem::Problem;
@@ -10,9 +9,9 @@ use super::schedule::{Resources, Types};
 use super::{PlanOptions, Schedule};
 use crate::error::Result;
 use crate::family::Family;
-use crate::kernel::Kernels;
-use crate::level::EpilogueOf;
-use crate::level::batch::{self, Batch};
+use crate::kernel::{Kernels, Panels};
+use crate::level::batch::Batch;
+use crate::level::{EpilogueOf, runner};
 
 type Run<T> = fn(
     Batch<'_, T>,
@@ -26,7 +25,7 @@ type Run<T> = fn(
 /// The entry to the loops of a product of `T`s. A program links only the drivers of the types that
 /// it uses.
 pub(super) struct Driver<T: Element> {
-    /// [`batch::run`].
+    /// [`runner::run`].
     pub(super) run: Run<T>,
 }
 
@@ -36,7 +35,7 @@ impl<T: Element> Driver<T> {
         let driver = with_dtype!(T::DTYPE, E => {
             #[inline(never)]
             fn driver() -> &'static Driver<E> {
-                &Driver { run: batch::run::<E> }
+                &Driver { run: runner::run::<E> }
             }
             driver() as &dyn Any
         });
@@ -48,8 +47,8 @@ impl<T: Element> Driver<T> {
 #[inline]
 pub(super) fn types<T: Element>(family: &Family<T::Acc>) -> Types {
     Types {
-        dtype: T::DTYPE,
-        registers: |isa: Isa| Kernels::<T>::on(isa).micro.registers(),
+        geometry: |isa, extension| Kernels::<T>::with(isa, extension).geometry(),
+        panel_bytes: |size, width| Panels::<T>::room(size, width).saturating_mul(size_of::<T>()),
         arena_bytes: family.arena_bytes,
     }
 }

@@ -11,9 +11,10 @@ use crate::GemmError;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Method {
-    /// Nothing is packed or blocked: for products that fit the nearest caches.
+    /// Nothing is blocked: for products that fit the nearest caches. A small operand that needs
+    /// converting or transposing is copied to the stack.
     Direct,
-    /// The output is one row or one column, or two rows that are taken one at a time.
+    /// B is read once, in any layout, and converted in registers: for an A of very few rows.
     MatrixVector,
     /// B is read once, where it lies: for an A of few rows.
     Streamed,

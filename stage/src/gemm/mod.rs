@@ -3,6 +3,7 @@
 mod batched;
 mod blocks;
 mod driver;
+mod extension;
 mod method;
 mod operand;
 mod options;
@@ -16,6 +17,7 @@ mod problem;
 mod schedule;
 #[cfg(feature = "alloc")]
 mod scratch;
+mod split;
 
 pub use batched::{BatchOperand, batched_gemm, product_shape};
 pub use blocks::workspace_bytes;
@@ -27,11 +29,13 @@ pub use packed::Packed;
 #[cfg(feature = "alloc")]
 pub use plan::GemmPlan;
 pub(crate) use schedule::{Route, Schedule};
+pub(crate) use split::Split;
 use tilewise_core::simd::{IS_MICROCONTROLLER, Isa};
 use tilewise_core::{Element, Epilogue, MatrixViewMut, Mnk};
 
 use self::driver::run_once;
 use self::problem::is_small;
+use self::split::is_brief;
 use crate::LoadStageFamily;
 use crate::error::Result;
 use crate::family::Family;
@@ -71,7 +75,9 @@ pub fn gemm<'a, T: Element, O: Element<Acc = T::Acc>, F: LoadStageFamily>(
     // scheduling.
     if const { is_summed::<T>() && is_summed::<O>() }
         && options.setting.plan.is_none()
-        && is_small(Mnk::new(c.rows(), c.columns(), a.depth()))
+        && let size = Mnk::new(c.rows(), c.columns(), a.depth())
+        && is_small(size)
+        && (is_brief::<T>(size) || options.setting.executor.threads() == 1)
         && let (Ok(c), Some(a), Some(b)) = (c.view_mut().downcast(), a.ready(), b.ready())
         && b.has_contiguous_rows()
         && c.has_contiguous_rows()

@@ -3,7 +3,7 @@
 use core::fmt;
 use core::marker::PhantomData;
 
-use tilewise_core::simd::Isa;
+use tilewise_core::simd::{Extension, Isa};
 use tilewise_core::{Executor, Serial, Tiling};
 
 use super::driver::Setting;
@@ -14,6 +14,7 @@ use crate::{CacheSizes, LoadStageFamily, Method, StridedStageFamily};
 #[must_use]
 pub struct PlanOptions {
     pub(super) isa: Option<Isa>,
+    pub(super) extension: Option<Extension>,
     pub(super) caches: Option<CacheSizes>,
     pub(super) method: Option<Method>,
     pub(super) tiling: Option<Tiling>,
@@ -25,6 +26,7 @@ impl PlanOptions {
     pub const fn new() -> Self {
         Self {
             isa: None,
+            extension: None,
             caches: None,
             method: None,
             tiling: None,
@@ -36,6 +38,15 @@ impl PlanOptions {
     pub const fn with_isa(self, isa: Isa) -> Self {
         Self {
             isa: Some(isa),
+            ..self
+        }
+    }
+
+    /// Multiplies `i8` or `bf16` with this extension, which the instruction set must
+    /// [have](Isa::extensions). [`Extension::None`] uses none.
+    pub const fn with_extension(self, extension: Extension) -> Self {
+        Self {
+            extension: Some(extension),
             ..self
         }
     }
@@ -59,7 +70,8 @@ impl PlanOptions {
     /// Blocks the product by this tiling: a tile is a panel of A times a panel of B, and a stage
     /// is what is packed at a time. It must have no swizzle, and be one tile deep.
     ///
-    /// The depth counts staged elements, each of which holds two `i8`.
+    /// The depth counts packed words. A word holds two `i8`, or with an extension four `i8` or two
+    /// `bf16`, and one element otherwise.
     pub const fn with_tiling(self, tiling: Tiling) -> Self {
         Self {
             tiling: Some(tiling),

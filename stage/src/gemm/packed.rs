@@ -1,13 +1,13 @@
 //! An operand that is packed once and multiplied many times.
 
-use tilewise_core::simd::Isa;
-use tilewise_core::{AlignedVec, Buffer, Element, MatrixViewBase, Serial};
+use tilewise_core::simd::{Extension, Isa};
+use tilewise_core::{AlignedVec, Buffer, Element, MatrixView, MatrixViewBase, Serial};
 
 use super::operand::Operand;
 use super::problem::{CACHED, THIN};
 use crate::error::Result;
-use crate::kernel::{Kernels, Panels};
-use crate::level::{Role, Source};
+use crate::kernel::{Kernels, LeastExponent, Panels};
+use crate::level::{Role, Source, panels};
 use crate::{GemmError, vector};
 
 /// A copy of an operand, laid out for the kernels. The other operand of its products may have any
@@ -37,8 +37,7 @@ pub struct Packed<T: Element> {
 enum Order {
     Rows,
     Columns,
-    /// [`Panels`] of this width.
-    Panels(usize),
+    Panels { width: usize, least: LeastExponent },
 }
 
 impl<T: Element> Packed<T> {
@@ -75,23 +74,21 @@ impl<T: Element> Packed<T> {
             return Err(GemmError::Packed { how: "already" });
         };
         let size @ [rows, columns] = matrix.size();
-        let strip = Kernels::<T>::on(Isa::detect()).micro.largest()[1];
-        let is_by_columns =
-            !matrix.has_contiguous_rows() && matrix.transposed().has_contiguous_rows();
-        let order = Order::choose(role, size, is_by_columns, strip);
-        let width = match order {
-            Order::Panels(width) => width,
-            _ => columns.max(1),
+        let mut elements;
+        let order = if let Some(order) = Order::plain(role, matrix) {
+            elements = AlignedVec::<T>::zeroed(rows.saturating_mul(columns))?;
+            let target = order.view(&mut elements[..], size);
+            vector::strided::cast(target.into(), matrix.into(), &Serial)?;
+            order
+        } else {
+            let isa = Isa::detect();
+            let fastest = isa.extensions(T::DTYPE).next().unwrap_or(Extension::None);
+            let kernels = Kernels::<T>::with(isa, fastest);
+            let width = kernels.micro.largest()[1];
+            elements = AlignedVec::zeroed(Panels::<T>::room(size, width))?;
+            let least = panels::fill(&mut elements, (matrix, width), kernels, (&Serial, 1));
+            Order::Panels { width, least }
         };
-        let length = rows.saturating_mul(columns.next_multiple_of(width));
-        let mut elements = AlignedVec::<T>::zeroed(length)?;
-        let panels = elements.chunks_mut((rows * width).max(1));
-        for (panel, source) in panels.zip(matrix.column_chunks(width)) {
-            let target = order
-                .view(panel, [rows, width])
-                .block(0..rows, 0..source.columns());
-            vector::strided::cast(target.into(), source.into(), &Serial)?;
-        }
         if T::DTYPE.is_complex() && operand.conjugate {
             elements.iter_mut().for_each(|x| *x = x.conj());
         }
@@ -105,24 +102,26 @@ impl<T: Element> Packed<T> {
 }
 
 impl Order {
-    fn choose(role: Role, [rows, columns]: [usize; 2], is_by_columns: bool, strip: usize) -> Self {
+    /// The order of a plain copy, unless panels are faster.
+    fn plain<T: Element>(role: Role, matrix: MatrixView<'_, T>) -> Option<Self> {
+        let [rows, columns] = matrix.size();
         if role == Role::Lhs || columns <= THIN {
             // The kernels read an A or a thin B well along either axis, and which is better depends
             // on the other operand. Keeping the caller's order is never a loss.
-            if is_by_columns {
+            let is_by_columns =
+                !matrix.has_contiguous_rows() && matrix.transposed().has_contiguous_rows();
+            Some(if is_by_columns {
                 Self::Columns
             } else {
                 Self::Rows
-            }
-        } else if rows.saturating_mul(columns) <= CACHED {
-            // A B this small suits the direct method, which reads plain rows.
-            Self::Rows
+            })
         } else {
-            Self::Panels(strip)
+            // A B this small suits the direct method, which reads plain rows.
+            (rows.saturating_mul(columns) <= CACHED).then_some(Self::Rows)
         }
     }
 
-    /// The whole matrix, or one of its panels.
+    /// A plain copy as a matrix.
     fn view<B: Buffer>(self, elements: B, [rows, columns]: [usize; 2]) -> MatrixViewBase<B> {
         let matrix = match self {
             Self::Columns => MatrixViewBase::column_major(elements, rows, columns),
@@ -134,15 +133,11 @@ impl Order {
 
 impl<'a, T: Element> From<&'a Packed<T>> for Operand<'a, T> {
     fn from(packed: &'a Packed<T>) -> Self {
-        let (elements, [depth, columns]) = (&packed.elements[..], packed.size);
+        let elements = &packed.elements[..];
         let source = match packed.order {
-            Order::Panels(width) => Source::Panels(Panels {
-                elements,
-                depth,
-                width,
-                first_column: 0,
-                columns,
-            }),
+            Order::Panels { width, least } => {
+                Source::Panels(panels::view(elements, packed.size, width, least))
+            }
             order => Source::Matrix(order.view(elements, packed.size)),
         };
         Self {

@@ -3,17 +3,17 @@
 use core::fmt;
 use core::marker::PhantomData;
 
-use tilewise_core::simd::Isa;
+use tilewise_core::simd::{Extension, Isa};
 use tilewise_core::{
     Element, Epilogue, Executor, Layout, MatrixViewMut, Mnk, TensorViewMut, Tiling,
 };
 
-use super::Schedule;
 use super::batched::{BatchOperand, with_batch};
 use super::driver::{Driver, types};
 use super::operand::{Operand, sides};
 use super::planner::Planner;
 use super::problem::Problem;
+use super::{Schedule, Split};
 use crate::error::Result;
 use crate::family::Family;
 use crate::kernel::Output;
@@ -125,6 +125,12 @@ impl<T: Element, O: Element<Acc = T::Acc>> GemmPlan<T, O> {
         self.planner.schedule.isa
     }
 
+    /// The extension for narrow types. A product of `bf16` that would meet a subnormal runs
+    /// without it.
+    pub fn extension(&self) -> Extension {
+        self.planner.schedule.extension
+    }
+
     /// How many threads the product has work for.
     pub fn threads(&self) -> usize {
         self.planner.schedule.threads
@@ -166,13 +172,26 @@ impl<T: Element, O: Element<Acc = T::Acc>> fmt::Display for GemmPlan<T, O> {
         let Schedule {
             method,
             isa,
+            extension,
+            slice,
+            split,
             threads,
             transposed,
             tiling,
             ..
         } = self.planner.schedule;
         let plural = if threads == 1 { "" } else { "s" };
-        write!(f, "{method} on {}, {threads} thread{plural}", isa.name())?;
+        write!(f, "{method} on {isa}")?;
+        if extension != Extension::None {
+            write!(f, " with {extension}")?;
+        }
+        write!(f, ", {threads} thread{plural}")?;
+        if slice < self.size.k {
+            write!(f, ", {} slices of k", self.size.k.div_ceil(slice))?;
+        }
+        if let Split::Panels(_) = split {
+            f.write_str(", panels packed together")?;
+        }
         if transposed {
             f.write_str(", transposed")?;
         }

@@ -7,7 +7,8 @@ use tilewise_core::{Mnk, zeroed_vec};
 use super::blocks::least_workspace;
 use super::problem::{FEW_ROWS, Problem, STREAMED_ROWS, THIN};
 use super::schedule::{Resources, Types};
-use super::{PlanOptions, Route, Schedule};
+use super::{PlanOptions, Schedule};
+use crate::Method;
 use crate::error::Result;
 
 /// A problem, and the threads that the executor has for it.
@@ -83,19 +84,17 @@ fn provision(
         bytes: usize::MAX,
     };
     let schedule = Schedule::new(problem, types, options, resources)?;
-    if !matches!(schedule.route, Route::Blocked(_)) && !schedule.transposed {
-        return Ok((schedule, 0));
-    }
-    let mut bytes = schedule
-        .bytes()
-        .max(least_workspace(types.dtype, problem.size.k));
-    for m in [STREAMED_ROWS, THIN, FEW_ROWS] {
+    let mut bytes = schedule.bytes();
+    for m in [1, STREAMED_ROWS, THIN / 2, THIN, FEW_ROWS] {
         let size = Mnk::new(m, problem.size.n, problem.size.k);
         if m < problem.size.m
             && let Ok(fewer) = Schedule::new(Problem { size, ..problem }, types, options, resources)
         {
             bytes = bytes.max(fewer.bytes());
         }
+    }
+    if bytes > 0 || (problem.size.m > 1 && schedule.method != Method::Direct) {
+        bytes = bytes.max(least_workspace(problem.dtype, problem.size.k));
     }
     Ok((schedule, bytes))
 }

@@ -1,10 +1,12 @@
 //! What a product's size and layouts say about the method that suits it.
 
-use tilewise_core::{Element, Mnk};
+use tilewise_core::{DType, Element, Mnk};
 
+use super::Route;
 use crate::error::Result;
+use crate::kernel::stored_terms;
 use crate::level::batch::Batch;
-use crate::level::{Side, Source};
+use crate::level::{Copies, Side, Source, long, matvec};
 use crate::{GemmError, Method};
 
 /// Up to this many rows or columns, a product's speed is limited by reading its larger operand.
@@ -20,9 +22,8 @@ pub(super) const DEEP: usize = 64;
 /// Up to this many rows of A, packing B does not pay, even if B is already in a cache.
 pub(super) const STREAMED_ROWS: usize = 8;
 
-/// Up to this many rows of A, converting packed panels in registers for each row is faster than
-/// converting them once into a stage. Measured on AVX-512 (Zen 5).
-const SINGLE_ROWS: usize = 4;
+/// The fewest matrices in a batch that is worth computing side by side.
+const MANY: usize = 16;
 
 /// A B of up to this many elements stays in the nearest caches without being packed.
 pub(super) const CACHED: usize = 128 * 128;
@@ -37,6 +38,8 @@ pub(super) struct Access {
     pub(super) contiguous_columns: bool,
     /// Whether its elements are of the type that is summed, and need no conversion.
     pub(super) ready: bool,
+    /// Whether it has a zero point, or is conjugated.
+    pub(super) converts: bool,
     /// Whether it lies in panels.
     pub(super) packed: bool,
 }
@@ -55,6 +58,7 @@ impl Access {
             contiguous_rows,
             contiguous_columns,
             ready: side.is_ready(),
+            converts: !side.conversion.is_none(),
             packed: matches!(side.source, Source::Panels(_)),
         }
     }
@@ -81,6 +85,7 @@ impl Access {
 /// All that a schedule depends on, apart from the machine and the caller's options.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Problem {
+    pub(super) dtype: DType,
     pub(super) size: Mnk,
     pub(super) batch: usize,
     pub(super) a: Access,
@@ -100,6 +105,7 @@ impl Problem {
         let product = batch.first();
         let [contiguous_rows, contiguous_columns] = product.c.contiguous_axes();
         Self {
+            dtype: T::DTYPE,
             size: batch.size(),
             batch: batch.count(),
             a: Access::of(&product.a),
@@ -108,6 +114,7 @@ impl Problem {
                 contiguous_rows,
                 contiguous_columns,
                 ready: product.c.holds_sums(),
+                converts: false,
                 packed: false,
             },
         }
@@ -120,10 +127,12 @@ impl Problem {
             contiguous_rows: true,
             contiguous_columns: rows <= 1 || columns == 1,
             ready,
+            converts: false,
             packed: false,
         };
         let (Mnk { m, n, k }, ready) = (size, T::DTYPE == T::Acc::DTYPE);
         Self {
+            dtype: T::DTYPE,
             size,
             batch: 1,
             a: access([m, k], ready).transposed(),
@@ -149,8 +158,11 @@ impl Problem {
         self.a.ready && !self.a.packed
     }
 
-    pub(super) fn transposed(self) -> Self {
+    pub(super) fn transposed_if(self, transposed: bool) -> Self {
         let Mnk { m, n, k } = self.size;
+        if !transposed {
+            return self;
+        }
         Self {
             size: Mnk::new(n, m, k),
             a: self.b,
@@ -160,10 +172,24 @@ impl Problem {
         }
     }
 
-    /// The method, and whether it runs on the transposed product.
-    pub(super) fn method(&self, wanted: Option<Method>, blocked: bool) -> Result<(Method, bool)> {
-        let preferred = self.prefers_transposed();
-        let view = |transposed| if transposed { self.transposed() } else { *self };
+    /// The method, and whether it runs on the transposed product. `blocked` says that the caller
+    /// has given a tiling, and `has_tiles` whether the packed method would use AMX.
+    pub(super) fn method(
+        &self,
+        wanted: Option<Method>,
+        blocked: bool,
+        has_tiles: &dyn Fn() -> bool,
+    ) -> Result<(Method, bool)> {
+        let view = |transposed| self.transposed_if(transposed);
+        // A thin product's few rows are on its shorter side, whatever the layouts.
+        let is_tall = self.size.n < self.size.m && !self.b.packed;
+        let preferred = match wanted {
+            None if !blocked && view(is_tall).is_thin(has_tiles) => {
+                return Ok((Method::MatrixVector, is_tall));
+            }
+            Some(Method::MatrixVector) => is_tall,
+            _ => self.prefers_transposed(),
+        };
         let Some(method) = wanted else {
             return Ok((view(preferred).best_method(blocked), preferred));
         };
@@ -174,11 +200,81 @@ impl Problem {
         }
     }
 
+    /// The route of a method that has no blocks. Any other replaces it once it has them.
+    pub(super) fn route(&self, method: Method) -> Route {
+        match method {
+            Method::MatrixVector => Route::MatrixVector {
+                by_columns: self.is_read_by_columns(),
+            },
+            Method::Direct if self.copies() != Copies([false; 3]) => Route::Copied(self.copies()),
+            _ => Route::Direct {
+                pass: long::chain(self.dtype),
+            },
+        }
+    }
+
+    /// Whether scalar arithmetic on many matrices side by side beats taking this route for each.
+    /// Only the direct route starts in less time than a few hundred multiply-adds take.
+    pub(super) fn is_tiny(&self, route: Route) -> bool {
+        let Mnk { m, n, k } = self.size;
+        let most = if matches!(route, Route::Direct { .. }) {
+            27
+        } else {
+            256
+        };
+        let work = m.saturating_mul(n).saturating_mul(k.max(1));
+        self.batch >= MANY && work <= most && !(self.a.packed || self.b.packed)
+    }
+
+    /// Whether the micro-kernel can use all three matrices where they lie, with A along its rows.
+    pub(super) fn is_in_place(&self) -> bool {
+        self.copies() == Copies([false; 3]) && self.a.contiguous_columns && !self.b.packed
+    }
+
+    fn is_read_by_columns(&self) -> bool {
+        let Self { b, size, .. } = *self;
+        b.contiguous_columns && (!b.contiguous_rows || size.n < size.k)
+    }
+
+    fn copies(&self) -> Copies {
+        let Self { b, c, .. } = *self;
+        Copies([
+            !self.reads_a_in_place(),
+            !b.has_ready_rows(),
+            !c.has_ready_rows(),
+        ])
+    }
+
+    /// Whether the matrix-vector method is the fastest.
+    fn is_thin(&self, has_tiles: &dyn Fn() -> bool) -> bool {
+        let (Mnk { m, n, k }, by_columns) = (self.size, self.is_read_by_columns());
+        let is_possible = self.lacks(Method::MatrixVector).is_none();
+        if !is_possible || m == 1 {
+            return is_possible;
+        }
+        // Its kernels need long runs of B, and converting A must be a small part of the work.
+        if k < DEEP || is_small(self.size) || (!by_columns && n < DEEP) {
+            return false;
+        }
+        let elements = n.saturating_mul(k);
+        // The limits were measured on Zen 3 and on Sapphire Rapids. Beyond them, the larger
+        // micro-kernels of the blocked methods repay what those spend on packing.
+        match (self.b.ready, self.b.packed) {
+            (true, true) if elements >= LARGE => m <= 16,
+            (true, _) if by_columns => m <= 8,
+            (true, _) => m <= 4 && elements > CACHED,
+            // AMX reads panels in place, so it takes over as soon as vectors fall behind memory.
+            (false, true) => m * self.dtype.size() <= 6 || !has_tiles(),
+            (false, false) => m <= 8 || !has_tiles(),
+        }
+    }
+
     fn prefers_transposed(&self) -> bool {
         let Mnk { m, n, k } = self.size;
         let is_c_by_columns = self.c.contiguous_columns && !self.c.contiguous_rows;
         if self.b.packed {
-            m > THIN && is_c_by_columns
+            // Stored words of several terms can only be a B.
+            m > THIN && is_c_by_columns && stored_terms(self.dtype) == 1
         } else if m == 1 || n == 1 {
             m != 1
         } else if m.min(n) <= THIN && m.max(n) > 4 * THIN && k >= DEEP {
@@ -197,23 +293,24 @@ impl Problem {
     fn best_method(&self, blocked: bool) -> Method {
         let Mnk { m, n, k } = self.size;
         let allows = |method| self.lacks(method).is_none();
-        let cached = m <= 256 && n.saturating_mul(k) <= CACHED && self.a.contiguous_columns;
-        // Packing A pays if the copy is read often enough, or if A is column-major and packing
-        // makes its rows contiguous.
-        let copies_a = if self.a.contiguous_columns {
-            m > FEW_ROWS && n >= 768
-        } else {
-            n > THIN
+        // A tall A reads B so often that B must fit the first-level cache, and the rows of C must
+        // be short.
+        let most = match (m, n) {
+            (..=256, _) => CACHED,
+            (_, ..=128) => CACHED / 4,
+            _ => 0,
         };
+        let cached = n.saturating_mul(k) <= most && self.a.contiguous_columns;
+        // The micro-kernel reads rows of A as fast in place as from a copy, so A is packed only to
+        // make its rows contiguous.
+        let copies_a = !self.a.contiguous_columns && n > THIN;
         // Packing B pays from fewer rows of A if B is small enough to be in a cache.
         let few_rows = if n.saturating_mul(k) < LARGE {
             STREAMED_ROWS
         } else {
             THIN
         };
-        if !blocked && allows(Method::MatrixVector) {
-            Method::MatrixVector
-        } else if !blocked && (cached || is_small(self.size)) && allows(Method::Direct) {
+        if !blocked && (cached || is_small(self.size)) && allows(Method::Direct) {
             Method::Direct
         } else if m <= few_rows && n > m && !self.b.packed && allows(Method::Streamed) {
             Method::Streamed
@@ -226,16 +323,19 @@ impl Problem {
 
     /// What `method` needs and this problem does not offer.
     fn lacks(&self, method: Method) -> Option<&'static str> {
-        let Self { b, c, size, .. } = *self;
+        let Self { b, size, .. } = *self;
         let (suits, needs) = match method {
             Method::Direct => (
-                self.reads_a_in_place() && b.has_ready_rows() && c.has_ready_rows() && !b.packed,
-                "unpacked operands that need no conversion, and contiguous rows in B and C",
+                !(self.a.packed || b.packed)
+                    && (self.copies() == Copies([false; 3])
+                        || (is_small(size) && self.copies().fit(size, self.dtype))),
+                "unpacked operands that are small, or that the micro-kernel can use in place",
             ),
             Method::MatrixVector => (
-                (size.m == 1 && (b.contiguous_rows || b.contiguous_columns))
-                    || (size.m <= SINGLE_ROWS && b.packed && !b.ready),
-                "a vector and a matrix that has a contiguous axis",
+                (1..=matvec::MOST_ROWS).contains(&size.m)
+                    && !self.a.packed
+                    && (b.contiguous_rows || b.contiguous_columns),
+                "a few rows or columns, times a matrix that has a contiguous axis",
             ),
             Method::Streamed => (
                 b.has_ready_rows(),
@@ -245,7 +345,10 @@ impl Problem {
                 self.reads_a_in_place(),
                 "an unpacked A that needs no conversion",
             ),
-            Method::Packed => return None,
+            Method::Packed => (
+                !self.a.packed || stored_terms(self.dtype) == 1,
+                "its packed operand on the right",
+            ),
         };
         (!suits).then_some(needs)
     }

@@ -1,17 +1,23 @@
 //! The micro-kernel: a few rows by a few vectors of C, summed in registers.
 //!
-//! Each step along k loads one row of B and multiplies it by one broadcast element of A for each
-//! row of C. All strides are run-time values, so the same code reads packed panels and the
-//! caller's own matrices. Every element of C sees the same operations in the same order whatever
-//! the kernel's shape, which is why the split among threads cannot change a result.
+//! A *step* along k loads one row of B into `WIDTH` vectors. Then, for each of `ROWS` rows of C, it
+//! copies one word of A into every lane of a vector and multiplies it by that row of B. So
+//! `WIDTH + ROWS` loads feed `WIDTH · ROWS` multiply-adds: 11 loads feed 24 in the largest kernel.
+//!
+//! All strides are run-time values, so the same code reads packed panels and the caller's own
+//! matrices. Every element of C sees the same operations in the same order whatever the kernel's
+//! shape, which is why the split among threads cannot change a result.
+
+use core::marker::PhantomData;
 
 use tilewise_core::Scalar;
 use tilewise_core::simd::{Kernel, Simd, Vector, VectorOf, prefetch, prefetch_far};
 
 use super::tile::is_slow;
+use super::word::Word;
 use super::{Ahead, CACHE_LINE, enter};
 
-/// The steps along k in one iteration of an unrolled loop.
+/// The steps along k in a *round*, which is one iteration of an unrolled loop.
 const ROUND: usize = 4;
 
 /// An unrolled loop issues one prefetch for a later kernel in every this many steps.
@@ -21,9 +27,15 @@ pub(super) const STEPS_PER_FETCH: usize = 2;
 #[derive(Clone, Copy, PartialEq)]
 enum Fetch {
     Nothing,
+    /// The run of bytes that a later kernel will need.
     Run,
+    /// That run, and also this kernel's own B, a little ahead of its loads.
     RunAndRhs,
 }
+
+/// The sums of a kernel. Each has the two parts of [`Vector::scaled_add_parts`], of which a real sum
+/// uses only the first.
+type Sums<A, S, const ROWS: usize, const WIDTH: usize> = [[[VectorOf<A, S>; 2]; WIDTH]; ROWS];
 
 /// The arguments of a kernel: a strip of the product that is as wide as the kernel. The kernel
 /// computes the strip's top rows, and advances the call past them.
@@ -50,22 +62,22 @@ pub(super) type Routine<A> = unsafe fn(&mut Call<A>);
 
 /// Whether a kernel of `height` rows should run next, when `rows` rows are left. Eight rows run as
 /// four and four, not as six and two, since a kernel of two rows has too few independent sums to
-/// keep the multipliers busy.
+/// keep the multipliers busy. Four complex rows run as two and two for the same reason.
 #[inline(always)]
 pub(super) fn suits(height: usize, rows: usize) -> bool {
-    rows >= height && (height, rows) != (6, 8)
+    rows >= height && !matches!((height, rows), (6, 8) | (3, 4))
 }
 
 /// Computes rows of the strip for as long as the kernel [`suits`] them.
 ///
 /// # Safety
 ///
-/// The CPU must have `S`, and `call` must describe borrowed matrices of the kernel's width and at
-/// least its height.
+/// The CPU must have `S` and any extension that `W` needs, and `call` must describe borrowed
+/// matrices of the kernel's width and at least its height.
 pub(super) unsafe fn routine<
     S: Simd,
     A: Scalar,
-    const PAIRS: bool,
+    W: Word,
     const ROWS: usize,
     const WIDTH: usize,
     const RAGGED: bool,
@@ -74,30 +86,25 @@ pub(super) unsafe fn routine<
     call: &mut Call<A>,
 ) {
     // SAFETY: the caller's promise.
-    unsafe { enter::<S, _>(Micro::<A, PAIRS, ROWS, WIDTH, RAGGED, COPY>(call)) }
+    unsafe { enter::<S, _>(Micro::<A, W, ROWS, WIDTH, RAGGED, COPY>(call, PhantomData)) }
 }
 
 /// Invariant: the call describes borrowed matrices that have at least `ROWS` rows and are `WIDTH`
 /// vectors wide. The last vector is partial if `RAGGED`. With `COPY`, the call also has room for a
-/// copy of B.
-struct Micro<
-    'a,
-    A,
-    const PAIRS: bool,
-    const ROWS: usize,
-    const WIDTH: usize,
-    const RAGGED: bool,
-    const COPY: bool,
->(&'a mut Call<A>);
+/// copy of B. The CPU has any extension that `W` needs.
+struct Micro<'a, A, W, const ROWS: usize, const WIDTH: usize, const RAGGED: bool, const COPY: bool>(
+    &'a mut Call<A>,
+    PhantomData<W>,
+);
 
 impl<
     A: Scalar,
-    const PAIRS: bool,
+    W: Word,
     const ROWS: usize,
     const WIDTH: usize,
     const RAGGED: bool,
     const COPY: bool,
-> Kernel for Micro<'_, A, PAIRS, ROWS, WIDTH, RAGGED, COPY>
+> Kernel for Micro<'_, A, W, ROWS, WIDTH, RAGGED, COPY>
 {
     type Output = ();
 
@@ -122,16 +129,20 @@ impl<
 
 impl<
     A: Scalar,
-    const PAIRS: bool,
+    W: Word,
     const ROWS: usize,
     const WIDTH: usize,
     const RAGGED: bool,
     const COPY: bool,
-> Micro<'_, A, PAIRS, ROWS, WIDTH, RAGGED, COPY>
+> Micro<'_, A, W, ROWS, WIDTH, RAGGED, COPY>
 {
+    /// The registers that hold the sums, which is also the multiply-adds in a step.
+    const SUMS: usize = ROWS * WIDTH * if A::DTYPE.is_complex() { 2 } else { 1 };
+
+    /// Computes the first `ROWS` rows of the strip.
     #[inline(always)]
     fn top_rows<S: Simd>(&mut self, simd: S) {
-        let mut sums = [[VectorOf::<A, S>::zero(simd); WIDTH]; ROWS];
+        let mut sums = [[[VectorOf::<A, S>::zero(simd); 2]; WIDTH]; ROWS];
         let Call {
             a_strides,
             b_stride,
@@ -140,19 +151,20 @@ impl<
             ..
         } = *self.0;
         let width = (WIDTH * VectorOf::<A, S>::LANES) as isize;
-        if !ahead.start.is_null() {
+        // Only a product that is too large for the nearest caches prefetches.
+        let is_fetching = !ahead.start.is_null();
+        if is_fetching {
             self.fetch_output::<S>();
         }
-        // When two threads share a core, the number of instructions sets the speed. So the larger
-        // kernels unroll their loop by four steps, and have a separate loop for each kind of
-        // prefetching, so that no loop tests for it. The plain loop below takes the remaining
-        // steps.
-        let is_fetching = !ahead.start.is_null();
+        // A loop's counting and testing take turns with its multiply-adds, most of all when two
+        // threads share a core. So the larger kernels take four steps for each test. Each call of
+        // `rounds` below is inlined into a loop of its own, in which the kind of prefetching is a
+        // constant, and so is the stride of a packed B. `step` is how many steps that loop took.
         let mut step = if const { !Self::unrolls::<S>() } || a_strides[1] != 1 {
             0
         } else if COPY {
             self.rounds(simd, &mut sums, b_stride, Fetch::RunAndRhs)
-        } else if const { ROWS * WIDTH >= 8 } && is_fetching {
+        } else if const { Self::SUMS >= 8 } && is_fetching {
             if ahead.rhs == 0 && b_stride == width {
                 self.rounds(simd, &mut sums, width, Fetch::Run)
             } else {
@@ -163,6 +175,7 @@ impl<
         } else {
             0
         } as isize;
+        // The plain loop takes the steps that are left: up to three, or else all of them.
         let rows = self.rows();
         while step < depth as isize {
             let b = self.0.b.wrapping_offset(step * b_stride);
@@ -175,7 +188,7 @@ impl<
 
     /// Whether a step is quick enough for the loop's overhead to matter, so that unrolling pays.
     const fn unrolls<S: Simd>() -> bool {
-        ROWS * WIDTH >= 4 && !RAGGED && !A::DTYPE.is_complex() && !is_slow::<A, S>(PAIRS)
+        Self::SUMS >= 4 && !RAGGED && !is_slow::<A, W, S>()
     }
 
     /// Where each row of A starts.
@@ -192,7 +205,7 @@ impl<
     fn rounds<S: Simd>(
         &mut self,
         simd: S,
-        sums: &mut [[VectorOf<A, S>; WIDTH]; ROWS],
+        sums: &mut Sums<A, S, ROWS, WIDTH>,
         b_stride: isize,
         fetch: Fetch,
     ) -> usize {
@@ -222,6 +235,8 @@ impl<
         steps
     }
 
+    /// Prefetches the kernel's rows of C, so that they arrive by the time the sums are done. A row
+    /// that does not start on a cache line ends in one more.
     #[inline(always)]
     fn fetch_output<S: Simd>(&self) {
         let mut row = self.0.c.cast_const();
@@ -232,6 +247,7 @@ impl<
         });
     }
 
+    /// Prefetches the kernel's width of a row of B or C.
     #[inline(always)]
     fn fetch_row<S: Simd>(row: *const A) {
         let lines = const { size_of::<[VectorOf<A, S>; WIDTH]>().div_ceil(CACHE_LINE) };
@@ -244,7 +260,7 @@ impl<
     fn step<S: Simd>(
         &self,
         simd: S,
-        sums: &mut [[VectorOf<A, S>; WIDTH]; ROWS],
+        sums: &mut Sums<A, S, ROWS, WIDTH>,
         rows: [*const A; ROWS],
         [step, offset]: [isize; 2],
         b: *const A,
@@ -264,12 +280,15 @@ impl<
             let factor = unsafe { *rows[row].offset(offset) };
             repeat!(nth < WIDTH => {
                 let sum = &mut sums[row][nth];
-                *sum = if PAIRS {
-                    *sum + dot_pairs::<A, S>(vectors[nth], Vector::splat(simd, factor))
+                if const { A::DTYPE.is_complex() } {
+                    *sum = vectors[nth].scaled_add_parts(factor, *sum);
+                    sum[1].pin();
                 } else {
-                    vectors[nth].scaled_add(factor, *sum)
-                };
-                sum.pin();
+                    let factor = Vector::splat(simd, factor);
+                    // SAFETY: the invariant.
+                    sum[0] = unsafe { W::add_products::<A, S>(sum[0], factor, vectors[nth]) };
+                }
+                sum[0].pin();
             });
         });
     }
@@ -277,7 +296,9 @@ impl<
     /// Stores `alpha · sums + beta · C`. Factors of one are skipped, because a complex
     /// multiplication by one turns an infinity into NaN.
     #[inline(always)]
-    fn write<S: Simd>(&self, simd: S, mut sums: [[VectorOf<A, S>; WIDTH]; ROWS]) {
+    fn write<S: Simd>(&self, simd: S, parts: Sums<A, S, ROWS, WIDTH>) {
+        let mut sums = [[parts[0][0][0]; WIDTH]; ROWS];
+        repeat!(row < ROWS => repeat!(nth < WIDTH => sums[row][nth] = Vector::join_parts(parts[row][nth])));
         let Call {
             alpha,
             beta,
@@ -338,18 +359,4 @@ impl<
             }
         }
     }
-}
-
-/// [`Simd::dot_pairs`], for an `A` that is `i32`.
-#[inline(always)]
-pub(super) fn dot_pairs<A: Scalar, S: Simd>(
-    a: VectorOf<A, S>,
-    b: VectorOf<A, S>,
-) -> VectorOf<A, S> {
-    let (simd, a, b) = (a.simd(), a.lanes(), b.lanes());
-    let sums = S::dot_pairs(
-        Vector::load(simd, bytemuck::cast_slice(&a)),
-        Vector::load(simd, bytemuck::cast_slice(&b)),
-    );
-    Vector::load(simd, bytemuck::cast_slice(&sums.lanes()))
 }

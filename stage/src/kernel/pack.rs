@@ -6,7 +6,6 @@ use tilewise_core::simd::{Kernel, MAX_LANES, Simd, Vector, VectorOf};
 use tilewise_core::{Element, MatrixView, MatrixViewMut, Scalar};
 
 use super::tile::widest;
-use super::{depth_per_element, pairs};
 
 /// What is done to each element of an operand, once widened, before it is multiplied.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +20,24 @@ impl<A: Scalar> Conversion<A> {
         zero_point: A::ZERO,
     };
 
+    /// Makes an `i8` an unsigned byte, by adding 128.
+    #[inline(always)]
+    pub(super) fn unsigned() -> Self {
+        Self {
+            conjugate: false,
+            zero_point: A::from_i64(i8::MIN.into()),
+        }
+    }
+
+    /// The zero point, for an `A` that is `i32`.
+    #[inline(always)]
+    pub(super) fn integer_zero(&self) -> i32 {
+        match A::DTYPE.is_integer() {
+            true => self.zero_point.to_i64() as i32,
+            false => 0,
+        }
+    }
+
     /// Whether it leaves every element as it is.
     #[inline(always)]
     pub(crate) fn is_none(&self) -> bool {
@@ -32,7 +49,7 @@ impl<A: Scalar> Conversion<A> {
     }
 
     #[inline(always)]
-    pub(super) fn apply(&self, value: A) -> A {
+    pub(crate) fn apply(&self, value: A) -> A {
         if A::DTYPE.is_integer() {
             value.minus(self.zero_point)
         } else if self.conjugate {
@@ -96,23 +113,12 @@ pub(crate) struct Pack<'a, T: Element> {
     pub(crate) conversion: Conversion<T::Acc>,
 }
 
+/// Packs one element into each word.
 impl<T: Element> Kernel for Pack<'_, T> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        if const { depth_per_element(T::DTYPE) == 2 } {
-            pairs::pack(simd, self);
-        } else {
-            self.copy(simd);
-        }
-    }
-}
-
-impl<T: Element> Pack<'_, T> {
-    /// Packs element for element.
-    #[inline(always)]
-    pub(super) fn copy<S: Simd>(mut self, simd: S) {
+    fn run<S: Simd>(mut self, simd: S) {
         if self.target.strides()[1] != 1 {
             (self.target, self.source) = (self.target.transposed(), self.source.transposed());
         }
@@ -132,7 +138,9 @@ impl<T: Element> Pack<'_, T> {
             self.gather();
         }
     }
+}
 
+impl<T: Element> Pack<'_, T> {
     /// Copies rows of the widest kernel's width, as those of a whole panel of B are.
     #[inline(always)]
     fn copy_band<S: Simd>(mut self, simd: S) {
@@ -213,13 +221,10 @@ impl<T: Element> Pack<'_, T> {
 }
 
 /// Writes the rows of `source` to the columns of `target`; neither exceeds a vector either way.
-///
-/// Interleaving the first half of the vectors with the second rotates the bits of each element's
-/// (vector, lane) index by one, so log₂(lanes) rounds swap the two.
 #[inline(always)]
 fn transpose_block<S: Simd, T: Element>(
     simd: S,
-    mut target: MatrixViewMut<'_, T::Acc>,
+    target: MatrixViewMut<'_, T::Acc>,
     source: MatrixView<'_, T>,
     conversion: &Conversion<T::Acc>,
 ) {
@@ -230,6 +235,19 @@ fn transpose_block<S: Simd, T: Element>(
         Some(row) => vectors[nth] = conversion.load_edge(simd, row),
         None => {}
     });
+    transpose_vectors(target, vectors);
+}
+
+/// Writes the first `LANES` vectors to the columns of `target`, as far as it reaches.
+///
+/// Interleaving the first half of the vectors with the second rotates the bits of each element's
+/// (vector, lane) index by one, so log₂(lanes) rounds swap the two.
+#[inline(always)]
+pub(super) fn transpose_vectors<V: Vector>(
+    mut target: MatrixViewMut<'_, V::Lane>,
+    mut vectors: [V; MAX_LANES],
+) {
+    let lanes = V::LANES;
     repeat!(round < lanes.ilog2() => {
         let old = vectors;
         repeat!(nth < lanes / 2 => {

@@ -2,11 +2,12 @@
 
 use core::ptr;
 
-use tilewise_core::simd::{Portable, Simd, Vector, VectorOf};
+use tilewise_core::simd::{Extension, Portable, Simd, Vector, VectorOf};
 use tilewise_core::{DType, MatrixView, MatrixViewMut, Scalar};
 
 use super::CACHE_LINE;
 use super::micro::{Call, Routine, STEPS_PER_FETCH, routine, suits};
+use super::word::{Single, WidePair, Word};
 
 /// Consecutive bytes, which are only ever prefetched.
 #[derive(Clone, Copy)]
@@ -98,9 +99,10 @@ impl<A: Scalar> TileProduct<'_, A> {
 /// kernel for whole vectors and then the one whose last vector is partial.
 type Widths<A> = &'static [[Routine<A>; 2]];
 
-/// The most rows, and bytes in a row, of any kernel on any of the target's instruction sets.
-pub(crate) const fn largest_tile() -> [usize; 2] {
+/// The most rows, and bytes in a row, of any kernel for this type that the target can have.
+pub(crate) const fn largest_tile(dtype: DType) -> [usize; 2] {
     match Portable::REGISTERS {
+        _ if cfg!(target_arch = "x86_64") && Extension::Amx.serves(dtype) => [32, 3 * 64],
         _ if cfg!(any(target_arch = "x86", target_arch = "x86_64")) => [8, 3 * 64],
         32.. => [8, 3 * 16],
         16.. => [6, 2 * 16],
@@ -109,11 +111,11 @@ pub(crate) const fn largest_tile() -> [usize; 2] {
 }
 
 /// Whether multiplying takes so long that larger kernels and unrolled loops would save nothing.
-/// That is the case for integers other than `i8` in pairs, and on SSE2, which has no fused
+/// That is the case for integers that fill a word each, and on SSE2, which has no fused
 /// multiply-add.
-pub(super) const fn is_slow<A: Scalar, S: Simd>(pairs: bool) -> bool {
+pub(super) const fn is_slow<A: Scalar, W: Word, S: Simd>() -> bool {
     let is_sse2 = cfg!(target_feature = "sse2") && size_of::<VectorOf<A, S>>() == 16;
-    is_sse2 || (A::DTYPE.is_integer() && !pairs)
+    is_sse2 || (A::DTYPE.is_integer() && W::TERMS == 1)
 }
 
 /// The vectors in a row of the widest kernel for sums of type `A`.
@@ -125,63 +127,103 @@ pub(super) const fn widest<A: Scalar, S: Simd>() -> usize {
     }
 }
 
-/// How the micro-kernels fill the registers.
-#[derive(Clone, Copy)]
-pub(crate) struct Registers {
-    /// The elements in a vector.
-    pub(crate) lanes: usize,
-    /// The rows and columns of the largest kernel.
-    pub(crate) largest: [usize; 2],
-}
-
-/// The micro-kernels of one arithmetic on one instruction set, which the CPU has.
-pub(crate) struct MicroKernels<A: 'static> {
+/// The micro-kernels of one kind of word on one instruction set, which the CPU has.
+pub(crate) struct MicroKernels<A: Scalar> {
     lanes: usize,
+    largest: [usize; 2],
     /// Tallest first, down to one row.
     heights: &'static [(usize, Widths<A>)],
     /// The largest kernel, if there is one that also copies B.
     copying: Option<Routine<A>>,
+    /// The kernel that takes the place of all those if the sums are kept in tile registers.
+    tiled: Option<Tiled<A>>,
+}
+
+/// A kernel for products of any size, and the routine that gives its registers back.
+#[allow(dead_code, reason = "only x86-64 has such registers")]
+struct Tiled<A: Scalar> {
+    multiply: for<'a> unsafe fn(TileProduct<'a, A>),
+    release: unsafe fn(),
 }
 
 impl<A: Scalar> MicroKernels<A> {
-    /// With `PAIRS`, each `i32` lane holds two `i16` that are consecutive along k.
-    pub(super) const fn new<S: Simd, const PAIRS: bool>() -> Self {
+    /// The kernels that multiply words of kind `W` in vectors.
+    pub(super) const fn new<S: Simd, W: Word>() -> Self {
         macro_rules! kernels {
             ([$($rows:literal),*] x $vectors:tt) => {
                 const { &[$(($rows, kernels!($rows, $vectors))),*] }
             };
             ($rows:literal, [$($vectors:literal),*]) => {
                 &[$([
-                    routine::<S, A, PAIRS, $rows, $vectors, false, false>,
-                    routine::<S, A, PAIRS, $rows, $vectors, true, false>,
+                    routine::<S, A, W, $rows, $vectors, false, false>,
+                    routine::<S, A, W, $rows, $vectors, true, false>,
                 ]),*]
             };
         }
-        // The sums, a row of B and one broadcast must fit the registers. A complex kernel also
-        // holds that row times i, and two broadcasts.
-        let heights: &[(usize, Widths<A>)] = match (S::REGISTERS, A::DTYPE.is_complex()) {
-            (32.., _) if is_slow::<A, S>(PAIRS) && widest::<A, S>() == 3 => {
-                kernels!([4, 1] x [1, 2, 3])
-            }
-            (16.., _) if is_slow::<A, S>(PAIRS) => kernels!([4, 1] x [1, 2]),
-            (32.., false) => kernels!([8, 4, 2, 1] x [1, 2, 3]),
-            (32.., true) => kernels!([6, 2, 1] x [1, 2, 3]),
-            (16.., false) => kernels!([6, 4, 2, 1] x [1, 2]),
-            (16.., true) => kernels!([4, 1] x [1, 2]),
+        let (is_complex, is_slow) = (A::DTYPE.is_complex(), is_slow::<A, W, S>());
+        // An extension never gets the few rows that would need a kernel of two.
+        let is_extension = W::TERMS > WidePair::TERMS || (W::TERMS > 1 && !A::DTYPE.is_integer());
+        // The sums, a row of B and one broadcast must fit the registers. A complex sum takes two.
+        let heights: &[(usize, Widths<A>)] = match S::REGISTERS {
+            32.. if is_complex => kernels!([4, 2, 1] x [1, 2, 3]),
+            16.. if is_complex && is_slow => kernels!([2, 1] x [1, 2]),
+            16.. if is_complex => kernels!([3, 2, 1] x [1, 2]),
+            32.. if is_slow && widest::<A, S>() == 3 => kernels!([4, 1] x [1, 2, 3]),
+            16.. if is_slow => kernels!([4, 1] x [1, 2]),
+            32.. if is_extension => kernels!([8, 4, 1] x [1, 2, 3]),
+            32.. => kernels!([8, 4, 2, 1] x [1, 2, 3]),
+            16.. => kernels!([6, 4, 2, 1] x [1, 2]),
             _ => kernels!([2, 1] x [1]),
         };
         assert!(heights[0].1.len() == widest::<A, S>());
         let copying: Option<Routine<A>> = match S::REGISTERS {
-            _ if A::DTYPE.is_complex() || A::DTYPE.is_integer() || is_slow::<A, S>(PAIRS) => None,
-            32.. => Some(routine::<S, A, false, 8, 3, false, true>),
-            16.. => Some(routine::<S, A, false, 6, 2, false, true>),
+            _ if W::TERMS > 1 || is_slow => None,
+            32.. if is_complex => Some(routine::<S, A, Single, 4, 3, false, true>),
+            16.. if is_complex => Some(routine::<S, A, Single, 3, 2, false, true>),
+            32.. => Some(routine::<S, A, Single, 8, 3, false, true>),
+            16.. => Some(routine::<S, A, Single, 6, 2, false, true>),
             _ => None,
         };
+        let lanes = VectorOf::<A, S>::LANES;
         Self {
-            lanes: VectorOf::<A, S>::LANES,
+            lanes,
+            largest: [heights[0].0, widest::<A, S>() * lanes],
             heights,
             copying,
+            tiled: None,
         }
+    }
+
+    /// The kernel that multiplies in AMX's tiles.
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    pub(super) const fn amx<S: Simd>() -> Self {
+        use super::amx;
+
+        Self {
+            lanes: amx::SIDE,
+            largest: [amx::BLOCK; 2],
+            heights: &[],
+            copying: None,
+            tiled: Some(Tiled {
+                multiply: amx::multiply::<S, A>,
+                release: amx::release,
+            }),
+        }
+    }
+
+    /// Tells the kernels that this thread has finished with them for now.
+    #[inline(always)]
+    pub(crate) fn release(&self) {
+        if let Some(tiled) = self.tiled() {
+            // SAFETY: the CPU has the instructions.
+            unsafe { (tiled.release)() }
+        }
+    }
+
+    #[inline(always)]
+    fn tiled(&self) -> Option<&Tiled<A>> {
+        let is_possible = cfg!(target_arch = "x86_64") && size_of::<A>() == 4;
+        self.tiled.as_ref().filter(|_| is_possible)
     }
 
     /// The elements in a vector.
@@ -191,20 +233,16 @@ impl<A: Scalar> MicroKernels<A> {
 
     /// The rows and columns of the largest kernel.
     pub(crate) fn largest(&self) -> [usize; 2] {
-        let (rows, widths) = self.heights[0];
-        [rows, widths.len() * self.lanes]
-    }
-
-    pub(crate) fn registers(&self) -> Registers {
-        Registers {
-            lanes: self.lanes,
-            largest: self.largest(),
-        }
+        self.largest
     }
 
     /// Covers a product of any size with the largest kernels that fit.
     #[inline(always)]
     pub(crate) fn multiply(&self, mut product: TileProduct<'_, A>) {
+        if let Some(tiled) = self.tiled() {
+            // SAFETY: the CPU has the instructions.
+            return unsafe { (tiled.multiply)(product) };
+        }
         let (mut call, [rows, columns]) = (product.call(), product.c.size());
         let (tallest, widths) = self.heights[0];
         let widest = widths.len();
@@ -218,7 +256,11 @@ impl<A: Scalar> MicroKernels<A> {
         while vectors_left > 0 {
             // Four vectors run as two and two, not as three and one, because a kernel that is one
             // vector wide waits on its loads.
-            let vectors = vectors_left.min(if vectors_left == 4 { 2 } else { 3 }.min(widest));
+            let vectors = vectors_left.min(if vectors_left == widest + 1 && widest > 2 {
+                widest - 1
+            } else {
+                widest
+            });
             vectors_left -= vectors;
             let ragged = vectors_left == 0 && call.tail > 0;
             (call.a, call.c, call.rows) = (a, c, rows);

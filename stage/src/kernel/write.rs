@@ -123,6 +123,29 @@ impl<'a, A: Scalar> Output<'a, A> {
         }
     }
 
+    /// The element at a position in each of `count` matrices that lie `bytes` apart, as one row.
+    ///
+    /// # Safety
+    ///
+    /// As for [`shifted`](Self::shifted), for each of those matrices. The position must exist.
+    #[inline]
+    pub(crate) unsafe fn across(
+        &mut self,
+        [row, column]: [usize; 2],
+        count: usize,
+        bytes: isize,
+    ) -> Self {
+        let mut element = self
+            .bytes
+            .view_mut()
+            .block(row..row + 1, column..column + 1);
+        Self {
+            // SAFETY: the caller's promise.
+            bytes: unsafe { view_at(element.as_mut_ptr(), [1, count], [0, bytes]) },
+            format: self.format,
+        }
+    }
+
     /// The matrix itself, which must [hold sums](Self::holds_sums).
     #[inline]
     pub(crate) fn into_sums(self) -> MatrixViewMut<'a, A> {

@@ -79,7 +79,7 @@ impl Runs {
                 start: first.as_ptr().cast(),
                 bytes: size_of_val(first),
             },
-            stride: size_of_val(panel) as isize,
+            stride: (panels.stride * size_of::<T>()) as isize,
             count,
             done: 0,
             part,

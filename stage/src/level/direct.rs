@@ -1,36 +1,31 @@
-//! The smallest products: calls of the micro-kernels on the caller's own matrices.
+//! The smallest products: calls of the micro-kernels on the caller's own matrices, or on copies on
+//! the stack.
 
-use tilewise_core::{Element, Epilogue, MatrixView, MatrixViewMut, Scalar};
+use tilewise_core::simd::Isa;
+use tilewise_core::{DType, Element, Epilogue, MatrixView, MatrixViewMut, Mnk, Scalar};
 
-use super::long;
-use crate::kernel::{Ahead, Finish, Kernels, TileProduct};
+use super::{ALIGNMENT, EpilogueOf, Product, Side, Source, matrix, stack};
+use crate::kernel::{Ahead, Finish, Kernels, LeastExponent, Pack, TileProduct};
 
-/// Multiplies operands that are given as depth × width. B and C must have contiguous rows.
+/// Multiplies operands that are given as depth × width, and that one pass along k covers. B and C
+/// must have contiguous rows.
 #[inline(always)]
 pub(crate) fn direct<T: Element<Acc = A>, A: Scalar>(
     kernels: &Kernels<T>,
     mut c: MatrixViewMut<'_, A>,
-    [mut a, mut b]: [MatrixView<'_, A>; 2],
+    [a, b]: [MatrixView<'_, A>; 2],
     epilogue: &Epilogue<'_, A>,
     origin: [usize; 2],
     ahead: Ahead,
 ) {
-    let (chain, mut beta) = (long::chain(A::DTYPE), epilogue.beta());
-    loop {
-        let ((a_top, a_rest), (b_top, b_rest)) = (a.split_rows(chain), b.split_rows(chain));
-        kernels.micro.multiply(TileProduct {
-            c: c.view_mut(),
-            a: a_top.transposed(),
-            b: b_top,
-            alpha: epilogue.alpha(),
-            beta,
-            ahead,
-        });
-        if a.rows() <= chain {
-            break;
-        }
-        (a, b, beta) = (a_rest, b_rest, A::ONE);
-    }
+    kernels.micro.multiply(TileProduct {
+        c: c.view_mut(),
+        a: a.transposed(),
+        b,
+        alpha: epilogue.alpha(),
+        beta: epilogue.beta(),
+        ahead,
+    });
     if !epilogue.is_linear() {
         kernels.finish(Finish {
             values: c,
@@ -38,4 +33,110 @@ pub(crate) fn direct<T: Element<Acc = A>, A: Scalar>(
             origin,
         });
     }
+}
+
+/// Which of A, B and C the micro-kernel cannot use where they lie.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Copies(pub(crate) [bool; 3]);
+
+impl Copies {
+    /// Whether the copies for a small product of this size and type fit on the stack.
+    pub(crate) fn fit(self, Mnk { m, n, k }: Mnk, dtype: DType) -> bool {
+        let words = if dtype == DType::I8 { k.div_ceil(2) } else { k };
+        let size = dtype.accumulator().size();
+        let lengths = self.lengths(Mnk::new(m, n, words), size);
+        lengths.iter().sum::<usize>() * size <= stack::BYTES
+    }
+
+    /// The elements in each copy, whose rows start on cache lines. `k` counts words.
+    fn lengths(self, Mnk { m, n, k }: Mnk, size: usize) -> [usize; 3] {
+        let [n_stride, k_stride] = [n, k].map(|side| side.next_multiple_of(ALIGNMENT / size));
+        let lengths = [m * k_stride, k * n_stride, m * n_stride];
+        [0, 1, 2].map(|nth| if self.0[nth] { lengths[nth] } else { 0 })
+    }
+
+    /// Multiplies the copies. The kernels must be able to apply the operands' conversions.
+    #[inline(never)]
+    pub(super) fn multiply<T: Element>(
+        self,
+        mut product: Product<'_, T>,
+        isa: Isa,
+        kernels: &Kernels<T>,
+        epilogue: &EpilogueOf<'_, T>,
+    ) {
+        let (size @ [m, n], words) = (product.c.size(), product.a.depth().div_ceil(kernels.terms));
+        let lengths = self.lengths(Mnk::new(m, n, words), size_of::<T::Acc>());
+        let mut may_flush = false;
+        stack::with_zeros(lengths.iter().sum(), &mut |room| {
+            let Product { c, a, b, origin } = product.block([0, 0], size);
+            let (a_room, room) = room.split_at_mut(lengths[0]);
+            let (b_room, c_room) = room.split_at_mut(lengths[1]);
+            let a_copy = self.0[0].then(|| lines(a_room, [m, words]).transposed());
+            let b_copy = self.0[1].then(|| lines(b_room, [words, n]));
+            let (mut a_copy, mut b_copy) = (a_copy, b_copy);
+            let (a, a_least) = load(kernels, a, a_copy.as_mut());
+            let (b, b_least) = load(kernels, b, b_copy.as_mut());
+            may_flush = kernels.flushes() && a_least.may_flush(b_least);
+            if may_flush {
+                return;
+            }
+            if !self.0[2] {
+                return direct(
+                    kernels,
+                    c.into_sums(),
+                    [a, b],
+                    epilogue,
+                    origin,
+                    Ahead::NOTHING,
+                );
+            }
+            let (mut values, plain) = (lines(c_room, size), &Epilogue::new());
+            direct(
+                kernels,
+                values.view_mut(),
+                [a, b],
+                plain,
+                origin,
+                Ahead::NOTHING,
+            );
+            let finished = Finish {
+                values,
+                epilogue,
+                origin,
+            };
+            c.write(isa, finished);
+        });
+        if may_flush {
+            self.multiply(product, isa, Kernels::on(isa), epilogue);
+        }
+    }
+}
+
+/// A matrix of this size whose rows start on cache lines.
+fn lines<A: Scalar>(room: &mut [A], size: [usize; 2]) -> MatrixViewMut<'_, A> {
+    matrix(
+        room,
+        size,
+        size[1].next_multiple_of(ALIGNMENT / size_of::<A>()),
+    )
+}
+
+/// The operand's words, which are packed into `copy` if there is one.
+fn load<'a, T: Element>(
+    kernels: &Kernels<T>,
+    side: Side<'a, T>,
+    copy: Option<&'a mut MatrixViewMut<'_, T::Acc>>,
+) -> (MatrixView<'a, T::Acc>, LeastExponent) {
+    let (Some(copy), Source::Matrix(source)) = (copy, side.source) else {
+        let ready = side
+            .ready()
+            .expect("the schedule was made for this operand");
+        return (ready, LeastExponent::NONE);
+    };
+    let least = kernels.pack(Pack {
+        target: copy.view_mut(),
+        source,
+        conversion: side.conversion,
+    });
+    (copy.view(), least)
 }

@@ -2,18 +2,21 @@
 
 use core::ops::Range;
 
-use tilewise_core::{Element, MatrixView, Scalar, StageLayout};
+use tilewise_core::{Element, MatrixView, MatrixViewMut, Scalar, StageLayout};
 
 use super::stage::{Block, CHECKED, Rhs, Role};
 use super::{Side, Source};
 use crate::error::Result;
 use crate::family::Buffers;
-use crate::kernel::{Kernels, Pack, depth_per_element};
+use crate::kernel::{Kernels, LeastExponent, Pack, Panels, Unpack, stored_terms};
 use crate::{GemmError, Stage};
 
-/// An operand whose rows run across the panels is packed this many rows at a time, so that it is
-/// read as a few long streams.
+/// An operand whose rows run across the panels is packed this many rows of words at a time, so that
+/// it is read as a few long streams.
 const BAND: usize = 16;
+
+/// The most rows that the hardware can prefetch side by side.
+const MOST_STREAMS: usize = 32;
 
 /// The rows of a panel are short, so it takes more of them to make a stream.
 const PANEL_BAND: usize = 48;
@@ -25,6 +28,8 @@ pub(super) struct Loader<'a, A: Scalar> {
     panel_width: usize,
     buffers: usize,
     loads: usize,
+    /// That of all the blocks so far.
+    pub(super) least: LeastExponent,
 }
 
 impl<'a, A: Scalar> Loader<'a, A> {
@@ -40,6 +45,7 @@ impl<'a, A: Scalar> Loader<'a, A> {
             panel_width,
             buffers: layout.map_or(1, |layout| layout.config().buffers()),
             loads: 0,
+            least: LeastExponent::NONE,
         }
     }
 
@@ -70,13 +76,12 @@ impl<'a, A: Scalar> Loader<'a, A> {
     }
 
     /// The stage, with its next buffer selected.
-    fn next_buffer(&mut self) -> &mut dyn Stage<A> {
+    fn next_buffer(&mut self) -> (&mut dyn Stage<A>, &mut LeastExponent) {
         let stage = self.stage.as_mut();
         let stage = stage.expect("an operand that is copied has a stage");
         self.loads += 1;
-        stage
-            .select((self.loads - 1) % self.buffers)
-            .expect(CHECKED)
+        let buffer = stage.select((self.loads - 1) % self.buffers);
+        (buffer.expect(CHECKED), &mut self.least)
     }
 
     /// A block of B that is not packed yet: the stage level packs it while multiplying it.
@@ -84,72 +89,157 @@ impl<'a, A: Scalar> Loader<'a, A> {
         Rhs::Arriving {
             matrix,
             panel_width: self.panel_width,
-            stage: self.next_buffer(),
+            stage: self.next_buffer().0,
         }
     }
 
-    /// Loads the given rows of `side`. They count staged rows, each of which holds two rows of
-    /// `i8`.
+    /// Loads the given rows of words; see [`Packer::looks_ahead`].
     #[inline(never)]
     pub(super) fn load<'s, T: Element<Acc = A>>(
         &'s mut self,
         kernels: &Kernels<T>,
         side: Side<'s, T>,
         rows: Range<usize>,
+        looks_ahead: bool,
     ) -> Block<'s, A> {
-        const STAGED: &str = "an operand that needs converting has a stage";
         let (role, panel_width) = (self.role, self.panel_width);
-        let band = match (side.source, self.has_stage()) {
-            (Source::Matrix(matrix), true) if matrix.has_contiguous_rows() => BAND,
-            (Source::Matrix(_), true) => rows.len(),
-            (Source::Panels(_), true) => PANEL_BAND,
-            (Source::Matrix(_), false) => {
+        match side.source {
+            Source::Panels(panels)
+                if role == Role::Rhs && kernels.reads_panels(side.conversion) =>
+            {
+                self.least = self.least.min(panels.least);
+                let panels = panels.words();
+                return Block::Panels { panels, rows };
+            }
+            Source::Matrix(_) if !self.has_stage() => {
+                let matrix = side
+                    .ready()
+                    .expect("an operand that needs converting has a stage");
                 return Block::InPlace {
-                    matrix: side.ready().expect(STAGED).block(rows, 0..usize::MAX),
+                    matrix: matrix.block(rows, 0..usize::MAX),
                     panel_width,
                 };
             }
-            (Source::Panels(panels), false) => {
-                let panels = panels.downcast().expect(STAGED);
-                return Block::Panels { panels, rows };
-            }
+            _ => {}
+        }
+        let (stage, least) = self.next_buffer();
+        let size = [rows.len(), side.source.size()[1]];
+        let packer = Packer {
+            kernels,
+            side,
+            is_stored: false,
+            looks_ahead,
         };
-        let stage = self.next_buffer();
+        *least = packer.fill(stage, role, panel_width, rows).min(*least);
+        Block::Staged { stage, role, size }
+    }
+}
 
-        let (depth, [_, width]) = (rows.len(), side.source.size());
-        let per_row = depth_per_element(T::DTYPE);
-        let mut top = 0;
-        while top < depth {
-            let bottom = depth.min(top + band);
-            let (start, end) = (rows.start + top, rows.start + bottom);
-            let mut ahead = side.runs(end..end + (end - start), 0..width);
+/// Copies blocks of an operand into panels of words.
+pub(super) struct Packer<'a, T: Element> {
+    pub(super) kernels: &'a Kernels<T>,
+    pub(super) side: Side<'a, T>,
+    /// Whether the words are those that [`Panels`] store, and not those that `kernels` multiply.
+    pub(super) is_stored: bool,
+    /// Whether the rows below a block are the next to be packed, and so worth prefetching.
+    pub(super) looks_ahead: bool,
+}
+
+impl<T: Element> Packer<'_, T> {
+    fn terms(&self) -> usize {
+        match self.is_stored {
+            true => stored_terms(T::DTYPE),
+            false => self.kernels.terms,
+        }
+    }
+
+    /// Fills the stage's tiles with the given rows of words, in the order in which they lie.
+    pub(super) fn fill(
+        &self,
+        stage: &mut dyn Stage<T::Acc>,
+        role: Role,
+        panel_width: usize,
+        rows: Range<usize>,
+    ) -> LeastExponent {
+        let (side, terms) = (self.side, self.terms());
+        let (width, mut least) = (side.source.size()[1], LeastExponent::NONE);
+        let band = match side.source {
+            Source::Matrix(matrix) if matrix.has_contiguous_rows() => {
+                BAND.min(MOST_STREAMS / terms)
+            }
+            Source::Matrix(_) => rows.len().max(1),
+            Source::Panels(_) => PANEL_BAND,
+        };
+        for start in rows.clone().step_by(band) {
+            let end = rows.end.min(start + band);
+            // Each panel prefetches its share of the next band.
+            let limit = if self.looks_ahead {
+                usize::MAX
+            } else {
+                rows.end
+            };
+            let mut ahead = side.runs(end..limit.min(end + band), terms, 0..width);
             let share = ahead.bytes().div_ceil(width.div_ceil(panel_width).max(1));
             // `column` counts in the operand. It is packed into column `left` of tile `nth`.
             let (mut column, mut nth, mut left) = (0, 0, 0);
             while column < width {
                 ahead.fetch(share);
-                let source = side.source.piece(start * per_row..end * per_row, column);
-                let source = source.block(0..usize::MAX, 0..panel_width - left);
-                let right = left + source.columns();
+                let count = (panel_width - left).min(side.source.run_from(column));
                 let tile = role.tile_mut(stage, nth).expect(CHECKED);
-                kernels.pack(Pack {
-                    target: tile.block(top..bottom, left..right),
-                    source,
-                    conversion: side.conversion,
-                });
-                column += source.columns();
-                (nth, left) = if right < panel_width {
-                    (nth, right)
-                } else {
-                    (nth + 1, 0)
-                };
+                let target = tile.block(start - rows.start..end - rows.start, left..left + count);
+                least = least.min(self.pack(target, start * terms..end * terms, column));
+                (column, left) = (column + count, left + count);
+                if left == panel_width {
+                    (nth, left) = (nth + 1, 0);
+                }
             }
-            top = bottom;
         }
-        Block::Staged {
-            stage,
-            role,
-            size: [depth, width],
+        least
+    }
+
+    /// Packs the given steps along k, of as many columns from `column` on as `target` has.
+    #[inline(always)]
+    fn pack(
+        &self,
+        target: MatrixViewMut<'_, T::Acc>,
+        steps: Range<usize>,
+        column: usize,
+    ) -> LeastExponent {
+        let (conversion, columns) = (self.side.conversion, target.columns());
+        let source = match self.side.source {
+            Source::Matrix(matrix) => matrix.block(steps, column..column + columns),
+            Source::Panels(panels) if const { stored_terms(T::DTYPE) == 1 } => {
+                panels.piece(steps, column).block(0..usize::MAX, 0..columns)
+            }
+            Source::Panels(panels) => return self.unpack(target, panels, steps.start, column),
+        };
+        let job = Pack {
+            target,
+            source,
+            conversion,
+        };
+        match self.is_stored {
+            true => self.kernels.store(job),
+            false => self.kernels.pack(job),
         }
+    }
+
+    #[inline(always)]
+    fn unpack(
+        &self,
+        target: MatrixViewMut<'_, T::Acc>,
+        panels: Panels<'_, T>,
+        top: usize,
+        column: usize,
+    ) -> LeastExponent {
+        let terms = const { stored_terms(T::DTYPE) };
+        let stored = panels.words().piece(top / terms..usize::MAX, column);
+        self.kernels.unpack(Unpack {
+            stored: stored.block(0..usize::MAX, 0..target.columns()),
+            target,
+            skipped: top % terms,
+            conversion: self.side.conversion,
+        });
+        panels.least
     }
 }

@@ -1,18 +1,29 @@
-//! A product that is taken one row at a time, whose sums fit on the stack.
+//! A thin product: a few rows times a large matrix, in pieces whose sums fit on the stack.
 
-use tilewise_core::simd::Isa;
-use tilewise_core::{Element, MatrixViewMut, Scalar};
+use tilewise_core::simd::{Isa, MAX_LANES};
+use tilewise_core::{DType, Element};
 
-use super::{EpilogueOf, Product, Source, corners, long};
-use crate::kernel::{Finish, Kernels, MatrixVector, STRIPS, Traversal};
+use super::{EpilogueOf, Product, Side, Source, even_piece, long, matrix, padded_stride, stack};
+use crate::kernel::{Finish, Kernels, THIN_DEPTH_UNIT, ThinProduct, Traversal, stored_terms};
 
 const IS_BARE_METAL: bool = cfg!(target_os = "none");
 
-/// How many columns are summed at a time. A matrix that is read by rows takes `MANY`, so that it is
-/// read in long runs. Any other takes `FEW`, since the sums take stack, and time to clear.
-const FEW: usize = if IS_BARE_METAL { 32 } else { 256 };
-const MANY: usize = if IS_BARE_METAL { FEW } else { 4096 };
+/// The most rows that a thin product can have.
+pub(crate) const MOST_ROWS: usize = if IS_BARE_METAL { 1 } else { 32 };
 
+/// The bytes of converted factors, and of sums, that are worked on at a time. A kernel goes over
+/// one or the other again and again, so each should fit the first-level cache.
+const FACTOR_BYTES: usize = if IS_BARE_METAL { 512 } else { 32 << 10 };
+const SUM_BYTES: usize = FACTOR_BYTES;
+
+/// The words of a panel that are read at a time. The next panels are prefetched meanwhile, and so
+/// both must fit the second-level cache with room to spare.
+const PANEL_WORDS: usize = 512;
+
+/// Weights of up to this many bytes are likely to be in a cache, and are not prefetched.
+const NEAR: usize = 1 << 20;
+
+/// Multiplies, reading B by its columns or else by its rows or panels.
 pub(super) fn multiply<T: Element>(
     mut product: Product<'_, T>,
     isa: Isa,
@@ -21,72 +32,75 @@ pub(super) fn multiply<T: Element>(
     epilogue: &EpilogueOf<'_, T>,
 ) {
     let ([rows, columns], depth) = (product.c.size(), product.a.depth());
-    // Panels are summed in whole strips, the padding included.
-    let (unit, piece) = match product.b.source {
-        Source::Panels(_) => {
-            let strip = kernels.micro.largest()[1];
-            (strip, STRIPS * strip)
-        }
-        Source::Matrix(_) => (1, if by_columns { FEW } else { MANY }),
-    };
+    let size = size_of::<T::Acc>();
+    // Converted `i8` take at most two bytes each.
+    let per_factor = if T::DTYPE == DType::I8 { 2 } else { size };
+    // Each lane of a column has a chain of its own.
     let lanes = if by_columns { kernels.micro.lanes() } else { 1 };
     let chain = long::chain(T::DTYPE).saturating_mul(lanes);
+    let mut pass = (FACTOR_BYTES / per_factor / rows).min(chain);
+    if let Source::Panels(_) = product.b.source {
+        pass = pass.min(PANEL_WORDS * stored_terms(T::DTYPE));
+    }
+    let pass = even_piece(depth, pass, THIN_DEPTH_UNIT);
     let is_long = long::is_single(T::DTYPE) && depth > chain;
-    let mut multiply = |room: &mut [T::Acc]| {
-        // Every row of A is multiplied by one piece of B in turn, while that piece is in the cache.
-        for (nth, [left, row]) in corners([columns, rows], [piece, 1]).enumerate() {
-            if nth > 0 {
-                room.fill(Element::ZERO);
+    // Wider pieces make longer runs of the weights. A long sum needs half the room for its totals.
+    let piece = even_piece(
+        columns,
+        (SUM_BYTES >> u8::from(is_long)) / size / rows,
+        MAX_LANES,
+    );
+    let stride = padded_stride(piece, size);
+    // One row of wide elements has so little to compute that the hardware keeps ahead by itself.
+    let bytes = columns.saturating_mul(depth).saturating_mul(size_of::<T>());
+    let is_far = bytes > NEAR && (rows > 1 || size_of::<T>() < size);
+
+    let (factor_room, sum_room) = (rows * pass * per_factor / size, rows * stride);
+    let (whole_b, length) = (product.b, factor_room + (sum_room << u8::from(is_long)));
+    stack::with_zeros(length, &mut |room| {
+        let (room, all_sums) = room.split_at_mut(factor_room);
+        for left in (0..columns).step_by(piece) {
+            if left > 0 {
+                all_sums.fill(Element::ZERO);
             }
-            let Product { c, a, b, origin } = product.block([row, left], [1, piece]);
-            let Source::Matrix(vector) = a.source else {
-                unreachable!("panels are never a vector");
-            };
-            let (sums, totals) = room.split_at_mut(room.len() >> u8::from(is_long));
-            let sums = &mut sums[..c.size()[1].next_multiple_of(unit)];
-            for top in (0..depth).step_by(chain) {
-                kernels.matrix_vector(MatrixVector {
+            let (sums, totals) = all_sums.split_at_mut(sum_room);
+            let Product { c, a, b, origin } = product.block([0, left], [rows, piece]);
+            for top in (0..depth).step_by(pass) {
+                let Source::Matrix(factors) = a.rows(top..top + pass).source else {
+                    unreachable!("panels are never the few rows");
+                };
+                let next = match top + pass {
+                    below if below < depth => [below, left],
+                    _ => [0, (left + piece).min(columns - 1)],
+                };
+                kernels.thin(ThinProduct {
                     sums,
-                    vector: vector
-                        .transposed()
-                        .block(0..1, top..top.saturating_add(chain)),
-                    matrix: match b.source {
-                        Source::Panels(panels) => Traversal::Panels(panels),
-                        Source::Matrix(matrix) if by_columns => Traversal::Columns(matrix),
-                        Source::Matrix(matrix) => Traversal::Rows(matrix),
-                    },
-                    top,
+                    stride,
+                    factors: factors.transposed(),
+                    room,
+                    weights: traversal(b.rows(top..top + pass), by_columns),
                     conversions: [a.conversion, b.conversion],
+                    next: is_far.then(|| whole_b.address(next)),
                 });
                 if is_long {
-                    long::carry(totals, sums);
+                    long::carry(isa, totals, sums);
                 }
             }
-            let values = &mut if is_long { totals } else { sums }[..c.size()[1]];
-            let values = MatrixViewMut::row_vector(values);
-            c.write(
-                isa,
-                Finish {
-                    values,
-                    epilogue,
-                    origin,
-                },
-            );
+            let values = matrix(if is_long { totals } else { sums }, c.size(), stride);
+            let finished = Finish {
+                values,
+                epilogue,
+                origin,
+            };
+            c.write(isa, finished);
         }
-    };
-    match piece.min(columns.next_multiple_of(unit)) << u8::from(is_long) {
-        length if IS_BARE_METAL && !is_long => on_stack::<_, FEW>(length, &mut multiply),
-        length if IS_BARE_METAL => on_stack::<_, { 2 * FEW }>(length, &mut multiply),
-        length @ ..=64 => on_stack::<_, 64>(length, &mut multiply),
-        length @ ..=256 => on_stack::<_, 256>(length, &mut multiply),
-        length @ ..=1024 => on_stack::<_, 1024>(length, &mut multiply),
-        length if length <= MANY => on_stack::<_, MANY>(length, &mut multiply),
-        length => on_stack::<_, { 2 * MANY }>(length, &mut multiply),
-    }
+    });
 }
 
-/// Calls `work` with `length` zeros, of at most `N`.
-#[inline(never)]
-fn on_stack<A: Scalar, const N: usize>(length: usize, work: &mut dyn FnMut(&mut [A])) {
-    work(&mut [A::ZERO; N][..length]);
+fn traversal<T: Element>(weights: Side<'_, T>, by_columns: bool) -> Traversal<'_, T> {
+    match weights.source {
+        Source::Panels(panels) => Traversal::Panels(panels),
+        Source::Matrix(matrix) if by_columns => Traversal::Columns(matrix),
+        Source::Matrix(matrix) => Traversal::Rows(matrix),
+    }
 }

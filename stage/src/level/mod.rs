@@ -2,7 +2,7 @@
 //!
 //! | Level | Job | Keeps in cache |
 //! |---|---|---|
-//! | [`batch`] | Deals batches and blocks of C to threads | |
+//! | Batch ([`runner`]) | Deals matrices, blocks of C and slices of k to threads | |
 //! | [`global`] | Steps along k, loads the stages and writes out | A block of A, in the last level |
 //! | [`stage`] | Walks the staged block by partition | A block of B, in the second |
 //! | Tile | Sums a few rows by a few vectors in registers | A panel of A, in the first |
@@ -11,22 +11,34 @@
 //! output's element type or the stage family, so each is compiled once for each operand type.
 
 mod ahead;
+mod apart;
 pub(crate) mod batch;
 mod direct;
 mod global;
 mod loader;
 pub(crate) mod long;
-mod matvec;
+pub(crate) mod matvec;
+#[cfg(feature = "alloc")]
+pub(crate) mod panels;
+pub(crate) mod runner;
 mod side;
+mod stack;
 mod stage;
+mod task;
+mod tiny;
+mod zero_points;
 
-pub(crate) use direct::direct;
-pub(crate) use global::{ALIGNMENT, Blocking, Sums};
+pub(crate) use apart::Apart;
+pub(crate) use direct::{Copies, direct};
+pub(crate) use global::Blocking;
 pub(crate) use side::{Side, Source};
 pub(crate) use stage::Role;
-use tilewise_core::{Element, Epilogue};
+use tilewise_core::{Element, Epilogue, MatrixViewMut, Scalar};
 
 use crate::kernel::Output;
+
+/// Stages and sums start on cache lines, where there are any.
+pub(crate) const ALIGNMENT: usize = if cfg!(target_os = "none") { 16 } else { 64 };
 
 /// A block of the output, with the parts of the operands that make it.
 pub(crate) struct Product<'a, T: Element> {
@@ -87,6 +99,47 @@ fn corners(size: [usize; 2], block: [usize; 2]) -> impl Iterator<Item = [usize; 
         };
         (top < size[0] && left < size[1]).then_some([top, left])
     })
+}
+
+/// Cuts `total` into the fewest pieces of at most `most`, as evenly as it can, and returns the size
+/// of a piece, which is a multiple of `unit`.
+#[inline]
+pub(crate) fn even_piece(total: usize, most: usize, unit: usize) -> usize {
+    let units = total.div_ceil(unit).max(1);
+    if units.saturating_mul(unit) <= most {
+        return units * unit;
+    }
+    units.div_ceil(units.div_ceil((most / unit).max(1))) * unit
+}
+
+/// The distance between rows of this many elements of `size` bytes. A cache line of padding is
+/// added if the rows would otherwise fall into only a few cache sets.
+pub(crate) fn padded_stride(columns: usize, size: usize) -> usize {
+    let line = ALIGNMENT / size;
+    if columns.is_multiple_of(8 * line) && !cfg!(target_os = "none") {
+        columns + line
+    } else {
+        columns
+    }
+}
+
+/// The elements that fit in `bytes` from its first cache line on.
+fn aligned<T: Element>(bytes: &mut [u8]) -> &mut [T] {
+    let skipped = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+    let length = (bytes.len() - skipped) / size_of::<T>() * size_of::<T>();
+    bytemuck::cast_slice_mut(&mut bytes[skipped..][..length])
+}
+
+/// The matrix of this size at the start of `room`, whose rows lie `stride` apart.
+fn matrix<A: Scalar>(
+    room: &mut [A],
+    [rows, columns]: [usize; 2],
+    stride: usize,
+) -> MatrixViewMut<'_, A> {
+    let whole = MatrixViewMut::row_major(&mut room[..rows * stride], rows, stride);
+    whole
+        .expect("it has that many elements")
+        .block(0..rows, 0..columns)
 }
 
 /// Whether `T` is its own accumulator, so that the micro-kernels can read and write it.

@@ -7,7 +7,7 @@ use tilewise_core::{Element, MatrixView};
 
 use super::ahead::Runs;
 use super::is_summed;
-use crate::kernel::{Conversion, Panels, depth_per_element};
+use crate::kernel::{Conversion, Panels};
 
 /// Where an operand's elements are.
 #[derive(Clone, Copy, Debug)]
@@ -27,12 +27,13 @@ impl<'a, T: Element> Source<'a, T> {
         }
     }
 
-    /// The given rows, from `column` to the end of the matrix or of the panel that holds it.
+    /// How many columns there are from this one to the end of the matrix, or of its panel.
     #[inline]
-    pub(super) fn piece(&self, rows: Range<usize>, column: usize) -> MatrixView<'a, T> {
+    pub(super) fn run_from(&self, column: usize) -> usize {
+        let rest = self.size()[1] - column;
         match self {
-            Self::Matrix(matrix) => matrix.block(rows, column..usize::MAX),
-            Self::Panels(panels) => panels.piece(rows, column),
+            Self::Matrix(_) => rest,
+            Self::Panels(panels) => rest.min(panels.width - panels.panel_of(column).1),
         }
     }
 }
@@ -51,9 +52,29 @@ impl<'a, T: Element> Side<'a, T> {
         self.source.size()[0]
     }
 
-    /// The rows that it has once staged.
-    pub(super) fn staged_depth(&self) -> usize {
-        self.depth().div_ceil(depth_per_element(T::DTYPE))
+    /// The given steps along k, which may overhang. In panels they must start a word.
+    #[inline]
+    pub(super) fn rows(mut self, rows: Range<usize>) -> Self {
+        match &mut self.source {
+            Source::Matrix(matrix) => *matrix = matrix.block(rows, 0..usize::MAX),
+            Source::Panels(panels) => *panels = panels.rows(rows),
+        }
+        self
+    }
+
+    /// The same elements with another conversion.
+    #[inline]
+    pub(super) fn converted(self, conversion: Conversion<T::Acc>) -> Self {
+        Self { conversion, ..self }
+    }
+
+    /// Where the element at a position lies, or the start of its row if that is in a panel.
+    #[inline]
+    pub(super) fn address(&self, [row, column]: [usize; 2]) -> *const T {
+        match self.rows(row..usize::MAX).columns(column, 1).source {
+            Source::Matrix(matrix) => matrix.as_ptr(),
+            Source::Panels(panels) => panels.panel_of(0).0.as_ptr(),
+        }
     }
 
     /// `count` of its columns, which must exist.
@@ -88,12 +109,11 @@ impl<'a, T: Element> Side<'a, T> {
         self
     }
 
-    /// The memory to prefetch for a block, whose `rows` count staged rows. Both ranges may
-    /// overhang.
+    /// The memory to prefetch for a block, whose `rows` count words of `terms` steps each. Both
+    /// ranges may overhang.
     #[inline]
-    pub(super) fn runs(&self, rows: Range<usize>, columns: Range<usize>) -> Runs {
-        let (per_row, steps) = (depth_per_element(T::DTYPE), rows.len());
-        let rows = rows.start * per_row..rows.end * per_row;
+    pub(super) fn runs(&self, rows: Range<usize>, terms: usize, columns: Range<usize>) -> Runs {
+        let (steps, rows) = (rows.len(), rows.start * terms..rows.end * terms);
         match &self.source {
             Source::Matrix(matrix) => Runs::of(matrix.block(rows, columns)),
             Source::Panels(panels) => Runs::of_panels(panels, rows, columns, steps),

@@ -1,5 +1,6 @@
 //! The stage level: every panel of a block of A times every panel of a block of B.
 
+use core::mem;
 use core::ops::Range;
 
 use tilewise_core::{MatrixView, MatrixViewMut, Scalar};
@@ -81,7 +82,7 @@ pub(super) enum Block<'a, A: Scalar> {
 impl<'a, A: Scalar> Block<'a, A> {
     /// Its panels, from the left.
     #[inline(always)]
-    fn panels(&self) -> impl Iterator<Item = MatrixView<'a, A>> + Clone {
+    pub(super) fn panels(&self) -> impl Iterator<Item = MatrixView<'a, A>> + Clone {
         let (mut nth, mut column) = (0, 0);
         core::iter::from_fn(move || {
             let panel = match *self {
@@ -122,110 +123,120 @@ pub(super) enum Rhs<'a, A: Scalar> {
     },
 }
 
-/// What the tiles of a block have in common, and what they fetch for later ones.
+/// Multiplies one block of B by each panel of A in turn, and prefetches for later tiles.
 pub(super) struct Walk<'a, A: Scalar> {
     micro: &'a MicroKernels<A>,
     /// `alpha` and `beta`.
     factors: [A; 2],
+    /// It is missing only while an arriving block is being packed.
+    b: Option<Rhs<'a, A>>,
+    /// The first panels of B. Finding a stage's tile takes longer than starting a kernel, so it is
+    /// done once.
+    found: [Option<MatrixView<'a, A>>; REMEMBERED],
+    is_first_band: bool,
+    fetches: Fetches,
+}
+
+/// What is left to prefetch during a block.
+struct Fetches {
     next_a: Runs,
     next_b: Runs,
     tiles_left: usize,
 }
 
 impl<'a, A: Scalar> Walk<'a, A> {
+    #[inline(always)]
     pub(super) fn new(
         micro: &'a MicroKernels<A>,
         factors: [A; 2],
+        b: Rhs<'a, A>,
         next_b: Runs,
         tiles: usize,
     ) -> Self {
         Self {
             micro,
             factors,
-            next_a: Runs::NONE,
-            next_b,
-            tiles_left: tiles,
+            b: Some(b),
+            found: [None; REMEMBERED],
+            is_first_band: true,
+            fetches: Fetches {
+                next_a: Runs::NONE,
+                next_b,
+                tiles_left: tiles,
+            },
         }
     }
 
-    /// `C = alpha · A·B + beta · C`, calling `done` on each band of C, with its first row, while
-    /// the band is still in cache.
+    /// `C = alpha · A·B + beta · C` for one panel of A and its band of C. `next_a` is the memory
+    /// that the next panel comes from.
     #[inline(never)]
     pub(super) fn multiply(
-        mut self,
+        &mut self,
         mut c: MatrixViewMut<'_, A>,
-        a: &Block<'_, A>,
-        b: Rhs<'_, A>,
-        done: &mut dyn FnMut(MatrixViewMut<'_, A>, usize),
+        a: MatrixView<'_, A>,
+        next_a: Runs,
     ) {
-        let (mut a_panels, mut top) = (a.panels().peekable(), 0);
-        let b = match b {
-            Rhs::Ready(block) => block,
-            Rhs::Arriving {
-                matrix,
-                panel_width,
-                stage,
-            } => {
-                let Some(a_panel) = a_panels.next() else {
-                    return;
-                };
-                self.next_a = a_panels.peek().map_or(Runs::NONE, |&next| Runs::of(next));
-                top = a_panel.columns();
-                let mut band = c.view_mut().block(0..top, 0..usize::MAX);
-                let tiles = band.view_mut().column_chunks(panel_width);
-                for (nth, (c, b)) in tiles.zip(matrix.column_chunks(panel_width)).enumerate() {
-                    let copy = Role::Rhs.tile_mut(stage, nth).expect(CHECKED);
-                    let copy = copy.block(0..b.rows(), 0..b.columns());
-                    self.micro.multiply_and_copy(
-                        self.tile(c, a_panel, b, BYTES_AHEAD / size_of::<A>()),
-                        copy,
-                    );
-                }
-                done(band, 0);
-                Block::Staged {
-                    stage,
-                    role: Role::Rhs,
-                    size: matrix.size(),
-                }
-            }
+        self.fetches.next_a = next_a;
+        let is_first_band = mem::take(&mut self.is_first_band);
+        let Some(Rhs::Ready(b)) = &self.b else {
+            return self.multiply_and_pack(c, a);
         };
-        // Finding a stage's tile takes longer than starting a kernel, so it is done once.
-        let (mut found, mut others) = ([None; REMEMBERED], b.panels());
-        found
-            .iter_mut()
-            .zip(&mut others)
-            .for_each(|(slot, panel)| *slot = Some(panel));
-        while let Some(a_panel) = a_panels.next() {
-            self.next_a = a_panels.peek().map_or(Runs::NONE, |&next| Runs::of(next));
-            let rows = top..top + a_panel.columns();
-            let rhs = match b {
-                Block::InPlace { .. } => BYTES_AHEAD / size_of::<A>(),
-                // Only the first panel of A prefetches B, which is then in cache for the others.
-                Block::Panels { .. } if top == 0 => PANEL_AHEAD / size_of::<A>(),
-                _ => 0,
-            };
-            let (mut band, mut left) = (c.view_mut().block(rows.clone(), 0..usize::MAX), 0);
-            let (mut found, mut others) = (found.iter(), others.clone());
-            while let Some(b_panel) = found.next().map_or_else(|| others.next(), |&panel| panel) {
-                let columns = left..left + b_panel.columns();
-                let c = band.view_mut().block(0..usize::MAX, columns.clone());
-                self.micro.multiply(self.tile(c, a_panel, b_panel, rhs));
-                left = columns.end;
-            }
-            done(band, top);
-            top = rows.end;
+        if let Some(None) = self.found.first() {
+            let slots = self.found.iter_mut().zip(b.panels());
+            slots.for_each(|(slot, panel)| *slot = Some(panel));
+        }
+        let rhs = match b {
+            Block::InPlace { .. } => BYTES_AHEAD / size_of::<A>(),
+            // Only the first panel of A prefetches B, which is then in cache for the others.
+            Block::Panels { .. } if is_first_band => PANEL_AHEAD / size_of::<A>(),
+            _ => 0,
+        };
+        let (mut found, mut others, mut left) = (self.found.iter(), b.panels().skip(REMEMBERED), 0);
+        while let Some(b_panel) = found.next().map_or_else(|| others.next(), |&panel| panel) {
+            let columns = left..left + b_panel.columns();
+            let c = c.view_mut().block(0..usize::MAX, columns.clone());
+            let tile = self.fetches.tile(c, [a, b_panel], self.factors, rhs);
+            self.micro.multiply(tile);
+            left = columns.end;
         }
     }
 
+    /// Multiplies by an arriving block where it lies, and leaves it packed for the other panels.
+    fn multiply_and_pack(&mut self, c: MatrixViewMut<'_, A>, a: MatrixView<'_, A>) {
+        let Some(Rhs::Arriving {
+            matrix,
+            panel_width,
+            stage,
+        }) = self.b.take()
+        else {
+            unreachable!("a block that is not ready is arriving");
+        };
+        let tiles = c.column_chunks(panel_width);
+        for (nth, (c, b)) in tiles.zip(matrix.column_chunks(panel_width)).enumerate() {
+            let copy = Role::Rhs.tile_mut(stage, nth).expect(CHECKED);
+            let copy = copy.block(0..b.rows(), 0..b.columns());
+            let rhs = BYTES_AHEAD / size_of::<A>();
+            let tile = self.fetches.tile(c, [a, b], self.factors, rhs);
+            self.micro.multiply_and_copy(tile, copy);
+        }
+        self.b = Some(Rhs::Ready(Block::Staged {
+            stage,
+            role: Role::Rhs,
+            size: matrix.size(),
+        }));
+    }
+}
+
+impl Fetches {
     /// The next tile's product, which prefetches `rhs` elements ahead of its loads of B. It also
     /// prefetches one run for later tiles. That is a run of A's next panel, until just enough tiles
     /// are left to cover B's next block, and from then on a run of that block.
     #[inline(always)]
-    fn tile<'t>(
+    fn tile<'t, A: Scalar>(
         &mut self,
         c: MatrixViewMut<'t, A>,
-        a: MatrixView<'t, A>,
-        b: MatrixView<'t, A>,
+        [a, b]: [MatrixView<'t, A>; 2],
+        [alpha, beta]: [A; 2],
         rhs: usize,
     ) -> TileProduct<'t, A> {
         let is_late = self.tiles_left <= self.next_b.parts();
@@ -240,7 +251,6 @@ impl<'a, A: Scalar> Walk<'a, A> {
             start: a.as_ptr().cast(),
             bytes: 0,
         });
-        let [alpha, beta] = self.factors;
         let ahead = Ahead::new(run, a.rows(), rhs as isize);
         TileProduct {
             c,

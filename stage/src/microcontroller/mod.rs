@@ -19,6 +19,7 @@ mod thumb1;
 use core::mem::MaybeUninit;
 use core::ops::Range;
 
+use tilewise_core::simd::Isa;
 use tilewise_core::{Element, Epilogue, Executor, MatrixView, MatrixViewMut, Scalar};
 
 use crate::level::{Side, Source, long};
@@ -251,6 +252,6 @@ fn sum_in_chains<A: Scalar>(
     let (chains, len) = (&mut [A::ZERO; SUMS][..totals.len()], long::chain(A::DTYPE));
     for start in (0..depth).step_by(len) {
         add_terms(start..start + len.min(depth - start), chains);
-        long::carry(totals, chains);
+        long::carry(Isa::PORTABLE, totals, chains);
     }
 }

@@ -13,16 +13,22 @@ use alloc::vec::Vec;
 use core::fmt;
 
 use fastrand::Rng;
-use tilewise_core::simd::Isa;
+use tilewise_core::simd::{Extension, Isa};
 use tilewise_core::{
     Element, Epilogue, Executor, MatrixLayout, MatrixView, Mnk, Tensor, Tiling, c64,
 };
 
 use super::{Axis, Configuration, Failure, SearchSpace, Tunable};
-use crate::kernel::{Kernels, depth_per_element};
+use crate::kernel::Kernels;
 use crate::{GemmError, GemmPlan, Method, PlanOptions};
 
 const METHOD: &str = "method";
+
+/// The kernels that a large product takes on this instruction set.
+fn fastest<T: Element>(isa: Isa) -> &'static Kernels<T> {
+    let extension = isa.extensions(T::DTYPE).next();
+    Kernels::with(isa, extension.unwrap_or(Extension::None))
+}
 
 /// What `configuration` means for a product of `T`s of this size, or `None` if it is not one of
 /// [`GemmTuning`]'s or this CPU cannot run it. Blocks shrink until they divide the product evenly.
@@ -35,7 +41,8 @@ pub fn plan_options<T: Element>(configuration: &Configuration, size: Mnk) -> Opt
         configuration.unroll_factor()?,
     );
     let isa = Isa::available().find(|&isa| Kernels::<T>::on(isa).micro.lanes() == lanes)?;
-    let [tallest, columns] = Kernels::<T>::on(isa).micro.largest();
+    let kernels = fastest::<T>(isa);
+    let [tallest, columns] = kernels.micro.largest();
     let [m, n, _] = configuration.work_group_size()?;
     let depth = configuration.shared_memory()?.checked_div(n)? / size_of::<T::Acc>();
     if !(1..=tallest).contains(&rows) {
@@ -46,13 +53,14 @@ pub fn plan_options<T: Element>(configuration: &Configuration, size: Mnk) -> Opt
         let all = total.div_ceil(tile).max(1);
         all.div_ceil(all.div_ceil(most.div_ceil(tile).max(1)))
     };
-    let depth = tiles(size.k.div_ceil(depth_per_element(T::DTYPE)), depth, 1);
+    let depth = tiles(size.k.div_ceil(kernels.terms), depth, 1);
     let tiling = Tiling::new(Mnk::new(rows, columns, depth))
         .with_tiles_per_partition(Mnk::new(1, tiles(size.n, n, columns), 1))
         .with_partitions_per_stage([tiles(size.m, m, rows), 1])
         .with_vector_size(lanes);
     let options = PlanOptions::new()
         .with_isa(isa)
+        .with_extension(kernels.extension)
         .with_tiling(tiling.finish().ok()?);
     Some(options.with_method(configuration.name(METHOD)?.parse().ok()?))
 }
@@ -148,7 +156,7 @@ impl<T: Element> Tunable for GemmTuning<'_, T> {
     fn space(&self) -> SearchSpace {
         let heights = up_to(self.size.m, &[48, 192, 768, 3072]).iter();
         let widths = up_to(self.size.n, &[64, 128, 256, 512, 1024, 2048]);
-        let micro = |isa| &Kernels::<T>::on(isa).micro;
+        let micro = |isa| &fastest::<T>(isa).micro;
         // Only the two widest instruction sets are tried. A third, at a quarter of the width, would
         // never win.
         let isas = || Isa::available().take(2);

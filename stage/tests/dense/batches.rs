@@ -3,7 +3,7 @@
 use tilewise_core::{Channels, Element, Epilogue, Shape, Tensor, ThreadPool, c64};
 use tilewise_stage::{BatchOperand, GemmOptions, batched_gemm, product_shape};
 
-use crate::support::reference;
+use crate::support::{for_each_type, reference};
 
 fn whole<T: Element>(shape: &[usize], seed: u64) -> Tensor<T> {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -123,4 +123,52 @@ fn a_conjugated_vector_times_itself_is_its_squared_length() {
             x.as_slice().iter().map(c64::norm_sqr).sum::<f64>()
         )]
     );
+}
+
+for_each_type!(many_tiny_matrices);
+
+fn many_tiny_matrices<T: Element>() {
+    let pool = ThreadPool::new(3).unwrap();
+    let bias = [1, 2, 3, 4, 5].map(T::Acc::from_i64);
+    let sizes = [
+        [1, 1, 1],
+        [2, 2, 2],
+        [1, 1, 0],
+        [3, 1, 3],
+        [1, 4, 2],
+        [3, 3, 3],
+        [4, 5, 6],
+    ];
+    for (nth, [m, n, k]) in sizes.into_iter().enumerate() {
+        // The second axis of the batch is the shorter in memory, and B is broadcast along the first.
+        let count = if nth == 0 { 40_001 } else { 131 };
+        let (a, b) = (
+            whole::<T>(&[count, 3, m, k], 1),
+            whole::<T>(&[count, k, n], 2),
+        );
+        let a = a.view().permuted([1, 0, 2, 3]).unwrap();
+        let rights = b
+            .view()
+            .broadcast([3, count, k, n])
+            .unwrap()
+            .into_matrices();
+        let sums = a
+            .into_matrices()
+            .zip(rights)
+            .flat_map(|(a, b)| reference(a, b));
+        let sums: Vec<c64> = sums.collect();
+        for has_bias in [false, true] {
+            let mut epilogue = Epilogue::linear(T::Acc::from_i64(2), T::Acc::ONE);
+            if has_bias {
+                epilogue = epilogue.with_bias(Channels::PerColumn(&bias[..n]));
+            }
+            let mut c = Tensor::filled([3, count, m, n], T::Acc::ONE).unwrap();
+            let options = GemmOptions::new().with_executor(&pool);
+            batched_gemm(c.view_mut(), a, b.view(), &epilogue, options).unwrap();
+            for (index, (found, sum)) in c.as_slice().iter().zip(&sums).enumerate() {
+                let bias = if has_bias { index % n + 1 } else { 0 };
+                assert_eq!(found.to_c64(), 2.0 * sum + 1.0 + bias as f64, "{m}×{n}×{k}");
+            }
+        }
+    }
 }

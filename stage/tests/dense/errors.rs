@@ -1,5 +1,6 @@
 //! What a refused product says, and that it leaves the output alone.
 
+use tilewise_core::simd::Extension;
 use tilewise_core::{Channels, Epilogue, MatrixViewMut, Mnk, Serial, Shape, Tiling};
 use tilewise_stage::{
     GemmError, GemmOptions, GemmPlan, Method, Packed, PlanOptions, gemm, product_shape,
@@ -57,7 +58,13 @@ fn each_refusal_names_its_cause() {
             GemmPlan::<f32>::new(Mnk::new(4, 6, 7), &PlanOptions::new())?
                 .run(c, a, b, plain, &Serial)
         }),
-        with(PlanOptions::new().with_method(Method::MatrixVector)),
+        refusal(|c| {
+            let [a, b] = [a, b].map(|x| Matrix::whole(x.size(), Order::Scattered, 1));
+            let options = PlanOptions::new().with_method(Method::MatrixVector);
+            let options = GemmOptions::new().with_plan_options(&options);
+            gemm::<f32, _, _>(c, a.view(), b.view(), plain, options)
+        }),
+        with(PlanOptions::new().with_extension(Extension::Vnni)),
         with(PlanOptions::new().with_tiling(deep)),
         with(
             PlanOptions::new()

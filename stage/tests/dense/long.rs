@@ -11,7 +11,7 @@ use tilewise_stage::{
     GemmOptions, Method, Operand, Packed, PlanOptions, batched_gemm, gemm, workspace_bytes,
 };
 
-use crate::support::{Matrix, Order};
+use crate::support::{Matrix, Order, every_kernel};
 
 /// Far enough for a sum of ones to stop growing.
 const LONGEST: usize = 40_000_000;
@@ -107,6 +107,20 @@ fn narrow_and_complex_operands_are_right() {
     }
     check_type(bf16::from_f32(0.1));
     check_type(c32::new(0.1, -0.3));
+}
+
+#[test]
+fn every_extension_keeps_a_long_sum_right() {
+    let term = bf16::from_f32(0.1);
+    for options in every_kernel::<bf16>() {
+        let b = [term; 2];
+        check(
+            2,
+            overlapping(&b, [LONG, 2], [0, 1]).into(),
+            term,
+            options.with_method(Method::Packed),
+        );
+    }
 }
 
 #[test]

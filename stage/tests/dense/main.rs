@@ -3,6 +3,7 @@
 mod batches;
 mod epilogues;
 mod errors;
+mod extensions;
 mod family;
 mod long;
 mod products;
@@ -10,6 +11,7 @@ mod quantized;
 mod reuse;
 mod support;
 mod tflite;
+mod thin;
 mod threads;
 mod vectors;
 mod views;

@@ -5,7 +5,7 @@ use tilewise_core::simd::Isa;
 use tilewise_core::{Element, Epilogue, MatrixView, MatrixViewMut, Mnk, TensorView, Tiling, c32};
 use tilewise_stage::{GemmOptions, GemmPlan, Method, Operand, PlanOptions, gemm};
 
-use crate::support::{Matrix, Order, check, for_each_type, reference, tiny_caches};
+use crate::support::{Matrix, Order, check, every_kernel, for_each_type, reference, tiny_caches};
 
 const ROW_MAJOR: [Order; 3] = [Order::Rows; 3];
 
@@ -16,20 +16,23 @@ for_each_type!(
 );
 
 fn either_side_of_every_edge<T: Element>() {
-    for isa in Isa::available() {
-        let options = PlanOptions::new().with_isa(isa).with_caches(tiny_caches());
+    for options in every_kernel::<T>() {
+        let options = options.with_caches(tiny_caches());
         let packed = options.with_method(Method::Packed);
         let tiling = GemmPlan::<T>::new(Mnk::new(64, 999, 999), &packed)
             .unwrap()
             .tiling()
             .unwrap();
         let (tile, stage) = (tiling.elements_per_tile(), tiling.elements_per_stage());
+        // A word holds up to four steps along k.
+        let pass = tile.k * size_of::<T::Acc>() / size_of::<T>();
         let around = |edges: [usize; 2]| {
             (0..3).chain(edges.into_iter().flat_map(|edge| edge - 1..=edge + 1))
         };
-        for m in (0..=tile.m + 1).chain([2 * tile.m + 1]) {
+        let is_edge = |m: &usize| *m < 10 || matches!(m % 16, 15 | 0 | 1);
+        for m in (0..=tile.m + 1).filter(is_edge).chain([2 * tile.m + 1]) {
             for n in around([tile.n, stage.n]) {
-                for k in around([tile.k, 2 * tile.k]) {
+                for k in around([pass, 2 * pass]) {
                     assert!(check::<T>(Mnk::new(m, n, k), ROW_MAJOR, Some(&options)));
                     assert!(check::<T>(Mnk::new(m, n, k), ROW_MAJOR, Some(&packed)));
                 }
@@ -63,7 +66,7 @@ fn every_layout_by_every_method<T: Element>() {
                 ran += usize::from(check::<T>(size, orders, Some(&options)));
             }
             let possible = T::DTYPE == T::Acc::DTYPE
-                || matches!(method, Method::Packed | Method::MatrixVector);
+                || !matches!(method, Method::Streamed | Method::HalfPacked);
             assert_eq!(ran > 0, possible, "{method}");
         }
     }

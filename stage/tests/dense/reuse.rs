@@ -10,7 +10,7 @@ use tilewise_stage::{
     workspace_bytes,
 };
 
-use crate::support::{Matrix, Order, for_each_type, reference, tiny_caches};
+use crate::support::{Matrix, Order, every_kernel, for_each_type, reference, tiny_caches};
 
 for_each_type!(
     packed_operands_give_the_same_product,
@@ -46,16 +46,16 @@ fn packed_operands_give_the_same_product<T: Element>() {
             .into_iter()
             .flat_map(|pair| [(pair, Order::Rows), (pair, Order::Columns)])
         {
-            for isa in Isa::available() {
-                let options = PlanOptions::new().with_isa(isa).with_caches(tiny_caches());
+            for plan in every_kernel::<T>() {
+                let plan = plan.with_caches(tiny_caches());
                 let options = GemmOptions::new()
-                    .with_plan_options(&options)
+                    .with_plan_options(&plan)
                     .with_executor(&pool);
                 let mut c = Matrix::<T::Acc>::poisoned([m, n], order);
                 gemm(c.view_mut(), a, b, &Epilogue::new(), options).unwrap();
                 assert!(
                     c.values() == expected,
-                    "{m}×{n}×{k} on {isa:?} into {order:?}"
+                    "{m}×{n}×{k} with {plan:?} into {order:?}"
                 );
             }
         }
@@ -66,17 +66,15 @@ fn the_least_workspace_gives_the_same_bits<T: Element>() {
     let pool = ThreadPool::new(2).unwrap();
     for [m, n, k] in [[40, 70, 1500], [50, 60, 1], [3, 200, 90]] {
         let mut workspace = vec![0xff; workspace_bytes::<T>(Mnk::new(m, n, k)) + 1];
-        for (order, isa) in Order::ALL
+        for (order, plan) in Order::ALL
             .into_iter()
-            .flat_map(|order| Isa::available().map(move |isa| (order, isa)))
+            .flat_map(|order| every_kernel::<T>().map(move |plan| (order, plan)))
         {
             let (a, b) = (
                 Matrix::<T>::random([m, k], order, 1),
                 Matrix::<T>::random([k, n], order, 2),
             );
-            let options = PlanOptions::new()
-                .with_isa(isa)
-                .with_caches(CacheSizes::new(1 << 20, 1 << 24));
+            let options = plan.with_caches(CacheSizes::new(1 << 20, 1 << 24));
             let options = || {
                 GemmOptions::new()
                     .with_plan_options(&options)
@@ -88,7 +86,7 @@ fn the_least_workspace_gives_the_same_bits<T: Element>() {
                     gemm(c.view_mut(), a.view(), b.view(), &Epilogue::new(), options).unwrap();
                     c.values()
                 });
-            assert!(roomy == tight, "{m}×{n}×{k} on {isa:?} in {order:?}");
+            assert!(roomy == tight, "{m}×{n}×{k} with {plan:?} in {order:?}");
         }
     }
 }
@@ -218,11 +216,11 @@ fn a_plan_runs_any_fewer_rows_without_allocating() {
 
 #[test]
 fn a_new_plan_has_its_workspace() {
-    let a = Matrix::<f32>::whole([200, 200], Order::Rows, 1);
-    let mut c = Matrix::poisoned([200, 200], Order::Rows);
+    let a = Matrix::<f32>::whole([300, 300], Order::Rows, 1);
+    let mut c = Matrix::poisoned([300, 300], Order::Rows);
     for executor in [&Serial as &dyn Executor, &ThreadPool::new(2).unwrap()] {
         let options = PlanOptions::new().with_threads(executor.threads());
-        let mut plan = GemmPlan::<f32>::new(Mnk::new(200, 200, 200), &options).unwrap();
+        let mut plan = GemmPlan::<f32>::new(Mnk::new(300, 300, 300), &options).unwrap();
         assert!(plan.workspace_bytes() > 10_000);
         let run = || {
             plan.run(c.view_mut(), a.view(), a.view(), &Epilogue::new(), executor)
@@ -259,9 +257,9 @@ fn a_plan_says_how_it_runs() {
     8×8×8: direct, 1 threads
     1×4096×4096: matrix-vector, 4 threads
     4096×1×4096: matrix-vector, 4 threads
-    4×4096×4096: streamed, 4 threads
+    4×4096×4096: matrix-vector, 4 threads
     16×4096×4096: streamed, 4 threads
     16×512×512: half-packed, 4 threads
-    1024×1024×1024: packed, 4 threads
+    1024×1024×1024: half-packed, 4 threads
     ");
 }

@@ -1,5 +1,6 @@
 //! Matrices in awkward layouts, and the product by its definition.
 
+use tilewise_core::simd::Isa;
 use tilewise_core::{
     Element, Epilogue, MatrixView, MatrixViewMut, Mnk, TensorView, TensorViewMut, c64,
 };
@@ -8,6 +9,14 @@ use tilewise_stage::{CacheSizes, GemmError, GemmOptions, PlanOptions, gemm};
 /// Caches so small that a few dozen rows and columns span several blocks.
 pub(crate) fn tiny_caches() -> CacheSizes {
     CacheSizes::new(1024, 4096)
+}
+
+/// Options that force each instruction set that the host has, with each of its extensions for `T`.
+pub(crate) fn every_kernel<T: Element>() -> impl Iterator<Item = PlanOptions> {
+    Isa::available().flat_map(|isa| {
+        let options = PlanOptions::new().with_isa(isa);
+        (isa.extensions(T::DTYPE)).map(move |extension| options.with_extension(extension))
+    })
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +86,12 @@ impl<T: Element> Matrix<T> {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut part = || random.f64() - 0.5;
         Self::from_fn(size, order, |_, _| T::from_c64(c64::new(part(), part())))
+    }
+
+    /// Integers of all magnitudes that an `i8` has.
+    pub(crate) fn bytes(size: [usize; 2], order: Order, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self::from_fn(size, order, |_, _| T::from_i64(random.i8(..).into()))
     }
 
     pub(crate) fn poisoned(size: [usize; 2], order: Order) -> Self {

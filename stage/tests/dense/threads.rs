@@ -1,9 +1,9 @@
 //! Threads change the time that a product takes, and nothing else.
 
-use tilewise_core::{Epilogue, Executor, Mnk, Serial, Tensor, ThreadPool};
-use tilewise_stage::{GemmOptions, GemmPlan, PlanOptions, gemm};
+use tilewise_core::{Element, Epilogue, Executor, Mnk, Serial, Tensor, ThreadPool, bf16, c64};
+use tilewise_stage::{GemmOptions, GemmPlan, PlanOptions, gemm, workspace_bytes};
 
-use crate::support::{Matrix, Order};
+use crate::support::{Matrix, Order, check, every_kernel};
 
 #[test]
 fn the_thread_count_does_not_change_a_bit() {
@@ -14,6 +14,8 @@ fn the_thread_count_does_not_change_a_bit() {
         [9, 700, 500],
         [700, 9, 500],
         [99, 99, 99],
+        [300, 50, 1100],
+        [20, 20, 900],
     ];
     let pools = [2, 3, 7].map(|threads| ThreadPool::new(threads).unwrap());
     for [m, n, k] in sizes {
@@ -40,6 +42,87 @@ fn the_thread_count_does_not_change_a_bit() {
             );
         }
     }
+}
+
+/// Multiplies on one thread and on seven, with the least workspace and with any, and returns what
+/// the plan for seven says.
+fn same_bits<T: Element>(
+    size @ Mnk { m, n, k }: Mnk,
+    orders: [Order; 3],
+    options: PlanOptions,
+) -> String {
+    assert!(check::<T>(size, orders, Some(&options)));
+    let fill = if T::DTYPE.is_integer() {
+        Matrix::<T>::bytes
+    } else {
+        Matrix::random
+    };
+    let (a, b, pool) = (
+        fill([m, k], orders[0], 1),
+        fill([k, n], orders[1], 2),
+        ThreadPool::new(7).unwrap(),
+    );
+    let epilogue = Epilogue::linear(T::Acc::from_i64(3), T::Acc::from_i64(2));
+    let old = Matrix::<T::Acc>::whole([m, n], orders[2], 3);
+
+    let (mut alone, mut least) = (old.clone(), vec![0xff; workspace_bytes::<T>(size)]);
+    let run = GemmOptions::new().with_plan_options(&options);
+    gemm(
+        alone.view_mut(),
+        a.view(),
+        b.view(),
+        &epilogue,
+        run.with_workspace(&mut least),
+    )
+    .unwrap();
+    let (mut together, mut plan) = (old, GemmPlan::<T>::new(size, &options).unwrap());
+    plan.run(together.view_mut(), a.view(), b.view(), &epilogue, &pool)
+        .unwrap();
+    assert!(
+        alone.values() == together.values() && plan.threads() > 1,
+        "{plan:?} in {orders:?}"
+    );
+    plan.to_string()
+}
+
+#[test]
+fn slices_of_a_long_sum_do_not_change_a_bit() {
+    fn check_type<T: Element>() {
+        let [rows, columns] = [Order::Rows, Order::Columns];
+        let k = 1 + 120_000 / size_of::<T>();
+        for (size, orders) in [
+            (Mnk::new(35, 21, k), [rows, rows, columns]),
+            (Mnk::new(35, 21, k), [columns, columns, rows]),
+            (Mnk::new(3, 5, 8 * k), [rows, columns, rows]),
+            (Mnk::new(2, 700, 1100.max(k / 16)), [rows; 3]),
+        ] {
+            for options in every_kernel::<T>() {
+                let plan = same_bits::<T>(size, orders, options);
+                assert!(plan.contains("slices of k"), "{size}: {plan}");
+            }
+        }
+    }
+    check_type::<f32>();
+    check_type::<c64>();
+    check_type::<bf16>();
+    check_type::<i8>();
+}
+
+#[test]
+fn packing_that_threads_share_does_not_change_a_bit() {
+    fn check_type<T: Element>() {
+        for options in every_kernel::<T>() {
+            let orders = [Order::Rows, Order::Columns, Order::Rows];
+            let plan = same_bits::<T>(Mnk::new(1100, 131, 203), orders, options);
+            // Threads share only panels that their kernels can read in place.
+            let is_read_in_place = T::DTYPE == T::Acc::DTYPE || plan.contains(" with ");
+            assert_eq!(plan.contains("packed together"), is_read_in_place, "{plan}");
+        }
+    }
+    check_type::<f32>();
+    check_type::<c64>();
+    check_type::<bf16>();
+    check_type::<i8>();
 }
 
 #[test]

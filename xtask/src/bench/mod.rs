@@ -31,7 +31,7 @@ pub(crate) struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Suite {
-    /// Dense products on the CPU, against OpenBLAS, MKL, faer and gemm
+    /// Dense products on the CPU, against OpenBLAS, MKL, faer, oneDNN and ONNX Runtime
     Dense(dense::Args),
     /// What the operator dispatcher adds to a call, counted with callgrind
     Dispatch,

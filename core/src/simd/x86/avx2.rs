@@ -2,8 +2,8 @@
 
 use core::arch::x86_64::*;
 
-use super::{float_vector, leading, token, vector};
-use crate::simd::{FloatVector, Kernel, Simd, Vector};
+use super::{float_vector, leading, token, vector, word_vector};
+use crate::simd::{FloatVector, Kernel, Simd, Vector, WordVector};
 use crate::{bf16, f16};
 
 token!(Avx2, "avx2", "fma", "f16c", "bmi1", "bmi2", "popcnt");
@@ -46,12 +46,6 @@ impl Simd for Avx2 {
     fn load_i8(self, source: &[i8]) -> I32x8 {
         // SAFETY: the token proves that the CPU has the instructions.
         I32x8(unsafe { _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(leading(source))) })
-    }
-
-    #[inline(always)]
-    fn dot_pairs(a: I32x8, b: I32x8) -> I32x8 {
-        // SAFETY: a vector proves that the CPU has the instructions.
-        I32x8(unsafe { _mm256_madd_epi16(a.0, b.0) })
     }
 
     #[inline(always)]
@@ -165,3 +159,33 @@ float_vector!(
     F64x4, _mm256_sqrt_pd,
     _mm256_permute_pd, swap: 0b0101, even: 0b0000, odd: 0b1111
 );
+
+word_vector! {
+    I32x8(__m256i),
+    registers: ymm_reg of "avx", byte_products: "{{vex}} vpdpbusd",
+    and: _mm256_and_si256, xor: _mm256_xor_si256,
+    shift_lanes: [_mm256_sllv_epi32, _mm256_srav_epi32],
+    shift_halves: [_mm256_slli_epi16, _mm256_srai_epi16],
+    sub_halves: _mm256_sub_epi16, min_halves: _mm256_min_epu16,
+    widen_halves: _mm256_cvtepu16_epi32, widen_bytes: _mm256_cvtepi8_epi16,
+    bytes_across: |rows| {
+        let (a, b) = (_mm_cvtsi64_si128(leading(rows[0])), _mm_cvtsi64_si128(leading(rows[1])));
+        let (c, d) = (_mm_cvtsi64_si128(leading(rows[2])), _mm_cvtsi64_si128(leading(rows[3])));
+        let (ab, cd) = (_mm_unpacklo_epi8(a, b), _mm_unpacklo_epi8(c, d));
+        _mm256_set_m128i(_mm_unpackhi_epi16(ab, cd), _mm_unpacklo_epi16(ab, cd))
+    },
+    bytes_across_four: |rows| {
+        let [a, b, c, d] = [leading(rows[0]), leading(rows[1]), leading(rows[2]), leading(rows[3])];
+        let (ab, cd) = (_mm256_unpacklo_epi8(a, b), _mm256_unpacklo_epi8(c, d));
+        let (first, second) = (_mm256_unpacklo_epi16(ab, cd), _mm256_unpackhi_epi16(ab, cd));
+        let (ab, cd) = (_mm256_unpackhi_epi8(a, b), _mm256_unpackhi_epi8(c, d));
+        let (third, fourth) = (_mm256_unpacklo_epi16(ab, cd), _mm256_unpackhi_epi16(ab, cd));
+        // Each half of a vector was interleaved by itself, so the halves must be put in order.
+        [
+            _mm256_permute2x128_si256::<0x20>(first, second),
+            _mm256_permute2x128_si256::<0x20>(third, fourth),
+            _mm256_permute2x128_si256::<0x31>(first, second),
+            _mm256_permute2x128_si256::<0x31>(third, fourth),
+        ]
+    },
+}

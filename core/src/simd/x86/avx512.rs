@@ -4,8 +4,8 @@ use core::arch::x86_64::*;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{float_vector, leading, token, vector};
-use crate::simd::{FloatVector, Kernel, Simd, Vector};
+use super::{float_vector, leading, token, vector, word_vector};
+use crate::simd::{FloatVector, Kernel, Simd, Vector, WordVector};
 use crate::{bf16, f16};
 
 token!(
@@ -58,12 +58,6 @@ impl Simd for Avx512 {
         F64x8(unsafe {
             _mm512_i32gather_pd::<8>(_mm256_cvtepu16_epi32(leading(places)), source.as_ptr())
         })
-    }
-
-    #[inline(always)]
-    fn dot_pairs(a: I32x16, b: I32x16) -> I32x16 {
-        // SAFETY: a vector proves that the CPU has the instructions.
-        I32x16(unsafe { _mm512_madd_epi16(a.0, b.0) })
     }
 
     #[inline(always)]
@@ -179,3 +173,59 @@ float_vector!(
     F64x8, _mm512_sqrt_pd,
     _mm512_permute_pd, swap: 0b0101_0101, even: 0b0000_0000, odd: 0b1111_1111
 );
+
+/// Returns `indices`, but hides them from the compiler. It would otherwise replace the two shuffles
+/// that use them with a dozen narrower ones.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn hidden(mut indices: __m512i) -> __m512i {
+    // SAFETY: the assembly is only a comment, so it executes nothing.
+    unsafe {
+        core::arch::asm!("/* {} */", inout(zmm_reg) indices, options(pure, nomem, nostack, preserves_flags));
+    }
+    indices
+}
+
+/// The order that transposes a square of four by four: of bytes, or of lanes.
+const TRANSPOSE: [u8; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
+
+word_vector! {
+    I32x16(__m512i),
+    registers: zmm_reg of "avx512f", byte_products: "vpdpbusd", bf16_products: "vdpbf16ps",
+    and: _mm512_and_si512, xor: _mm512_xor_si512,
+    shift_lanes: [_mm512_sllv_epi32, _mm512_srav_epi32],
+    shift_halves: [_mm512_slli_epi16, _mm512_srai_epi16],
+    sub_halves: _mm512_sub_epi16, min_halves: _mm512_min_epu16,
+    widen_halves: _mm512_cvtepu16_epi32, widen_bytes: _mm512_cvtepi8_epi16,
+    bytes_across: |rows| {
+        let ab = _mm256_set_m128i(leading(rows[1]), leading(rows[0]));
+        let cd = _mm256_set_m128i(leading(rows[3]), leading(rows[2]));
+        // Each 128 bits first get four bytes of each row, which are then transposed.
+        let runs = _mm512_permutex2var_epi32(
+            _mm512_castsi256_si512(ab),
+            hidden(_mm512_setr_epi32(0, 4, 16, 20, 1, 5, 17, 21, 2, 6, 18, 22, 3, 7, 19, 23)),
+            _mm512_castsi256_si512(cd),
+        );
+        _mm512_shuffle_epi8(runs, hidden(_mm512_broadcast_i32x4(leading(&TRANSPOSE))))
+    },
+    bytes_across_four: |rows| {
+        // Interleaving works within each 128 bits, so each row's lanes are transposed beforehand.
+        let order = hidden(_mm512_cvtepu8_epi32(leading(&TRANSPOSE)));
+        let a = _mm512_permutexvar_epi32(order, leading(rows[0]));
+        let b = _mm512_permutexvar_epi32(order, leading(rows[1]));
+        let c = _mm512_permutexvar_epi32(order, leading(rows[2]));
+        let d = _mm512_permutexvar_epi32(order, leading(rows[3]));
+        let [low_ab, high_ab] = [_mm512_unpacklo_epi8(a, b), _mm512_unpackhi_epi8(a, b)];
+        let [low_cd, high_cd] = [_mm512_unpacklo_epi8(c, d), _mm512_unpackhi_epi8(c, d)];
+        [
+            _mm512_unpacklo_epi16(low_ab, low_cd),
+            _mm512_unpackhi_epi16(low_ab, low_cd),
+            _mm512_unpacklo_epi16(high_ab, high_cd),
+            _mm512_unpackhi_epi16(high_ab, high_cd),
+        ]
+    },
+    leading_bytes: |bytes| {
+        let mask = _bzhi_u64(u64::MAX, bytes.len().min(64) as u32);
+        _mm512_maskz_loadu_epi8(mask, bytes.as_ptr().cast())
+    },
+}

@@ -5,9 +5,11 @@
 
 mod avx2;
 mod avx512;
+mod extensions;
 
 pub(super) use avx2::Avx2;
 pub(super) use avx512::Avx512;
+pub(super) use extensions::{extends_avx2, extends_avx512};
 
 /// Defines a token, its detection and its entry point from one list of features.
 macro_rules! token {
@@ -191,7 +193,145 @@ macro_rules! float_vector {
     };
 }
 
-use {float_vector, token, vector};
+/// Implements `WordVector` from the intrinsics behind each of its operations.
+///
+/// The extensions' instructions are written in assembly. Their intrinsics would inline only into a
+/// function that is compiled for the extension, and so each would need a token of its own.
+macro_rules! word_vector {
+    (
+        $name:ident($raw:ty),
+        registers: $class:ident of $feature:literal,
+        byte_products: $byte_products:literal, $(bf16_products: $bf16_products:literal,)?
+        and: $and:ident, xor: $xor:ident,
+        shift_lanes: [$left:ident, $right:ident],
+        shift_halves: [$left_halves:ident, $right_halves:ident],
+        sub_halves: $sub:ident, min_halves: $min:ident,
+        widen_halves: $widen_halves:ident, widen_bytes: $widen_bytes:ident,
+        bytes_across: |$rows:ident| $bytes_across:expr,
+        bytes_across_four: |$long_rows:ident| $bytes_across_four:expr,
+        $(leading_bytes: |$bytes:ident| $leading_bytes:expr,)?
+    ) => {
+        vector!(@operator $name, BitAnd bitand $and);
+        vector!(@operator $name, BitXor bitxor $xor);
+
+        impl WordVector for $name {
+            const HAS_UNSIGNED_LEFT: bool = true;
+
+            #[inline(always)]
+            fn load_halves(_: Self::Simd, source: &[u16]) -> Self {
+                // SAFETY: the token proves that the CPU has the instructions.
+                Self(unsafe { $widen_halves(leading(source)) })
+            }
+
+            #[inline(always)]
+            fn load_bytes_as_halves(_: Self::Simd, source: &[i8]) -> Self {
+                // SAFETY: the token proves that the CPU has the instructions.
+                Self(unsafe { $widen_bytes(leading(source)) })
+            }
+
+            #[inline(always)]
+            fn load_bytes_across(_: Self::Simd, $rows: [&[i8]; 4]) -> Self {
+                // SAFETY: the token proves that the CPU has the instructions.
+                Self(unsafe { $bytes_across })
+            }
+
+            #[inline(always)]
+            fn load_bytes_across_four(_: Self::Simd, $long_rows: [&[i8]; 4]) -> [Self; 4] {
+                // SAFETY: the token proves that the CPU has the instructions.
+                let [a, b, c, d] = unsafe { $bytes_across_four };
+                [Self(a), Self(b), Self(c), Self(d)]
+            }
+
+            $(#[inline(always)]
+            fn load_leading_bytes(_: Self::Simd, $bytes: &[u8]) -> Self {
+                // SAFETY: the token proves the instruction exists; masked bytes are not accessed.
+                Self(unsafe { $leading_bytes })
+            })?
+
+            #[inline(always)]
+            fn shift_left(self, bits: u32) -> Self {
+                // SAFETY: a vector proves that the CPU has the instructions.
+                Self(unsafe { $left(self.0, Self::splat(self.simd(), bits as i32).0) })
+            }
+
+            #[inline(always)]
+            fn shift_right(self, bits: u32) -> Self {
+                // SAFETY: a vector proves that the CPU has the instructions.
+                Self(unsafe { $right(self.0, Self::splat(self.simd(), bits as i32).0) })
+            }
+
+            #[inline(always)]
+            fn split_halves(self) -> [Self; 2] {
+                // SAFETY: a vector proves that the CPU has the instructions.
+                unsafe {
+                    let raised = $left_halves::<8>(self.0);
+                    [Self($right_halves::<8>(raised)), Self($right_halves::<8>(self.0))]
+                }
+            }
+
+            #[inline(always)]
+            fn sub_halves(self, other: Self) -> Self {
+                // SAFETY: a vector proves that the CPU has the instructions.
+                Self(unsafe { $sub(self.0, other.0) })
+            }
+
+            #[inline(always)]
+            fn min_halves(self, other: Self) -> Self {
+                // SAFETY: a vector proves that the CPU has the instructions.
+                Self(unsafe { $min(self.0, other.0) })
+            }
+
+            #[inline(always)]
+            fn add_half_products(self, left: Self, right: Self) -> Self {
+                // Given two intrinsics, the compiler moves each sum to the register of its
+                // products, and a kernel that needs every register then spills some to memory.
+                #[inline]
+                #[target_feature(enable = $feature)]
+                unsafe fn add(mut sums: $raw, left: $raw, right: $raw) -> $raw {
+                    let _products: $raw;
+                    // SAFETY: the caller's promise; the instructions touch only these registers.
+                    unsafe {
+                        core::arch::asm!(
+                            "vpmaddwd {products}, {left}, {right}",
+                            "vpaddd {sums}, {sums}, {products}",
+                            sums = inout($class) sums, products = out($class) _products,
+                            left = in($class) left, right = in($class) right,
+                            options(pure, nomem, nostack, preserves_flags),
+                        );
+                    }
+                    sums
+                }
+                // SAFETY: a vector proves that the CPU has the instructions.
+                Self(unsafe { add(self.0, left.0, right.0) })
+            }
+
+            word_vector!(@extension add_byte_products $byte_products, $raw, $class, $feature);
+            $(word_vector!(@extension add_bf16_products $bf16_products, $raw, $class, $feature);)?
+        }
+    };
+    (@extension $method:ident $instruction:literal, $raw:ty, $class:ident, $feature:literal) => {
+        #[inline(always)]
+        unsafe fn $method(self, left: Self, right: Self) -> Self {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            unsafe fn add(mut sums: $raw, left: $raw, right: $raw) -> $raw {
+                // SAFETY: the caller's promise; the instruction touches only these registers.
+                unsafe {
+                    core::arch::asm!(
+                        concat!($instruction, " {}, {}, {}"),
+                        inout($class) sums, in($class) left, in($class) right,
+                        options(pure, nomem, nostack, preserves_flags),
+                    );
+                }
+                sums
+            }
+            // SAFETY: the caller's promise.
+            Self(unsafe { add(self.0, left.0, right.0) })
+        }
+    };
+}
+
+use {float_vector, token, vector, word_vector};
 
 /// The bits of the first `size_of::<R>()` bytes of `source`. Panics if it is shorter.
 #[inline(always)]

@@ -1,98 +1,103 @@
 //! The matrices of a timed product, and the check of its result.
 
-use anyhow::{Result, ensure};
-use tilewise_core::{AlignedVec, Scalar};
+use anyhow::Result;
+use tilewise::Element;
+use tilewise::base::{AlignedVec, c64};
 
-/// `f32` or `f64`.
-pub trait Real: Scalar + faer::traits::ComplexField {}
+use crate::shape::Shape;
 
-impl Real for f32 {}
-impl Real for f64 {}
+/// The weights of a thin product are taken in turn from copies that add up to this many bytes, so
+/// that no cache holds them.
+const ROTATED_BYTES: usize = 256 << 20;
 
-#[derive(Clone, Copy, clap::Args)]
-pub struct Shape {
-    pub m: usize,
-    pub n: usize,
-    pub k: usize,
-    #[arg(long, default_value_t = 1)]
-    pub batch: usize,
-    /// A is column-major
-    #[arg(long)]
-    pub transposed_a: bool,
-    /// B is column-major
-    #[arg(long)]
-    pub transposed_b: bool,
-}
+/// The random values repeat with this period, a prime, since drawing them all would take longer than
+/// the products.
+const PERIOD: usize = 65_521;
 
-impl Shape {
-    /// The row and column strides of A and of B.
-    pub fn strides(self) -> [[usize; 2]; 2] {
-        let Self { m, n, k, .. } = self;
-        [
-            if self.transposed_a { [1, m] } else { [k, 1] },
-            if self.transposed_b { [1, k] } else { [n, 1] },
-        ]
+fn copies<T>(shape: &Shape) -> usize {
+    let weights = shape.lengths()[2];
+    let is_thin = shape.m <= 32 && shape.batch == 1 && weights >= 1 << 22;
+    if is_thin {
+        (ROTATED_BYTES / size_of::<T>() / weights).max(1)
+    } else {
+        1
     }
 }
 
-/// Batches of A, B and a row-major C, each starting on a cache line.
-pub struct Operands<T: Real> {
-    pub shape: Shape,
-    pub a: AlignedVec<T>,
-    pub b: AlignedVec<T>,
-    pub c: AlignedVec<T>,
+/// Room for the largest of some products, with random operands. Each part starts on a cache line.
+pub struct Values<T: Element> {
+    a: AlignedVec<T>,
+    b: AlignedVec<T>,
+    c: AlignedVec<T::Acc>,
 }
 
-impl<T: Real> Operands<T> {
-    pub fn random(shape: Shape) -> Result<Self> {
-        let Shape { m, n, k, batch, .. } = shape;
+impl<T: Element> Values<T> {
+    /// Integers take all the values of an `i8`, and floats lie within ±½.
+    pub fn random(shapes: &[Shape]) -> Result<Self> {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut filled = |length: usize, scale: f64| -> Result<_> {
-            let mut values = AlignedVec::zeroed(batch * length)?;
-            values.fill_with(|| T::from_f64(scale * (random.f64() - 0.5)));
+        let scale = if T::DTYPE.is_integer() { 256.0 } else { 1.0 };
+        let most = |length: &dyn Fn(&Shape) -> usize| shapes.iter().map(length).max().unwrap_or(0);
+        let mut filled = |length| -> Result<_> {
+            let mut part = || scale * (random.f64() - 0.5);
+            let period = Vec::from_iter((0..PERIOD).map(|_| T::from_c64(c64::new(part(), part()))));
+            let mut values = AlignedVec::zeroed(length)?;
+            for chunk in values.chunks_mut(PERIOD) {
+                chunk.copy_from_slice(&period[..chunk.len()]);
+            }
             Ok(values)
         };
         Ok(Self {
-            shape,
-            a: filled(m * k, 1.0)?,
-            b: filled(k * n, 1.0)?,
-            c: filled(m * n, f64::NAN)?,
+            a: filled(most(&|shape| shape.lengths()[1]))?,
+            b: filled(most(&|shape| shape.lengths()[2] * copies::<T>(shape)))?,
+            c: AlignedVec::zeroed(most(&|shape| shape.lengths()[0]))?,
         })
     }
 
-    /// Each C with its A and B.
-    pub fn matrices(&mut self) -> impl Iterator<Item = (&mut [T], &[T], &[T])> {
-        let Shape { m, n, k, .. } = self.shape;
-        let operands = self.a.chunks(m * k).zip(self.b.chunks(k * n));
-        self.c
-            .chunks_mut(m * n)
-            .zip(operands)
-            .map(|(c, (a, b))| (c, a, b))
+    pub fn operands(&mut self, shape: Shape) -> Operands<'_, T> {
+        let [c, a, b] = shape.lengths();
+        Operands {
+            shape,
+            a: &self.a[..a],
+            b: self.b.chunks(b).take(copies::<T>(&shape)).collect(),
+            c: &mut self.c[..c],
+        }
     }
 
-    /// Compares `C·x` with `A·(B·x)` for a random `x`, in which every element of C counts.
-    pub fn verify(&mut self) -> Result<()> {
+    /// The operands, with a value in C that no product gives.
+    pub fn poisoned(&mut self, shape: Shape) -> Operands<'_, T> {
+        let operands = self.operands(shape);
+        operands.c.fill(Element::from_f64(f64::INFINITY));
+        operands
+    }
+}
+
+/// One product's share of the values.
+pub struct Operands<'a, T: Element> {
+    pub shape: Shape,
+    pub a: &'a [T],
+    /// The copies of B, which hold different values.
+    pub b: Vec<&'a [T]>,
+    pub c: &'a mut [T::Acc],
+}
+
+impl<T: Element> Operands<'_, T> {
+    /// Whether every element was written, and random ones are right. Integers must be exact.
+    pub fn is_right(&self, copy: usize) -> bool {
         let (Shape { m, n, k, .. }, [a_strides, b_strides]) = (self.shape, self.shape.strides());
-        let x: Vec<f64> = (0..n).map(|_| fastrand::f64() - 0.5).collect();
-        let apply =
-            |matrix: &[T], rows: usize, [down, across]: [usize; 2], x: &[f64]| -> Vec<f64> {
-                let term = |row: usize, column: usize| {
-                    matrix[row * down + column * across].to_f64() * x[column]
-                };
-                (0..rows)
-                    .map(|row| (0..x.len()).map(|column| term(row, column)).sum())
-                    .collect()
-            };
-        let bound = T::DTYPE.epsilon() * (n + k) as f64 * (n as f64).sqrt();
-        for (c, a, b) in self.matrices() {
-            let expected = apply(a, m, a_strides, &apply(b, k, b_strides, &x));
-            for (found, expected) in apply(c, m, [n, 1], &x).into_iter().zip(expected) {
-                ensure!(
-                    (found - expected).abs() <= bound,
-                    "wrong result: {found} for {expected}"
-                );
-            }
-        }
-        Ok(())
+        let is_right = |index: usize| {
+            let (nth, row, column) = (index / (m * n), index / n % m, index % n);
+            let a = &self.a[nth * m * k + row * a_strides[0]..];
+            let b = &self.b[copy][nth * k * n + column * b_strides[1]..];
+            let term =
+                |step: usize| a[step * a_strides[1]].to_c64() * b[step * b_strides[0]].to_c64();
+            let error = (0..k).map(term).sum::<c64>() - self.c[index].to_c64();
+            error.magnitude() <= 4.0 * T::Acc::DTYPE.epsilon() * k as f64
+        };
+        let (unwritten, samples) = (
+            Element::from_f64(f64::INFINITY),
+            ((1 << 17) / k).clamp(1, 1024),
+        );
+        !self.c.contains(&unwritten)
+            && (0..samples).all(|_| is_right(fastrand::usize(..self.c.len())))
     }
 }

@@ -1,0 +1,90 @@
+//! faer, and the threads that share a batch for it and for the BLAS libraries.
+
+use anyhow::Result;
+use bytemuck::{cast_slice, cast_slice_mut};
+use faer::traits::ComplexField;
+use faer::{Accum, MatMut, MatRef, Par};
+use rayon::prelude::*;
+use tilewise::base::{c32, c64};
+use tilewise::{DType, Element};
+
+use crate::Prepare;
+use crate::operands::Operands;
+use crate::shape::Shape;
+
+pub fn open<T: Element>(threads: usize) -> Result<Prepare<T>> {
+    on_rayon(
+        threads,
+        |shape, c: &mut [T::Acc], a: &[T], b: &[T], threads| {
+            macro_rules! multiply {
+                ($type:ty) => {
+                    multiply::<$type>(
+                        shape,
+                        cast_slice_mut(c),
+                        cast_slice(a),
+                        cast_slice(b),
+                        threads,
+                    )
+                };
+            }
+            match T::DTYPE {
+                DType::F32 => multiply!(f32),
+                DType::F64 => multiply!(f64),
+                DType::C32 => multiply!(c32),
+                DType::C64 => multiply!(c64),
+                other => unimplemented!("faer has no {other}"),
+            }
+        },
+    )
+}
+
+fn multiply<T: Element + ComplexField>(
+    shape: Shape,
+    c: &mut [T],
+    a: &[T],
+    b: &[T],
+    threads: usize,
+) {
+    let Shape {
+        m,
+        n,
+        k,
+        transposed,
+        ..
+    } = shape;
+    let view = |data, transposed, rows, columns| match transposed {
+        true => MatRef::from_column_major_slice(data, rows, columns),
+        false => MatRef::from_row_major_slice(data, rows, columns),
+    };
+    let (a, b) = (view(a, transposed[0], m, k), view(b, transposed[1], k, n));
+    let par = if threads > 1 {
+        Par::rayon(threads)
+    } else {
+        Par::Seq
+    };
+    let c = MatMut::from_row_major_slice_mut(c, m, n);
+    faer::linalg::matmul::matmul(c, Accum::Replace, a, b, T::ONE, par);
+}
+
+/// Gives the threads to one product, or shares a batch among them.
+pub fn on_rayon<T: Element>(
+    threads: usize,
+    multiply: impl Fn(Shape, &mut [T::Acc], &[T], &[T], usize) + Copy + Sync + 'static,
+) -> Result<Prepare<T>> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads);
+    pool.use_current_thread().build_global()?;
+    Ok(Box::new(move |Operands { shape, a, b, c }| {
+        let Shape { m, n, k, batch, .. } = shape;
+        Some(Box::new(move |copy| {
+            if batch == 1 {
+                return multiply(shape, c, a, b[copy], threads);
+            }
+            let products = (
+                c.par_chunks_mut(m * n),
+                a.par_chunks(m * k),
+                b[copy].par_chunks(k * n),
+            );
+            (products.into_par_iter()).for_each(|(c, a, b)| multiply(shape, c, a, b, 1));
+        }))
+    }))
+}
