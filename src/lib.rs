@@ -16,6 +16,8 @@
 //! |---|---|
 //! | Multiply any mix of dense and sparse operands | [`Context::matmul`] |
 //! | Repeat a product without analysing or allocating again | [`Context::prepare_left`], [`Context::prepare_right`], [`Context::plan_sparse`] |
+//! | Multiply over min-plus or another semiring, or under a mask | [`MatmulOptions::with_semiring`], [`MatmulOptions::with_mask`] |
+//! | Solve with a sparse triangle, or make a preconditioner's | [`Context::plan_triangular`], [`Context::ilu0`], [`Context::ic0`] |
 //! | Keep data on a GPU | [`Context::on`], [`Context::upload`] |
 //! | Pass your own memory, without a copy | A slice or a `Vec`, [`TensorView`], [`CsrView`] |
 //! | Slice, reshape, transpose or conjugate on any device | [`ArrayView`] |
@@ -43,7 +45,7 @@ pub mod tune;
 #[doc = include_str!("../README.md")]
 struct Readme;
 
-pub use context::{Context, ContextBuilder, Factor, KernelCheck, Plan, SparsePlan};
+pub use context::{Context, ContextBuilder, Factor, KernelCheck, Plan, SparsePlan, TriangularPlan};
 pub use device::{Device, DeviceInfo, DeviceKind, ParseDeviceError, devices};
 pub use error::{Error, Result};
 pub use memory::available_memory;
@@ -57,7 +59,10 @@ pub use tilewise_sparse as sparse;
 pub use tilewise_sparse::dispatch::{
     self, Array, ArrayView, ArrayViewMut, MatmulOptions, Number, Operand, Precision,
 };
-pub use tilewise_sparse::{Bsr, Coo, Csc, CscView, Csr, CsrView, Dia, Ell, Format, SparseTensor};
+pub use tilewise_sparse::semiring::Semiring;
+pub use tilewise_sparse::{
+    Bsr, Coo, Csc, CscView, Csr, CsrView, Dia, Ell, Format, SparseTensor, Triangle,
+};
 pub use tilewise_stage as stage;
 #[cfg(feature = "vulkan")]
 pub use tilewise_vulkan as vulkan;

@@ -3,7 +3,7 @@
 use numpy::PyUntypedArray;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tilewise::{Array, Executor, Format, Map, MatmulOptions, Operand};
+use tilewise::{Array, Executor, Format, Map, MatmulOptions, Operand, Semiring, Triangle};
 
 use crate::arrays::{Output, Type, exported};
 use crate::error::{detached, raised};
@@ -67,6 +67,60 @@ impl Context {
             None => context.matmul_with(a, b, options),
         })?;
         exported(a.py(), c)
+    }
+
+    /// A product over a semiring. `mask` is lent in `dtype` too, beside whether it is complemented.
+    fn semiring_product<'py>(
+        &self,
+        a: &Bound<'py, PyAny>,
+        b: &Bound<'py, PyAny>,
+        dtype: Type<'py>,
+        semiring: &str,
+        mask: Option<(Bound<'py, PyAny>, bool)>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let options = MatmulOptions::new().with_semiring(semiring_named(semiring)?);
+        let (mask, is_complemented) = mask.unzip();
+        let mask = mask.map(|mask| Lent::of(&mask, &dtype)).transpose()?;
+        let c = self.with_pair([a, b], &dtype, |context, a, b| {
+            let mask = mask.as_ref().map(|it| it.checked(context)).transpose()?;
+            let options = match (mask.as_deref(), is_complemented) {
+                (Some(mask), Some(true)) => options.with_complemented_mask(mask),
+                (Some(mask), _) => options.with_mask(mask),
+                (None, _) => options,
+            };
+            context.matmul_with(a, b, options)
+        })?;
+        returned_like(a, c)
+    }
+
+    fn solve_triangular<'py>(
+        &self,
+        a: &Bound<'py, PyAny>,
+        b: &Bound<'py, PyAny>,
+        dtype: Type<'py>,
+        is_lower: bool,
+        has_unit_diagonal: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let triangle = Triangle::new(is_lower, has_unit_diagonal);
+        let x = self.with_pair([a, b], &dtype, |it, a, b| {
+            it.solve_triangular(a, b, triangle)
+        })?;
+        returned_like(a, x)
+    }
+
+    /// The CSR arrays of IC(0) if `is_cholesky`, and otherwise of ILU(0).
+    fn incomplete_factors<'py>(
+        &self,
+        a: &Bound<'py, PyAny>,
+        dtype: Type<'py>,
+        is_cholesky: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let lent = Lent::of(a, &dtype)?;
+        let factors = detached(a.py(), || match lent.checked(&*self.0)? {
+            a if is_cholesky => self.0.ic0(&*a),
+            a => self.0.ilu0(&*a),
+        })?;
+        exported(a.py(), factors)
     }
 
     /// The CSR arrays of a copy of a sparse matrix, sorted and without duplicates.
@@ -152,6 +206,25 @@ impl Context {
             work(&self.0, &*a.checked(&*self.0)?, &*b.checked(&*self.0)?)
         })
     }
+}
+
+/// A result that stays on its device if `operand` does, and is otherwise exported.
+fn returned_like<'py>(operand: &Bound<'py, PyAny>, result: Array) -> PyResult<Bound<'py, PyAny>> {
+    match operand.is_instance_of::<Resident>() {
+        true => Ok(Bound::new(operand.py(), Resident::new(result))?.into_any()),
+        false => exported(operand.py(), result),
+    }
+}
+
+fn semiring_named(name: &str) -> PyResult<Semiring> {
+    let found = Semiring::ALL.iter().find(|known| known.name() == name);
+    found.copied().ok_or_else(|| {
+        let names: Vec<_> = Semiring::ALL.iter().map(|known| known.name()).collect();
+        PyValueError::new_err(format!(
+            "semiring {name:?} is not one of {}",
+            names.join(", ")
+        ))
+    })
 }
 
 fn options(precision: &str) -> PyResult<MatmulOptions<'static>> {

@@ -26,6 +26,8 @@ pub(crate) fn raised(error: impl Into<Error>) -> PyErr {
     exception(error.to_string())
 }
 
+pyo3::import_exception!(numpy.linalg, LinAlgError);
+
 type Exception = fn(String) -> PyErr;
 
 fn of_operator(error: &DispatchError) -> Exception {
@@ -57,6 +59,9 @@ fn of_sparse(error: &SparseError) -> Exception {
             ..
         } => PyMemoryError::new_err,
         SparseError::SumOverflow { .. } => PyOverflowError::new_err,
+        SparseError::MissingPivot { .. }
+        | SparseError::ZeroPivot { .. }
+        | SparseError::NotPositive { .. } => LinAlgError::new_err,
         _ => PyValueError::new_err,
     }
 }

@@ -10,6 +10,7 @@ mod operand;
 mod plan;
 mod process;
 mod resident;
+mod triangular;
 
 use pyo3::prelude::*;
 
@@ -18,7 +19,7 @@ mod _tilewise {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::{context::Context, plan::Plan, resident::Resident};
+    use crate::{context::Context, plan::Plan, resident::Resident, triangular::TriangularPlan};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -10,6 +10,26 @@ from tilewise._contexts import Device, devices
 from tilewise._matmul import matmul
 from tilewise._plan import Plan, plan
 from tilewise._tilewise import VERSION
+from tilewise._triangular import (
+    TriangularPlan,
+    ic0,
+    ilu0,
+    plan_triangular,
+    solve_triangular,
+)
 
 __version__ = VERSION
-__all__ = ["Array", "Device", "Plan", "asarray", "devices", "matmul", "plan"]
+__all__ = [
+    "Array",
+    "Device",
+    "Plan",
+    "TriangularPlan",
+    "asarray",
+    "devices",
+    "ic0",
+    "ilu0",
+    "matmul",
+    "plan",
+    "plan_triangular",
+    "solve_triangular",
+]

@@ -186,14 +186,14 @@ def asarray(x: Any, device: str = "vulkan") -> Array:
 
 
 def product_of_arrays(a: Any, b: Any, precision: str) -> Array:
-    left, right = _together(a, b)
+    left, right = together(a, b)
     return left._like(
         left._context().matmul(left._resident, right._resident, precision)
     )
 
 
 def _combined(function: str, a: Any, b: Any) -> Array:
-    left, right = _together(a, b, is_quotient=function == "div")
+    left, right = together(a, b, is_quotient=function == "div")
     context = left._context()
     if left.is_sparse and not right.shape and function in ("mul", "div"):
         factor = right if function == "mul" else 1 / right
@@ -201,7 +201,7 @@ def _combined(function: str, a: Any, b: Any) -> Array:
     return left._like(context.map(function, [left._resident, right._resident]))
 
 
-def _together(a: Any, b: Any, is_quotient: bool = False) -> tuple[Array, Array]:
+def together(a: Any, b: Any, is_quotient: bool = False) -> tuple[Array, Array]:
     """Both on one device, in the type that NumPy would give their result."""
     device, *others = {x.device for x in (a, b) if isinstance(x, Array)}
     if others:

@@ -52,7 +52,7 @@ def dense_product(context: Context, a: Any, b: Any, out: Any, precision: str) ->
         check_factor(values_of(left), types)
         check_factor(values_of(right), types)
     if out is not None:
-        _check_output(out, shape, types.result)
+        check_output(out, shape, types.result)
         is_direct = is_direct and out.flags.aligned and not _overlaps(out, left, right)
     c = out if out is not None and is_direct else new_result(context, shape, types.sums)
 
@@ -94,7 +94,7 @@ def new_result(context: Context, shape: tuple[int, ...], dtype: Type) -> Dense:
     return np.empty(shape, dtype)
 
 
-def _check_output(out: Any, shape: tuple[int, ...], dtype: Type) -> None:
+def check_output(out: Any, shape: tuple[int, ...], dtype: Type) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"`out` must be a NumPy array, not {type(out).__name__}")
     if out.dtype != dtype:

@@ -9,6 +9,7 @@ from tilewise._array import Array, product_of_arrays
 from tilewise._contexts import context_for
 from tilewise._dense_result import dense_product, small_product
 from tilewise._operands import SPARSE_CLASSES, accepted
+from tilewise._semiring import semiring_product, semiring_product_of_arrays
 from tilewise._sparse_result import sparse_product
 
 _CSR = {scipy.sparse.csr_array, scipy.sparse.csr_matrix}
@@ -21,7 +22,9 @@ def matmul(
     device: str = "auto",
     threads: int | None = None,
     precision: str = "exact",
-    *,
+    semiring: str = "plus_times",
+    mask: Any = None,
+    complement: bool = False,
     top_n: int | None = None,
 ) -> Any:
     """`a @ b`, with the type, shape and dtype that NumPy or SciPy would give it.
@@ -40,6 +43,13 @@ def matmul(
         By default, the limit of threadpoolctl or OMP_NUM_THREADS, or else one for each core.
     precision
         How a GPU may multiply float32, float64 and complex numbers: "exact", "split" or "half".
+    semiring
+        How terms are summed and made: "plus_times", "plus_pair", "min_plus", "max_plus",
+        "max_times", "max_min", "min_second" or "or_and". Any but the first needs a sparse factor.
+        A sparse result is CSR, and a dense one holds the sum's identity where no term arose.
+    mask, complement
+        Compute only the positions at which the sparse `mask` stores an entry, whatever its value,
+        or with `complement` only the others. The factors and the result are as for a semiring.
     top_n
         Keep only this many of the largest entries in each row of a product of sparse matrices.
         The result is CSR and holds no zeros, and the whole product is never formed.
@@ -53,7 +63,18 @@ def matmul(
     MemoryError
         If the result is too large.
     """
-    if type(a) in _CSR and type(b) is np.ndarray and out is None and top_n is None:
+    is_ordinary = semiring == "plus_times" and mask is None
+    if complement and mask is None:
+        raise TypeError("complement needs a mask")
+    if not is_ordinary and top_n is not None:
+        raise TypeError("top_n takes neither a semiring nor a mask")
+    if (
+        type(a) in _CSR
+        and type(b) is np.ndarray
+        and out is None
+        and top_n is None
+        and is_ordinary
+    ):
         c = small_product(context_for(device, threads), a, b, precision)
         if c is not None:
             return c
@@ -67,8 +88,12 @@ def matmul(
             raise TypeError(
                 "out, device, threads and top_n do not apply to arrays from `asarray`"
             )
+        if not is_ordinary:
+            return semiring_product_of_arrays(a, b, semiring, mask, complement)
         return product_of_arrays(a, b, precision)
     left, right, context = accepted(a), accepted(b), context_for(device, threads)
+    if not is_ordinary:
+        return semiring_product(context, left, right, out, semiring, mask, complement)
     if isinstance(left, SPARSE_CLASSES) and isinstance(right, SPARSE_CLASSES):
         if out is not None:
             raise TypeError("`out` takes a dense result, and this one is sparse")

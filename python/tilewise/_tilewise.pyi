@@ -27,6 +27,25 @@ class Context:
     def sparse_product(
         self, a: _Sparse, b: _Sparse, dtype: _Type, precision: str, top_n: int | None
     ) -> _Csr: ...
+    def semiring_product(
+        self,
+        a: _Operand,
+        b: _Operand,
+        dtype: _Type,
+        semiring: str,
+        mask: tuple[_Operand, bool] | None,
+    ) -> Any: ...
+    def solve_triangular(
+        self,
+        a: _Operand,
+        b: _Operand,
+        dtype: _Type,
+        is_lower: bool,
+        has_unit_diagonal: bool,
+    ) -> Any: ...
+    def incomplete_factors(
+        self, a: _Sparse, dtype: _Type, is_cholesky: bool
+    ) -> _Csr: ...
     def to_csr(self, x: _Sparse, dtype: _Type) -> _Csr: ...
     def upload(self, x: _Operand, dtype: _Type) -> Resident: ...
     def download(self, x: Resident) -> _Dense | _Csr: ...
@@ -46,6 +65,19 @@ class Plan:
     ) -> Plan: ...
     def run(self, out: _Dense, x: _Dense, dtype: _Type) -> None: ...
     def update(self, a: _Operand, dtype: _Type) -> None: ...
+
+@final
+class TriangularPlan:
+    def __new__(
+        cls,
+        context: Context,
+        a: _Sparse,
+        dtype: _Type,
+        is_lower: bool,
+        has_unit_diagonal: bool,
+        is_transposed: bool,
+    ) -> TriangularPlan: ...
+    def run(self, out: _Dense, b: _Dense, dtype: _Type) -> None: ...
 
 @final
 class Resident:

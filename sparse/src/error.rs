@@ -164,6 +164,21 @@ pub enum SparseError {
     /// A plan was given new values with another pattern than it was made for.
     #[error("row {row} has other columns than the matrix that the plan was made for")]
     PatternChanged { row: usize },
+    /// A solve or a factorisation was given a matrix that is not square.
+    #[error("{operation} needs a square matrix, not a {}×{} one", shape.0, shape.1)]
+    NotSquare {
+        operation: &'static str,
+        shape: (usize, usize),
+    },
+    /// A row has no entry on the diagonal to divide by.
+    #[error("row {row} has no pivot: nothing is stored on its diagonal")]
+    MissingPivot { row: usize },
+    /// A row's entry on the diagonal is zero, or became zero during a factorisation.
+    #[error("the pivot of row {row} is zero")]
+    ZeroPivot { row: usize },
+    /// An incomplete Cholesky factorisation broke down.
+    #[error("the pivot of row {row} is not positive; IC(0) needs a larger diagonal")]
+    NotPositive { row: usize },
     /// The shapes do not multiply, or a dense operand or the epilogue is wrong.
     #[error(transparent)]
     Core(#[from] tilewise_core::Error),

@@ -7,12 +7,14 @@ use tilewise_core::{Element, Error, Scalar, Serial, Shape};
 use crate::convert::csr_within;
 use crate::sddmm::SddmmKernel;
 use crate::selection::KernelSet;
+use crate::semiring::{Algebra, Factor, Mask, SemiringKernel, SemiringPlan};
 use crate::spgemm::SpgemmKernel;
 use crate::spmm::SpmmKernel;
 use crate::spmv::SpmvKernel;
+use crate::triangular::SolveKernel;
 use crate::{
     Result, SddmmPlan, SparseIndex, SparseOptions, SparseTensor, SparseView, SpgemmPlan, SpmmPlan,
-    SpmvPlan,
+    SpmvPlan, Triangle, TriangularPlan,
 };
 
 /// Chooses the algorithm for a sparse product from measured properties of its operands.
@@ -42,6 +44,10 @@ impl KernelDispatcher {
     pub const SDDMM_KERNELS: &[&str] = SddmmKernel::NAMES;
     /// The kernels that [`plan_spgemm`](Self::plan_spgemm) can be forced to use.
     pub const SPGEMM_KERNELS: &[&str] = SpgemmKernel::NAMES;
+    /// The kernels that [`plan_semiring`](Self::plan_semiring) can be forced to use.
+    pub const SEMIRING_KERNELS: &[&str] = SemiringKernel::NAMES;
+    /// The kernels that [`plan_triangular`](Self::plan_triangular) can be forced to use.
+    pub const TRIANGULAR_KERNELS: &[&str] = SolveKernel::NAMES;
 
     /// `a · b` for any two formats, on the calling thread, with the default options.
     ///
@@ -117,6 +123,35 @@ impl KernelDispatcher {
         options: SparseOptions<'_>,
     ) -> Result<SpgemmPlan<'a, T, I>> {
         SpgemmPlan::new(a, b, &options)
+    }
+
+    /// Plans the sparse product `a · b` over a [semiring](crate::semiring), at the positions that
+    /// `mask` allows.
+    ///
+    /// # Errors
+    /// If the shapes do not fit, and as for [`plan_spmv`](Self::plan_spmv).
+    pub fn plan_semiring<'a, T: Element, I: SparseIndex, A: Algebra<T>>(
+        semiring: &'a A,
+        a: Factor<'a, T, I>,
+        b: Factor<'a, T, I>,
+        mask: Mask<'a, I>,
+        options: SparseOptions<'_>,
+    ) -> Result<SemiringPlan<'a, T, I, A::Sum>> {
+        SemiringPlan::new(semiring.loops(), [a, b], mask, &options)
+    }
+
+    /// Plans solves with one triangle of `a`. To solve with its transpose, pass `a` transposed and
+    /// the [transposed](Triangle::transposed) triangle.
+    ///
+    /// # Errors
+    /// If `a` is not square or holds integers, with the first row whose pivot is missing or zero,
+    /// and as for [`plan_spmv`](Self::plan_spmv).
+    pub fn plan_triangular<T: Scalar, I: SparseIndex>(
+        a: &dyn SparseTensor<T, I>,
+        triangle: Triangle,
+        options: SparseOptions<'_>,
+    ) -> Result<TriangularPlan<T, I>> {
+        TriangularPlan::new(a, triangle, &options)
     }
 }
 

@@ -24,6 +24,8 @@
 //! | Convert it, or take any format | [`SparseTensor`] |
 //! | Multiply once | [`spmv`], [`spmm`], `dense_times_sparse`, `sddmm` |
 //! | Multiply two sparse matrices, or plan any product | `KernelDispatcher` |
+//! | Multiply over min-plus or another semiring, or under a mask | `semiring` |
+//! | Solve with a triangle, or make a preconditioner's | `TriangularPlan`, `ilu0`, `ic0` |
 //! | Add, transpose, slice, prune or build | `ops` |
 //! | Do so under a memory limit, or with far more rows than entries | `Compact` |
 //! | Register operators and backends | `dispatch` |
@@ -77,6 +79,8 @@ mod scatter;
 mod sddmm;
 pub mod selection;
 #[cfg(feature = "alloc")]
+pub mod semiring;
+#[cfg(feature = "alloc")]
 mod sorter;
 #[cfg(feature = "alloc")]
 mod spgemm;
@@ -87,6 +91,8 @@ mod storage;
 #[cfg(feature = "alloc")]
 mod structure;
 mod tensor;
+#[cfg(feature = "alloc")]
+mod triangular;
 
 pub use error::{Axis, Result, SparseError};
 #[cfg(feature = "alloc")]
@@ -128,3 +134,8 @@ pub use tensor::SparseTensor;
 pub use tilewise_core as base;
 /// The crate of dense products and vector operations.
 pub use tilewise_stage as stage;
+#[cfg(feature = "alloc")]
+#[doc(hidden)]
+pub use triangular::Schedule;
+#[cfg(feature = "alloc")]
+pub use triangular::{Triangle, TriangularPlan, ic0, ilu0};

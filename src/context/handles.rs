@@ -1,9 +1,10 @@
 //! The operators that a context calls, looked up once.
 
 use tilewise_core::{Map, Reduction};
+use tilewise_sparse::Triangle;
 use tilewise_sparse::dispatch::ops::{self, Factors, In, Out, Str};
 use tilewise_sparse::dispatch::{
-    Array, DispatchError, Dispatcher, Number, Prepared, Side, TypedHandle,
+    Array, DispatchError, Dispatcher, Number, Prepared, SemiringArguments, Side, TypedHandle,
 };
 
 macro_rules! handles {
@@ -34,6 +35,11 @@ handles! {
     spgemm_into = SPGEMM_INTO: (Out, Factors) => ();
     top_n = TOP_N: (In, In, i64) => Array;
     sddmm = SDDMM: (In, Factors) => Array;
+    semiring_matmul = SEMIRING_MATMUL: SemiringArguments<'static> => Array;
+    solve = SOLVE: (Out, In, In, Triangle) => ();
+    solve_plan = SOLVE_PLAN: (In, Triangle) => Box<dyn Prepared>;
+    ilu0 = ILU0: (In,) => Array;
+    ic0 = IC0: (In,) => Array;
     zeros = ZEROS: (Vec<i64>, Str) => Array;
     fill = FILL: (Out, Number) => ();
     copy = COPY: (Out, In) => ();

@@ -10,6 +10,7 @@ mod plan;
 mod product;
 mod runner;
 mod select;
+mod solve;
 mod tuning;
 
 use std::fmt;
@@ -20,6 +21,7 @@ pub use check::KernelCheck;
 pub use elementwise::Factor;
 pub use plan::{Plan, SparsePlan};
 pub(crate) use runner::Run;
+pub use solve::TriangularPlan;
 use tilewise_core::{DType, Executor, ThreadPool};
 use tilewise_sparse::dispatch::ops::CpuFallback;
 use tilewise_sparse::dispatch::{

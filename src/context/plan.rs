@@ -33,7 +33,7 @@ use crate::dispatch::ops::{same_shape, same_type};
 pub struct Plan<'a> {
     runner: Runner,
     side: Side,
-    /// The fixed factor as modes see it: a copy if the context has modes, and otherwise an outline.
+    /// The fixed factor as modes see it.
     fixed: Array,
     options: MatmulOptions<'a>,
 }
@@ -105,6 +105,14 @@ impl Context {
         let runner = Runner::new(self, prepared, None);
         Ok(SparsePlan { runner, c })
     }
+
+    /// What a plan shows to modes in place of `x`: a copy if there are any, and otherwise an outline.
+    pub(super) fn stand_in(&self, x: &dyn Operand) -> Result<Array> {
+        match self.has_modes() {
+            true => self.without_modes().duplicate(x),
+            false => Ok(Array::new(Outline::of(x))),
+        }
+    }
 }
 
 impl<'a> Plan<'a> {
@@ -123,10 +131,7 @@ impl<'a> Plan<'a> {
         Ok(Self {
             runner: Runner::new(context, prepared, Some(side)),
             side,
-            fixed: match context.has_modes() {
-                true => context.without_modes().duplicate(x)?,
-                false => Array::new(Outline::of(x)),
-            },
+            fixed: context.stand_in(x)?,
             options,
         })
     }
@@ -194,13 +199,9 @@ impl<'a> Plan<'a> {
             let (expected, found) = (format_args!("{:?}", self.fixed), format_args!("{x:?}"));
             return Err(DispatchError::wrong_operand(expected, found).into());
         }
-        let context = self.runner.context();
-        let copy = context
-            .has_modes()
-            .then(|| context.without_modes().duplicate(x))
-            .transpose()?;
+        let fixed = self.runner.context().stand_in(x)?;
         self.runner.update(x)?;
-        self.fixed = copy.unwrap_or_else(|| Array::new(Outline::of(x)));
+        self.fixed = fixed;
         Ok(())
     }
 

@@ -1,8 +1,8 @@
 //! Products.
 
 use tilewise_sparse::dispatch::{
-    Algorithm, Arguments, Array, DispatchKey, DispatchKeySet, MatmulOptions, Operand, Product,
-    Returns, TypedHandle,
+    Algorithm, Arguments, Array, DispatchError, DispatchKey, DispatchKeySet, MatmulOptions,
+    Operand, Product, Returns, SemiringProduct, TypedHandle,
 };
 
 use super::Context;
@@ -23,7 +23,8 @@ impl Context {
         self.matmul_with(a, b, MatmulOptions::new())
     }
 
-    /// `activation(alpha·a·b + bias)`.
+    /// `activation(alpha·a·b + bias)`, or `a·b` over a [semiring](MatmulOptions::with_semiring) or
+    /// under a [mask](MatmulOptions::with_mask).
     ///
     /// ```
     /// use tilewise::{Activation, Context, MatmulOptions, Tensor};
@@ -45,6 +46,9 @@ impl Context {
         b: &dyn Operand,
         options: MatmulOptions<'_>,
     ) -> Result<Array> {
+        if !options.is_ordinary() {
+            return self.semiring_matmul(a, b, options);
+        }
         describe(a, b, options, |product| {
             let keys = self.keys_for(&self.shared.handles.matmul, &product);
             self.dispatch(keys, |op| &op.matmul, product)
@@ -63,6 +67,9 @@ impl Context {
         b: &dyn Operand,
         options: MatmulOptions<'_>,
     ) -> Result<()> {
+        if !options.is_ordinary() {
+            return self.semiring_matmul_into(c, a, b, options);
+        }
         describe(a, b, options, |product| {
             let keys = self.keys_for(&self.shared.handles.matmul_into, &product);
             self.dispatch(keys, |op| &op.matmul_into, (c as _, product))
@@ -89,6 +96,36 @@ impl Context {
     pub fn sddmm(&self, mask: &dyn Operand, a: &dyn Operand, b: &dyn Operand) -> Result<Array> {
         let product = Product::new(a, b, MatmulOptions::new())?;
         self.multiply(|op| &op.sddmm, (mask, product))
+    }
+
+    #[inline(never)]
+    fn semiring_matmul(
+        &self,
+        a: &dyn Operand,
+        b: &dyn Operand,
+        options: MatmulOptions<'_>,
+    ) -> Result<Array> {
+        let arguments = SemiringProduct::arguments(a, b, options)?;
+        self.multiply(|op| &op.semiring_matmul, arguments)
+    }
+
+    /// The result is made apart from `c`, so that an overflow leaves `c` as it was.
+    #[inline(never)]
+    fn semiring_matmul_into(
+        &self,
+        c: &mut dyn Operand,
+        a: &dyn Operand,
+        b: &dyn Operand,
+        options: MatmulOptions<'_>,
+    ) -> Result<()> {
+        let ordinary = Product::new(a, b, MatmulOptions::new())?;
+        ordinary.check_output(c)?;
+        // A narrower type might not hold the sum's identity.
+        let (sums, found) = (ordinary.output_dtype(), c.dtype());
+        if sums != found {
+            return Err(DispatchError::MixedTypes { a: sums, b: found }.into());
+        }
+        self.upload_into(c, &self.semiring_matmul(a, b, options)?)
     }
 
     /// The context's keys, without `BackendSelect` if that has nothing to choose or to report, and

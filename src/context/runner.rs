@@ -7,13 +7,15 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, ptr};
 
-use tilewise_sparse::dispatch::ops::{self, Factors, Out};
+use tilewise_sparse::Triangle;
+use tilewise_sparse::dispatch::ops::{self, Factors, In, Out};
 use tilewise_sparse::dispatch::{
-    Arguments, BackendKeys, Call, DispatchError, DispatchKey, Operand, Outline, Prepared, Product,
-    Scope, Side, Stack,
+    Arguments, BackendKeys, Call, DispatchError, DispatchKey, MatmulOptions, Operand, Outline,
+    Prepared, Product, Scope, Side, Stack,
 };
 
 use super::Context;
+use super::handles::Handles;
 use crate::Result;
 use crate::modes::Settings;
 
@@ -37,6 +39,9 @@ pub(crate) struct Run {
     own: usize,
 }
 
+type Dispatch<'a> =
+    dyn Fn(&Handles, &Scope<'_>, &mut dyn Operand) -> Result<(), DispatchError> + 'a;
+
 impl Runner {
     pub(super) fn new(context: &Context, prepared: Box<dyn Prepared>, fixed: Option<Side>) -> Self {
         Self {
@@ -56,6 +61,37 @@ impl Runner {
     }
 
     pub(super) fn run(&self, c: &mut dyn Operand, product: &Product<'_>) -> Result<()> {
+        self.run_or(c, product, &|handles, scope, c| {
+            let operator = match self.fixed {
+                Some(_) => &handles.matmul_into,
+                None => &handles.spgemm_into,
+            };
+            operator.call(scope, (c as _, *product))
+        })
+    }
+
+    /// [`run`](Self::run) for the plan of a solve, which multiplies `b` by the triangle's inverse.
+    pub(super) fn solve(
+        &self,
+        x: &mut dyn Operand,
+        a: &dyn Operand,
+        b: &dyn Operand,
+        triangle: Triangle,
+    ) -> Result<()> {
+        let product = Product::new(a, b, MatmulOptions::new())?;
+        self.run_or(x, &product, &|handles, scope, x| {
+            handles.solve.call(scope, (x as _, a, b, triangle))
+        })
+    }
+
+    /// Runs the product directly if it can, and otherwise by the call that `dispatch` makes.
+    #[inline]
+    fn run_or(
+        &self,
+        c: &mut dyn Operand,
+        product: &Product<'_>,
+        dispatch: &Dispatch<'_>,
+    ) -> Result<()> {
         let varying = match self.fixed {
             Some(side) => [product.factor(side.other()); 2],
             None => [product.a, product.b],
@@ -78,11 +114,7 @@ impl Runner {
         let scope = scope
             .with_settings(&settings)
             .including(DispatchKey::BACKEND_SELECT);
-        let operator = match self.fixed {
-            Some(_) => &handles.matmul_into,
-            None => &handles.spgemm_into,
-        };
-        Ok(operator.call(&scope, (c as _, *product))?)
+        Ok(dispatch(handles, &scope, c)?)
     }
 
     pub(super) fn update(&self, x: &dyn Operand) -> Result<()> {
@@ -135,6 +167,26 @@ impl Run {
         };
         let mut stack = Stack::new();
         <(Out, Factors)>::push((c as _, product), &mut stack);
+        ops::visit(backend, call, &mut stack, &mut on_backend)
+    }
+
+    /// [`finish`](Self::finish) for a solve.
+    pub(super) fn finish_solve(
+        &self,
+        call: &Call<'_>,
+        (x, a, b, triangle): (&mut dyn Operand, &dyn Operand, &dyn Operand, Triangle),
+    ) -> Result<(), DispatchError> {
+        type Solve = (Out, In, In, Triangle);
+
+        let (outline, backend) = (Outline::of(a), lock(&self.prepared).backend());
+        let mut on_backend = |stack: &mut Stack<'_>| {
+            let arguments = Solve::from_stack(stack);
+            let (x, a, b, _) = arguments.expect("moving the operands keeps their shapes and types");
+            let product = Product::new(a, b, MatmulOptions::new())?;
+            run(&self.prepared, call.scope(), x, &product).map(|()| stack.clear())
+        };
+        let mut stack = Stack::new();
+        Solve::push((x as _, &outline, b, triangle), &mut stack);
         ops::visit(backend, call, &mut stack, &mut on_backend)
     }
 }

@@ -5,10 +5,12 @@
 
 use std::sync::Arc;
 
+use tilewise_sparse::Triangle;
 use tilewise_sparse::dispatch::ops::{self, Factors, In, Out, call_on};
 use tilewise_sparse::dispatch::{
     Arguments, Array, BackendKeys, Call, Choice, DispatchError, DispatchKey, DispatchKeySet,
-    Dispatcher, Kernel, Operand, Operator, Product, Returns, Side, Subject,
+    Dispatcher, Kernel, MatmulOptions, Operand, Operator, Product, Returns, SemiringArguments,
+    Side, Subject,
 };
 
 use super::estimate;
@@ -57,6 +59,22 @@ impl Placement {
         self.serve(on, ops::SDDMM, |placement, call, arguments| {
             let reason = "a sampled product costs less than copying its operands";
             call_on::<(In, Factors), _>(placement.unweighed(call, reason), call, arguments)
+        })?;
+        self.serve(on, ops::SEMIRING_MATMUL, |placement, call, arguments| {
+            let reason = "a product with a semiring or a mask stays with its operands";
+            call_on::<SemiringArguments<'_>, _>(placement.unweighed(call, reason), call, arguments)
+        })?;
+        self.serve(on, ops::SOLVE, |placement, call, (x, a, b, triangle)| {
+            ops::check_solve(x, a, b)?;
+            if let Some(run) = Run::of(call, x, &Product::new(a, b, MatmulOptions::new())?) {
+                return run.finish_solve(call, (x, a, b, triangle));
+            }
+            let backend = placement.unweighed(call, "a solve costs less than copying its operands");
+            call_on::<(Out, In, In, Triangle), _>(backend, call, (x, a, b, triangle))
+        })?;
+        self.serve(on, ops::SOLVE_PLAN, |placement, call, arguments| {
+            let backend = placement.unweighed(call, "a plan stays with its operand");
+            call_on::<(In, Triangle), _>(backend, call, arguments)
         })?;
         self.serve(on, ops::MATMUL_PLAN, |placement, call, (side, product)| {
             let backend = placement.unweighed(call, "a plan stays with its operand");

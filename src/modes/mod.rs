@@ -39,5 +39,8 @@ pub(crate) fn register(on: &Dispatcher, memory_limit: u64) -> Result<(), Dispatc
         on.register_impl(name, DispatchKey::VERIFY, check.clone(), ORIGIN)?
             .keep();
     }
+    let key = DispatchKey::VERIFY;
+    (ops::SEMIRING_MATMUL.implement(on, key, ORIGIN, verify::check_semiring)?).keep();
+    (ops::SOLVE.implement(on, key, ORIGIN, verify::check_solve)?).keep();
     autocast::register(on, ORIGIN)
 }

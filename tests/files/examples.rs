@@ -1,5 +1,6 @@
 //! The examples, each of which checks its own answer, on every device.
 #![expect(dead_code, reason = "each example has a `main`")]
+#![allow(clippy::duplicate_mod, reason = "two examples share a solver")]
 
 #[path = "../../examples/conjugate_gradients.rs"]
 mod conjugate_gradients;
@@ -7,6 +8,10 @@ mod conjugate_gradients;
 mod feed_forward;
 #[path = "../../examples/graph_convolution.rs"]
 mod graph_convolution;
+#[path = "../../examples/graphs.rs"]
+mod graphs;
+#[path = "../../examples/incomplete_cholesky.rs"]
+mod incomplete_cholesky;
 #[path = "../../examples/multigrid.rs"]
 mod multigrid;
 #[path = "../../examples/pagerank.rs"]
@@ -92,8 +97,43 @@ fn graph_convolution_agrees_with_plain_loops() {
 }
 
 #[test]
-fn the_coarse_operator_follows_new_values() {
-    every_device().for_each(|context| drop(multigrid::run(&context, None).unwrap()));
+fn graph_algorithms_agree_with_plain_loops() {
+    every_device().for_each(|context| drop(graphs::run(&context, None).unwrap()));
+    let Some(file) = real_matrix("email-Enron") else {
+        return;
+    };
+    // These are the counts that are published with the graph.
+    for context in every_device() {
+        let summary = graphs::run(&context, Some(&file)).unwrap();
+        assert!(
+            summary.starts_with("1065 components and 727044 triangles"),
+            "{summary}"
+        );
+    }
+}
+
+#[test]
+fn preconditioners_take_far_fewer_iterations_than_jacobi() {
+    let Some(file) = real_matrix("bcsstk16") else {
+        return;
+    };
+    let host = Context::on(Device::Cpu).unwrap();
+    let jacobi = conjugate_gradients::run(&host, Some(&file), DType::F64).unwrap();
+    for context in every_device() {
+        // The real matrix has thousands of levels, which a software driver is slow to step through.
+        let file = Some(&*file).filter(|_| !context.device().device.is_vulkan());
+        let system = multigrid::solver::System::new(&context, file).unwrap();
+        let counts = [
+            incomplete_cholesky::run(&context, file),
+            multigrid::run(&context, &system),
+        ];
+        let counts = counts.map(Result::unwrap);
+        let most = if file.is_some() { jacobi / 2 } else { 25 };
+        assert!(
+            counts.iter().all(|&count| count <= most),
+            "{counts:?} and {jacobi}"
+        );
+    }
 }
 
 #[test]

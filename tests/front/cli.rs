@@ -186,8 +186,10 @@ fn wrong_usage_has_status_2() {
 #[test]
 fn help_has_examples() {
     let folder = Folder::new();
-    let help = ["", "matmul", "bench", "convert", "info", "devices"]
-        .map(|command| folder.run(&format!("{command} --help"), 0).0);
+    let help = [
+        "", "matmul", "solve", "factor", "bench", "convert", "info", "devices",
+    ]
+    .map(|command| folder.run(&format!("{command} --help"), 0).0);
     assert!(help.iter().all(|text| text.contains("Examples:")));
     assert_snapshot!("help", help.join("\n"));
 }

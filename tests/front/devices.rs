@@ -48,7 +48,14 @@ fn the_command_checks_every_device() {
     let report = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{report}");
     let devices = every_device().count();
-    for operation in ["dense · dense", "sparse · sparse", "sampled", "other"] {
+    for operation in [
+        "dense · dense",
+        "sparse · sparse",
+        "sampled",
+        "min-plus",
+        "solve",
+        "other",
+    ] {
         assert!(report.matches(operation).count() >= devices, "{report}");
     }
 }

@@ -16,7 +16,9 @@ mod operators;
 mod plans;
 mod products;
 mod real_matrices;
+mod semirings;
 mod soak;
+mod solves;
 #[cfg(feature = "cli")]
 mod stored;
 mod support;

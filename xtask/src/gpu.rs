@@ -14,9 +14,11 @@ const LIMITS: &str = "TILEWISE_TEST_LIMITS";
 
 /// A few tests that between them launch every shader but those for matrix cores, which lavapipe
 /// has only with subgroups of 8.
-const EVERY_SHADER: [&str; 11] = [
+const EVERY_SHADER: [&str; 13] = [
     "cases::tiles_assume_no_subgroup_size",
     "drivers::rows_may_want_more_lanes",
+    "graphs::every_semiring",
+    "graphs::solves_take",
     "operators::reductions_take_views",
     "sparse::skewed_and_wide_matrices",
     "sparse::plans_take_views",

@@ -6,6 +6,8 @@ use core::mem;
 use tilewise_core::{Map, Reduction};
 
 use super::{Array, DispatchError, DispatchKeySet, Number, Operand, Side, Stack, Type, Value};
+use crate::Triangle;
+use crate::semiring::Semiring;
 
 pub(super) mod sealed {
     pub trait Sealed {}
@@ -18,7 +20,7 @@ use sealed::Sealed;
 /// |---|---|
 /// | `Tensor`, `Tensor(a!)` | `&dyn Operand`, `&mut dyn Operand` |
 /// | `int`, `float`, `bool`, `str`, `Scalar` | `i64`, `f64`, `bool`, `&str`, [`Number`] |
-/// | `str`, by name | `Map`, `Reduction`, [`Side`](super::Side) |
+/// | `str`, by name | `Map`, `Reduction`, [`Semiring`], [`Side`](super::Side), [`Triangle`] |
 /// | `T?`, `T[]`, `T[n]` | `Option<T>`, `Vec<T>`, `[T; n]` |
 ///
 /// To pass on a `&mut dyn Operand` that came from elsewhere, write `x as _`, which shortens its
@@ -253,7 +255,7 @@ macro_rules! named_values {
     )*};
 }
 
-named_values!(Map, Reduction, Side);
+named_values!(Map, Reduction, Semiring, Side, Triangle);
 
 impl Sealed for String {}
 impl Return for String {

@@ -68,7 +68,8 @@ pub use number::Number;
 pub use operand::Operand;
 pub use operator::Operator;
 pub use product::{
-    Algorithm, Bias, MatmulOptions, Outline, Precision, Prepared, Product, ProductEpilogue, Side,
+    Algorithm, Bias, MatmulOptions, Outline, Precision, Prepared, Product, ProductEpilogue,
+    SemiringArguments, SemiringProduct, Side,
 };
 pub use schema::{FunctionSchema, Parameter, SchemaError, Type};
 pub use scope::{Call, Choice, Scope, Subject};

@@ -9,6 +9,8 @@ mod model;
 mod operations;
 mod patterns;
 mod plans;
+mod semirings;
 mod spgemm;
 mod threads;
 mod top;
+mod triangular;

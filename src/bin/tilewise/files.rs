@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 use tilewise::io::{ReadOptions, Reader, Warning, Writer};
-use tilewise::{Array, ContextBuilder, DType, with_dtype};
+use tilewise::{Array, Context, ContextBuilder, DType, Format, with_dtype};
 
 use crate::console;
 
@@ -44,7 +44,7 @@ impl Resources {
     }
 
     pub(crate) fn context(&self) -> ContextBuilder {
-        let builder = tilewise::Context::builder().with_threads(self.threads());
+        let builder = Context::builder().with_threads(self.threads());
         builder.with_memory_limit(self.memory_limit())
     }
 
@@ -103,6 +103,14 @@ impl Input {
             }
         }
         Ok(array?)
+    }
+
+    /// Reads a matrix as a sparse one of `dtype`, to which it may be rounded. A dense one loses its zeros.
+    pub(crate) fn read_sparse(self, context: &Context, dtype: DType) -> Result<Array> {
+        match self.read(dtype, true)? {
+            sparse if sparse.is_sparse() => Ok(sparse),
+            dense => Ok(context.to_sparse(&dense, Format::Csr)?),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod bench;
 mod console;
 mod convert;
 mod devices;
+mod factor;
 mod files;
 mod info;
 mod integers;
@@ -11,6 +12,7 @@ mod matmul;
 mod operands;
 mod ops;
 mod product;
+mod solve;
 mod spy;
 mod tour;
 mod tune;
@@ -37,6 +39,10 @@ Examples:
 enum Command {
     /// Multiply the matrices of two files
     Matmul(matmul::Args),
+    /// Solve with a sparse triangular matrix
+    Solve(solve::Args),
+    /// Make the incomplete LU or Cholesky factors of a sparse matrix
+    Factor(factor::Args),
     /// Time the product of two files, or a tour of generated products
     Bench(bench::Args),
     /// Find and remember the fastest kernels for this machine
@@ -54,6 +60,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Matmul(args) => matmul::run(&args),
+        Command::Solve(args) => solve::run(&args),
+        Command::Factor(args) => factor::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Tune(args) => tune::run(&args),
         Command::Convert(args) => convert::run(&args),

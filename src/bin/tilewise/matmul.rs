@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use tilewise::Device;
+use tilewise::{Device, Semiring};
 
+use crate::files::one_of;
 use crate::product::Options;
 use crate::{console, files};
 
@@ -16,6 +17,7 @@ Examples:
   tilewise matmul A.mtx.gz x.npy -o y.npy
   tilewise matmul A.npz A.npz --transpose-b -o gram.npz --verify
   tilewise matmul queries.npz names.npz --transpose-b --top 10 -o matches.npz
+  tilewise matmul L.mtx L.mtx --semiring plus_pair --mask L.mtx -o triangles.mtx
   tilewise matmul x.npy model.safetensors:up.weight --transpose-b -o h.npy --device vulkan")]
 pub(crate) struct Args {
     /// The left operand
@@ -25,8 +27,18 @@ pub(crate) struct Args {
     /// The file for the product; it is written whole or not at all
     #[arg(short, long, value_name = "C")]
     output: PathBuf,
+    /// How terms are summed and made; any but plus_times needs a sparse operand
+    #[arg(long, default_value_t, value_parser = one_of(Semiring::ALL, Semiring::name))]
+    #[expect(clippy::doc_markdown, reason = "the comment is the option's help")]
+    semiring: Semiring,
+    /// Compute only the positions at which this sparse matrix stores an entry
+    #[arg(long, value_name = "FILE")]
+    mask: Option<PathBuf>,
+    /// Compute the positions that the mask lacks instead
+    #[arg(long, requires = "mask")]
+    complement: bool,
     /// Keep only the N largest entries in each row of a product of sparse matrices, on the CPU
-    #[arg(long, value_name = "N", conflicts_with_all = ["verify", "kernel"])]
+    #[arg(long, value_name = "N", conflicts_with_all = ["verify", "kernel", "semiring", "mask"])]
     top: Option<usize>,
     #[command(flatten)]
     options: Options,
@@ -37,6 +49,9 @@ pub(crate) fn run(
         a,
         b,
         output,
+        semiring,
+        mask,
+        complement,
         top,
         options,
     }: &Args,
@@ -49,11 +64,22 @@ pub(crate) fn run(
         (Some(_), device) => bail!("--top runs only on the CPU, not on {device}"),
     };
     let context = options.context(device)?;
+    let mask = mask.as_deref().map(|path| options.open(path)).transpose()?;
     let [a, b] = options.operands(&context, [a, b])?;
+    let mask = mask.map(|input| {
+        let dtype = input.reader.dtype();
+        input.read_sparse(&context, dtype)
+    });
+    let (mask, product) = (mask.transpose()?, options.matmul().with_semiring(*semiring));
+    let product = match &mask {
+        Some(mask) if *complement => product.with_complemented_mask(mask),
+        Some(mask) => product.with_mask(mask),
+        None => product,
+    };
     let (c, account) = options.with_trace(|trace| {
         options.account(&context, trace, |context| match *top {
             Some(n) => context.top_n(&a, &b, n),
-            None => context.matmul_with(&a, &b, options.matmul()),
+            None => context.matmul_with(&a, &b, product),
         })
     })?;
     let device = account.device(&context);

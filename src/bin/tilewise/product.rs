@@ -1,4 +1,4 @@
-//! What `matmul` and `bench` share: their options, and the account of a product.
+//! What `matmul`, `bench` and `solve` share: their options, and the account of a product.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
@@ -8,22 +8,19 @@ use serde_json::{Value, json};
 use tilewise::dispatch::{Choice, Subject};
 use tilewise::{Array, Context, DType, Device, DeviceInfo, MatmulOptions, Operand, Trace};
 
-use crate::files::{self, Resources, one_of};
+use crate::files::{self, Input, Resources, one_of};
 use crate::{console, operands};
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Options {
-    /// Where to multiply: auto, cpu, vulkan or vulkan:N
+pub(crate) struct Options<Own: clap::Args = Method> {
+    /// Where to compute: auto, cpu, vulkan or vulkan:N
     #[arg(long, default_value_t)]
     pub(crate) device: Device,
     /// The operands' type [default: the wider of the files']
     #[arg(long, value_parser = one_of(DType::ALL, DType::name))]
     pub(crate) dtype: Option<DType>,
     #[command(flatten)]
-    form: operands::Form,
-    /// Force an algorithm; an unknown name lists the known ones
-    #[arg(long, value_name = "NAME", requires = "a")]
-    kernel: Option<String>,
+    pub(crate) own: Own,
     /// Fail rather than run on the CPU what the GPU lacks
     #[arg(long)]
     no_fallback: bool,
@@ -32,7 +29,7 @@ pub(crate) struct Options {
     /// Say which device and kernel were chosen, and why
     #[arg(long)]
     explain: bool,
-    /// Check the product against plain arithmetic
+    /// Check the result against plain arithmetic
     #[arg(long)]
     pub(crate) verify: bool,
     /// Print a table of the calls, and write them to FILE for Perfetto or Chrome
@@ -43,7 +40,32 @@ pub(crate) struct Options {
     pub(crate) json: bool,
 }
 
+// The options that only a product has.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Method {
+    #[command(flatten)]
+    form: operands::Form,
+    /// Force an algorithm; an unknown name lists the known ones
+    #[arg(long, value_name = "NAME", requires = "a")]
+    kernel: Option<String>,
+}
+
 impl Options {
+    pub(crate) fn matmul(&self) -> MatmulOptions<'_> {
+        let (options, kernel) = (self.own.form.options(), self.own.kernel.as_deref());
+        kernel.map_or(options, |name| options.with_kernel(name))
+    }
+
+    pub(crate) fn operands(&self, context: &Context, paths: [&Path; 2]) -> Result<[Array; 2]> {
+        let inputs = operands::open(&self.resources, paths, &self.own.form)?;
+        for input in &inputs {
+            self.keep_trace_from(input.reader.file())?;
+        }
+        operands::read(context, inputs, &self.own.form, self.dtype)
+    }
+}
+
+impl<Own: clap::Args> Options<Own> {
     pub(crate) fn context(&self, device: Device) -> Result<Context> {
         let builder = self.resources.context().with_device(device);
         let context = builder.forbid_fallback(self.no_fallback).build()?;
@@ -55,19 +77,10 @@ impl Options {
         Ok(context)
     }
 
-    pub(crate) fn matmul(&self) -> MatmulOptions<'_> {
-        let options = self.form.options();
-        self.kernel
-            .as_deref()
-            .map_or(options, |name| options.with_kernel(name))
-    }
-
-    pub(crate) fn operands(&self, context: &Context, paths: [&Path; 2]) -> Result<[Array; 2]> {
-        let inputs = operands::open(&self.resources, paths, &self.form)?;
-        for input in &inputs {
-            self.keep_trace_from(input.reader.file())?;
-        }
-        operands::read(context, inputs, &self.form, self.dtype)
+    /// Opens an input, unless the trace would overwrite it.
+    pub(crate) fn open(&self, path: &Path) -> Result<Input> {
+        let input = self.resources.open(path)?;
+        self.keep_trace_from(input.reader.file()).map(|()| input)
     }
 
     pub(crate) fn keep_trace_from(&self, file: &Path) -> Result<()> {

@@ -13,6 +13,7 @@ pub(super) struct Kernels {
     pub(super) spmm: Vec<&'static str>,
     pub(super) spgemm: Vec<&'static str>,
     pub(super) sddmm: Vec<&'static str>,
+    pub(super) semiring: Vec<&'static str>,
     /// Whether it has the operators that follow a sparse pattern.
     pub(super) has_sparse_operators: bool,
 }
@@ -50,6 +51,10 @@ impl Kernels {
             spmm: KernelDispatcher::SPMM_KERNELS.into(),
             spgemm: KernelDispatcher::SPGEMM_KERNELS.into(),
             sddmm: KernelDispatcher::SDDMM_KERNELS.into(),
+            semiring: match dtype.is_complex() {
+                true => Vec::new(),
+                false => [KernelDispatcher::SEMIRING_KERNELS, &["rows"]].concat(),
+            },
             has_sparse_operators: true,
         }
     }
@@ -86,6 +91,7 @@ impl Kernels {
             spmm,
             spgemm: if_full(KernelDispatcher::DEVICE_SPGEMM_KERNELS),
             sddmm: if_full(KernelDispatcher::DEVICE_SDDMM_KERNELS),
+            semiring: if_full(&["dots", "symbolic", "rows"]),
             has_sparse_operators: is_full,
         }
     }

@@ -1,6 +1,7 @@
 //! Known-answer tests of a device's kernels, by which a user can vouch for it.
 
 mod answers;
+mod graphs;
 mod kernels;
 
 use tilewise_core::c64;
@@ -48,6 +49,10 @@ impl Context {
             let kernels = Kernels::of(self, dtype);
             tester.dense(&kernels);
             tester.sparse(&kernels);
+            tester.semirings(&kernels);
+            if kernels.has_sparse_operators && !dtype.is_integer() {
+                tester.solves();
+            }
             if is_summed(dtype) {
                 tester.operators(&kernels);
             }

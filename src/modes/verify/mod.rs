@@ -12,11 +12,15 @@ mod floats;
 mod integers;
 mod judge;
 mod rows;
+mod semiring;
+mod solve;
 mod tolerance;
 
-use tilewise_sparse::dispatch::ops::{self, owned_results};
+use tilewise_sparse::Triangle;
+use tilewise_sparse::dispatch::ops::{self, In, Out, owned_results};
 use tilewise_sparse::dispatch::{
-    Array, Call, Choice, DispatchError, DispatchKey, Number, Operand, Stack, Subject, Value,
+    Array, Call, Choice, DispatchError, DispatchKey, Number, Operand, SemiringArguments,
+    SemiringProduct, Stack, Subject, Value,
 };
 
 use self::claim::Claim;
@@ -68,13 +72,7 @@ pub(super) fn check(
         tensor("bias"),
         tensor("mask"),
     ];
-    let is_readable = |x: &dyn Operand| x.host().is_some_and(|view| view.is_plain());
-    let copies = operands.map(|x| {
-        x.filter(|&x| !is_readable(x))
-            .map(|x| download(call, x))
-            .transpose()
-    });
-    let copies = copies.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let copies = readable_copies(call, &operands)?;
     let on_host = |index: usize| copies[index].as_deref().map(|x| x as _).or(operands[index]);
     let [Some(a), Some(b), Some(c), bias, mask] = std::array::from_fn(on_host) else {
         return Err(DispatchError::kernel(
@@ -95,11 +93,60 @@ pub(super) fn check(
         mask,
         autocast: Autocast::of(call, &product).filter(|_| is_lowered),
     };
-    let method = claim.check(memory_limit)?;
-    call.scope()
-        .report(|| Choice::new(Subject::Mode, "verified", method));
+    report(call, claim.check(memory_limit)?);
     *stack = results;
     Ok(())
+}
+
+pub(super) fn check_semiring(
+    call: &Call<'_>,
+    arguments: SemiringArguments<'_>,
+) -> Result<Array, DispatchError> {
+    let c: Array = call.redispatch::<SemiringArguments<'_>, _>(arguments)?;
+    let mut product = SemiringProduct::new(arguments)?;
+    let mask = product.mask;
+    let operands = [
+        Some(product.a),
+        Some(product.b),
+        Some(&*c),
+        mask.as_ref().map(|x| x as _),
+    ];
+    let copies = readable_copies(call, &operands)?;
+    let copy = |index: usize| copies[index].as_deref().map(|x| x as &dyn Operand);
+    (product.a, product.b) = (copy(0).unwrap_or(product.a), copy(1).unwrap_or(product.b));
+    product.mask = copy(3).map(|x| x.view()).or(mask);
+    report(call, semiring::check(&product, copy(2).unwrap_or(&*c))?);
+    Ok(c)
+}
+
+pub(super) fn check_solve(
+    call: &Call<'_>,
+    (x, a, b, triangle): (&mut dyn Operand, &dyn Operand, &dyn Operand, Triangle),
+) -> Result<(), DispatchError> {
+    ops::check_solve(x, a, b)?;
+    call.redispatch::<(Out, In, In, Triangle), ()>((&mut *x as _, a, b, triangle))?;
+    let operands = [&*x, a, b];
+    let copies = readable_copies(call, &operands.map(Some))?;
+    let on_host = |index: usize| copies[index].as_deref().map_or(operands[index], |x| x as _);
+    report(call, solve::check(std::array::from_fn(on_host), triangle)?);
+    Ok(())
+}
+
+fn report(call: &Call<'_>, method: &str) {
+    call.scope()
+        .report(|| Choice::new(Subject::Mode, "verified", method));
+}
+
+/// A plain copy in host memory of each operand that cannot be read as it is.
+fn readable_copies(
+    call: &Call<'_>,
+    operands: &[Option<&dyn Operand>],
+) -> Result<Vec<Option<Array>>, DispatchError> {
+    let is_readable = |x: &dyn Operand| x.host().is_some_and(|view| view.is_plain());
+    let unreadable = operands.iter().map(|x| x.filter(|&x| !is_readable(x)));
+    unreadable
+        .map(|x| x.map(|x| download(call, x)).transpose())
+        .collect()
 }
 
 fn download(call: &Call<'_>, x: &dyn Operand) -> Result<Array, DispatchError> {

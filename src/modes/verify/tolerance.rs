@@ -62,6 +62,17 @@ impl Tolerance {
         }
     }
 
+    /// For sums of `operands` of this type that are neither lowered in precision nor narrowed.
+    pub(super) fn of_sums(operands: DType) -> Self {
+        Self {
+            sums: operands.accumulator(),
+            output: operands.accumulator(),
+            rounding: 0.0,
+            floor: smallest_normal(operands),
+            scaled: 0.0,
+        }
+    }
+
     /// The error that the numeric contract allows a sum. It is the smaller of two bounds: the worst
     /// case of adding the terms in any order, and the worst case of a single-precision sum that is
     /// taken in blocks. The errors of the reference, which is in `f64`, are added to it.

@@ -5,8 +5,10 @@ mod dense_plan;
 mod elementwise;
 mod mixed;
 mod operands;
+mod semiring;
 mod sparse;
 mod transfer;
+mod triangular;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -94,7 +96,9 @@ impl VulkanBackend {
         transfer::register(add)?;
         elementwise::register(add)?;
         dense::register(add)?;
-        sparse::register(add)
+        semiring::register(add)?;
+        sparse::register(add)?;
+        triangular::register(add)
     }
 
     fn device(&self) -> Result<&Device> {

@@ -10,6 +10,7 @@ mod complex;
 mod custom;
 mod dense;
 mod drivers;
+mod graphs;
 mod heavy;
 mod integers;
 mod large;

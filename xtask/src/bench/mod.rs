@@ -8,6 +8,7 @@ mod dense;
 mod dispatch;
 mod files;
 pub(crate) mod gpu;
+mod graphs;
 mod python;
 mod sparse;
 mod statistics;
@@ -41,6 +42,8 @@ enum Suite {
     Gpu(gpu::Args),
     /// Sparse products on the CPU, against MKL, SciPy, faer and sprs
     Sparse(sparse::Args),
+    /// Graph algorithms, triangular solves and multigrid, against GraphBLAS, MKL and PyAMG
+    Graphs(graphs::Args),
     /// How the sparse products' time and memory grow with ten times the work
     Scaling,
     /// Reading Matrix Market text, against SciPy
@@ -57,6 +60,7 @@ impl Suite {
         vec![
             Self::Dense(dense::Args::default()),
             Self::Sparse(sparse::Args::default()),
+            Self::Graphs(graphs::Args::default()),
             Self::Scaling,
             Self::Dispatch,
             Self::Context,
@@ -72,6 +76,7 @@ impl Suite {
             Self::Context => timed(build_peer("context-cost")?).run(),
             Self::Gpu(args) => gpu::run(&args),
             Self::Sparse(args) => sparse::run(&args),
+            Self::Graphs(args) => graphs::run(&args),
             Self::Scaling => timed(build_peer("sparse-peers")?).arg("scaling").run(),
             Self::Files => files::run(),
             Self::Python => python::run(),

@@ -12,8 +12,10 @@ mod mixed;
 mod mixed_plan;
 mod plans;
 mod product;
+mod semiring;
 mod slices;
 mod sparse;
+mod triangular;
 
 use alloc::{boxed::Box, format, sync::Arc, vec::Vec};
 use core::fmt;
@@ -64,7 +66,9 @@ struct Table {
     copies: copies::Table,
     elementwise: elementwise::Table,
     plans: plans::Table,
+    semiring: semiring::Table,
     sparse: sparse::Table,
+    triangular: Option<triangular::Table>,
 }
 
 impl CpuBackend {
@@ -91,7 +95,9 @@ impl CpuBackend {
             copies: copies::Table::of::<T>(),
             elementwise: elementwise::Table::of::<T>(),
             plans: plans::Table::of::<T>(),
+            semiring: semiring::Table::of::<T>(),
             sparse: sparse::Table::of::<T::Acc>(),
+            triangular: triangular::Table::of::<T>(),
         });
         self
     }
@@ -208,7 +214,9 @@ fn register_others(add: &Registrar<'_>) -> Result<()> {
     copies::register(add)?;
     elementwise::register(add)?;
     plans::register(add)?;
-    sparse::register(add)
+    semiring::register(add)?;
+    sparse::register(add)?;
+    triangular::register(add)
 }
 
 #[cold]

@@ -159,3 +159,41 @@ pub fn check_indices(table: &dyn Operand, indices: &dyn Operand) -> Result<(), D
     };
     outside.map_or(Ok(()), |index| Err(Error::NoSuchRow { index, rows }.into()))
 }
+
+/// Fails unless `a` can be solved with or factorised.
+///
+/// # Errors
+/// Unless it is sparse and square, and its type is `f32`, `f64`, `c32` or `c64`.
+pub fn check_triangular(a: &dyn Operand) -> Result<(), DispatchError> {
+    let is_square = matches!(*a.shape(), [rows, columns] if rows == columns);
+    let expected = match a.dtype() {
+        _ if !(a.is_sparse() && is_square) => "a sparse square matrix",
+        DType::F32 | DType::F64 | DType::C32 | DType::C64 => return Ok(()),
+        _ => "a matrix of f32, f64, c32 or c64",
+    };
+    Err(DispatchError::wrong_operand(
+        expected,
+        format_args!("{a:?}"),
+    ))
+}
+
+/// Checks the operands of [`SOLVE`](super::SOLVE).
+///
+/// # Errors
+/// As for [`check_triangular`], and unless `b` and `x` are dense vectors or matrices of one shape, with
+/// the type and the rows of `a`.
+pub fn check_solve(x: &dyn Operand, a: &dyn Operand, b: &dyn Operand) -> Result<(), DispatchError> {
+    check_triangular(a)?;
+    let order = a.shape()[0];
+    for (name, dense) in [("right-hand side", b), ("solution", x)] {
+        if dense.is_sparse() || !matches!(*dense.shape(), [rows] | [rows, _] if rows == order) {
+            let expected = format_args!("a dense {name} of {order} rows");
+            return Err(DispatchError::wrong_operand(
+                expected,
+                format_args!("{dense:?}"),
+            ));
+        }
+        same_type(a, dense)?;
+    }
+    same_shape(b, x)
+}

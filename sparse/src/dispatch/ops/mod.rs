@@ -15,7 +15,8 @@ mod unprepared;
 use alloc::{boxed::Box, vec::Vec};
 
 pub use check::{
-    check_indices, gathered_shape, inputs_shape, reduced_shape, same_shape, same_type, scaled_axis,
+    check_indices, check_solve, check_triangular, gathered_shape, inputs_shape, reduced_shape,
+    same_shape, same_type, scaled_axis,
 };
 pub use fallback::CpuFallback;
 pub(super) use names::by_name;
@@ -27,8 +28,10 @@ pub use transfer::visit;
 pub use transfer::{call_on, owned_results, run_on};
 
 use super::{
-    Array, DispatchError, Dispatcher, Number, Operand, Operator, Prepared, Registration, Side,
+    Array, DispatchError, Dispatcher, Number, Operand, Operator, Prepared, Registration,
+    SemiringArguments, Side,
 };
+use crate::Triangle;
 
 /// The Rust type of a `Tensor` argument.
 pub type In = &'static dyn Operand;
@@ -39,7 +42,7 @@ pub type Str = &'static str;
 /// The Rust type of the four arguments that describe a [`Product`](super::Product).
 pub type Factors = super::Product<'static>;
 
-/// The tag of the operators that multiply matrices, and whose backend a context may choose.
+/// The tag of the operators that multiply or solve, and whose backend a context may choose.
 pub const PRODUCT: &str = "product";
 /// The tag of the operators that prepare a product.
 pub const PLAN: &str = "plan";
@@ -108,6 +111,22 @@ operators! {
     SDDMM: (In, Factors) => Array, [PRODUCT],
         "sddmm(Tensor mask, Tensor a, Tensor b, *, Tensor? bias=None, \
          Options? options=None) -> Tensor";
+    /// A product over a semiring or under a mask, which is sparse if both factors are. A kernel starts
+    /// with [`SemiringProduct::new`](super::SemiringProduct::new).
+    SEMIRING_MATMUL: SemiringArguments<'static> => Array, [PRODUCT],
+        "matmul.semiring(Tensor a, Tensor b, str semiring, Tensor? mask=None, \
+         bool complement=False, str? kernel=None) -> Tensor";
+
+    /// Solves `a·x = b` with one triangle of `a`. A kernel starts with [`check_solve`].
+    SOLVE: (Out, In, In, Triangle) => (), [PRODUCT, OVERWRITES],
+        "solve_triangular(Tensor(a!) x, Tensor a, Tensor b, str triangle) -> ()";
+    /// Prepares one triangle of `a` for many solves.
+    SOLVE_PLAN: (In, Triangle) => Box<dyn Prepared>, [PLAN],
+        "solve_triangular.plan(Tensor a, str triangle) -> Plan";
+    /// Both factors of the [incomplete LU factorisation](crate::ilu0), in one matrix.
+    ILU0: (In,) => Array, [], "ilu0(Tensor a) -> Tensor";
+    /// The lower factor of the [incomplete Cholesky factorisation](crate::ic0).
+    IC0: (In,) => Array, [], "ic0(Tensor a) -> Tensor";
 
     /// A dense tensor of zeros, on the backend whose key the call is dispatched on.
     ZEROS: (Vec<i64>, Str) => Array, [], "zeros(int[] shape, str dtype) -> Tensor";

@@ -4,6 +4,7 @@ mod boxing;
 mod options;
 mod precision;
 mod prepared;
+mod semiring;
 
 use alloc::format;
 
@@ -12,6 +13,7 @@ use tilewise_core::{DType, Mnk, ProductShape};
 pub use self::options::{Algorithm, MatmulOptions, ProductEpilogue};
 pub use self::precision::Precision;
 pub use self::prepared::{Outline, Prepared};
+pub use self::semiring::{SemiringArguments, SemiringProduct};
 use super::ops::same_type;
 use super::{ArrayView, DispatchError, Number, Operand};
 
@@ -118,7 +120,7 @@ impl<'a> Product<'a> {
             shape,
             options,
         };
-        if !options.epilogue.is_linear() || options.output.is_some() {
+        if !options.epilogue.is_linear() || options.output.is_some() || !options.is_ordinary() {
             product().check_options()?;
         }
         then(product())
@@ -126,6 +128,13 @@ impl<'a> Product<'a> {
 
     fn check_options(&self) -> Result<()> {
         let (epilogue, sums) = (&self.options.epilogue, self.dtype.accumulator());
+        if !self.options.is_ordinary() {
+            let expected = "plus-times and no mask, in a plan or in an ordinary product's operator";
+            return Err(DispatchError::wrong_operand(
+                expected,
+                "a semiring or a mask",
+            ));
+        }
         if self.has_sparse_result() {
             let expected =
                 "a dense operand beside a bias, an activation, a quantisation or a narrow output";

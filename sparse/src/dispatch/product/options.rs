@@ -5,6 +5,7 @@ use tilewise_stage::tune::Configuration;
 
 use super::Precision;
 use crate::dispatch::{Number, Operand};
+use crate::semiring::Semiring;
 
 /// An epilogue for any element type, whose bias is on any device.
 pub type ProductEpilogue<'a> = EpilogueBase<'a, Number, &'a dyn Operand>;
@@ -23,6 +24,12 @@ pub struct MatmulOptions<'a> {
     pub precision: Precision,
     /// The algorithm that the caller or the tuner insists on.
     pub algorithm: Algorithm<'a>,
+    /// How terms are made and summed.
+    pub semiring: Semiring,
+    /// The sparse matrix whose stored positions are computed.
+    pub mask: Option<&'a dyn Operand>,
+    /// Whether the positions that the mask lacks are computed instead.
+    pub is_complemented: bool,
 }
 
 /// Which algorithm computes a product.
@@ -87,6 +94,9 @@ impl<'a> MatmulOptions<'a> {
             output: None,
             precision: Precision::Exact,
             algorithm: Algorithm::Automatic,
+            semiring: Semiring::PlusTimes,
+            mask: None,
+            is_complemented: false,
         }
     }
 
@@ -148,6 +158,36 @@ impl<'a> MatmulOptions<'a> {
         }
     }
 
+    /// Multiplies over another semiring than plus-times. One factor at least must be sparse, and
+    /// nothing can be applied to the sums.
+    pub fn with_semiring(self, semiring: Semiring) -> Self {
+        Self { semiring, ..self }
+    }
+
+    /// Computes only the positions at which the sparse `mask` stores an entry, whatever its value and
+    /// type. The factors and the other options are as for [`with_semiring`](Self::with_semiring).
+    pub fn with_mask(self, mask: &'a dyn Operand) -> Self {
+        Self {
+            mask: Some(mask),
+            is_complemented: false,
+            ..self
+        }
+    }
+
+    /// Like [`with_mask`](Self::with_mask), for the positions at which `mask` stores nothing.
+    pub fn with_complemented_mask(self, mask: &'a dyn Operand) -> Self {
+        Self {
+            is_complemented: true,
+            ..self.with_mask(mask)
+        }
+    }
+
+    /// Whether the product is over plus-times and has no mask.
+    #[inline]
+    pub fn is_ordinary(&self) -> bool {
+        self.semiring == Semiring::PlusTimes && self.mask.is_none() && !self.is_complemented
+    }
+
     /// Whether these are the options of [`new`](Self::new).
     pub(super) fn are_default(&self) -> bool {
         let (
@@ -156,10 +196,12 @@ impl<'a> MatmulOptions<'a> {
                 output,
                 precision,
                 algorithm,
+                ..
             },
             plain,
         ) = (self, Self::new());
         epilogue.is_linear()
+            && self.is_ordinary()
             && (epilogue.alpha(), epilogue.beta()) == (Number::ONE, Number::ZERO)
             && (*output, *precision, *algorithm) == (plain.output, plain.precision, plain.algorithm)
     }

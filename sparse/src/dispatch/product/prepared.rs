@@ -8,6 +8,8 @@ use super::{Product, Result};
 use crate::dispatch::{BackendKeys, Choice, DispatchKey, DispatchKeySet, Operand, Scope, Subject};
 
 /// What a backend's plan operator returns. It prints what it chose and why.
+///
+/// The plan of a triangular solve is a product too: its left factor is the triangle's inverse.
 pub trait Prepared: fmt::Display + Send + Sync {
     /// The backend that runs it.
     fn backend(&self) -> BackendKeys;

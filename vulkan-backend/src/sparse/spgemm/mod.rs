@@ -97,6 +97,11 @@ impl DeviceSpgemmPlan {
         })
     }
 
+    /// The result's pattern, which a [`lasting`](Self::lasting) plan has listed in full.
+    pub(super) fn pattern(&self) -> &Arc<Pattern> {
+        self.product.pattern()
+    }
+
     /// The result's numbers of rows and columns.
     pub fn shape(&self) -> (usize, usize) {
         self.product.pattern().shape

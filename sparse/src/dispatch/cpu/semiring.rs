@@ -1,0 +1,150 @@
+//! Products over a semiring or under a mask.
+//!
+//! The kernels want a sparse factor on the left, and a sparse vector as a row. Any other product runs
+//! as `Cᵀ = Bᵀ·Aᵀ`.
+
+use tilewise_core::{DType, Element, Mnk, Tensor};
+
+use super::{CpuBackend, Registrar, Result};
+use crate::convert::as_csr;
+use crate::dispatch::{
+    Algorithm, Array, ArrayView, Choice, DispatchError, Operand, Scope, SemiringProduct, Subject,
+    ops,
+};
+use crate::semiring::{self, Algebra, Factor, Mask, Ordered, SemiringPlan};
+use crate::{PatternCow, SparseError};
+
+type Multiply = fn(&CpuBackend, &Scope<'_>, &Oriented<'_>) -> Result<Array>;
+
+pub(super) struct Table {
+    /// The pattern of a plain sparse operand of this type.
+    pattern: for<'a> fn(&CpuBackend, &'a dyn Operand) -> Result<PatternCow<'a>>,
+    /// Only the types that real numbers are summed in have one.
+    multiply: Option<Multiply>,
+}
+
+impl Table {
+    pub(super) fn of<T: Element>() -> Self {
+        Self {
+            pattern: |cpu, x| {
+                let matrix = as_csr(x.sparse::<T>()?, cpu.memory_limit)?;
+                Ok(matrix.into_pattern_and_values().0)
+            },
+            multiply: const {
+                match T::DTYPE {
+                    DType::F32 => Some(multiply::<f32> as Multiply),
+                    DType::F64 => Some(multiply::<f64> as Multiply),
+                    DType::I32 => Some(multiply::<i32> as Multiply),
+                    DType::I64 => Some(multiply::<i64> as Multiply),
+                    _ => None,
+                }
+            },
+        }
+    }
+}
+
+/// A product as it runs.
+struct Oriented<'a> {
+    product: &'a SemiringProduct<'a>,
+    is_transposed: bool,
+    /// The factors, which are plain and in the type of the sums.
+    a: &'a dyn Operand,
+    b: &'a dyn Operand,
+    mask: Mask<'a>,
+}
+
+pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
+    add.both(ops::SEMIRING_MATMUL, |cpu, call, arguments| {
+        let product = &SemiringProduct::new(arguments)?;
+        let Mnk { m, n, .. } = product.shape.size;
+        let is_transposed =
+            !product.a.is_sparse() || product.has_sparse_result() && n == 1 && m > 1;
+        let [a, b] = match is_transposed {
+            true => [product.b, product.a].map(|x| x.view().transposed()),
+            false => [product.a, product.b].map(|x| x.view()),
+        };
+        let (a, b) = (cpu.widened(&a)?, cpu.widened(&b)?);
+
+        let turned = |mask| {
+            if is_transposed {
+                ArrayView::transposed(mask)
+            } else {
+                mask
+            }
+        };
+        let mask = product.mask.map(turned);
+        let mask = mask.as_ref().map(|mask| cpu.plain(mask)).transpose()?;
+        let pattern = match mask.as_deref() {
+            Some(mask) => Some((cpu.table(mask.dtype())?.semiring.pattern)(cpu, mask)?),
+            None => None,
+        };
+        let oriented = Oriented {
+            product,
+            is_transposed,
+            a: &*a,
+            b: &*b,
+            mask: match &pattern {
+                None => Mask::All,
+                Some(pattern) if product.is_complemented => Mask::Outside(pattern.view()),
+                Some(pattern) => Mask::Within(pattern.view()),
+            },
+        };
+        let multiply = cpu.table(product.dtype)?.semiring.multiply;
+        multiply.expect("the product's type is that of real sums")(cpu, call.scope(), &oriented)
+    })
+}
+
+fn multiply<T: Ordered>(
+    cpu: &CpuBackend,
+    scope: &Scope<'_>,
+    &Oriented {
+        product,
+        is_transposed,
+        a,
+        b,
+        mask,
+    }: &Oriented<'_>,
+) -> Result<Array> {
+    let loops = match is_transposed {
+        true => product.semiring.swapped_loops::<T, u32>(),
+        false => Algebra::<T>::loops(&product.semiring),
+    };
+    let algorithm = product
+        .kernel
+        .map_or(Algorithm::Automatic, Algorithm::Named);
+    let (a, options) = (
+        Factor::from(a.sparse::<T>()?),
+        cpu.sparse_options(algorithm)?,
+    );
+    if b.is_sparse() {
+        let plan = SemiringPlan::new(loops, [a, b.sparse::<T>()?.into()], mask, &options)?;
+        scope.report(|| Choice::new(Subject::Kernel, plan.kernel(), &plan));
+        let c = plan.run(cpu.executor()).map_err(of_sums::<T>)?;
+        return Ok(match is_transposed {
+            true => Array::new(c.transposed()),
+            false => Array::new(c),
+        });
+    }
+    let (Mnk { m, n, k }, shape) = (product.shape.size, product.shape.result());
+    cpu.check_room(shape, T::DTYPE)?;
+    let mut c = Tensor::<T>::zeros([m, n])?;
+    let (output, width) = match is_transposed {
+        true => (c.matrix_mut()?.transposed(), m),
+        false => (c.matrix_mut()?, n),
+    };
+    let b = b.dense::<T>()?.reshaped([k, width])?.into_matrix()?;
+    let choice = semiring::spmm_by(loops, output, a, b, mask, &options).map_err(of_sums::<T>)?;
+    scope.report(|| Choice::new(Subject::Kernel, choice.name(), choice));
+    Ok(Array::new(c.reshaped(shape)?))
+}
+
+/// Words an overflow as that of any other product.
+fn of_sums<T: Element>(error: SparseError) -> DispatchError {
+    match error {
+        SparseError::SumOverflow { .. } => DispatchError::Overflow {
+            value: "in one of its entries".into(),
+            dtype: T::DTYPE,
+        },
+        other => other.into(),
+    }
+}

@@ -1,0 +1,212 @@
+//! Solving the rows of a schedule: `x[row] = (b[row] − Σ value·x[column]) / pivot`.
+//!
+//! Each row is summed whole and in one order, so the bits depend neither on the schedule nor on the
+//! threads. Threads write scattered rows of X while they read others, which takes raw pointers.
+#![allow(unsafe_code)]
+
+use core::ops::Range;
+
+use tilewise_core::{Executor, MatrixView, MatrixViewMut, Scalar};
+
+use super::Schedule;
+use crate::SparseIndex;
+use crate::long_sum::{self, longest_chain};
+use crate::split::{SharedOutput, band_count};
+
+/// How many adjacent right-hand sides share each load of an entry.
+const STRIP: usize = 8;
+
+/// `A·X = B`, in which X and B have one shape and a row for each of the schedule's.
+struct System<'a, T: Scalar, I> {
+    schedule: &'a Schedule<T, I>,
+    x: SharedOutput<T>,
+    x_strides: [isize; 2],
+    b: MatrixView<'a, T>,
+}
+
+/// The caller has checked that `x` and `b` have one shape, and a row for each step.
+pub(super) fn solve<T: Scalar, I: SparseIndex>(
+    schedule: &Schedule<T, I>,
+    x: MatrixViewMut<'_, T>,
+    b: MatrixView<'_, T>,
+    executor: &dyn Executor,
+) {
+    if x.is_empty() {
+        return;
+    }
+    // Columns that do not lie side by side gain nothing from being solved together.
+    let width = match x.has_contiguous_rows() {
+        true => x.columns(),
+        false => 1,
+    };
+    for (mut x, b) in x.column_chunks(width).zip(b.column_chunks(width)) {
+        let system = System {
+            schedule,
+            x_strides: x.strides(),
+            x: SharedOutput(x.as_mut_ptr()),
+            b,
+        };
+        system.solve(executor);
+    }
+}
+
+impl<T: Scalar, I: SparseIndex> System<'_, T, I> {
+    /// Gives each heavy level to the threads, and solves the light ones between them on this one.
+    fn solve(&self, executor: &dyn Executor) {
+        let (schedule, threads, mut solved) = (self.schedule, executor.threads(), 0);
+        for groups in schedule.groups_by_level().take_while(|_| threads > 1) {
+            let steps = schedule.steps(groups.clone());
+            let terms = schedule.offsets[steps.end].index() - schedule.offsets[steps.start].index();
+            let work = (terms + 2 * steps.len()) as u64 * self.b.columns() as u64;
+            let bands = band_count(work, threads).min(groups.len());
+            if bands < 2 {
+                continue;
+            }
+            // SAFETY: the earlier steps are solved, and no other thread is at work.
+            unsafe { self.solve_steps(solved..steps.start) };
+            let start = |band| groups.start + (groups.len() as u64 * band / bands as u64) as usize;
+            executor.for_each_number(bands, &|band| {
+                let own = schedule.steps(start(band as u64)..start(band as u64 + 1));
+                // SAFETY: the earlier levels are solved. The other threads have other groups of
+                // this level, which neither need these rows nor are needed by them.
+                unsafe { self.solve_steps(own) };
+            });
+            solved = steps.end;
+        }
+        // SAFETY: the earlier steps are solved, and no other thread is at work.
+        unsafe { self.solve_steps(solved..schedule.rows.len()) };
+    }
+
+    /// # Safety
+    /// No other thread may use the rows of X that these steps solve, or write those that they need.
+    #[inline(never)]
+    unsafe fn solve_steps(&self, steps: Range<usize>) {
+        let (x, [down, across]) = (self.x.get(), self.x_strides);
+        if let (Some(b), 1, 1) = (self.b.as_slice(), self.b.columns(), down) {
+            return self.for_each_step(steps, |step| {
+                // SAFETY: X and B are vectors with an element for each row and column of the
+                // schedule. The caller answers for the other threads.
+                unsafe {
+                    let sum = step.sum(|col| x.add(col).read());
+                    x.add(step.row)
+                        .write(step.finish(*b.get_unchecked(step.row), sum));
+                }
+            });
+        }
+        let width = self.b.columns();
+        let at = |row: usize, column: usize| {
+            x.wrapping_offset(row as isize * down + column as isize * across)
+        };
+        self.for_each_step(steps, |step| {
+            let write = |column, sum| {
+                let b = self.b.get(step.row, column).unwrap_or_default();
+                // SAFETY: the position lies in X, and the caller answers for the other threads.
+                unsafe { at(step.row, column).write(step.finish(b, sum)) };
+            };
+            let strips = if step.is_long() { 0 } else { width / STRIP };
+            for first in (0..strips).map(|strip| strip * STRIP) {
+                let mut sums = [T::ZERO; STRIP];
+                for (col, &value) in step.cols.iter().zip(step.values) {
+                    // SAFETY: as above; an X with several columns has contiguous rows.
+                    let known = unsafe { at(col.index(), first).cast::<[T; STRIP]>().read() };
+                    sums = core::array::from_fn(|nth| sums[nth].plus(value.times(known[nth])));
+                }
+                (first..)
+                    .zip(sums)
+                    .for_each(|(column, sum)| write(column, sum));
+            }
+            for column in strips * STRIP..width {
+                // SAFETY: as above.
+                write(column, step.sum(|col| unsafe { at(col, column).read() }));
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn for_each_step(&self, steps: Range<usize>, solve: impl Fn(Step<'_, T, I>)) {
+        let schedule = self.schedule;
+        let (indices, values) = (&schedule.indices[..], &schedule.values[..]);
+        let pivots = schedule.pivots.get(steps.clone()).unwrap_or_default();
+        let mut start = schedule.offsets[steps.start].index();
+        let ends = &schedule.offsets[steps.start + 1..steps.end + 1];
+        for (nth, (row, end)) in schedule.rows[steps].iter().zip(ends).enumerate() {
+            let span = core::mem::replace(&mut start, end.index())..end.index();
+            // SAFETY: a schedule's offsets rise, and stay within its terms.
+            let (cols, values) = unsafe {
+                (
+                    indices.get_unchecked(span.clone()),
+                    values.get_unchecked(span),
+                )
+            };
+            solve(Step {
+                row: row.index(),
+                cols,
+                values,
+                pivot: pivots.get(nth).copied(),
+            });
+        }
+    }
+}
+
+/// One row's equation.
+struct Step<'a, T, I> {
+    row: usize,
+    cols: &'a [I],
+    values: &'a [T],
+    /// `None` on a unit diagonal.
+    pivot: Option<T>,
+}
+
+impl<T: Scalar, I: SparseIndex> Step<'_, T, I> {
+    #[inline(always)]
+    fn is_long(&self) -> bool {
+        self.cols.len() > longest_chain::<T>()
+    }
+
+    /// `Σ value·x(column)`.
+    #[inline(always)]
+    fn sum(&self, x: impl Fn(usize) -> T) -> T {
+        if self.is_long() {
+            return compensated_sum(self.cols, self.values, &x);
+        }
+        let term = |(col, value): (&I, &T)| value.times(x(col.index()));
+        // The last term may have to wait for the row before, so it stays out of the partial sums.
+        let head = self.cols.len().saturating_sub(1) & !3;
+        let ((cols, last_cols), (values, last_values)) =
+            (self.cols.split_at(head), self.values.split_at(head));
+        let mut sum = T::ZERO;
+        if head > 0 {
+            let mut sums = [T::ZERO; 4];
+            for (cols, values) in cols
+                .as_chunks::<4>()
+                .0
+                .iter()
+                .zip(values.as_chunks::<4>().0)
+            {
+                sums = core::array::from_fn(|nth| sums[nth].plus(term((&cols[nth], &values[nth]))));
+            }
+            sum = sums[0].plus(sums[2]).plus(sums[1].plus(sums[3]));
+        }
+        let last_terms = last_cols.iter().zip(last_values).take(4).map(term);
+        last_terms.fold(sum, T::plus)
+    }
+
+    #[inline(always)]
+    fn finish(&self, b: T, sum: T) -> T {
+        let rest = b.minus(sum);
+        self.pivot.map_or(rest, |pivot| rest.over(pivot))
+    }
+}
+
+#[cold]
+fn compensated_sum<T: Scalar, I: SparseIndex>(
+    cols: &[I],
+    values: &[T],
+    x: &dyn Fn(usize) -> T,
+) -> T {
+    let (mut sum, mut lost) = (T::ZERO, T::ZERO);
+    for (col, value) in cols.iter().zip(values) {
+        long_sum::add(&mut sum, &mut lost, value.times(x(col.index())));
+    }
+    sum
+}

@@ -1,0 +1,89 @@
+//! Products over a semiring or under a mask. A dense A runs as `Cᵀ = Bᵀ·Aᵀ`.
+
+use tilewise_core::{Mnk, with_dtype, zeroed_vec};
+use tilewise_sparse::SparseTensor;
+use tilewise_sparse::dispatch::{
+    Algorithm, Array, Choice, Operand, Scope, SemiringProduct, Subject, ops,
+};
+
+use super::operands::{Matrix, Parked, sparse_array, widened, written};
+use super::{BOTH, Registrar, Result, sparse_options};
+use crate::Device;
+use crate::device::Kernels;
+use crate::sparse::semiring::{Factor, Problem};
+
+pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
+    add.where_able(
+        BOTH,
+        ops::SEMIRING_MATMUL,
+        |device, (a, ..)| device.has(Kernels::Real, a.dtype()),
+        |device, call, arguments| multiply(device, call.scope(), &SemiringProduct::new(arguments)?),
+    )
+}
+
+fn multiply(device: &Device, scope: &Scope<'_>, product: &SemiringProduct<'_>) -> Result<Array> {
+    let is_transposed = !product.a.is_sparse();
+    let (a, b) = match is_transposed {
+        true => (product.b, product.a),
+        false => (product.a, product.b),
+    };
+    let mask = product.mask.as_ref();
+    let mask = mask.map(|mask| factor(device, mask, is_transposed));
+    let (a, mask) = (factor(device, a, is_transposed)?, mask.transpose()?);
+    let algorithm = product
+        .kernel
+        .map_or(Algorithm::Automatic, Algorithm::Named);
+    let problem = Problem {
+        a: &a,
+        dtype: product.dtype,
+        semiring: product.semiring,
+        mask: mask.as_ref(),
+        is_complemented: product.is_complemented,
+        is_transposed,
+        options: sparse_options(algorithm)?,
+    };
+    if b.is_sparse() {
+        let (c, choice) = problem.times_sparse(&factor(device, b, false)?)?;
+        scope.report(|| Choice::new(Subject::Kernel, choice.name(), choice));
+        return sparse_array(c, product.dtype);
+    }
+
+    let (Mnk { m, n, k }, spare) = (product.shape.size, &mut None);
+    let b = widened(device, b, spare)?;
+    written(device, product.shape.result(), product.dtype, &mut |c| {
+        let c = c.with_layout(c.layout.reshaped([m, n])?);
+        let choice = match is_transposed {
+            true => {
+                let a = b.with_layout(b.layout.reshaped([m, k])?);
+                problem.times_dense(c.transposed(), a.transposed())?
+            }
+            false => problem.times_dense(c, b.with_layout(b.layout.reshaped([k, n])?))?,
+        };
+        scope.report(|| Choice::new(Subject::Kernel, choice.name(), choice));
+        Ok(())
+    })
+}
+
+/// A sparse operand in the type of its sums, or its transpose.
+///
+/// A mask may have a type that the device has no kernels for. It is then in host memory, and its
+/// pattern is copied up with values that nobody reads.
+fn factor(device: &Device, x: &dyn Operand, transposes: bool) -> Result<Factor> {
+    let view = x.device();
+    let is_transposed = view.is_some_and(|view| view.is_transposed());
+    if let Some(Parked(host)) = view.and_then(|view| view.storage()) {
+        let blank = with_dtype!(host.dtype(), T => {
+            let (pattern, _) = host.sparse::<T>()?.to_csr()?.into_pattern_and_values();
+            let values = zeroed_vec::<f32>(pattern.nnz())?;
+            pattern.with_values(values)?
+        });
+        let uploaded = device.upload_sparse(&blank)?;
+        return Ok(Factor::new(uploaded.raw(), is_transposed != transposes));
+    }
+    let stored = match is_transposed {
+        true => x.view().transposed(),
+        false => x.view(),
+    };
+    let stored = Matrix::widened(&stored)?;
+    Ok(Factor::new(stored.raw(), is_transposed != transposes))
+}

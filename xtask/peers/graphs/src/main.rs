@@ -1,0 +1,86 @@
+//! Times one job of the examples through a `Context`, and prints its median seconds and its answer.
+//!
+//! `compare.py` runs it, and times the same job in the peers.
+#![expect(dead_code, reason = "each example has a `main`")]
+
+#[path = "../../../../examples/graphs.rs"]
+mod graphs;
+#[path = "../../../../examples/multigrid.rs"]
+mod multigrid;
+
+use std::time::{Duration, Instant};
+
+use multigrid::solver::{Result, System};
+use tilewise::sparse::generate;
+use tilewise::{Context, Csr, Device, Triangle, io};
+
+/// How many solves share one analysis.
+const SOLVES: usize = 100;
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [job, file, last] = &arguments[..] else {
+        return Err("expected `generate FILE NAME`, or `JOB FILE THREADS`".into());
+    };
+    if job == "generate" {
+        return Ok(io::write(file, &generated(last)?)?);
+    }
+    let builder = Context::builder().with_device(Device::Cpu);
+    let context = &builder.with_threads(last.parse()?).build()?;
+    match job.as_str() {
+        "solves" => solves(context, &io::read(file)?.into_sparse()?),
+        "multigrid" => {
+            let system = System::new(context, Some(file))?;
+            time(|| Ok(multigrid::run(context, &system)? as f64))
+        }
+        _ => graph_job(context, job, &io::read(file)?.into_sparse()?),
+    }
+}
+
+fn generated(name: &str) -> Result<Csr<f64>> {
+    let (structure, size) = name.split_once('-').ok_or("the name has no size")?;
+    Ok(match (structure, size.parse()?) {
+        ("stencil", side) => generate::stencil(side, 1)?,
+        ("fem", side) => generate::fem(side, 1)?,
+        ("rmat", scale) => generate::rmat(scale.try_into()?, 16, 1)?,
+        ("uniform", order) => generate::uniform((order, order), 16, 1)?,
+        _ => return Err(format!("there is no structure called {structure}").into()),
+    })
+}
+
+fn graph_job(context: &Context, job: &str, edges: &Csr<f32>) -> Result<()> {
+    let graph = graphs::Graph::new(context, edges)?;
+    let total = |x: Vec<f32>| x.into_iter().filter(|it| it.is_finite()).map(f64::from).sum();
+    time(|| match job {
+        "search" => {
+            let levels = graph.search()?.into_iter().enumerate();
+            Ok(levels.map(|(hops, level)| (hops * level.stored()) as f64).sum())
+        }
+        "distances" => graph.distances().map(total),
+        "components" => graph.components().map(total),
+        "triangles" => Ok(graph.triangles()? as f64),
+        _ => Err(format!("there is no job called {job}").into()),
+    })
+}
+
+fn solves(context: &Context, l: &Csr<f64>) -> Result<()> {
+    let (mut x, b) = (vec![0.0; l.shape().0], vec![1.0; l.shape().0]);
+    time(|| {
+        let mut plan = context.plan_triangular(l, Triangle::Lower)?;
+        (0..SOLVES).try_for_each(|_| plan.run(&mut x, &b))?;
+        Ok(x.iter().sum())
+    })
+}
+
+/// Repeats `job` for a third of a second, or runs it once if it takes longer.
+fn time(mut job: impl FnMut() -> Result<f64>) -> Result<()> {
+    let (mut samples, mut answer) = (Vec::new(), 0.0);
+    while samples.iter().sum::<Duration>() < Duration::from_secs(1) / 3 {
+        let start = Instant::now();
+        answer = job()?;
+        samples.push(start.elapsed());
+    }
+    samples.sort();
+    println!("{:e} {answer}", samples[(samples.len() - 1) / 2].as_secs_f64());
+    Ok(())
+}
