@@ -146,7 +146,7 @@ fn the_tolerance_follows_the_precision() {
     context.autocast(Autocast::BF16).matmul(&a, &b).unwrap();
     let [x, y] = [&a, &b].map(|x| x.cast::<tilewise::bf16>().unwrap());
     let half = MatmulOptions::new().with_precision(Precision::Half);
-    assert!(context.matmul(&x, &y).is_err() && context.matmul_with(&x, &y, half).is_ok());
+    assert!(context.matmul(&x, &y).is_err() && context.matmul_with(&x, &y, half).is_err());
     let far_off = sabotaged(ops::MATMUL.name(), |c| c[7] += 0.5).verified();
     assert!(far_off.autocast(Autocast::BF16).matmul(&a, &b).is_err());
 }
