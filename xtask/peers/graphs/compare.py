@@ -179,6 +179,8 @@ def time_peer(job: str, file: str) -> None:
     }
     run = makers[job](a) if job in makers else with_graphblas(job, a)
     samples: list[float] = []
+    if job != "multigrid":
+        run()
     while sum(samples) < 1 / 3:
         start = time.perf_counter()
         answer = run()
@@ -201,7 +203,7 @@ def compare(options: argparse.Namespace, job: str, name: str, file: str) -> None
     for threads in options.threads:
         limits = {f"{pool}_NUM_THREADS": threads for pool in ("OMP", "MKL", "OPENBLAS")}
         commands = [
-            [options.program, job, file, threads],
+            [options.program, job, file, "vulkan" if options.gpu else threads],
             [sys.executable, __file__, "peer", job, file],
         ]
         lines = [
@@ -237,6 +239,7 @@ def main() -> None:
     parser.add_argument("--matrices", nargs="+")
     parser.add_argument("--threads", nargs="+", default=["1", "2"])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--gpu", action="store_true", help="run tilewise on Vulkan")
     options = parser.parse_args()
     print("| Job | Matrix | Threads | tilewise, ms | Peer, ms | Ratio | Answers |")
     with tempfile.TemporaryDirectory() as folder:

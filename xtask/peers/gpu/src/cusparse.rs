@@ -193,6 +193,28 @@ impl<'a, T: Real> Cusparse<'a, T> {
         )
     }
 
+    /// Analyses a lower triangle, and solves with it so many times, until that is finished.
+    pub fn solve(&self, [x, b]: [Dense; 2], lower: &Sparse<'_>, solves: usize) -> Result<()> {
+        // A descriptor's fill mode starts as lower, and its diagonal as stored.
+        let (a, x, b) = (self.sparse(lower)?, self.vector(x)?, self.vector(b)?);
+        let (mut state, mut bytes): (Handle, usize) = (null_mut(), 0);
+        call!(self.library, cusparseSpSV_createDescr(&raw mut state));
+        macro_rules! step {
+            ($name:ident($($argument:expr),*)) => {
+                call!(self.library, $name(self.handle, PLAIN, &T::ONE, a, b, x, T::CODE, 0i32, state, $($argument),*))
+            };
+        }
+        step!(cusparseSpSV_bufferSize(&raw mut bytes));
+        let buffer = self.cuda.allocate(bytes)?;
+        step!(cusparseSpSV_analysis(buffer.address));
+        for _ in 0..solves {
+            step!(cusparseSpSV_solve());
+        }
+        self.cuda.wait()?;
+        call!(self.library, cusparseSpSV_destroyDescr(state));
+        Ok(())
+    }
+
     /// `a · b` from the start, until it is finished. Returns the result's number of entries.
     pub fn spgemm(
         &self,

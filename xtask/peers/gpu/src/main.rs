@@ -12,6 +12,7 @@ mod host;
 mod jobs;
 mod matrices;
 mod operators;
+mod solves;
 mod sparse;
 mod sparse_types;
 mod spgemm;
@@ -33,7 +34,7 @@ use crate::cuda::{Cuda, Real};
 #[derive(Parser)]
 struct Args {
     /// The parts to run
-    #[arg(value_enum, default_values = ["host", "dense", "edges", "sparse", "sparse-f64", "spgemm", "small-spgemm", "jobs", "operators"])]
+    #[arg(value_enum, default_values = ["host", "dense", "edges", "sparse", "sparse-f64", "spgemm", "small-spgemm", "solves", "jobs", "operators"])]
     parts: Vec<Part>,
     /// Run only the cases whose names contain one of these
     #[arg(long, value_delimiter = ',')]
@@ -68,6 +69,8 @@ enum Part {
     Spgemm,
     /// SpGEMM of the real matrices as they are
     SmallSpgemm,
+    /// Triangular solves, with their analysis
+    Solves,
     /// Solvers and networks, from host memory to host memory
     Jobs,
     /// First calls, which build their pipelines. Turn the driver's shader cache off for these
@@ -172,6 +175,7 @@ fn main() -> Result<()> {
         Part::SparseTypes => sparse_types::run(&bench),
         Part::Spgemm => spgemm::run_large(&bench),
         Part::SmallSpgemm => spgemm::run_small(&bench),
+        Part::Solves => solves::run(&bench),
         Part::Jobs => jobs::run(&bench),
         Part::First => first::run(&bench),
         Part::Operators => operators::run(&bench),

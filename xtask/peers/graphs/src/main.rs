@@ -20,13 +20,15 @@ const SOLVES: usize = 100;
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [job, file, last] = &arguments[..] else {
-        return Err("expected `generate FILE NAME`, or `JOB FILE THREADS`".into());
+        return Err("expected `generate FILE NAME`, `JOB FILE THREADS` or `JOB FILE vulkan`".into());
     };
     if job == "generate" {
         return Ok(io::write(file, &generated(last)?)?);
     }
-    let builder = Context::builder().with_device(Device::Cpu);
-    let context = &builder.with_threads(last.parse()?).build()?;
+    let context = &match last.parse() {
+        Ok(threads) => (Context::builder().with_device(Device::Cpu).with_threads(threads)).build()?,
+        Err(_) => Context::on(last.parse()?)?,
+    };
     match job.as_str() {
         "solves" => solves(context, &io::read(file)?.into_sparse()?),
         "multigrid" => {
@@ -72,9 +74,9 @@ fn solves(context: &Context, l: &Csr<f64>) -> Result<()> {
     })
 }
 
-/// Repeats `job` for a third of a second, or runs it once if it takes longer.
+/// Repeats `job` for a third of a second, after one run in which a GPU builds its pipelines.
 fn time(mut job: impl FnMut() -> Result<f64>) -> Result<()> {
-    let (mut samples, mut answer) = (Vec::new(), 0.0);
+    let (mut samples, mut answer) = (Vec::new(), job()?);
     while samples.iter().sum::<Duration>() < Duration::from_secs(1) / 3 {
         let start = Instant::now();
         answer = job()?;
