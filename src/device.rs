@@ -123,7 +123,7 @@ impl DeviceInfo {
             kind: DeviceKind::Cpu,
             memory,
             dtypes: DType::ALL.into(),
-            precisions: vec![Precision::Exact],
+            precisions: vec![Precision::Exact, Precision::Int8],
         }
     }
 }

@@ -18,6 +18,7 @@
 //! | Repeat a product without analysing or allocating again | [`Context::prepare_left`], [`Context::prepare_right`], [`Context::plan_sparse`] |
 //! | Multiply over min-plus or another semiring, or under a mask | [`MatmulOptions::with_semiring`], [`MatmulOptions::with_mask`] |
 //! | Solve with a sparse triangle, or make a preconditioner's | [`Context::plan_triangular`], [`Context::ilu0`], [`Context::ic0`] |
+//! | Run a model with quantised weights | [`Quantized`], [`io::Reader::read_quantized`], [`Context::softmax`] and its neighbours |
 //! | Keep data on a GPU | [`Context::on`], [`Context::upload`] |
 //! | Pass your own memory, without a copy | A slice or a `Vec`, [`TensorView`], [`CsrView`] |
 //! | Slice, reshape, transpose or conjugate on any device | [`ArrayView`] |
@@ -52,8 +53,9 @@ pub use memory::available_memory;
 pub use modes::{Autocast, Mismatch, Trace, TraceEvent};
 pub use tilewise_core as base;
 pub use tilewise_core::{
-    Activation, Channels, DType, Element, Executor, FixedScale, Map, Requantization, Rounding,
-    Shape, Tensor, TensorView, TensorViewMut, bf16, c32, c64, f16, with_dtype,
+    Activation, Channels, DType, Element, Executor, FixedScale, Map, Normalization, Quantized,
+    QuantizedView, Requantization, Rounding, Shape, Tensor, TensorView, TensorViewMut,
+    WeightFormat, bf16, c32, c64, f16, with_dtype,
 };
 pub use tilewise_sparse as sparse;
 pub use tilewise_sparse::dispatch::{

@@ -12,13 +12,14 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// The macros that select a variant, in the order of the bits of `shader::Variant`.
-const MACROS: [&str; 6] = [
+const MACROS: [&str; 7] = [
     "REAL_IS_F64",
     "HAS_SHUFFLES",
     "REAL_IS_I32",
     "HAS_DOT_PRODUCTS",
     "FACTORS_ARE_BF16",
     "IN_REGISTER_ORDER",
+    "HAS_BLOCKS",
 ];
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;

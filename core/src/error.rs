@@ -1,6 +1,6 @@
 //! What can go wrong with tensors, views and their memory.
 
-use crate::{Activation, DType, Shape, TilingError};
+use crate::{Activation, DType, Shape, TilingError, WeightFormat};
 
 /// A result whose error defaults to this crate's.
 pub type Result<T, E = Error> = core::result::Result<T, E>;
@@ -104,6 +104,28 @@ pub enum Error {
 
     #[error("there is no row {index} in a table of {rows} rows")]
     NoSuchRow { index: i64, rows: usize },
+
+    #[error("{format} needs rows of a multiple of {} weights, not of {columns}", format.block_weights())]
+    PartialBlock {
+        format: WeightFormat,
+        columns: usize,
+    },
+
+    #[error("weights of that size take {expected} bytes in {format}, not {found}")]
+    ByteCount {
+        format: WeightFormat,
+        expected: usize,
+        found: usize,
+    },
+
+    #[error("weights can be rounded to q8_0, q4_0 or per_channel, but not to {format}")]
+    NoQuantizer { format: WeightFormat },
+
+    #[error("row {row} has a value that is not finite, or is too large for {format}")]
+    Unquantizable { format: WeightFormat, row: usize },
+
+    #[error("a causal mask needs at least as many columns as rows, not {rows}×{columns}")]
+    CausalShape { rows: usize, columns: usize },
 
     #[error("could not start {threads} threads")]
     Threads { threads: usize },

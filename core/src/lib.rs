@@ -38,6 +38,7 @@ mod executor;
 mod heap;
 mod operation;
 mod product;
+mod quantized;
 pub mod simd;
 mod stage;
 #[cfg(feature = "alloc")]
@@ -60,8 +61,11 @@ pub use executor::{ScopedThreads, ThreadPool};
 #[cfg(feature = "alloc")]
 #[doc(hidden)]
 pub use heap::{zeroed_vec, zeroed_vec_on};
-pub use operation::{Map, Reduction};
+pub use operation::{Map, Normalization, Reduction};
 pub use product::ProductShape;
+#[cfg(feature = "alloc")]
+pub use quantized::Quantized;
+pub use quantized::{BitField, QuantizedView, WeightFormat};
 pub use stage::{
     Arena, MatrixLayout, Mnk, Region, StageLayout, StageMemoryConfig, StageMemoryConfigBuilder,
     StageTile, StridedStageMemory, Swizzle, TileOrder, Tiling, TilingBuilder, TilingError,

@@ -1,8 +1,8 @@
-//! The element-wise functions and the reductions that every backend computes alike.
+//! The element-wise functions, reductions and normalisations that every backend computes alike.
 
 use core::fmt;
 
-use crate::{DType, Error, Result};
+use crate::{DType, Error, Result, Shape};
 
 /// A function that is applied element by element to one, two or three inputs.
 ///
@@ -41,6 +41,10 @@ pub enum Map {
     NotEqual,
     /// `b` where `a` is not zero, and `c` where it is.
     Select,
+    /// `a / (1 + e⁻ᵃ)`, for real floats.
+    Silu,
+    /// `a/2 · (1 + tanh(√(2/π) · (a + 0.044715·a³)))`, the usual approximation of GELU, for real floats.
+    GeluTanh,
 }
 
 impl Map {
@@ -61,6 +65,8 @@ impl Map {
         Self::Equal,
         Self::NotEqual,
         Self::Select,
+        Self::Silu,
+        Self::GeluTanh,
     ];
 
     /// The name in lower case, such as `"less_or_equal"`.
@@ -81,13 +87,15 @@ impl Map {
             Self::Equal => "equal",
             Self::NotEqual => "not_equal",
             Self::Select => "select",
+            Self::Silu => "silu",
+            Self::GeluTanh => "gelu_tanh",
         }
     }
 
     /// How many inputs it takes.
     pub const fn inputs(self) -> usize {
         match self {
-            Self::Abs | Self::Sqrt | Self::Exp | Self::Conj => 1,
+            Self::Abs | Self::Sqrt | Self::Exp | Self::Conj | Self::Silu | Self::GeluTanh => 1,
             Self::Select => 3,
             _ => 2,
         }
@@ -109,7 +117,9 @@ impl Map {
             });
         }
         let is_defined = match self {
-            Self::Sqrt | Self::Exp => !dtype.is_complex() && !dtype.is_integer(),
+            Self::Sqrt | Self::Exp | Self::Silu | Self::GeluTanh => {
+                !dtype.is_complex() && !dtype.is_integer()
+            }
             Self::Min | Self::Max | Self::Less | Self::LessOrEqual => !dtype.is_complex(),
             _ => true,
         };
@@ -169,6 +179,63 @@ impl Reduction {
 }
 
 impl fmt::Display for Reduction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A function of each row of real floats, where a row runs along the last axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Normalization {
+    /// `eˣ / Σ eˣ`.
+    Softmax,
+    /// `Softmax` of the columns that a row may see, and zero in the others. The last row of a matrix
+    /// sees them all, and each row before it sees one fewer.
+    CausalSoftmax,
+    /// `(x − mean) / √(variance + ε)`.
+    Layer,
+    /// `x / √(mean of x² + ε)`.
+    Rms,
+}
+
+impl Normalization {
+    /// Every normalisation.
+    pub const ALL: &[Self] = &[Self::Softmax, Self::CausalSoftmax, Self::Layer, Self::Rms];
+
+    /// The name in lower case.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Softmax => "softmax",
+            Self::CausalSoftmax => "causal_softmax",
+            Self::Layer => "layer_norm",
+            Self::Rms => "rms_norm",
+        }
+    }
+
+    /// The rows and columns of each matrix in a tensor of this shape. A vector is one row.
+    ///
+    /// # Errors
+    ///
+    /// If the tensor has no axis or does not hold real floats, or a row would see no column.
+    pub fn matrix_size(self, shape: Shape, dtype: DType) -> Result<[usize; 2]> {
+        if dtype.is_complex() || dtype.is_integer() {
+            let operation = self.name();
+            return Err(Error::Undefined { operation, dtype });
+        }
+        let [rows, columns] = match *shape {
+            [] => return Err(Error::NoSuchAxis { axis: 0, rank: 0 }),
+            [columns] => [columns.min(1), columns],
+            [.., rows, columns] => [rows, columns],
+        };
+        match self == Self::CausalSoftmax && rows > columns {
+            true => Err(Error::CausalShape { rows, columns }),
+            false => Ok([rows, columns]),
+        }
+    }
+}
+
+impl fmt::Display for Normalization {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
     }

@@ -1,9 +1,12 @@
 //! The operators that Python calls.
 
 use numpy::PyUntypedArray;
+use numpy::prelude::*;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tilewise::{Array, Executor, Format, Map, MatmulOptions, Operand, Semiring, Triangle};
+use tilewise::{
+    Array, DType, Executor, Format, Map, MatmulOptions, Normalization, Operand, Semiring, Triangle,
+};
 
 use crate::arrays::{Output, Type, exported};
 use crate::error::{detached, raised};
@@ -47,8 +50,24 @@ impl Context {
         precision: &str,
     ) -> PyResult<()> {
         let (mut c, options) = (Output::of(out)?, options(precision)?);
-        self.with_pair([a, b], &dtype, |context, a, b| {
-            context.matmul_into(&mut *c.operand(), a, b, options)
+        // Beside a dense factor of `float32`, one of `float16` is not widened.
+        let arrays = [a, b].map(|x| x.cast::<PyUntypedArray>().ok());
+        let may_be_narrow = dtype.dtype == DType::F32 && arrays.iter().all(Option::is_some);
+        let lend = |x, array: Option<&Bound<'py, PyUntypedArray>>| {
+            let own = array.filter(|_| may_be_narrow).map(|array| array.dtype());
+            match own.filter(|own| own.char() == b'e' && own.is_native_byteorder() != Some(false)) {
+                Some(half) => Lent::of(x, &Type::of(half)?),
+                None => Lent::of(x, &dtype),
+            }
+        };
+        let (a, b, context) = (lend(a, arrays[0])?, lend(b, arrays[1])?, &*self.0);
+        detached(out.py(), || {
+            context.matmul_into(
+                &mut *c.operand(),
+                &*a.checked(context)?,
+                &*b.checked(context)?,
+                options,
+            )
         })
     }
 
@@ -142,12 +161,17 @@ impl Context {
         copy.map(Resident::new)
     }
 
+    /// A copy on the context's device of an array that `home` holds, stored as that is.
+    fn adopt(&self, py: Python<'_>, x: &Resident, home: &Self) -> PyResult<Resident> {
+        detached(py, || self.0.upload(&home.0.download(&x.view()?)?)).map(Resident::new)
+    }
+
     /// A dense array as NumPy's, or the CSR arrays of a sparse one.
     fn download<'py>(&self, py: Python<'py>, x: &Resident) -> PyResult<Bound<'py, PyAny>> {
         exported(py, detached(py, || self.0.download(&x.view()?))?)
     }
 
-    /// A product of resident operands, in their type.
+    /// A product of resident operands, in the wider of their types.
     fn matmul(
         &self,
         py: Python<'_>,
@@ -159,7 +183,7 @@ impl Context {
         let product = || -> tilewise::Result<Array> {
             let (a, b) = (a.view()?, b.view()?);
             match self.0.matmul_with(&a, &b, options)? {
-                c if c.dtype() == a.dtype() => Ok(c),
+                c if c.dtype() == a.dtype() || a.dtype() != b.dtype() => Ok(c),
                 sums => self.0.cast(&sums, a.dtype()),
             }
         };
@@ -179,6 +203,21 @@ impl Context {
             self.0.map(function, &inputs)
         });
         result.map(Resident::new)
+    }
+
+    /// A function of each row, by its name.
+    fn normalize(
+        &self,
+        py: Python<'_>,
+        function: &str,
+        x: &Resident,
+        epsilon: f64,
+    ) -> PyResult<Resident> {
+        let found = Normalization::ALL
+            .iter()
+            .find(|known| known.name() == function);
+        let function = *found.ok_or_else(|| PyValueError::new_err(function.to_owned()))?;
+        detached(py, || self.0.normalize(function, &x.view()?, epsilon)).map(Resident::new)
     }
 
     /// A copy of `x`, dense or sparse, times the one element of `factor`.

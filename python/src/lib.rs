@@ -11,6 +11,7 @@ mod plan;
 mod process;
 mod resident;
 mod triangular;
+mod weights;
 
 use pyo3::prelude::*;
 
@@ -20,6 +21,9 @@ mod _tilewise {
 
     #[pymodule_export]
     use crate::{context::Context, plan::Plan, resident::Resident, triangular::TriangularPlan};
+
+    #[pymodule_export]
+    use crate::weights::{per_channel, quantized, read_gguf};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

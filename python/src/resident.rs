@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use tilewise::dispatch::DispatchError;
-use tilewise::{Array, ArrayView};
+use tilewise::{Array, ArrayView, DType, WeightFormat};
 
 use crate::error::raised;
 use crate::process::OfProcess;
@@ -71,6 +71,14 @@ impl Resident {
     #[getter]
     fn is_sparse(&self) -> bool {
         self.array.is_sparse()
+    }
+
+    /// How weights are stored, if that is in a way that NumPy has no type for.
+    #[getter]
+    fn format(&self) -> Option<&'static str> {
+        let is_brain = self.array.dtype() == DType::BF16;
+        (self.array.weight_format().map(WeightFormat::name))
+            .or(is_brain.then_some(DType::BF16.name()))
     }
 
     /// Every `step`-th element of `start..stop` along an axis; a negative step runs from the last.

@@ -7,6 +7,7 @@ array([3., 4.])
 
 from tilewise._array import Array, asarray
 from tilewise._contexts import Device, devices
+from tilewise._layers import gelu_tanh, layer_norm, rms_norm, silu, softmax
 from tilewise._matmul import matmul
 from tilewise._plan import Plan, plan
 from tilewise._tilewise import VERSION
@@ -17,6 +18,7 @@ from tilewise._triangular import (
     plan_triangular,
     solve_triangular,
 )
+from tilewise._weights import per_channel, quantize, read_gguf
 
 __version__ = VERSION
 __all__ = [
@@ -26,10 +28,18 @@ __all__ = [
     "TriangularPlan",
     "asarray",
     "devices",
+    "gelu_tanh",
     "ic0",
     "ilu0",
+    "layer_norm",
     "matmul",
+    "per_channel",
     "plan",
     "plan_triangular",
+    "quantize",
+    "read_gguf",
+    "rms_norm",
+    "silu",
+    "softmax",
     "solve_triangular",
 ]

@@ -53,14 +53,19 @@ class Array:
         return self._resident.is_sparse
 
     @property
+    def format(self) -> str | None:
+        """How weights that stand for float32 are stored, such as "q4_k" or "bf16"; else `None`."""
+        return self._resident.format
+
+    @property
     def T(self) -> Array:
         """The transpose, which is a view."""
         return self._like(self._resident.transposed())
 
     def astype(self, dtype: Any) -> Array:
-        """The array in another dtype, on the same device."""
+        """The array in another dtype, on the same device. Weights with a `format` are decoded."""
         wanted = _kept_type(np.dtype(dtype), self.is_sparse)
-        if wanted == self.dtype:
+        if wanted == self.dtype and not self.format:
             return self
         return Array(
             self._context().upload(self._resident, wanted), wanted, self.device
@@ -68,7 +73,7 @@ class Array:
 
     def to_host(self) -> Any:
         """A copy as a NumPy array, or as SciPy's `csr_array` if it is sparse."""
-        copy = self._context().download(self._resident)
+        copy = self._context().download(self._decoded()._resident)
         if isinstance(copy, tuple):
             return compressed(
                 scipy.sparse.csr_array, (self.shape[0], self.shape[1]), copy
@@ -98,7 +103,7 @@ class Array:
 
     def __repr__(self) -> str:
         layout = "sparse" if self.is_sparse else "dense"
-        return f"<tilewise.Array: {layout} {self.dtype} {self.shape} on {self.device}>"
+        return f"<tilewise.Array: {layout} {self.format or self.dtype} {self.shape} on {self.device}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return asarray, (self.to_host(), self.device)
@@ -159,10 +164,13 @@ class Array:
         return self * -1
 
     def __abs__(self) -> Array:
-        return self._like(self._context().map("abs", [self._resident]))
+        return self._like(self._context().map("abs", [self._decoded()._resident]))
 
     def _context(self) -> Context:
         return home_of(self.device)
+
+    def _decoded(self) -> Array:
+        return self.astype(self.dtype)
 
     def _like(self, resident: Resident) -> Array:
         return Array(resident, self.dtype, self.device)
@@ -175,6 +183,9 @@ def asarray(x: Any, device: str = "vulkan") -> Array:
     """
     if isinstance(x, Array) and x.device == device:
         return x
+    if isinstance(x, Array) and x.format:
+        moved = home_of(device).adopt(x._resident, x._context())
+        return Array(moved, x.dtype, device)
     host = x.to_host() if isinstance(x, Array) else accepted(x)
     is_sparse = not isinstance(host, np.ndarray)
     if is_sparse and host.ndim != 2:
@@ -186,10 +197,9 @@ def asarray(x: Any, device: str = "vulkan") -> Array:
 
 
 def product_of_arrays(a: Any, b: Any, precision: str) -> Array:
-    left, right = together(a, b)
-    return left._like(
-        left._context().matmul(left._resident, right._resident, precision)
-    )
+    left, right = together(a, b, keeps_weights=True)
+    product = left._context().matmul(left._resident, right._resident, precision)
+    return Array(product, np.result_type(left.dtype, right.dtype), left.device)
 
 
 def _combined(function: str, a: Any, b: Any) -> Array:
@@ -201,25 +211,45 @@ def _combined(function: str, a: Any, b: Any) -> Array:
     return left._like(context.map(function, [left._resident, right._resident]))
 
 
-def together(a: Any, b: Any, is_quotient: bool = False) -> tuple[Array, Array]:
-    """Both on one device, in the type that NumPy would give their result."""
+def together(
+    a: Any, b: Any, is_quotient: bool = False, keeps_weights: bool = False
+) -> tuple[Array, Array]:
+    """Both on one device, in the type that NumPy would give their result.
+
+    With `keeps_weights`, one that is narrower stays so, if both are dense and the type is float32.
+    """
     device, *others = {x.device for x in (a, b) if isinstance(x, Array)}
     if others:
         raise ValueError(
             f"the arrays are on {a.device} and {b.device}; move one with `asarray`"
         )
     # Python's own numbers stay as they are, so that they take the array's precision.
-    pair = [
+    pair: list[Any] = [
         x if type(x) in (Array, int, float, complex) else accepted(x) for x in (a, b)
     ]
     dtype = np.result_type(*(getattr(x, "dtype", x) for x in pair))
     if is_quotient and dtype.kind in "iub":
         dtype = np.dtype(np.float64)
+    is_dense = not any(
+        x.is_sparse if isinstance(x, Array) else scipy.sparse.issparse(x) for x in pair
+    )
+    narrow = [
+        side
+        for side, x in enumerate(pair)
+        if isinstance(x, Array) and (x.format or x.dtype == np.float16)
+    ]
+    narrow.sort(key=lambda side: pair[side].format is not None)
+    kept = narrow[-1:] if keeps_weights and is_dense and dtype == np.float32 else []
     left, right = (
-        x.astype(dtype) if isinstance(x, Array) else asarray(_host_in(x, dtype), device)
-        for x in pair
+        x if side in kept else _on(device, x, dtype) for side, x in enumerate(pair)
     )
     return left, right
+
+
+def _on(device: str, x: Any, dtype: Type) -> Array:
+    if isinstance(x, Array):
+        return x.astype(dtype)
+    return asarray(_host_in(x, dtype), device)
 
 
 def _host_in(x: Any, dtype: Type) -> Any:

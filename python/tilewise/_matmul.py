@@ -43,6 +43,7 @@ def matmul(
         By default, the limit of threadpoolctl or OMP_NUM_THREADS, or else one for each core.
     precision
         How a GPU may multiply float32, float64 and complex numbers: "exact", "split" or "half".
+        "int8" also lets any device round what is multiplied by quantised weights.
     semiring
         How terms are summed and made: "plus_times", "plus_pair", "min_plus", "max_plus",
         "max_times", "max_min", "min_second" or "or_and". Any but the first needs a sparse factor.

@@ -49,9 +49,17 @@ impl Context {
         }
     }
 
-    /// A copy on the device that holds `x`. A copy of a view holds only the view's elements.
+    /// A copy on the device that holds `x`. A copy of a view holds only the view's elements, and
+    /// quantised weights keep their format.
     pub fn duplicate(&self, x: &dyn Operand) -> Result<Array> {
-        self.cast(x, x.dtype())
+        match x.weight_format().and(x.keys().backend()) {
+            Some(BackendKeys::CPU) => self.download(x),
+            Some(device) => {
+                let copy = self.download(x)?;
+                self.call_on(device.dense(), |op| &op.upload, (&*copy as _,))
+            }
+            None => self.cast(x, x.dtype()),
+        }
     }
 
     /// The only element of a tensor on any device, such as the result of [`dot`](Self::dot).
@@ -73,7 +81,11 @@ impl Context {
             let expected = format_args!("a dense {} operand", T::DTYPE);
             return Err(DispatchError::wrong_operand(expected, format_args!("{x:?}")).into());
         }
-        Ok(self.download(x)?.into_tensor().map(Tensor::into_vec)?)
+        let copy = match x.weight_format() {
+            Some(_) => self.to_dense(x)?,
+            None => self.download(x)?,
+        };
+        Ok(copy.into_tensor().map(Tensor::into_vec)?)
     }
 
     /// Waits until the GPU has finished. Reading a result waits by itself, so this is needed mainly
@@ -117,7 +129,7 @@ impl Context {
         self.call(|op| &op.transpose, (x,))
     }
 
-    /// A dense copy.
+    /// A dense copy. Quantised weights are decoded to `f32`.
     pub fn to_dense(&self, x: &dyn Operand) -> Result<Array> {
         self.call(|op| &op.convert, (x, "dense"))
     }
@@ -132,7 +144,7 @@ impl Context {
         self.call(|op| &op.diagonal, (x,))
     }
 
-    /// The rows of a dense `table` that the `i32` or `i64` `indices` name, as in an embedding.
+    /// The rows of a dense or quantised `table` that the `i32` or `i64` `indices` name, as in an embedding.
     /// The result has the shape of `indices`, followed by that of a row.
     ///
     /// An index out of range is an error, unless the indices are already on a GPU, where checking

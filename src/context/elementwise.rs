@@ -140,6 +140,10 @@ impl Context {
         sqrt(x) = Sqrt;
         /// The exponential of each element.
         exp(x) = Exp;
+        /// `x / (1 + e⁻ˣ)` of each element.
+        silu(x) = Silu;
+        /// GELU of each element, by the approximation with tanh that GPT-2 uses.
+        gelu_tanh(x) = GeluTanh;
         /// The smaller of each pair of elements.
         min(a, b) = Min;
         /// The larger of each pair of elements.

@@ -1,6 +1,6 @@
 //! The operators that a context calls, looked up once.
 
-use tilewise_core::{Map, Reduction};
+use tilewise_core::{Map, Normalization, Reduction};
 use tilewise_sparse::Triangle;
 use tilewise_sparse::dispatch::ops::{self, Factors, In, Out, Str};
 use tilewise_sparse::dispatch::{
@@ -53,6 +53,7 @@ handles! {
     map_into = MAP_INTO: (Out, Map, In, Option<In>, Option<In>) => ();
     scale_along = SCALE_ALONG: (In, i64, In) => Array;
     gather = GATHER: (In, In) => Array;
+    normalize = NORMALIZE: (Normalization, In, f64) => Array;
     reduce = REDUCE: (Reduction, In, i64) => Array;
     dot = DOT: (In, In) => Array;
     norm = NORM: (In,) => Array;

@@ -6,6 +6,7 @@ mod copies;
 mod elementwise;
 mod estimate;
 mod handles;
+mod normalize;
 mod plan;
 mod product;
 mod runner;

@@ -195,7 +195,9 @@ impl<'a> Plan<'a> {
     pub fn update(&mut self, x: &dyn Operand) -> Result<()> {
         same_type(&self.fixed, x)?;
         same_shape(&self.fixed, x)?;
-        if x.is_sparse() != self.fixed.is_sparse() {
+        if (x.is_sparse(), x.weight_format())
+            != (self.fixed.is_sparse(), self.fixed.weight_format())
+        {
             let (expected, found) = (format_args!("{:?}", self.fixed), format_args!("{x:?}"));
             return Err(DispatchError::wrong_operand(expected, found).into());
         }

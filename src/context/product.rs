@@ -9,7 +9,8 @@ use super::Context;
 use crate::Result;
 use crate::tune::Configuration;
 
-/// Products of any mix of dense and sparse operands of one element type.
+/// Products of any mix of dense and sparse operands of one element type. Dense `f32` can also be
+/// multiplied by `f16`, `bf16` or [quantised](crate::Quantized) weights, which are not widened first.
 ///
 /// Vectors and batches follow the rules of NumPy's `matmul`. The result has the operands'
 /// [accumulator](crate::DType::accumulator) type, unless the options ask for a narrower one.

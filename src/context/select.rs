@@ -266,6 +266,7 @@ impl Placement {
             && call.keys_below() == DispatchKey::CPU.into()
             && self.device().dtypes.contains(&product.dtype)
             && !product.dtype.is_integer()
+            && product.weights_side().is_none()
             && estimate::bytes(product) > self.gpu.room() as f64
     }
 

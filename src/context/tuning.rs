@@ -14,7 +14,8 @@ impl Context {
     /// Only the shapes, layouts and patterns of the operands matter, and the precision of `options`.
     ///
     /// # Errors
-    /// If the operands are not in host memory, cannot be multiplied, or are batches.
+    /// If the operands are not in host memory, cannot be multiplied, or are batches or
+    /// narrow weights.
     pub fn tune(
         &mut self,
         a: &dyn Operand,
@@ -53,8 +54,12 @@ impl Context {
         is_planned: bool,
     ) -> Result<Tuned> {
         let product = Product::new(a, b, MatmulOptions::new().with_precision(options.precision))?;
-        let problem = Problem::new(&product, is_planned)
-            .ok_or_else(|| DispatchError::wrong_operand("two matrices to tune", "a batch"))?;
+        let problem = Problem::new(&product, is_planned).ok_or_else(|| {
+            DispatchError::wrong_operand(
+                "two matrices of one type to tune",
+                "a batch or narrow weights",
+            )
+        })?;
 
         let placement = &self.shared.placement;
         let target = placement.target(placement.backend());

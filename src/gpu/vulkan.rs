@@ -39,7 +39,7 @@ fn describe(index: usize, info: &tilewise_vulkan::DeviceInfo) -> DeviceInfo {
         memory: limits.memory,
         dtypes: dtypes.collect(),
         precisions: if limits.matrix_cores {
-            Precision::ALL.into()
+            vec![Precision::Exact, Precision::Split, Precision::Half]
         } else {
             vec![Precision::Exact]
         },

@@ -1,4 +1,4 @@
-//! Files with named arrays: `.npz`, `.safetensors` and sharded checkpoints.
+//! Files with named arrays: `.npz`, `.safetensors`, `.gguf` and sharded checkpoints.
 
 use tilewise_core::DType;
 

@@ -6,7 +6,7 @@ use std::any::Any;
 
 use bytemuck::Zeroable;
 use tilewise_core::{
-    DType, Element, ScopedThreads, Shape, Tensor, TensorView, with_dtype, zeroed_vec,
+    DType, Element, Quantized, ScopedThreads, Shape, Tensor, TensorView, with_dtype, zeroed_vec,
 };
 use tilewise_sparse::{Coo, Csr, SparseError, SparseTensor, is_hypersparse};
 
@@ -109,6 +109,8 @@ pub(super) struct Entries {
     pub(super) rows: Vec<u32>,
     pub(super) cols: Vec<u32>,
     pub(super) values: Box<dyn Values>,
+    /// Quantised weights, which stand in for the values until they are [decoded](Self::decoded).
+    pub(super) undecoded: Option<Quantized>,
     pub(super) warnings: Warnings,
 }
 
@@ -120,6 +122,7 @@ impl Entries {
             rows: Vec::new(),
             cols: Vec::new(),
             values: with_dtype!(dtype, T => Box::new(Vec::<T>::new())),
+            undecoded: None,
             warnings: Warnings::default(),
         }
     }
@@ -161,6 +164,29 @@ impl Entries {
     pub(super) fn append(&mut self, more: Packed, total: usize) -> Result<()> {
         self.grow(more.numbers().len(), total)?;
         self.values.append(more, &mut self.warnings)
+    }
+
+    /// The same entries, with values in place of any quantised weights.
+    pub(super) fn decoded(mut self, limit: Limit) -> Result<Self> {
+        const CHUNK: usize = 4096;
+
+        let Some(weights) = self.undecoded.take() else {
+            return Ok(self);
+        };
+        let (view, mut buffer) = (weights.view(), [0.0f32; CHUNK]);
+        let ([rows, columns], total) = (view.size(), view.size().iter().product());
+        limit.admit(&[
+            (view.bytes().len() as u64, 1),
+            (total as u64, self.dtype.size()),
+        ])?;
+        for row in 0..rows.min(total) {
+            for column in (0..columns).step_by(CHUNK) {
+                let values = &mut buffer[..CHUNK.min(columns - column)];
+                view.decode(row, column, values)?;
+                self.append(Packed::new(values), total)?;
+            }
+        }
+        Ok(self)
     }
 
     /// Makes the matrix, in which entries at one position are summed. The sparse formats have two

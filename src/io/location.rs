@@ -17,10 +17,11 @@ pub(super) enum FileFormat {
     Safetensors,
     /// The index of a checkpoint in several `.safetensors` files.
     Shards,
+    Gguf,
     Rust,
 }
 
-pub(super) const UNKNOWN_FORMAT: &str = "unknown kind of file; the extension must be .mtx, .mtx.gz, .npy, .npz or .safetensors, or text be named as FILE:edges or FILE:table";
+pub(super) const UNKNOWN_FORMAT: &str = "unknown kind of file; the extension must be .mtx, .mtx.gz, .npy, .npz, .safetensors or .gguf, or text be named as FILE:edges or FILE:table";
 
 /// The extension in lower case, and whether `.gz` follows it.
 pub(super) fn extension(path: &Path) -> (String, bool) {
@@ -40,6 +41,7 @@ impl FileFormat {
             ("npy", false) => Npy,
             ("npz", false) => Npz,
             ("safetensors", false) => Safetensors,
+            ("gguf", false) => Gguf,
             ("json", false) if is_index => Shards,
             ("rs", false) => Rust,
             ("tar" | "tgz" | "zip", _) => {
@@ -53,7 +55,7 @@ impl FileFormat {
     }
 
     pub(super) fn has_names(self) -> bool {
-        matches!(self, Npz | Safetensors | Shards | Rust)
+        matches!(self, Npz | Safetensors | Shards | Gguf | Rust)
     }
 }
 

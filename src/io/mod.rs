@@ -1,7 +1,7 @@
-//! Reading and writing Matrix Market, NumPy, SciPy and safetensors files, edge lists and tables.
+//! Reading and writing Matrix Market, NumPy, SciPy, safetensors and GGUF files, edge lists and tables.
 //!
-//! The extension picks the format: `.mtx`, `.mtx.gz`, `.npy`, `.npz` or `.safetensors`, and for
-//! writing also `.rs`. `FILE:NAME` picks one array of an `.npz` or `.safetensors` file, or of a sharded
+//! The extension picks the format: `.mtx`, `.mtx.gz`, `.npy`, `.npz`, `.safetensors` or `.gguf`, and
+//! for writing also `.rs`. `FILE:NAME` picks one array of an archive, or of a sharded
 //! checkpoint's `.index.json`. `FILE:edges` and `FILE:table` are delimited text.
 //!
 //! ```
@@ -28,6 +28,7 @@ mod array;
 mod atomic;
 mod delimited;
 mod entries;
+mod gguf;
 mod location;
 mod matrix;
 mod mtx;
@@ -68,7 +69,7 @@ pub fn read<T: Element>(path: impl AsRef<Path>) -> Result<Matrix<T>, Error> {
     Reader::open(path)?.read()
 }
 
-/// Writes a dense or sparse operand that is in host memory. The file appears whole or not at all.
+/// Writes a dense, sparse or quantised operand that is in host memory. The file appears whole or not at all.
 ///
 /// # Errors
 /// As for [`Writer::new`] and [`Writer::write`].

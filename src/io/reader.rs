@@ -5,11 +5,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tilewise_core::{DType, Element, Executor, ScopedThreads, Shape};
+use tilewise_core::{DType, Element, Executor, Quantized, ScopedThreads, Shape};
 
 use super::archive::{self, Archive};
 use super::delimited::{self, uncommented};
 use super::error::{Error, Fault, Result};
+use super::gguf::Gguf;
 use super::location::{FileFormat, Location};
 use super::matrix::Matrix;
 use super::mtx::{self, is_banner};
@@ -121,7 +122,7 @@ impl ReadOptions {
         }
     }
 
-    /// The name of each array in an `.npz` file, a `.safetensors` file or a sharded checkpoint,
+    /// The name of each array in an `.npz`, `.safetensors` or `.gguf` file or a sharded checkpoint,
     /// with what its header says or why it cannot be read.
     ///
     /// # Errors
@@ -150,6 +151,7 @@ fn open_archive(source: Source) -> Result<Box<dyn Archive>> {
         FileFormat::Npz => Box::new(Npz::open(source)?),
         FileFormat::Safetensors => Box::new(Safetensors::open(source)?),
         FileFormat::Shards => Box::new(Shards::open(source)?),
+        FileFormat::Gguf => Box::new(Gguf::open(source)?),
         _ => bail!("the file is no archive"),
     })
 }
@@ -222,13 +224,36 @@ impl Reader {
     /// overflows `T` or would lose its fraction or its imaginary part.
     pub fn read<T: Element>(self) -> Result<Matrix<T>, Error> {
         let in_file = |fault: Fault| fault.in_file(&self.path);
-        let entries = (self.body)(T::DTYPE).map_err(in_file)?;
+        let entries = (self.body)(T::DTYPE).and_then(|entries| entries.decoded(self.limit));
+        let entries = entries.map_err(in_file)?;
         let warnings = entries.warnings.0.clone();
         let matrix = entries.into_matrix(self.summary.shape, self.limit, self.options.threads());
         if let (Ok(_), Some(report)) = (&matrix, self.options.on_warning) {
             warnings.iter().for_each(&*report);
         }
         matrix.map_err(in_file)
+    }
+
+    /// Reads a quantised matrix of a GGUF file as it is stored, with a row for each output channel.
+    ///
+    /// # Errors
+    /// If the array has no [`weight_format`](Summary::weight_format), or exceeds the memory limit.
+    pub fn read_quantized(self) -> Result<Quantized, Error> {
+        let Summary {
+            stored_type,
+            shape,
+            weight_format,
+            dtype,
+            ..
+        } = self.summary;
+        let entries = weight_format.map(|_| (self.body)(dtype)).transpose();
+        let weights = entries.and_then(|entries| {
+            let weights = entries.and_then(|entries| entries.undecoded);
+            weights.ok_or_else(|| {
+                fault!("this is not a quantised matrix, but {shape} of {stored_type}")
+            })
+        });
+        weights.map_err(|fault| fault.in_file(&self.path))
     }
 }
 

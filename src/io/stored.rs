@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tilewise_core::{Element, Shape};
+use tilewise_core::{Element, Shape, WeightFormat};
 use tilewise_sparse::{Format, SparseTensor, SparseView};
 
 use super::error::Result;
@@ -14,6 +14,8 @@ pub(super) struct Stored<'a> {
     pub(super) shape: Shape,
     pub(super) pattern: Pattern<'a>,
     pub(super) values: Packed<'a>,
+    /// The format of quantised weights, whose bytes the values then are. Only GGUF is given any.
+    pub(super) blocks: Option<WeightFormat>,
 }
 
 /// Where the values belong.
@@ -36,6 +38,7 @@ impl<'a> Stored<'a> {
             shape,
             pattern,
             values,
+            blocks: None,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tilewise_core::{DType, Shape};
+use tilewise_core::{DType, Shape, WeightFormat};
 use tilewise_sparse::Format;
 
 use super::entries::Entries;
@@ -17,8 +17,8 @@ pub(super) type Body = Box<dyn FnOnce(DType) -> Result<Entries> + Send>;
 /// What a file says about one array, apart from its values.
 #[derive(Clone, Debug)]
 pub struct Summary {
-    /// The element type that suits the array: its own if there is one, f16 for 8-bit floats, and
-    /// otherwise f64. Text gives f64 or c64.
+    /// The element type that suits the array: its own if there is one, f16 for 8-bit floats, f32
+    /// for quantised weights, and otherwise f64. Text gives f64 or c64.
     pub dtype: DType,
     /// The file's own word for the values, such as `uint16` or `pattern symmetric`.
     pub stored_type: String,
@@ -27,6 +27,8 @@ pub struct Summary {
     /// The sparse format in the file; `None` if it stores every element. A sparse array with more
     /// or fewer than two axes reads as dense.
     pub format: Option<Format>,
+    /// The format of a quantised matrix, which [`read_quantized`](super::Reader::read_quantized) keeps.
+    pub weight_format: Option<WeightFormat>,
     /// Whether the file says that its values are whole numbers, whatever `dtype` is.
     pub is_integer: bool,
     /// The array's name in an archive.
@@ -43,6 +45,7 @@ impl Summary {
             stored_type: stored_type.to_owned(),
             shape,
             format: None,
+            weight_format: None,
             is_integer,
             name: None,
             metadata: Arc::default(),

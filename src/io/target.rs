@@ -4,6 +4,7 @@ use std::fs;
 
 use super::archive::Archive;
 use super::error::{Fault, Result, list};
+use super::gguf::{self, Gguf};
 use super::location::{FileFormat, Location};
 use super::npz::Npz;
 use super::rust;
@@ -20,6 +21,7 @@ pub(super) struct Target {
     pub(super) names: Vec<String>,
     pub(super) npz: Option<Npz>,
     pub(super) safetensors: Option<Safetensors>,
+    pub(super) gguf: Option<Gguf>,
     pub(super) rust: String,
 }
 
@@ -41,6 +43,9 @@ impl Target {
             FileFormat::Safetensors if joins || start.get(8) == Some(&b'{') => {
                 let tensors = Safetensors::open(source)?;
                 target.names = target.safetensors.insert(tensors).names();
+            }
+            FileFormat::Gguf if joins || start.starts_with(gguf::MAGIC) => {
+                target.names = target.gguf.insert(Gguf::open(source)?).names();
             }
             FileFormat::Rust => {
                 limit.admit(&[(len, 1)])?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tilewise_core::{Element, Serial, Shape, Tensor, TensorView, with_dtype};
+use tilewise_core::{Element, QuantizedView, Serial, Shape, Tensor, TensorView, with_dtype};
 use tilewise_sparse::dispatch::Operand;
 use tilewise_sparse::{Compact, Format, SparseTensor, SparseView};
 
@@ -18,7 +18,7 @@ use super::reader::Reader;
 use super::stored::{Pattern, Stored, rows_and_columns};
 use super::summary::Summary;
 use super::target::{Target, is_named};
-use super::{delimited, mtx, npy, npz, rust, safetensors, text};
+use super::{delimited, gguf, mtx, npy, npz, rust, safetensors, text};
 use crate::memory::Limit;
 
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,8 @@ enum Storage {
 /// An output file that has been checked, but not yet touched.
 ///
 /// A matrix stays dense or sparse as it is, except that an edge list is sparse, and `.npy`,
-/// `.safetensors`, a table and a named array of an `.npz` file are dense.
+/// `.safetensors`, `.gguf`, a table and a named array of an `.npz` file are dense. Quantised weights keep
+/// their format in `.gguf`, and are decoded to `f32` for any other file.
 ///
 /// `FILE:NAME` keeps the other arrays of an existing archive,
 /// also when other processes write to it at the same time. A plain `FILE` replaces an archive's only
@@ -145,8 +146,45 @@ impl Writer {
     /// file is then as it was.
     pub fn write(&self, matrix: &dyn Operand) -> Result<(), Error> {
         let limit = Limit::or_available(self.memory_limit);
-        with_dtype!(matrix.dtype(), T => self.convert::<T>(matrix, limit))
-            .map_err(|fault| fault.in_file(&self.location.path))
+        let written = match matrix.quantized() {
+            Ok(weights) => self.convert_quantized(weights, limit),
+            Err(_) => with_dtype!(matrix.dtype(), T => self.convert::<T>(matrix, limit)),
+        };
+        written.map_err(|fault| fault.in_file(&self.location.path))
+    }
+
+    fn convert_quantized(&self, weights: QuantizedView<'_>, limit: Limit) -> Result<()> {
+        let [rows, columns] = weights.stored_size();
+        if self.location.format == Gguf && self.storage.is_none() && !self.symmetric {
+            ensure!(
+                !weights.is_transposed(),
+                "GGUF has its blocks along the rows; write the weights before they are transposed"
+            );
+            let bytes: &[i8] = bytemuck::cast_slice(weights.bytes());
+            let stored = Stored {
+                blocks: Some(weights.format()),
+                ..Stored::new(Shape::matrix(rows, columns), Pattern::Dense, bytes)
+            };
+            return self.store(&stored, limit);
+        }
+        limit.admit(&[(volume(&[rows, columns]), size_of::<f32>())])?;
+        let mut decoded = Tensor::<f32>::zeros([rows, columns])?;
+        for (row, values) in decoded
+            .as_mut_slice()
+            .chunks_mut(columns.max(1))
+            .enumerate()
+        {
+            weights.decode(row, 0, values)?;
+        }
+        let view = decoded.view();
+        self.convert::<f32>(
+            &if weights.is_transposed() {
+                view.transposed()
+            } else {
+                view
+            },
+            limit,
+        )
     }
 
     /// The sparse format to write, for a matrix that has the format `own` in memory.
@@ -272,6 +310,12 @@ impl Writer {
                 let others = old.safetensors.filter(|_| joins);
                 safetensors::write(output, &name, matrix, metadata, others)
             }
+            Gguf => gguf::write(
+                output,
+                &name_or("tensor")?,
+                matrix,
+                old.gguf.filter(|_| joins),
+            ),
             Rust => {
                 let name = rust::identifier(path, name.as_deref());
                 if !joins {

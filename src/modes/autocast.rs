@@ -27,7 +27,12 @@ impl Autocast {
     /// What the mode will do to this product, if anything.
     pub(super) fn of(call: &Call<'_>, product: &Product<'_>) -> Option<Self> {
         let settings = call.scope().settings::<Settings>()?;
-        settings.autocast.filter(|_| product.dtype == DType::F32)
+        // Weights that are narrow already are not copied to another type.
+        let applies = |mode: &Self| mode.dtype().is_none() || product.weights_side().is_none();
+        settings
+            .autocast
+            .filter(|_| product.dtype == DType::F32)
+            .filter(applies)
     }
 
     pub(super) fn dtype(self) -> Option<DType> {

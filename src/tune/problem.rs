@@ -64,9 +64,9 @@ pub(crate) struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
-    /// `None` for a batch, which is never tuned.
+    /// `None` for a batch or narrow weights, which are never tuned.
     pub(crate) fn new(product: &Product<'a>, is_planned: bool) -> Option<Self> {
-        (product.shape.count() == 1).then_some(Self {
+        (product.shape.count() == 1 && product.weights_side().is_none()).then_some(Self {
             factors: [product.a, product.b],
             size: product.shape.size,
             dtype: product.dtype,

@@ -19,6 +19,7 @@
 //! |---|---|
 //! | Multiply two matrices | [`gemm`] |
 //! | Multiply batches and vectors by NumPy's rules | [`batched_gemm`] |
+//! | Multiply `f32` by weights in `f16`, `bf16` or a quantised format | [`mixed_gemm`] |
 //! | Repeat a product without allocating, or see how it runs | `GemmPlan` |
 //! | Pack an operand once | `Packed` |
 //! | Run without a heap | [`workspace_bytes`] and [`GemmOptions::with_workspace`] |
@@ -62,11 +63,11 @@ pub use cache::CacheSizes;
 pub use error::GemmError;
 pub use family::{LoadStageFamily, Stage, StageFamily, StridedStageFamily};
 pub use gemm::{
-    BatchOperand, GemmOptions, Method, Operand, PlanOptions, batched_gemm, gemm, product_shape,
-    workspace_bytes,
+    Activations, BatchOperand, GemmOptions, Method, MixedOperand, MixedRun, Operand, PlanOptions,
+    batched_gemm, gemm, mixed_gemm, mixed_workspace_bytes, product_shape, workspace_bytes,
 };
 #[cfg(feature = "alloc")]
-pub use gemm::{GemmPlan, Packed};
+pub use gemm::{GemmPlan, Packed, PackedQuantized};
 /// The crate of element types, views and executors, re-exported so that you need not depend on it
 /// too.
 pub use tilewise_core as base;

@@ -6,6 +6,8 @@
 mod conjugate_gradients;
 #[path = "../../examples/feed_forward.rs"]
 mod feed_forward;
+#[path = "../../examples/gpt2/main.rs"]
+mod gpt2;
 #[path = "../../examples/graph_convolution.rs"]
 mod graph_convolution;
 #[path = "../../examples/graphs.rs"]
@@ -22,9 +24,9 @@ mod tune_kernel;
 use std::path::Path;
 
 use tilewise::tune::Cache;
-use tilewise::{Context, DType, Device};
+use tilewise::{Context, DType, Device, WeightFormat};
 
-use crate::support::{Scratch, collection, python, skip};
+use crate::support::{Scratch, collection, python, script, skip};
 
 /// On the GPU, a call that would leave it for the CPU is an error.
 fn every_device() -> impl Iterator<Item = Context> {
@@ -148,4 +150,41 @@ fn a_kernel_of_ones_own_is_tuned_once() {
         [(); 2].map(|()| tune_kernel::run(&Cache::open(scratch.folder())).unwrap());
     assert_eq!(first.configuration(), second.configuration());
     assert!((first.seconds() / second.seconds() - 1.0).abs() < 1e-9);
+}
+
+#[test]
+fn gpt2_generates_the_tokens_that_numpy_does() {
+    let scratch = Scratch::new();
+    let Some(expected) = script("models.py", "gpt2", &[scratch.folder()]) else {
+        return;
+    };
+    let expected: Vec<i32> = serde_json::from_str(&expected).unwrap();
+    assert!(expected.windows(2).any(|pair| pair[0] != pair[1]));
+    for context in every_device() {
+        let mut model = gpt2::model::Model::read(&context, scratch.folder(), None).unwrap();
+        let mut tokens = vec![model.next_token(&[5, 3, 9]).unwrap()];
+        while model.room() > 0 {
+            tokens.push(model.next_token(&tokens[tokens.len() - 1..]).unwrap());
+        }
+        assert_eq!(tokens, expected);
+        assert!(model.next_token(&[1]).is_err());
+
+        let mut model =
+            gpt2::model::Model::read(&context, scratch.folder(), Some(WeightFormat::Q8_0)).unwrap();
+        assert_eq!(model.next_token(&[5, 3, 9]).unwrap(), expected[0]);
+    }
+}
+
+#[test]
+fn gpt2_merges_bytes_within_words_in_the_order_of_their_ranks() {
+    let scratch = Scratch::new();
+    let tokens = [
+        "a", "b", "Ġ", "'", "s", "1", "Ã", "©", "ba", "ab", "Ġa", "'s", "ĠĠ", "a1", "Ã©",
+    ];
+    let vocabulary: std::collections::HashMap<_, _> = tokens.into_iter().zip(0..).collect();
+    scratch.file("vocab.json", serde_json::to_string(&vocabulary).unwrap());
+    let tokenizer = gpt2::tokenizer::Tokenizer::read(scratch.folder()).unwrap();
+    let encoded = tokenizer.encode("aba's   a1é").unwrap();
+    assert_eq!(encoded, [0, 8, 11, 12, 10, 5, 14]);
+    assert_eq!(tokenizer.decode(14), "é".as_bytes());
 }

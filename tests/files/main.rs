@@ -5,6 +5,7 @@ mod binary;
 mod collections;
 mod delimited;
 mod examples;
+mod gguf;
 mod interop;
 mod matrix_market;
 mod output;

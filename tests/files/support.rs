@@ -41,13 +41,18 @@ pub(crate) fn collection(name: &str) -> Option<(PathBuf, Vec<Vec<String>>)> {
 
 /// Runs a command of `peers.py` and returns what it printed.
 pub(crate) fn python(command: &str, paths: &[&Path]) -> Option<String> {
+    script("peers.py", command, paths)
+}
+
+/// The same for any script of this folder.
+pub(crate) fn script(name: &str, command: &str, paths: &[&Path]) -> Option<String> {
     let interpreter = env::var_os("TILEWISE_PYTHON").unwrap_or_else(|| "python3".into());
-    let imports = ["-c", "import ml_dtypes, safetensors, scipy"];
+    let imports = ["-c", "import gguf, ml_dtypes, safetensors, scipy"];
     let probe = Command::new(&interpreter).args(imports).output();
     if !probe.is_ok_and(|probe| probe.status.success()) {
-        return skip("no NumPy, SciPy or safetensors; `cargo xtask python` installs them");
+        return skip("no NumPy, SciPy, safetensors or gguf; `cargo xtask python` installs them");
     }
-    let script = root().join("tests/files/peers.py");
+    let script = root().join("tests/files").join(name);
     Some(succeed(
         Command::new(interpreter)
             .arg(script)

@@ -31,3 +31,4 @@ mod verify;
 mod views;
 #[cfg(feature = "vulkan")]
 mod vulkan;
+mod weights;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::shell::{self, Run};
 
-const TARGETS: [&str; 9] = [
+const TARGETS: [&str; 10] = [
     "mtx",
     "edges",
     "table",
@@ -17,6 +17,7 @@ const TARGETS: [&str; 9] = [
     "npz",
     "safetensors",
     "shards",
+    "gguf",
     "schema",
     "settings",
 ];

@@ -14,7 +14,7 @@ const LIMITS: &str = "TILEWISE_TEST_LIMITS";
 
 /// A few tests that between them launch every shader but those for matrix cores, which lavapipe
 /// has only with subgroups of 8.
-const EVERY_SHADER: [&str; 13] = [
+const EVERY_SHADER: [&str; 16] = [
     "cases::tiles_assume_no_subgroup_size",
     "drivers::rows_may_want_more_lanes",
     "graphs::every_semiring",
@@ -28,6 +28,9 @@ const EVERY_SHADER: [&str; 13] = [
     "sparse_operators::rows_and_columns",
     "vector::operations_take_views",
     "vector::views_of_any_rank",
+    "weights::each_plain_kernel",
+    "weights::rows_are_normalised",
+    "weights::weights_are_copied",
 ];
 
 /// The tests of sparse matrices, generated and real.

@@ -18,6 +18,7 @@ pub(crate) const SCIENTIFIC: &[&str] = &[
     "scipy==1.17.1",
     "safetensors==0.8.0",
     "ml_dtypes==0.7.0",
+    "gguf==0.19.0",
 ];
 
 /// Prints the path of an interpreter that the tests can use.

@@ -18,6 +18,7 @@ pub(crate) const TEST_TOOLS: &[&str] = &[
     "pytest==9.2.0",
     "hypothesis==6.179.0",
     "threadpoolctl==3.8.0",
+    "gguf==0.19.0",
     "dask[array,distributed]==2026.11.0",
 ];
 

@@ -123,6 +123,9 @@ pub trait Simd: Sealed + Copy + Debug + Send + Sync + 'static {
         Vector::from_fn(self, |lane| source[usize::from(places[lane])])
     }
 
+    /// The nearest `f32` to each lane.
+    fn to_f32(integers: Self::I32) -> Self::F32;
+
     /// −1 in the lanes where `a < b`, and 0 in the others.
     fn less(a: Self::I32, b: Self::I32) -> Self::I32;
 }

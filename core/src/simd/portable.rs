@@ -44,6 +44,11 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn to_f32(integers: I32x4) -> F32x4 {
+        F32x4(wide::f32x4::from_i32x4(integers.0))
+    }
+
+    #[inline(always)]
     fn less(a: I32x4, b: I32x4) -> I32x4 {
         I32x4(a.0.simd_lt(b.0))
     }
@@ -154,6 +159,15 @@ impl WordVector for I32x4 {
     #[inline(always)]
     fn add_half_products(self, left: Self, right: Self) -> Self {
         Self(self.0 + cast::<_, i16x8>(left.0).dot(cast(right.0)))
+    }
+
+    #[inline(always)]
+    fn add_byte_pair_products(self, left: Self, right: Self) -> Self {
+        let halves = |words: Self| cast::<_, i16x8>(words.0);
+        let ([a, b], [c, d]) = (left.split_halves(), right.split_halves());
+        Self(cast(
+            halves(self) + halves(a) * halves(c) + halves(b) * halves(d),
+        ))
     }
 
     #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]

@@ -36,6 +36,13 @@ pub trait WordVector: Vector<Lane = i32> + BitAnd<Output = Self> + BitXor<Output
         [0, 1, 2, 3].map(|nth| from(nth * Self::LANES))
     }
 
+    /// Takes four words from each of `LANES` rows, and gives the first of each row, then the second,
+    /// and so on.
+    #[inline(always)]
+    fn load_words_across(simd: Self::Simd, row: impl Fn(usize) -> [i32; 4]) -> [Self; 4] {
+        [0, 1, 2, 3].map(|nth| Self::from_fn(simd, |lane| row(lane)[nth]))
+    }
+
     /// Loads as many bytes as there are, up to a vector's worth, and zeroes the others.
     #[inline(always)]
     fn load_leading_bytes(simd: Self::Simd, source: &[u8]) -> Self {
@@ -61,6 +68,10 @@ pub trait WordVector: Vector<Lane = i32> + BitAnd<Output = Self> + BitXor<Output
 
     /// Adds to each lane the two products of the signed halves of `left` and `right`.
     fn add_half_products(self, left: Self, right: Self) -> Self;
+
+    /// Adds to each half the two products of the bytes of `left` and `right`. Those of `left` must
+    /// be below 128, and those of `right` are signed.
+    fn add_byte_pair_products(self, left: Self, right: Self) -> Self;
 
     /// Adds to each lane the four products of the bytes of `left` and `right`. They are signed,
     /// unless [`HAS_UNSIGNED_LEFT`](Self::HAS_UNSIGNED_LEFT) says otherwise of `left`.

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use core::ops::{Deref, DerefMut};
 use core::{any::Any, fmt};
 
-use tilewise_core::{DType, Element, Shape, Tensor, with_dtype};
+use tilewise_core::{DType, Element, Shape, Tensor, WeightFormat, with_dtype};
 
 use super::{DeviceView, DispatchError, DispatchKeySet, HostView, HostViewMut, Operand};
 use crate::{Csr, SparseMatrix, SparseTensor};
@@ -105,6 +105,9 @@ impl Operand for Array {
     }
     fn stored(&self) -> usize {
         self.0.stored()
+    }
+    fn weight_format(&self) -> Option<WeightFormat> {
+        self.0.weight_format()
     }
     fn host(&self) -> Option<HostView<'_>> {
         self.0.host()

@@ -3,7 +3,7 @@
 use alloc::{borrow::Cow, boxed::Box, string::String, vec, vec::Vec};
 use core::mem;
 
-use tilewise_core::{Map, Reduction};
+use tilewise_core::{Map, Normalization, Reduction};
 
 use super::{Array, DispatchError, DispatchKeySet, Number, Operand, Side, Stack, Type, Value};
 use crate::Triangle;
@@ -20,7 +20,7 @@ use sealed::Sealed;
 /// |---|---|
 /// | `Tensor`, `Tensor(a!)` | `&dyn Operand`, `&mut dyn Operand` |
 /// | `int`, `float`, `bool`, `str`, `Scalar` | `i64`, `f64`, `bool`, `&str`, [`Number`] |
-/// | `str`, by name | `Map`, `Reduction`, [`Semiring`], [`Side`](super::Side), [`Triangle`] |
+/// | `str`, by name | `Map`, `Normalization`, `Reduction`, [`Semiring`], [`Side`](super::Side), [`Triangle`] |
 /// | `T?`, `T[]`, `T[n]` | `Option<T>`, `Vec<T>`, `[T; n]` |
 ///
 /// To pass on a `&mut dyn Operand` that came from elsewhere, write `x as _`, which shortens its
@@ -255,7 +255,7 @@ macro_rules! named_values {
     )*};
 }
 
-named_values!(Map, Reduction, Semiring, Side, Triangle);
+named_values!(Map, Normalization, Reduction, Semiring, Side, Triangle);
 
 impl Sealed for String {}
 impl Return for String {

@@ -28,7 +28,7 @@ impl<'a> DeviceView<'a> {
         }
     }
 
-    /// A whole sparse matrix.
+    /// A whole matrix that has no layout: a sparse one, or quantised weights.
     pub fn sparse(matrix: &'a (dyn Any + Send + Sync)) -> Self {
         Self {
             storage: matrix,
@@ -48,7 +48,7 @@ impl<'a> DeviceView<'a> {
         self.layout
     }
 
-    /// Whether the operand is the transpose of the sparse matrix. A dense operand's transposition
+    /// Whether the operand is the transpose of a matrix with no layout. A dense operand's transposition
     /// is in its layout instead.
     pub fn is_transposed(&self) -> bool {
         self.is_transposed
@@ -59,7 +59,7 @@ impl<'a> DeviceView<'a> {
         self.is_conjugated
     }
 
-    /// The view after `change`, or `None` if the view is sparse and the change is not a
+    /// The view after `change`, or `None` if the view has no layout and the change is not a
     /// transposition.
     pub(super) fn changed(mut self, change: Change<'_>) -> Result<Option<Self>> {
         match (&mut self.layout, change) {

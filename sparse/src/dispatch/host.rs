@@ -10,8 +10,8 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use tilewise_core::{
-    Buffer, ClampMode, DType, Element, Layout, MatrixView, MatrixViewBase, MatrixViewMut, Result,
-    TensorView, TensorViewBase, TensorViewMut,
+    Buffer, ClampMode, DType, Element, Layout, MatrixView, MatrixViewBase, MatrixViewMut,
+    QuantizedView, Result, TensorView, TensorViewBase, TensorViewMut,
 };
 
 use super::view::Change;
@@ -121,16 +121,17 @@ struct Entries {
 }
 
 #[derive(Clone, Copy)]
-enum Data {
+enum Data<'a> {
     Dense(Strided),
     Sparse(Entries),
+    Quantized(QuantizedView<'a>),
 }
 
 /// What an [`Operand`](super::Operand) in host memory lends to the CPU kernels.
-/// Make one with `into` from a [`TensorView`] or a [`SparseView`].
+/// Make one with `into` from a [`TensorView`], a [`SparseView`] or a [`QuantizedView`].
 #[derive(Clone, Copy)]
 pub struct HostView<'a> {
-    data: Data,
+    data: Data<'a>,
     pub(super) is_conjugated: bool,
     borrow: PhantomData<&'a [u8]>,
 }
@@ -143,7 +144,7 @@ pub struct HostViewMut<'a> {
 
 impl<'a> HostView<'a> {
     #[inline]
-    fn new(data: Data) -> Self {
+    fn new(data: Data<'a>) -> Self {
         Self {
             data,
             is_conjugated: false,
@@ -156,15 +157,18 @@ impl<'a> HostView<'a> {
     pub fn layout(&self) -> Option<&Layout> {
         match &self.data {
             Data::Dense(strided) => Some(&strided.layout),
-            Data::Sparse(_) => None,
+            _ => None,
         }
     }
 
     /// Whether the operand's `dense` or `sparse` method can borrow it without a copy. They cannot
-    /// represent a conjugate, indices other than `u32`, or the transpose of a padded format.
+    /// represent a conjugate, indices other than `u32`, the transpose of a padded format, or quantised
+    /// weights.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        self.is_plain_but_for_transposing() && !self.needs_transposing()
+        self.is_plain_but_for_transposing()
+            && !self.needs_transposing()
+            && !matches!(self.data, Data::Quantized(_))
     }
 
     #[inline]
@@ -176,8 +180,8 @@ impl<'a> HostView<'a> {
     #[inline]
     pub(super) fn index_bits(&self) -> Option<u32> {
         match &self.data {
-            Data::Dense(_) => None,
             Data::Sparse(entries) => Some(entries.index_bits),
+            _ => None,
         }
     }
 
@@ -193,7 +197,7 @@ impl<'a> HostView<'a> {
         match self.data {
             // SAFETY: `self` borrows the elements for reading.
             Data::Dense(strided) => unsafe { strided.typed() },
-            Data::Sparse(_) => None,
+            _ => None,
         }
     }
 
@@ -203,7 +207,14 @@ impl<'a> HostView<'a> {
         match &self.data {
             // SAFETY: `self` borrows the elements for reading.
             Data::Dense(strided) => unsafe { strided.matrix(is_row) },
-            Data::Sparse(_) => None,
+            _ => None,
+        }
+    }
+
+    pub(super) fn quantized(self) -> Option<QuantizedView<'a>> {
+        match self.data {
+            Data::Quantized(view) => Some(view),
+            _ => None,
         }
     }
 
@@ -230,13 +241,14 @@ impl<'a> HostView<'a> {
         Some(transposed.unwrap_or(view))
     }
 
-    /// The view after `change`, or `None` if the view is sparse and the change is not a
+    /// The view after `change`, or `None` if the view has no layout and the change is not a
     /// transposition.
     pub(super) fn changed(mut self, change: Change<'_>) -> Result<Option<Self>> {
         match (&mut self.data, change) {
             (Data::Dense(strided), change) => *strided = strided.changed(change)?,
             (Data::Sparse(_), Change::Transpose) => self.transpose_sparse(),
-            (Data::Sparse(_), _) => return Ok(None),
+            (Data::Quantized(view), Change::Transpose) => *view = view.transposed(),
+            _ => return Ok(None),
         }
         Ok(Some(self))
     }
@@ -294,6 +306,12 @@ impl<'a, T: Element, I: SparseIndex> From<SparseView<'a, T, I>> for HostView<'a>
             is_transposed: false,
             can_transpose: view.transposed().is_some(),
         }))
+    }
+}
+
+impl<'a> From<QuantizedView<'a>> for HostView<'a> {
+    fn from(view: QuantizedView<'a>) -> Self {
+        Self::new(Data::Quantized(view))
     }
 }
 

@@ -2,7 +2,10 @@
 
 use alloc::{boxed::Box, vec::Vec};
 
-use tilewise_core::{DType, Element, Shape, Tensor, TensorView, TensorViewMut};
+use tilewise_core::{
+    DType, Element, Quantized, QuantizedView, Shape, Tensor, TensorView, TensorViewMut,
+    WeightFormat,
+};
 
 use super::{DispatchKey, DispatchKeySet, HostView, HostViewMut, Operand};
 use crate::{
@@ -69,6 +72,37 @@ vectors! {
     [const N: usize] [T; N]: vector_mut;
     [] &[T]:;
     [] &mut [T]: vector_mut;
+}
+
+macro_rules! quantized_matrices {
+    ($($type:ty, |$x:ident| $view:expr;)*) => {$(
+        impl Operand for $type {
+            fn keys(&self) -> DispatchKeySet {
+                DispatchKey::CPU.into()
+            }
+            fn dtype(&self) -> DType {
+                DType::F32
+            }
+            fn shape(&self) -> Shape {
+                let $x = self;
+                let [rows, columns] = $view.size();
+                Shape::matrix(rows, columns)
+            }
+            fn weight_format(&self) -> Option<WeightFormat> {
+                let $x = self;
+                Some($view.format())
+            }
+            fn host(&self) -> Option<HostView<'_>> {
+                let $x = self;
+                Some($view.into())
+            }
+        }
+    )*};
+}
+
+quantized_matrices! {
+    QuantizedView<'_>, |x| *x;
+    Quantized, |x| x.view();
 }
 
 macro_rules! sparse_matrices {

@@ -3,7 +3,9 @@
 use alloc::format;
 use core::{any::Any, fmt};
 
-use tilewise_core::{DType, Element, Shape, TensorView, TensorViewMut, with_dtype};
+use tilewise_core::{
+    DType, Element, QuantizedView, Shape, TensorView, TensorViewMut, WeightFormat, with_dtype,
+};
 
 use super::{
     Array, ArrayView, ArrayViewMut, BackendKeys, DeviceView, DispatchError, DispatchKeySet,
@@ -28,6 +30,11 @@ pub trait Operand: Send + Sync {
     /// How many elements are stored.
     fn stored(&self) -> usize {
         self.shape().element_count().unwrap_or(usize::MAX)
+    }
+
+    /// How the elements are stored, if they are quantised weights. Those count as dense `f32`.
+    fn weight_format(&self) -> Option<WeightFormat> {
+        None
     }
 
     /// The data, if it is in host memory.
@@ -85,6 +92,9 @@ impl dyn Operand + '_ {
 
     /// About how many bytes its data takes: the stored elements, each with an index if it is sparse.
     pub fn stored_bytes(&self) -> u64 {
+        if let Some(format) = self.weight_format() {
+            return (self.stored() / format.block_weights() * format.block_bytes()) as u64;
+        }
         let index = if self.is_sparse() {
             size_of::<u32>()
         } else {
@@ -140,6 +150,15 @@ impl dyn Operand + '_ {
         view.ok_or_else(|| self.is_not("a sparse", T::DTYPE))
     }
 
+    /// The blocks of quantised weights in host memory.
+    ///
+    /// # Errors
+    /// If the operand is not quantised, or is on a device.
+    pub fn quantized(&self) -> Result<QuantizedView<'_>, DispatchError> {
+        let view = self.host().and_then(HostView::quantized);
+        view.ok_or_else(|| self.is_not("a quantised", DType::F32))
+    }
+
     /// The only element of a dense tensor.
     ///
     /// # Errors
@@ -172,6 +191,7 @@ impl dyn Operand + '_ {
     pub(super) fn is_not(&self, kind: &str, dtype: DType) -> DispatchError {
         let summary = self.summary();
         let remark = match self.host() {
+            Some(_) if summary.format.is_some() => ", which `to_dense` decodes",
             None if summary.is_on_host() => ", a view of an operand that lends none",
             Some(view) if !view.is_plain() => ", a view that `download` must copy first",
             _ => "",
@@ -183,6 +203,7 @@ impl dyn Operand + '_ {
         Summary {
             keys: self.keys(),
             dtype: self.dtype(),
+            format: self.weight_format(),
             shape: self.shape(),
         }
     }
@@ -191,6 +212,7 @@ impl dyn Operand + '_ {
 struct Summary {
     keys: DispatchKeySet,
     dtype: DType,
+    format: Option<WeightFormat>,
     shape: Shape,
 }
 
@@ -213,6 +235,9 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(format) = self.format {
+            return write!(f, "quantised {format} {}", self.shape);
+        }
         let layout = if self.keys.has_sparse() {
             "sparse"
         } else {

@@ -3,7 +3,7 @@
 use core::fmt;
 use core::ops::Range;
 
-use tilewise_core::{DType, Layout, Shape};
+use tilewise_core::{DType, Layout, Shape, WeightFormat};
 
 use super::{
     BackendKeys, DeviceView, DispatchError, DispatchKeySet, HostView, HostViewMut, Operand,
@@ -12,7 +12,7 @@ use super::{
 type Result<T> = core::result::Result<T, DispatchError>;
 
 /// A borrowed part or rearrangement of an operand, on whichever device that is. It is an operand
-/// itself. A sparse matrix can only be transposed and conjugated.
+/// itself. A sparse or quantised matrix can only be transposed and conjugated.
 ///
 /// ```
 /// use tilewise_core::Tensor;
@@ -36,7 +36,8 @@ pub struct ArrayViewBase<'a, H> {
     lent: Option<Lent<'a, H>>,
     keys: DispatchKeySet,
     dtype: DType,
-    /// Kept for a sparse operand, which has no layout to take the shape from.
+    format: Option<WeightFormat>,
+    /// Kept for a sparse or quantised operand, which has no layout to take the shape from.
     shape: Shape,
     stored: usize,
 }
@@ -147,7 +148,7 @@ impl<'a> ArrayViewMut<'a> {
 }
 
 /// Each method that can fail does so if the axis or the indices do not exist, or if the operand is
-/// sparse.
+/// sparse or quantised.
 #[expect(
     clippy::missing_errors_doc,
     reason = "the block's documentation says it once"
@@ -201,6 +202,7 @@ impl<'a, H: HostBorrow> ArrayViewBase<'a, H> {
             lent: None,
             keys: x.keys(),
             dtype: x.dtype(),
+            format: x.weight_format(),
             shape: x.shape(),
             stored: x.stored(),
         }
@@ -259,6 +261,9 @@ impl<H: HostBorrow> Operand for ArrayViewBase<'_, H> {
     }
     fn stored(&self) -> usize {
         self.stored
+    }
+    fn weight_format(&self) -> Option<WeightFormat> {
+        self.format
     }
     fn host(&self) -> Option<HostView<'_>> {
         match self.lent.as_ref()? {

@@ -123,7 +123,7 @@ fn so_do_the_other_types_and_sparse_vectors() {
         check::<f32>(&Case {
             size: [3, 400, 40],
             ..case
-        })
+        });
     });
 }
 

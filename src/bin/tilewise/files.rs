@@ -105,6 +105,12 @@ impl Input {
         Ok(array?)
     }
 
+    pub(crate) fn read_quantized(self) -> Result<Array> {
+        let weights = self.reader.read_quantized();
+        self.progress.finish_and_clear();
+        Ok(Array::new(weights?))
+    }
+
     /// Reads a matrix as a sparse one of `dtype`, to which it may be rounded. A dense one loses its zeros.
     pub(crate) fn read_sparse(self, context: &Context, dtype: DType) -> Result<Array> {
         match self.read(dtype, true)? {

@@ -18,7 +18,8 @@ Examples:
   tilewise matmul A.npz A.npz --transpose-b -o gram.npz --verify
   tilewise matmul queries.npz names.npz --transpose-b --top 10 -o matches.npz
   tilewise matmul L.mtx L.mtx --semiring plus_pair --mask L.mtx -o triangles.mtx
-  tilewise matmul x.npy model.safetensors:up.weight --transpose-b -o h.npy --device vulkan")]
+  tilewise matmul x.npy model.safetensors:up.weight --transpose-b -o h.npy --device vulkan
+  tilewise matmul x.npy model.gguf:blk.0.ffn_up.weight --transpose-b --precision int8 -o h.npy")]
 pub(crate) struct Args {
     /// The left operand
     a: PathBuf,

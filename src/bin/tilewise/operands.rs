@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use tilewise::base::ProductShape;
 use tilewise::dispatch::{DispatchKeySet, HostView};
+use tilewise::io::Summary;
 use tilewise::{
-    Array, Context, Coo, DType, Element, MatmulOptions, Operand, Precision, Shape, Tensor,
-    with_dtype,
+    Array, Context, Coo, DType, Element, MatmulOptions, Operand, Precision, Quantized, Shape,
+    Tensor, with_dtype,
 };
 
 use crate::files::{Input, Resources, one_of};
@@ -16,7 +17,7 @@ use crate::integers;
 // The options that say which product of two operands is meant.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Form {
-    /// How a GPU may compute f32, f64 and complex products
+    /// How a GPU may compute f32, f64 and complex products; int8 also rounds what meets quantised weights
     #[arg(long, default_value_t, value_parser = one_of(Precision::ALL, Precision::name))]
     precision: Precision,
     /// Use the transpose of A
@@ -41,12 +42,14 @@ pub(crate) fn open(resources: &Resources, paths: [&Path; 2], form: &Form) -> Res
     Ok(inputs)
 }
 
-/// Reads both factors as `dtype`, or else as a type that rounds no integer.
+/// Reads both factors as `dtype`, or else as a type that rounds no integer. In a dense product of `f32`,
+/// weights that are narrower stay so if that is allowed.
 pub(crate) fn read(
     context: &Context,
     [a, b]: [Input; 2],
     form: &Form,
     dtype: Option<DType>,
+    allows_narrow: bool,
 ) -> Result<[Array; 2]> {
     let (is_named, own) = (dtype.is_some(), [a.reader.dtype(), b.reader.dtype()]);
     let is_exact = !is_named && a.reader.summary().is_integer && b.reader.summary().is_integer;
@@ -54,7 +57,24 @@ pub(crate) fn read(
         None if is_exact && own.contains(&DType::I64) => DType::I64,
         _ => dtype.unwrap_or(own[0].promote(own[1])),
     };
-    let (a, b) = (a.read(dtype, is_named)?, b.read(dtype, is_named)?);
+    let is_dense = [&a, &b]
+        .iter()
+        .all(|input| input.reader.summary().format.is_none());
+    let read = |input: Input, may_be_narrow: bool| match input.reader.summary() {
+        _ if !may_be_narrow => input.read(dtype, is_named),
+        summary if summary.weight_format.is_some() => input.read_quantized(),
+        &Summary {
+            dtype: own @ (DType::F16 | DType::BF16),
+            ..
+        } => input.read(own, is_named),
+        _ => input.read(dtype, is_named),
+    };
+    let may_be_narrow = allows_narrow && is_dense && dtype == DType::F32;
+    let b = read(b, may_be_narrow)?;
+    let a = read(
+        a,
+        may_be_narrow && b.dtype() == dtype && b.weight_format().is_none(),
+    )?;
     // The kernels for a sparse A read both factors by rows, and would copy a transposed one in
     // every product. But rows that are nearly all empty would cost more than the product does.
     let needs_rows = a.is_sparse();
@@ -72,7 +92,40 @@ pub(crate) fn read(
     }
 }
 
+/// Reads A as `f32`, and B as `i8` weights that have one of the `scales` for each column of the product.
+pub(crate) fn read_scaled(
+    context: &Context,
+    [a, b]: [Input; 2],
+    scales: Input,
+    form: &Form,
+) -> Result<[Array; 2]> {
+    let (a, b) = (a.read(DType::F32, true)?, b.read(DType::I8, false)?);
+    let scales = context.to_vec(&scales.read(DType::F32, true)?)?;
+    ensure!(
+        b.shape().rank() == 2,
+        "--scales needs a matrix of weights, but B has shape {}",
+        b.shape()
+    );
+    let by_channel = if form.transpose_b {
+        b
+    } else {
+        context.transpose(&b)?
+    };
+    let size = [0, 1].map(|axis| by_channel.shape()[axis]);
+    let weights = Quantized::per_channel(by_channel.into_tensor()?.into_vec(), scales, size)?;
+    let a = if form.transpose_a {
+        transposed_in_place(a)?
+    } else {
+        a
+    };
+    Ok([a, Array::new(weights.transposed())])
+}
+
 fn transposed_in_place(x: Array) -> Result<Array> {
+    let x = match x.downcast::<Quantized>() {
+        Ok(weights) => return Ok(Array::new(weights.transposed())),
+        Err(x) => x,
+    };
     Ok(with_dtype!(x.dtype(), T => match x.downcast::<Coo<T>>() {
         Ok(coo) => Array::new(coo.transposed()),
         Err(x) if x.is_sparse() => Array::new(x.into_csr::<T>()?.transposed()),

@@ -45,6 +45,9 @@ pub(crate) struct Options<Own: clap::Args = Method> {
 pub(crate) struct Method {
     #[command(flatten)]
     form: operands::Form,
+    /// Take B as int8 weights, with one of these scales for each column of the product
+    #[arg(long, value_name = "FILE", requires = "b", conflicts_with = "dtype")]
+    scales: Option<PathBuf>,
     /// Force an algorithm; an unknown name lists the known ones
     #[arg(long, value_name = "NAME", requires = "a")]
     kernel: Option<String>,
@@ -61,7 +64,16 @@ impl Options {
         for input in &inputs {
             self.keep_trace_from(input.reader.file())?;
         }
-        operands::read(context, inputs, &self.own.form, self.dtype)
+        let Method {
+            form,
+            scales,
+            kernel,
+        } = &self.own;
+        match scales {
+            Some(path) => operands::read_scaled(context, inputs, self.open(path)?, form),
+            // Most kernels take factors of one type only.
+            None => operands::read(context, inputs, form, self.dtype, kernel.is_none()),
+        }
     }
 }
 

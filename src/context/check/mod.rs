@@ -3,6 +3,7 @@
 mod answers;
 mod graphs;
 mod kernels;
+mod weights;
 
 use tilewise_core::c64;
 use tilewise_sparse::dispatch::Product;
@@ -48,6 +49,9 @@ impl Context {
             };
             let kernels = Kernels::of(self, dtype);
             tester.dense(&kernels);
+            if dtype == DType::F32 {
+                tester.weights();
+            }
             tester.sparse(&kernels);
             tester.semirings(&kernels);
             if kernels.has_sparse_operators && !dtype.is_integer() {

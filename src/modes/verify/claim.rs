@@ -18,6 +18,8 @@ pub(super) struct Claim<'a> {
     pub(super) mask: Option<&'a dyn Operand>,
     /// The autocast that the product ran under.
     pub(super) autocast: Option<Autocast>,
+    /// Whether a factor was quantised, before it was decoded for this check.
+    pub(super) is_quantized: bool,
 }
 
 impl Claim<'_> {

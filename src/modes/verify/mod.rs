@@ -79,19 +79,24 @@ pub(super) fn check(
             "only a product with a result can be verified",
         ));
     };
+    let is_quantized = [product.a, product.b]
+        .iter()
+        .any(|x| x.weight_format().is_some());
+    let is_lowered = call.keys_below().contains(DispatchKey::AUTOCAST);
+    let autocast = Autocast::of(call, &product).filter(|_| is_lowered);
     (product.a, product.b) = (a, b);
     product.options.epilogue = product.options.epilogue.replacing_bias(bias);
     if old.is_none() {
         product.options = product.options.with_beta(Number::ZERO);
     }
 
-    let is_lowered = call.keys_below().contains(DispatchKey::AUTOCAST);
     let claim = Claim {
         product,
         c,
         old: old.as_deref().map(|old| old as _),
         mask,
-        autocast: Autocast::of(call, &product).filter(|_| is_lowered),
+        autocast,
+        is_quantized,
     };
     report(call, claim.check(memory_limit)?);
     *stack = results;
@@ -150,5 +155,9 @@ fn readable_copies(
 }
 
 fn download(call: &Call<'_>, x: &dyn Operand) -> Result<Array, DispatchError> {
-    ops::DOWNLOAD.call_from(call, x.keys(), (x,))
+    let copy = ops::DOWNLOAD.call_from(call, x.keys(), (x,))?;
+    match copy.weight_format() {
+        Some(_) => ops::CONVERT.call_from(call, copy.keys(), (&copy, "dense")),
+        None => Ok(copy),
+    }
 }

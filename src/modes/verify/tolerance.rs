@@ -57,6 +57,7 @@ impl Tolerance {
             scaled: match precision {
                 Precision::Exact => 0.0,
                 Precision::Split => 4.0 * DType::F16.epsilon().powi(2),
+                Precision::Int8 if claim.is_quantized => 1.01 / 254.0,
                 _ => 1.01 * DType::F16.epsilon(),
             },
         }

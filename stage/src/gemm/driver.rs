@@ -68,6 +68,38 @@ impl Setting<'_> {
             plan: self.plan,
         }
     }
+
+    /// The most bytes of workspace that there can be.
+    #[inline(always)]
+    pub(super) fn room(&self) -> usize {
+        let heap = if cfg!(feature = "alloc") {
+            usize::MAX
+        } else {
+            0
+        };
+        self.workspace.as_deref().map_or(heap, <[u8]>::len)
+    }
+
+    /// Calls `work` with the caller's workspace, or else with so many bytes of the heap.
+    #[inline(always)]
+    pub(super) fn in_workspace(
+        self,
+        _bytes: usize,
+        work: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        #[cfg(feature = "alloc")]
+        let mut allocated;
+        work(match self.workspace {
+            Some(workspace) => workspace,
+            #[cfg(feature = "alloc")]
+            None => {
+                allocated = super::scratch::Scratch::of(_bytes)?;
+                &mut allocated[..]
+            }
+            #[cfg(not(feature = "alloc"))]
+            None => &mut [],
+        })
+    }
 }
 
 /// Schedules a batch and runs it.
@@ -76,34 +108,16 @@ pub(super) fn run_once<T: Element>(
     batch: Batch<'_, T>,
     epilogue: &EpilogueOf<'_, T>,
     family: &Family<T::Acc>,
-    Setting {
-        executor,
-        workspace,
-        plan,
-    }: Setting<'_>,
+    setting: Setting<'_>,
 ) -> Result<()> {
-    let heap = if cfg!(feature = "alloc") {
-        usize::MAX
-    } else {
-        0
-    };
+    let executor = setting.executor;
     let resources = Resources {
         threads: executor.threads(),
-        bytes: workspace.as_deref().map_or(heap, <[u8]>::len),
+        bytes: setting.room(),
     };
-    let plan = plan.unwrap_or(const { &PlanOptions::new() });
+    let plan = setting.plan.unwrap_or(const { &PlanOptions::new() });
     let schedule = Schedule::new(Problem::of(&batch), types::<T>(family), plan, resources)?;
-    #[cfg(feature = "alloc")]
-    let mut allocated;
-    let workspace = match workspace {
-        Some(workspace) => workspace,
-        #[cfg(feature = "alloc")]
-        None => {
-            allocated = super::scratch::Scratch::of(schedule.bytes())?;
-            &mut allocated[..]
-        }
-        #[cfg(not(feature = "alloc"))]
-        None => &mut [],
-    };
-    (Driver::get().run)(batch, &schedule, epilogue, family, workspace, executor)
+    setting.in_workspace(schedule.bytes(), |workspace| {
+        (Driver::get().run)(batch, &schedule, epilogue, family, workspace, executor)
+    })
 }

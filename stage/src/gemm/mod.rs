@@ -5,6 +5,7 @@ mod blocks;
 mod driver;
 mod extension;
 mod method;
+mod mixed;
 mod operand;
 mod options;
 #[cfg(feature = "alloc")]
@@ -22,6 +23,9 @@ mod split;
 pub use batched::{BatchOperand, batched_gemm, product_shape};
 pub use blocks::workspace_bytes;
 pub use method::Method;
+#[cfg(feature = "alloc")]
+pub use mixed::PackedQuantized;
+pub use mixed::{Activations, MixedOperand, MixedRun, mixed_gemm, mixed_workspace_bytes};
 pub use operand::Operand;
 pub use options::{GemmOptions, PlanOptions};
 #[cfg(feature = "alloc")]

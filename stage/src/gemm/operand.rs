@@ -44,7 +44,7 @@ impl<'a, T: Element> Operand<'a, T> {
     }
 
     #[inline(always)]
-    fn side(self, role: Role, zero_point: T::Acc) -> Result<Side<'a, T>> {
+    pub(super) fn side(self, role: Role, zero_point: T::Acc) -> Result<Side<'a, T>> {
         if self.packed_as.is_some_and(|packed_as| packed_as != role) {
             return Err(GemmError::Packed {
                 how: "for the other side",

@@ -12,7 +12,7 @@ use crate::level::{even_piece, long};
 /// and then takes one for each quarter of it. On a Sapphire Rapids Xeon, 64³ is slower on two threads
 /// than on one, and 96³ is twice as fast on six.
 const LEAST_SHARED_WORK: usize = 1 << 19;
-const WORK_PER_THREAD: usize = LEAST_SHARED_WORK / 4;
+pub(super) const WORK_PER_THREAD: usize = LEAST_SHARED_WORK / 4;
 
 /// AMX does about this many multiply-adds in the time that vectors do one of `f32`.
 const TILES_SPEEDUP: usize = 16;

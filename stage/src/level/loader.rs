@@ -243,3 +243,23 @@ impl<T: Element> Packer<'_, T> {
         panels.least
     }
 }
+
+/// Panels of this size that start `stride` apart, as a stage of one row of tiles.
+pub(super) struct PanelStage<'a, T> {
+    pub(super) words: &'a mut [T],
+    pub(super) stride: usize,
+    pub(super) size: [usize; 2],
+}
+
+impl<T: Element> Stage<T> for PanelStage<'_, T> {
+    fn tile(&self, _: usize, column: usize) -> Option<MatrixView<'_, T>> {
+        let (start, [depth, width]) = (column * self.stride, self.size);
+        MatrixView::row_major(self.words.get(start..start + depth * width)?, depth, width).ok()
+    }
+
+    fn tile_mut(&mut self, _: usize, column: usize) -> Option<MatrixViewMut<'_, T>> {
+        let (start, [depth, width]) = (column * self.stride, self.size);
+        let panel = self.words.get_mut(start..start + depth * width)?;
+        MatrixViewMut::row_major(panel, depth, width).ok()
+    }
+}

@@ -4,7 +4,9 @@ use tilewise_core::simd::{Isa, MAX_LANES};
 use tilewise_core::{DType, Element};
 
 use super::{EpilogueOf, Product, Side, Source, even_piece, long, matrix, padded_stride, stack};
-use crate::kernel::{Finish, Kernels, THIN_DEPTH_UNIT, ThinProduct, Traversal, stored_terms};
+use crate::kernel::{
+    FewRows, Finish, Kernels, Output, THIN_DEPTH_UNIT, ThinProduct, Traversal, stored_terms,
+};
 
 const IS_BARE_METAL: bool = cfg!(target_os = "none");
 
@@ -23,15 +25,34 @@ const PANEL_WORDS: usize = 512;
 /// Weights of up to this many bytes are likely to be in a cache, and are not prefetched.
 const NEAR: usize = 1 << 20;
 
+/// A [`Product`] whose A is a few rows.
+pub(super) struct Thin<'a, T: Element> {
+    pub(super) c: Output<'a, T::Acc>,
+    pub(super) rows: FewRows<'a, T>,
+    pub(super) b: Side<'a, T>,
+    pub(super) origin: [usize; 2],
+}
+
+impl<'a, T: Element> From<Product<'a, T>> for Thin<'a, T> {
+    #[inline(always)]
+    fn from(Product { c, a, b, origin }: Product<'a, T>) -> Self {
+        let Source::Matrix(columns) = a.source else {
+            unreachable!("panels are never the few rows");
+        };
+        let rows = FewRows::Stored(columns.transposed(), a.conversion);
+        Self { c, rows, b, origin }
+    }
+}
+
 /// Multiplies, reading B by its columns or else by its rows or panels.
 pub(super) fn multiply<T: Element>(
-    mut product: Product<'_, T>,
+    mut product: Thin<'_, T>,
     isa: Isa,
     kernels: &Kernels<T>,
     by_columns: bool,
     epilogue: &EpilogueOf<'_, T>,
 ) {
-    let ([rows, columns], depth) = (product.c.size(), product.a.depth());
+    let ([rows, columns], depth) = (product.c.size(), product.b.depth());
     let size = size_of::<T::Acc>();
     // Converted `i8` take at most two bytes each.
     let per_factor = if T::DTYPE == DType::I8 { 2 } else { size };
@@ -64,11 +85,12 @@ pub(super) fn multiply<T: Element>(
                 all_sums.fill(Element::ZERO);
             }
             let (sums, totals) = all_sums.split_at_mut(sum_room);
-            let Product { c, a, b, origin } = product.block([0, left], [rows, piece]);
+            let c = product.c.block(0..rows, left..left + piece);
+            let (b, origin) = (
+                whole_b.columns(left, c.size()[1]),
+                [product.origin[0], product.origin[1] + left],
+            );
             for top in (0..depth).step_by(pass) {
-                let Source::Matrix(factors) = a.rows(top..top + pass).source else {
-                    unreachable!("panels are never the few rows");
-                };
                 let next = match top + pass {
                     below if below < depth => [below, left],
                     _ => [0, (left + piece).min(columns - 1)],
@@ -76,10 +98,10 @@ pub(super) fn multiply<T: Element>(
                 kernels.thin(ThinProduct {
                     sums,
                     stride,
-                    factors: factors.transposed(),
+                    factors: product.rows.steps(top..top + pass),
                     room,
                     weights: traversal(b.rows(top..top + pass), by_columns),
-                    conversions: [a.conversion, b.conversion],
+                    conversion: b.conversion,
                     next: is_far.then(|| whole_b.address(next)),
                 });
                 if is_long {

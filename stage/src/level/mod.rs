@@ -18,6 +18,7 @@ mod global;
 mod loader;
 pub(crate) mod long;
 pub(crate) mod matvec;
+pub(crate) mod mixed;
 #[cfg(feature = "alloc")]
 pub(crate) mod panels;
 pub(crate) mod runner;

@@ -3,9 +3,9 @@
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::Relaxed;
 
-use tilewise_core::{Element, Executor, MatrixView, MatrixViewMut, Serial};
+use tilewise_core::{Element, Executor, MatrixView, Serial};
 
-use super::loader::Packer;
+use super::loader::{Packer, PanelStage};
 use super::{Role, Side, Source};
 use crate::kernel::{Conversion, Kernels, LeastExponent, Panels, stored_terms};
 use crate::{Stage, vector};
@@ -88,24 +88,4 @@ fn fill_part<T: Element>(
         size: [depth, width],
     };
     packer.fill(&mut stage, Role::Rhs, width, 0..depth)
-}
-
-/// Panels of this size that start `stride` apart, as a stage of one row of tiles.
-struct PanelStage<'a, T> {
-    words: &'a mut [T],
-    stride: usize,
-    size: [usize; 2],
-}
-
-impl<T: Element> Stage<T> for PanelStage<'_, T> {
-    fn tile(&self, _: usize, column: usize) -> Option<MatrixView<'_, T>> {
-        let (start, [depth, width]) = (column * self.stride, self.size);
-        MatrixView::row_major(self.words.get(start..start + depth * width)?, depth, width).ok()
-    }
-
-    fn tile_mut(&mut self, _: usize, column: usize) -> Option<MatrixViewMut<'_, T>> {
-        let (start, [depth, width]) = (column * self.stride, self.size);
-        let panel = self.words.get_mut(start..start + depth * width)?;
-        MatrixViewMut::row_major(panel, depth, width).ok()
-    }
 }

@@ -105,7 +105,7 @@ impl<T: Element> Worker<'_, T> {
             Route::Direct { .. } => unreachable!("a narrow operand needs copying"),
             Route::Copied(copies) => copies.multiply(product, isa, kernels, epilogue),
             &Route::MatrixVector { by_columns } => {
-                matvec::multiply(product, isa, kernels, by_columns, epilogue);
+                matvec::multiply(product.into(), isa, kernels, by_columns, epilogue);
             }
             Route::Blocked(blocking) => {
                 if global::multiply(

@@ -101,7 +101,7 @@ fn sum<T: Element>(
         };
         let sums = Output::new(MatrixViewMut::row_vector(&mut *room));
         let product = Product::new(sums, [ones, side]);
-        matvec::multiply(product, isa, kernels, by_columns, &adding);
+        matvec::multiply(product.into(), isa, kernels, by_columns, &adding);
     }
     sums.copy_from_slice(&room[skipped..]);
 }

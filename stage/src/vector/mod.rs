@@ -5,6 +5,7 @@
 //! |---|---|
 //! | Apply a [`Map`](tilewise_core::Map) to views, with broadcasting | [`map`], [`map_in_place`] |
 //! | Take sums, minima or maxima along an axis | [`reduce`] |
+//! | Take the softmax of each row, or normalise it | [`normalize`] |
 //! | Look up rows by their indices | [`gather_rows`] |
 //! | Fill, copy, cast, scale, add, or take a dot product, norm or sum | The functions on slices here, or those on views in [`strided`] |
 //!
@@ -27,6 +28,7 @@
 
 mod gather;
 mod map;
+mod normalize;
 mod plane;
 mod reduce;
 mod routines;
@@ -38,6 +40,7 @@ mod walk;
 
 pub use gather::gather_rows;
 pub use map::{map, map_in_place};
+pub use normalize::normalize;
 pub use reduce::reduce;
 pub use slices::{
     abs_sum, add, axpby, axpy, cast, copy, div, dot, dot_conjugated, fill, mul, norm, scale, sub,

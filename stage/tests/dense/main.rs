@@ -15,3 +15,4 @@ mod thin;
 mod threads;
 mod vectors;
 mod views;
+mod weights;

@@ -3,6 +3,7 @@
 // their order. The output must then start from zero.
 #version 460
 #extension GL_GOOGLE_include_directive : require
+#pragma variants(HAS_BLOCKS)
 #pragma variants(REAL_IS_F64)
 #pragma variants(REAL_IS_I32)
 #include "patch.glsl"

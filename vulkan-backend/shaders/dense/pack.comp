@@ -5,6 +5,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(IN_REGISTER_ORDER, FACTORS_ARE_BF16)
+#pragma variants(IN_REGISTER_ORDER, HAS_BLOCKS)
 #pragma variants(REAL_IS_F64)
 #pragma variants(REAL_IS_I32)
 #ifdef IN_REGISTER_ORDER

@@ -4,6 +4,7 @@
 // For a product of i8, an element of a factor is a word that holds four steps of k.
 #version 460
 #extension GL_GOOGLE_include_directive : require
+#pragma variants(HAS_BLOCKS)
 #pragma variants(REAL_IS_F64)
 #pragma variants(REAL_IS_I32, HAS_DOT_PRODUCTS)
 #ifdef HAS_DOT_PRODUCTS

@@ -27,7 +27,7 @@ Address advance_by(Address address, int count, uint shift) {
 }
 
 // An element has 2^shift bytes. The constant has one digit for each type, the first type's last.
-uint size_shift(uint type) { return 0x43203211u >> 4 * type & 15; }
+uint size_shift(uint type) { return 0x43203211u >> type % 8 * 4 & 15; }
 
 Address advance(Address address, int elements, uint type) {
     return advance_by(address, elements, size_shift(type));
@@ -117,7 +117,14 @@ uint narrow(float value, uint type) {
     return bits >> 16 & 0x8000u | (magnitude < 0x38800000u ? subnormal : min(normal, 0x7c00u));
 }
 
+#ifdef HAS_BLOCKS
+#include "quantized.glsl"
+#endif
+
 real load(Address address, uint type) {
+#ifdef HAS_BLOCKS
+    if (type >= 8) return load_weights(address, type / 8)[address.x / 4 % 4];
+#endif
 #ifdef REAL_IS_F64
     if (type == F64) return InDoubles(address).at[0];
 #endif
@@ -155,6 +162,9 @@ real4 load_near_quad(Address values, uint quad) {
 }
 
 real4 load_wide(Address address, uint type) {
+#ifdef HAS_BLOCKS
+    if (type >= 8) return load_weights(address, type / 8);
+#endif
 #ifdef REAL_IS_F64
     if (type == F64) return load_near_quad(address, 0);
 #endif

@@ -13,7 +13,7 @@ struct Strides {
 };
 
 // How a kernel reads an operand, packed into one specialisation constant by `Operand::access`.
-#define TYPE_OF(access) ((access) & 7u)
+#define TYPE_OF(access) ((access) & 7u | (access) >> 7 << 3)
 // Whether quads run along k, or else across four lines.
 #define ALONG_K(access) (((access) & 8u) != 0)
 #define IS_WIDE(access) (((access) & 16u) != 0)

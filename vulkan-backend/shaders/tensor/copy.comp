@@ -1,6 +1,8 @@
-// Copies elements bit for bit, whatever their type. Each may come from a row that an index names.
+// Copies elements bit for bit, whatever their type, or decodes quantised weights to f32.
+// Each may come from a row that an index names.
 #version 460
 #extension GL_GOOGLE_include_directive : require
+#pragma variants(HAS_BLOCKS)
 #include "operand.glsl"
 
 layout(local_size_x_id = 0) in;
@@ -8,6 +10,7 @@ layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint SHIFT = 2;
 // The words in an index, or zero if there are no indices.
 layout(constant_id = 2) const uint INDEX_WORDS = 0;
+layout(constant_id = 3) const uint SOURCE_FORMAT = 0;
 
 layout(push_constant) uniform Arguments {
     uint first_group;
@@ -33,9 +36,14 @@ Address locate(Address origin, Strides strides, uvec3 at) {
 }
 
 uvec4 read(Address from) {
+#ifdef HAS_BLOCKS
+    uvec4 quad = floatBitsToUint(load_weights(from, SOURCE_FORMAT));
+    return SHIFT == 4 ? quad : uvec4(quad[from.x / 4 % 4], quad[from.x / 4 % 4 | 1], 0, 0);
+#else
     if (SHIFT == 4) return In16(from).at[0];
     if (SHIFT == 3) return In8(from).at[0].xyxy;
     return uvec4(SHIFT == 2 ? In4(from).at[0] : load_subword(from));
+#endif
 }
 
 void write(Address to, uvec4 words) {

@@ -29,10 +29,12 @@ real modulus(real2 number) {
 #ifdef REAL_IS_F64
 const real LN_2_HIGH = 0.69314718036912381649LF, LN_2_LOW = 1.9082149292705877e-10LF, REACH = 750;
 const uint TERMS = 13;
+const real GELU_LINEAR = 1.5957691216057308LF, GELU_CUBIC = 0.044715LF * GELU_LINEAR;
 real power_of_two(int exponent) { return packDouble2x32(uvec2(0, exponent + 1023 << 20)); }
 #else
 const real LN_2_HIGH = 0.693359375, LN_2_LOW = -2.12194440e-4, REACH = 110;
 const uint TERMS = 7;
+const real GELU_LINEAR = 1.5957691, GELU_CUBIC = 0.044715 * GELU_LINEAR;
 real power_of_two(int exponent) { return intBitsToFloat(exponent + 127 << 23); }
 #endif
 
@@ -48,3 +50,14 @@ real exponential(real x) {
     precise real result = series * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
     return result;
 }
+
+// `x / (1 + e⁻ᵘ)`, with no exponential that overflows.
+real gated(real x, real u) {
+    real small = exponential(-abs(u));
+    return u >= 0 ? x / (1 + small) : small == 0 ? real(0) : x * small / (1 + small);
+}
+
+real silu(real x) { return gated(x, x); }
+
+// (1 + tanh(u)) / 2 = 1 / (1 + e⁻²ᵘ), where u = √(2/π) · (x + 0.044715·x³).
+real gelu_tanh(real x) { return gated(x, x * (GELU_LINEAR + GELU_CUBIC * x * x)); }

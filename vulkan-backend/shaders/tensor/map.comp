@@ -35,6 +35,8 @@ real4 apply(real4 x, real4 y, real4 z, real x_factor, real y_factor) {
         case ABS: return abs(x);
         case SQRT: return EACH(square_root, x);
         case EXP: return EACH(exponential, x);
+        case SILU: return EACH(silu, x);
+        case GELU_TANH: return EACH(gelu_tanh, x);
         case ADD: return x + y;
         case SUB: return x - y;
         case MUL: return x * y;

@@ -6,7 +6,7 @@ use tilewise_sparse::dispatch::{
 };
 
 use super::dense_plan::DensePlan;
-use super::operands::{dense, dense_mut};
+use super::operands::{decodable, dense, dense_mut};
 use super::{BOTH, Registrar, Result, mixed, raw_epilogue};
 use crate::dense::{Kept, RawEpilogue};
 use crate::device::Kernels;
@@ -34,7 +34,7 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
                     device,
                     None,
                     c,
-                    [dense(product.a)?, dense(product.b)?],
+                    [decodable(product.a)?, decodable(product.b)?],
                     &product,
                     options,
                 )?,
@@ -133,6 +133,7 @@ pub(super) fn gemm(
     let Mnk { m, n, .. } = product.shape.size;
     let [padded_a, padded_b] = [(a, n), (b, m)].map(|(x, uses)| {
         let gains = uses >= USES_TO_REPAY_PADDING
+            && x.format.is_none()
             && lacks_padding(&x.layout)
             && device.has(Kernels::Real, x.dtype);
         // If there is no room for the copy, the product still runs, only more slowly.

@@ -4,25 +4,42 @@ use std::fmt;
 
 use tilewise_core::{Mnk, with_dtype};
 use tilewise_sparse::dispatch::{
-    Algorithm, BackendKeys, Call, Dispatcher, Operand, Prepared, Product, Scope, Side, ops,
+    Algorithm, BackendKeys, Call, DispatchError, Dispatcher, Operand, Prepared, Product, Scope,
+    Side, ops,
 };
 
 use super::dense::{are_exact, gemm, gemm_options, padded_copy};
-use super::operands::{Typed, dense};
+use super::operands::{Typed, decodable, dense};
+use super::transfer::download;
 use super::{DENSE, Result};
 use crate::dense::Kept;
-use crate::tensor::RawTensor;
+use crate::tensor::{RawTensor, RawView, Weights};
 use crate::{Device, GemmOptions, GemmPlan};
 
 /// Choosing a kernel takes only microseconds, so each run chooses again.
 pub(super) struct DensePlan {
     side: Side,
-    fixed: RawTensor,
+    fixed: Fixed,
     kept: Kept,
     /// The size that the plan was made for, and the choices that were forced or tuned for it.
     planned: (Mnk, GemmOptions),
     latest: GemmPlan,
     dispatcher: Dispatcher,
+}
+
+/// The plan's own copy of its factor.
+enum Fixed {
+    Tensor(RawTensor),
+    Weights(Weights),
+}
+
+impl Fixed {
+    fn view(&self) -> RawView<'_> {
+        match self {
+            Self::Tensor(tensor) => tensor.view(),
+            Self::Weights(weights) => weights.view(),
+        }
+    }
 }
 
 impl DensePlan {
@@ -32,7 +49,13 @@ impl DensePlan {
         side: Side,
         product: &Product<'_>,
     ) -> Result<Self> {
-        let fixed = padded_copy(device, dense(product.factor(side))?)?;
+        let fixed = match product.factor(side) {
+            // Blocks start on a multiple of their size, which the host arranges.
+            x if x.weight_format().is_some() => {
+                Fixed::Weights(Weights::upload(device, download(x)?.quantized()?)?)
+            }
+            x => Fixed::Tensor(padded_copy(device, dense(x)?)?),
+        };
         let (mut kept, options) = (
             Kept::new(fixed.view().block),
             gemm_options(device, product)?,
@@ -83,7 +106,7 @@ impl Prepared for DensePlan {
         let (device, [a, b]) = (
             fixed.block.device(),
             self.side
-                .arrange(fixed, dense(product.factor(self.side.other()))?),
+                .arrange(fixed, decodable(product.factor(self.side.other()))?),
         );
         if product.dtype.is_integer() && !are_exact(device, [dense(c)?, a, b], product) {
             return self.run_unprepared(scope, c, *product);
@@ -103,6 +126,16 @@ impl Prepared for DensePlan {
     }
 
     fn update(&mut self, scope: &Scope<'_>, x: &dyn Operand) -> Result<()> {
+        if let Fixed::Weights(weights) = &self.fixed {
+            let copy = x.host().is_none().then(|| download(x)).transpose()?;
+            let new = copy.as_deref().unwrap_or(x).quantized()?;
+            if !weights.is_like(new) {
+                let expected = "weights that are stored as the plan's are";
+                return Err(DispatchError::wrong_operand(expected, "their transpose"));
+            }
+            weights.overwrite(new)?;
+            return Ok(self.kept.refresh()?);
+        }
         let operator = x.host().map_or(ops::COPY, |_| ops::UPLOAD_INTO);
         let (overwrite, fixed) = (operator.handle(&self.dispatcher)?, self.fixed.view());
         with_dtype!(fixed.dtype, T => {

@@ -74,6 +74,17 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
         |device, _, (x, axis, factors)| scale_along(device, x, axis, factors),
     )?;
     add.where_able(
+        DENSE,
+        ops::NORMALIZE,
+        |device, (_, x, _)| can_take(device, *x),
+        |device, _, (function, x, epsilon)| {
+            ops::normalized_size(function, x, epsilon)?;
+            written(device, x.shape(), x.dtype(), &mut |out| {
+                Ok(device.normalize_raw(out, function, dense(x)?, epsilon)?)
+            })
+        },
+    )?;
+    add.where_able(
         BOTH,
         ops::REDUCE,
         |device, (_, x, _)| can_take(device, *x),

@@ -3,13 +3,13 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use tilewise_core::{DType, Element, Layout, Shape, with_dtype};
+use tilewise_core::{DType, Element, Layout, Shape, WeightFormat, with_dtype};
 use tilewise_sparse::dispatch::{Array, DeviceView, DispatchError, DispatchKeySet, Operand};
 
 use super::{DENSE, Result, SPARSE};
 use crate::runtime::Block;
 use crate::sparse::{OwnedCsr, RawCsr};
-use crate::tensor::RawView;
+use crate::tensor::{RawTensor, RawView, Weights};
 use crate::vector::Function;
 use crate::{Device, DeviceBuffer, DeviceCsr, DeviceTensor, TensorViewExpand, TensorViewExpandMut};
 
@@ -57,6 +57,27 @@ dense_operands! {
         fn as_any_mut(&mut self) -> Option<&mut dyn Any> {
             Some(self)
         }
+    }
+}
+
+impl Operand for Weights {
+    fn keys(&self) -> DispatchKeySet {
+        DENSE
+    }
+    fn dtype(&self) -> DType {
+        DType::F32
+    }
+    fn shape(&self) -> Shape {
+        self.shape()
+    }
+    fn weight_format(&self) -> Option<WeightFormat> {
+        Some(self.format())
+    }
+    fn device(&self) -> Option<DeviceView<'_>> {
+        Some(DeviceView::sparse(self))
+    }
+    fn fetch(&self) -> Option<Result<Array>> {
+        Some(super::transfer::download(self))
     }
 }
 
@@ -108,6 +129,21 @@ sparse_operands! {
 pub(super) fn dense(x: &dyn Operand) -> Result<RawView<'_>> {
     let view = x.device().and_then(|view| within_bounds(view, x.dtype()));
     view.ok_or_else(|| misfit("a dense", x))
+}
+
+/// The quantised weights under an operand, and whether it is their transpose.
+pub(super) fn weights(x: &dyn Operand) -> Option<(&Weights, bool)> {
+    let view = x.device()?;
+    Some((view.storage()?, view.is_transposed()))
+}
+
+/// Like [`dense`], for the kernels that can also read quantised weights.
+pub(super) fn decodable(x: &dyn Operand) -> Result<RawView<'_>> {
+    match weights(x) {
+        Some((weights, false)) => Ok(weights.view()),
+        Some((weights, true)) => Ok(weights.view().transposed()),
+        None => dense(x),
+    }
 }
 
 /// Like [`dense`], for an operand that will be written.
@@ -185,6 +221,11 @@ pub(super) fn cast(device: &Device, x: RawView<'_>, dtype: DType) -> Result<Arra
 pub(super) fn convert(device: &Device, to: RawView<'_>, x: RawView<'_>) -> Result<()> {
     match to.dtype == x.dtype {
         true => Ok(device.copy_raw(to, x)?),
+        false if x.format.is_some() => {
+            let decoded = RawTensor::packed(device, &x.shape(), x.dtype)?;
+            device.copy_raw(decoded.view(), x)?;
+            convert(device, to, decoded.view())
+        }
         false => Ok(device.map_raw(to, Function::Cast, &[x])?),
     }
 }

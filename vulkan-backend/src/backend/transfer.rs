@@ -8,13 +8,14 @@ use tilewise_sparse::dispatch::{Array, Call, DispatchKey, Dispatcher, Operand, S
 use tilewise_sparse::{Csr, SparseError, SparseTensor};
 
 use super::operands::{
-    Matrix, Parked, Typed, cast, convert, dense, dense_mut, matrix_mut, sparse_array, written,
+    Matrix, Parked, Typed, cast, convert, decodable, dense, dense_mut, matrix_mut, sparse_array,
+    weights, written,
 };
 use super::{BOTH, DENSE, ORIGIN, Registrar, Result, SPARSE, with_sums};
 use crate::Device;
 use crate::device::Kernels;
 use crate::sparse::Pattern;
-use crate::tensor::RawView;
+use crate::tensor::{RawView, Weights};
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     let limit = add.backend.memory_limit;
@@ -31,6 +32,9 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
 
 fn register_dense(add: &Registrar<'_>) -> Result<()> {
     add.on(DENSE, ops::UPLOAD, |device, call, (x,)| {
+        if x.weight_format().is_some() {
+            return Ok(Array::new(Weights::upload(device, x.quantized()?)?));
+        }
         written(device, x.shape(), x.dtype(), &mut |copy| {
             write(call, copy, x)
         })
@@ -41,7 +45,7 @@ fn register_dense(add: &Registrar<'_>) -> Result<()> {
     })?;
     add.on(DENSE, ops::DOWNLOAD_INTO, |_, call, (to, x)| {
         same_type(to, x).and_then(|_| same_shape(to, x))?;
-        if is_conjugated(x) {
+        if is_conjugated(x) || x.weight_format().is_some() {
             return ops::COPY.call_from(call, DispatchKey::CPU, (to, &download_view(call, x)?));
         }
         with_dtype!(x.dtype(), T => Ok(Typed::<T>::new(dense(x)?).view()?.read_into(to.dense_mut()?)?))
@@ -62,7 +66,13 @@ fn register_dense(add: &Registrar<'_>) -> Result<()> {
         DENSE,
         ops::TRANSPOSE,
         |device, &(x,)| can_convert(device, x, x.dtype()),
-        |device, _, (x,)| cast(device, dense(&x.view().transposed())?, x.dtype()),
+        |device, _, (x,)| match x.weight_format() {
+            Some(_) => Ok(Array::new(Weights::upload(
+                device,
+                download(x)?.quantized()?.transposed(),
+            )?)),
+            None => cast(device, dense(&x.view().transposed())?, x.dtype()),
+        },
     )?;
     add.where_able(
         DENSE,
@@ -70,8 +80,14 @@ fn register_dense(add: &Registrar<'_>) -> Result<()> {
         |device, (to, x)| can_convert(device, *x, to.dtype()),
         |device, _, (to, x)| {
             same_shape(to, x)?;
-            convert(device, dense_mut(to)?, dense(x)?)
+            convert(device, dense_mut(to)?, decodable(x)?)
         },
+    )?;
+    add.where_able(
+        DENSE,
+        ops::CONVERT,
+        |_, &(x, format)| x.weight_format().is_some() && format == "dense",
+        |device, _, (x, _)| cast(device, decodable(x)?, x.dtype()),
     )?;
     add.where_able(
         DENSE,
@@ -82,7 +98,7 @@ fn register_dense(add: &Registrar<'_>) -> Result<()> {
                 device,
                 ops::gathered_shape(table, indices)?,
                 table.dtype(),
-                &mut |rows| Ok(device.gather_rows_raw(rows, dense(table)?, dense(indices)?)?),
+                &mut |rows| Ok(device.gather_rows_raw(rows, decodable(table)?, dense(indices)?)?),
             )
         },
     )
@@ -138,7 +154,11 @@ fn can_convert(device: &Device, x: &dyn Operand, to: DType) -> bool {
 /// Overwrites `to` with a dense host operand of its shape and type.
 fn write(call: &Call<'_>, to: RawView<'_>, x: &dyn Operand) -> Result<()> {
     if x.host().is_some_and(|view| !view.is_plain()) {
-        return write(call, to, &ops::DOWNLOAD.call_from(call, x.keys(), (x,))?);
+        return write(
+            call,
+            to,
+            &ops::CAST.call_from(call, x.keys(), (x, x.dtype().name()))?,
+        );
     }
     with_dtype!(to.dtype, T => Ok(Typed::<T>::new(to).view_mut()?.write(x.dense()?)?))
 }
@@ -172,6 +192,14 @@ fn download_view(call: &Call<'_>, x: &dyn Operand) -> Result<Array> {
 
 /// A host copy of a matrix or of what a tensor stores.
 pub(super) fn download(x: &dyn Operand) -> Result<Array> {
+    if let Some((weights, is_transposed)) = weights(x) {
+        let copy = weights.to_host()?;
+        return Ok(Array::new(if is_transposed {
+            copy.transposed()
+        } else {
+            copy
+        }));
+    }
     if let Some(Parked(host)) = x.downcast_ref() {
         return with_dtype!(x.dtype(), T => Ok(Array::new(host.sparse::<T>()?.to_csr()?)));
     }

@@ -7,7 +7,7 @@ use super::cores::Scheme;
 use super::forms::Workspace;
 use super::integer::Quantization;
 use super::problem::Problem;
-use super::{GemmKernel, GemmPlan, RawEpilogue, matvec, tiled};
+use super::{GemmKernel, GemmPlan, RawEpilogue, matvec, tiled, weights};
 use crate::runtime::{Groups, Work};
 use crate::shader::{self, Address, Arguments, Kernel, Shader};
 use crate::tensor::{Operand, check_stride};
@@ -119,9 +119,12 @@ fn round(
     };
     let mut multiply = |work: &mut Work<'_>, launch: Launch| match plan.kernel() {
         GemmKernel::Tiled => tiled::launch(work, workspace, launch, tiling),
+        GemmKernel::MatrixVector if weights::takes(&problem) => {
+            weights::launch(work, &launch, tiling)
+        }
         GemmKernel::MatrixVector => matvec::launch(work, &launch, tiling),
         GemmKernel::MatrixCores => {
-            let scheme = Scheme::of(work.device().info(), problem.a.dtype, plan.precision());
+            let scheme = Scheme::of(work.device().info(), problem.dtype(), plan.precision());
             scheme
                 .expect("the plan was made with it")
                 .launch(work, workspace, launch, tiling)

@@ -93,8 +93,15 @@ pub(super) fn affords_care(tiling: &Tiling) -> bool {
     tiling.elements_per_tile().n <= 2
 }
 
-/// Checks that the kernel can run with `tiling`, and says how fast.
-pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) -> Result<Workgroup> {
+/// Checks what `vectors.glsl` needs of a tiling, for a kernel whose tiles have this `depth` and which has
+/// this many bytes of shared memory of its own.
+pub(super) fn check(
+    device: &DeviceInfo,
+    problem: &Problem,
+    tiling: &Tiling,
+    depth: usize,
+    staged: usize,
+) -> Result<()> {
     let require = |condition, reason| GemmKernel::MatrixVector.require(condition, reason);
     let (tile, tiles, [line_lanes, across]) = (
         tiling.elements_per_tile(),
@@ -103,8 +110,8 @@ pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) ->
     );
     let (invocations, limits) = (line_lanes * tiles.k, device.limits());
     require(
-        [tile.m, tile.k] == [4, 4] && tile.n <= 2 * MAX_VECTORS,
-        "its tiles are 4 × at most 16 × 4",
+        [tile.m, tile.k] == [4, depth] && tile.n <= 2 * MAX_VECTORS,
+        "its tiles are 4 × at most 16 × 4, or × 32 for quantised weights",
     )?;
     require(
         [tiles.m, tiles.n, across] == [1; 3] && tiles.k.is_power_of_two(),
@@ -121,11 +128,20 @@ pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) ->
         "the device's workgroups are too small",
     )?;
     require(
-        invocations * 4 * problem.real().size() <= limits.shared_memory,
+        invocations * 4 * problem.real().size() + staged <= limits.shared_memory,
         "the sums do not fit the device's shared memory",
-    )?;
+    )
+}
 
-    let block = tiling.elements_per_stage();
+/// Checks that the kernel can run with `tiling`, and says how fast.
+pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) -> Result<Workgroup> {
+    check(device, problem, tiling, 4, 0)?;
+    let (tile, tiles, block) = (
+        tiling.elements_per_tile(),
+        tiling.tiles_per_partition(),
+        tiling.elements_per_stage(),
+    );
+    let invocations = tiling.partitions_per_stage()[0] * tiles.k;
     let on_unit =
         cost::traffic(device, problem.a.dtype.size() as f64) * device.compute_units() as f64;
     // Each further vector adds about a tenth to the time of reading four bytes.
@@ -148,6 +164,7 @@ pub(super) fn launch(work: &mut Work<'_>, launch: &Launch, tiling: &Tiling) -> R
     ];
     let kernel = launch
         .kernel(&shader::DENSE_MATVEC, line_lanes * depth_lanes, accesses)?
+        .decoding(launch.problem.has_blocks())
         .with([
             line_lanes,
             depth_lanes,

@@ -18,6 +18,7 @@ mod plan;
 mod problem;
 mod space;
 mod tiled;
+mod weights;
 
 pub use epilogue::DeviceEpilogue;
 pub use options::{GemmKernel, GemmOptions};

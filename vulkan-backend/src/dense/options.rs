@@ -16,7 +16,8 @@ pub enum GemmKernel {
     /// is strided, with vectors of 4 and one or two buffers. A step of k is four elements of `i8`.
     Tiled,
     /// One sweep over the larger factor, for a few vectors. A tile is 4 × vectors × 4; a
-    /// partition's depth counts invocations, and the buffers count the loads in flight.
+    /// partition's depth counts invocations, and the buffers count the loads in flight. For quantised
+    /// weights, a tile's depth is 32.
     MatrixVector,
     /// Cooperative matrices. A tile has the device's [shape](crate::DeviceInfo::matrix_shape_for), and
     /// a partition is one subgroup's share. With a strided layout, the factors pass through one

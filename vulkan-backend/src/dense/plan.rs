@@ -4,12 +4,12 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::fmt;
 use std::sync::Mutex;
 
-use tilewise_core::{DType, Mnk, Tiling};
+use tilewise_core::{DType, Mnk, Tiling, WeightFormat};
 
 use super::cores::{self, Scheme};
 use super::cost::Workgroup;
 use super::problem::Problem;
-use super::{GemmKernel, GemmOptions, matvec, tiled};
+use super::{GemmKernel, GemmOptions, matvec, tiled, weights};
 use crate::runtime::lock;
 use crate::{DeviceInfo, Precision, Result};
 
@@ -45,6 +45,7 @@ struct Signature {
     batch: usize,
     /// Of A, B and C.
     dtypes: [DType; 3],
+    formats: [Option<WeightFormat>; 2],
     /// For A, B and C: whether memory runs along the depth, and whether the batch shares it.
     layouts: [[bool; 2]; 3],
     /// For A and B: whether the matrix cores can read it as it is, and whether its forms are kept.
@@ -85,6 +86,7 @@ impl Plans {
                 size,
                 batch,
                 dtypes: [a.dtype, b.dtype, c.dtype],
+                formats: [a.format, b.format],
                 layouts,
                 is_readable: problem.lines().each_ref().map(cores::is_readable),
                 is_kept: problem.is_kept,
@@ -105,14 +107,15 @@ impl GemmPlan {
         if let Some(kernel) = options.kernel {
             return because(best(kernel)?, "forced");
         }
-        let (plain, reason) = match matvec::suits(problem.size, problem.real()) {
+        let is_thin = matvec::suits(problem.size, problem.real()) || weights::suits(problem);
+        let (plain, reason) = match is_thin {
             true => (
                 best(GemmKernel::MatrixVector)?,
                 Some("one factor is a few vectors, so memory is the limit"),
             ),
             false => (best(GemmKernel::Tiled)?, None),
         };
-        let is_wide = match scheme(device, problem, options) {
+        let is_wide = match Scheme::of(device, problem.dtype(), options.precision) {
             Ok(scheme) => m.min(n) > scheme.most_vectors_left(),
             Err(lack) => return because(plain, reason.unwrap_or(lack)),
         };
@@ -143,10 +146,11 @@ impl GemmPlan {
         } else {
             *problem
         };
-        let scheme = (kernel == GemmKernel::MatrixCores).then(|| scheme(device, problem, options));
+        let scheme = (kernel == GemmKernel::MatrixCores)
+            .then(|| Scheme::of(device, problem.dtype(), options.precision));
         let scheme = scheme.transpose().map_err(|lack| kernel.refusal(lack))?;
         let wants_care = device.limits().matrix_cores
-            && (problem.a.dtype, options.precision) == (DType::F32, Precision::Split);
+            && (problem.dtype(), options.precision) == (DType::F32, Precision::Split);
         let tilings = match (options.tiling, scheme, kernel) {
             (Some(tiling), ..) => {
                 let Mnk { m, n, k } = tiling.elements_per_stage();
@@ -154,6 +158,7 @@ impl GemmPlan {
                 vec![tiling]
             }
             (_, Some(scheme), _) => scheme.tilings(device),
+            (.., GemmKernel::MatrixVector) if weights::takes(problem) => weights::tilings(problem)?,
             (.., GemmKernel::MatrixVector) => matvec::tilings(device, problem)?,
             _ => tiled::tilings(device, problem),
         };
@@ -163,6 +168,9 @@ impl GemmPlan {
             let sliced = |group: Workgroup| group.estimates(device, problem, options);
             let (estimates, affords_care) = match (scheme, kernel) {
                 (Some(scheme), _) => (scheme.estimates(device, problem, &tiling, options), false),
+                (_, GemmKernel::MatrixVector) if weights::takes(problem) => {
+                    (weights::assess(device, problem, &tiling).map(sliced), false)
+                }
                 (_, GemmKernel::MatrixVector) => (
                     matvec::assess(device, problem, &tiling).map(sliced),
                     matvec::affords_care(&tiling),
@@ -220,18 +228,6 @@ impl GemmPlan {
     pub fn reason(&self) -> &'static str {
         self.reason
     }
-}
-
-/// How the matrix cores would multiply the factors, or why they cannot.
-fn scheme(
-    device: &DeviceInfo,
-    problem: &Problem,
-    options: GemmOptions,
-) -> Result<Scheme, &'static str> {
-    if problem.a.dtype != problem.b.dtype {
-        return Err("the factors have different types");
-    }
-    Scheme::of(device, problem.a.dtype, options.precision)
 }
 
 impl From<GemmPlan> for GemmOptions {

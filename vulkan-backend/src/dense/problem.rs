@@ -242,6 +242,20 @@ impl Problem {
         }
     }
 
+    /// The type of both factors, or that of the sums if theirs differ.
+    pub(super) fn dtype(&self) -> DType {
+        if self.a.dtype == self.b.dtype {
+            self.a.dtype
+        } else {
+            self.real()
+        }
+    }
+
+    /// Whether a factor is quantised.
+    pub(super) fn has_blocks(&self) -> bool {
+        self.a.format.or(self.b.format).is_some()
+    }
+
     /// The type of the sums.
     pub(super) fn real(&self) -> DType {
         self.a.dtype.accumulator()

@@ -87,7 +87,8 @@ pub(super) fn tilings(device: &DeviceInfo, problem: &Problem) -> Vec<Tiling> {
 pub(super) fn for_patches(device: &DeviceInfo, problem: &Problem, side: usize) -> Tiling {
     let rate = |tiling: &Tiling| {
         let group = assess(device, problem, tiling).ok()?;
-        (side % group.block.m == 0 && side % group.block.n == 0).then_some(group.rate)
+        (side.is_multiple_of(group.block.m) && side.is_multiple_of(group.block.n))
+            .then_some(group.rate)
     };
     let rated = tilings(device, problem)
         .into_iter()
@@ -230,6 +231,7 @@ fn run(work: &mut Work<'_>, launch: &Launch, tiling: &Tiling, repairs: bool) -> 
     ];
     let kernel = launch
         .kernel(&shader::DENSE_TILED, down * across, accesses)?
+        .decoding(launch.problem.has_blocks())
         .with_dot_products(launch.problem.real() == DType::I32 && device.limits().dot_products)
         .with([tiles.m, tiles.n, down, across, tiles.k, tiling.buffers()])
         .with(stages(tiling).map(|stage| stage.stride()))

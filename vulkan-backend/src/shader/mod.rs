@@ -40,6 +40,7 @@ impl Variant {
     const HAS_DOT_PRODUCTS: u8 = 8;
     const FACTORS_ARE_BF16: u8 = 16;
     const IN_REGISTER_ORDER: u8 = 32;
+    const HAS_BLOCKS: u8 = 64;
 }
 
 impl Shader {
@@ -116,6 +117,11 @@ impl Kernel {
     pub(crate) fn in_register_order(self, dtype: DType) -> Self {
         self.multiplying(dtype)
             .with_macro(Variant::IN_REGISTER_ORDER, true)
+    }
+
+    /// Can read quantised weights, or else only plain elements.
+    pub(crate) fn decoding(self, has_blocks: bool) -> Self {
+        self.with_macro(Variant::HAS_BLOCKS, has_blocks)
     }
 
     /// Exchanges values between lanes by subgroup shuffles, or else through shared memory.

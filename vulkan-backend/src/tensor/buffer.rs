@@ -139,7 +139,7 @@ fn pieces(bytes: usize) -> impl Iterator<Item = Piece> {
     (0..bytes).step_by(Piece::MAX_BYTES).map(piece)
 }
 
-fn write_bytes(block: &Block, bytes: &[u8]) -> Result<()> {
+pub(super) fn write_bytes(block: &Block, bytes: &[u8]) -> Result<()> {
     let device = block.device();
     let parts = pieces(bytes.len()).zip(bytes.chunks(Piece::MAX_BYTES));
     device.transfer_all(parts.collect(), |(piece, source)| {

@@ -208,7 +208,12 @@ impl Work<'_> {
                 .word(missing);
             let kernel = shader::TENSOR_COPY
                 .kernel(INVOCATIONS)
-                .with([unit.ilog2() as usize, rows.index_words]);
+                .decoding(views[1].format.is_some())
+                .with([
+                    unit.ilog2() as usize,
+                    rows.index_words,
+                    operands[1].format_code(),
+                ]);
             self.launch_beside(
                 &kernel,
                 batch.size * (lines.size * units).div_ceil(INVOCATIONS),

@@ -8,6 +8,7 @@ mod raw;
 mod transfer;
 mod view;
 mod walk;
+mod weights;
 
 pub use buffer::DeviceBuffer;
 pub(crate) use operand::part_type;
@@ -17,3 +18,4 @@ pub(crate) use owned::padded_layout;
 pub(crate) use raw::RawTensor;
 pub use view::{TensorViewExpand, TensorViewExpandBase, TensorViewExpandMut};
 pub(crate) use walk::{Axis, Walk};
+pub(crate) use weights::Weights;

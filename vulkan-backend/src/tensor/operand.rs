@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tilewise_core::{DType, Layout, Shape};
+use tilewise_core::{DType, Layout, Shape, WeightFormat};
 
-use super::Axis;
+use super::{Axis, weights};
 use crate::runtime::{Block, Work};
 use crate::shader::{self, Address};
 use crate::{Error, Result};
@@ -44,6 +44,8 @@ pub(crate) struct RawView<'a> {
     pub(crate) dtype: DType,
     /// Whether the view stands for the conjugates of the complex numbers that are stored.
     pub(crate) is_conjugated: bool,
+    /// Of quantised weights, whose layout and addresses are those of the `f32` that they decode to.
+    pub(crate) format: Option<WeightFormat>,
 }
 
 impl<'a> RawView<'a> {
@@ -53,6 +55,7 @@ impl<'a> RawView<'a> {
             layout,
             dtype,
             is_conjugated: false,
+            format: None,
         }
     }
 
@@ -88,8 +91,8 @@ impl<'a> RawView<'a> {
 
     /// Where the element whose coordinates are all zero is.
     pub(crate) fn origin(&self) -> Address {
-        self.block
-            .address()
+        let decoded = |format| weights::decoded_address(format, self.block);
+        (self.format.map_or(self.block.address(), decoded))
             .offset(self.layout.offset() as isize, self.dtype.size())
     }
 
@@ -125,8 +128,10 @@ impl<'a> RawView<'a> {
             batch: batch?,
             line: line?,
             depth: depth?,
-            whole_quads: quads_end <= self.block.address().0 + self.block.buffer().size(),
+            whole_quads: self.format.is_some()
+                || quads_end <= self.block.address().0 + self.block.buffer().size(),
             is_conjugated: self.is_conjugated,
+            format: self.format,
         })
     }
 }
@@ -143,6 +148,7 @@ pub(crate) struct Operand {
     /// Whether the last element's quad lies in the buffer, as it does in all but adopted ones.
     whole_quads: bool,
     is_conjugated: bool,
+    pub(crate) format: Option<WeightFormat>,
 }
 
 impl Operand {
@@ -157,6 +163,7 @@ impl Operand {
             depth: 1,
             whole_quads: true,
             is_conjugated: false,
+            format: None,
         }
     }
 
@@ -191,6 +198,26 @@ impl Operand {
         [self.batch, self.line, self.depth]
     }
 
+    /// Where its first element is stored.
+    pub(crate) fn stored_address(&self) -> Address {
+        self.format.map_or(self.address, |format| {
+            weights::stored_address(format, self.address)
+        })
+    }
+
+    /// The bytes that an element takes, rounded up.
+    pub(crate) fn stored_size(&self) -> usize {
+        self.format.map_or(self.dtype.size(), |_| 1)
+    }
+
+    /// The number by which `quantized.glsl` knows its format, or zero if it is not quantised.
+    pub(crate) fn format_code(&self) -> usize {
+        let position = WeightFormat::ALL
+            .iter()
+            .position(|&known| Some(known) == self.format);
+        position.map_or(0, |position| position + 1)
+    }
+
     /// Whether memory runs along the depth, more than across the lines.
     pub(crate) fn runs_along_depth(&self) -> bool {
         self.line == 0 || (self.depth != 0 && self.depth.abs() <= self.line.abs())
@@ -213,7 +240,8 @@ impl Operand {
     pub(crate) fn access(&self, along_depth: bool) -> Result<usize> {
         let flags = usize::from(along_depth) << 3
             | usize::from(self.is_wide(along_depth)) << 4
-            | usize::from(self.is_conjugated) << 6;
+            | usize::from(self.is_conjugated) << 6
+            | self.format_code() << 7;
         Ok(shader::type_code(self.dtype)? | flags)
     }
 

@@ -52,6 +52,8 @@ impl<'a> Function<'a> {
                 Map::Equal => 17,
                 Map::NotEqual => 18,
                 Map::Select => 19,
+                Map::Silu => 20,
+                Map::GeluTanh => 21,
                 _ => {
                     let operation = map.name();
                     return Err(tilewise_core::Error::Undefined { operation, dtype }.into());

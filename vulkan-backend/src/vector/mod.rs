@@ -4,6 +4,7 @@
 mod coefficient;
 mod complex;
 mod map;
+mod normalize;
 mod reduce;
 
 pub use coefficient::Coefficient;

@@ -218,15 +218,15 @@ fn check_vectors<T: Scalar>(device: &Device) {
         device.upload(&y).unwrap(),
         [&x, &y].map(|x| wide(x.view())),
     );
-    let each = |rule: &dyn Fn(c64, c64) -> c64| {
-        Vec::from_iter(pairs[0].iter().zip(&pairs[1]).map(|(&x, &y)| rule(x, y)))
-    };
-    let maps: [(Map, &dyn Fn(c64, c64) -> c64); 5] = [
-        (Map::Abs, &|x, _| x.magnitude().into()),
-        (Map::Conj, &|x, _| x.conj()),
-        (Map::Mul, &|x, y| x * y),
-        (Map::Div, &|x, y| x / y),
-        (Map::NotEqual, &|_, _| c64::ONE),
+    type Rule = fn(c64, c64) -> c64;
+    let each =
+        |rule: Rule| Vec::from_iter(pairs[0].iter().zip(&pairs[1]).map(|(&x, &y)| rule(x, y)));
+    let maps: [(Map, Rule); 5] = [
+        (Map::Abs, |x, _| x.magnitude().into()),
+        (Map::Conj, |x, _| x.conj()),
+        (Map::Mul, |x, y| x * y),
+        (Map::Div, |x, y| x / y),
+        (Map::NotEqual, |_, _| c64::ONE),
     ];
     let mut out = device.allocate::<T>([30, 21]).unwrap();
     for (map, rule) in maps {
@@ -268,7 +268,7 @@ fn check_vectors<T: Scalar>(device: &Device) {
         .unwrap();
     assert_near(
         &out.to_host().unwrap(),
-        &each(&|x, y| ALPHA * inner / length * x + BETA * y),
+        &each(|x, y| ALPHA * inner / length * x + BETA * y),
         30,
         "axpby",
     );

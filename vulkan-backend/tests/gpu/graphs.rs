@@ -1,23 +1,13 @@
 //! Products over semirings and triangular solves, through the dispatcher, against the CPU's kernels.
 
 use tilewise_core::{Element, MatrixViewMut, Serial, Tensor};
-use tilewise_sparse::dispatch::{Dispatcher, Operand, Scope, ops};
+use tilewise_sparse::dispatch::{Operand, Scope, ops};
 use tilewise_sparse::semiring::{self, Factor, Mask, Ordered, Semiring};
 use tilewise_sparse::{Csr, KernelDispatcher, SparseOptions, SparseTensor, Triangle};
-use tilewise_vulkan::{Device, VulkanBackend};
+use tilewise_vulkan::Device;
 
 use crate::sparse_checks::from_rows;
-use crate::support::{device, device_with, poisoned};
-
-/// It has no CPU kernels, so nothing can fall back.
-fn dispatcher(device: &Device) -> Dispatcher {
-    let dispatcher = Dispatcher::new();
-    ops::define(&dispatcher).unwrap();
-    VulkanBackend::new(device.clone())
-        .register(&dispatcher)
-        .unwrap();
-    dispatcher
-}
+use crate::support::{device, device_with, dispatcher, poisoned};
 
 /// Small whole numbers, whose sums are exact, with a few values that are not finite among them.
 fn draws<T: Element>(seed: u64, odd_ones: bool) -> impl FnMut() -> T {

@@ -50,7 +50,8 @@ fn check<O: Element<Acc = i32>>(
 fn scales(count: usize) -> Vec<FixedScale> {
     let scale = |nth: usize| match nth {
         ..63 => FixedScale::new(
-            (0x5a82_799a >> 31usize.saturating_sub(nth)) * if nth % 5 == 0 { -1 } else { 1 },
+            (0x5a82_799a >> 31usize.saturating_sub(nth))
+                * if nth.is_multiple_of(5) { -1 } else { 1 },
             nth as u8,
         ),
         _ => FixedScale::from_f64(0.5f64.powi(nth as i32 % 4 + 10) * [1.0, 0.73][nth % 2]),

@@ -26,3 +26,4 @@ mod sparse_operators;
 mod sparse_plans;
 mod support;
 mod vector;
+mod weights;

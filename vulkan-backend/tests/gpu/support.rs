@@ -4,7 +4,8 @@ use std::io::Write;
 use std::sync::OnceLock;
 
 use tilewise_core::{Element, Tensor, TensorView};
-use tilewise_vulkan::{Device, DeviceTensor, Limits};
+use tilewise_sparse::dispatch::{Dispatcher, ops};
+use tilewise_vulkan::{Device, DeviceTensor, Limits, VulkanBackend};
 
 /// Says that the running test, or a part of it, cannot run. It writes past the harness's capture.
 pub(crate) fn skip(reason: &str) {
@@ -166,4 +167,14 @@ pub(crate) fn assert_close<O: Element>(found: TensorView<'_, O>, expected: &[Sum
             + smallest * sum.terms as f64
     };
     assert_within(&widened(found), expected, bound, what);
+}
+
+/// It has no CPU kernels, so nothing can fall back.
+pub(crate) fn dispatcher(device: &Device) -> Dispatcher {
+    let dispatcher = Dispatcher::new();
+    ops::define(&dispatcher).unwrap();
+    VulkanBackend::new(device.clone())
+        .register(&dispatcher)
+        .unwrap();
+    dispatcher
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Cursor, Read, Write};
 
 use tilewise::io::{Matrix, ReadOptions, Writer};
-use tilewise::{CsrView, Element, Format, Tensor, c64, f16};
+use tilewise::{CsrView, Element, Format, Quantized, Tensor, WeightFormat, c64, f16};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -142,6 +142,53 @@ pub const SAFETENSORS: Target = Target {
         ["a.safetensors", "a.safetensors:b"]
             .map(|name| written(name, None))
             .into()
+    },
+};
+
+/// A file that opens also takes one more tensor, and keeps the others.
+pub const GGUF: Target = Target {
+    check: |input| {
+        for name in ["", ":tensor", ":weights"] {
+            check("a.gguf", name, input);
+        }
+        let options = ReadOptions::new().with_memory_limit(1 << 18);
+        let weights = || {
+            options
+                .open(scratch("a.gguf:weights"))
+                .and_then(|it| it.read_quantized())
+                .ok()
+        };
+        // A huge alignment is valid, but would fill the disk.
+        let is_aligned_as_usual = !input.windows(9).any(|bytes| bytes == b"alignment");
+        if let Some(before) = weights().filter(|_| is_aligned_as_usual)
+            && tilewise::io::write(scratch("a.gguf:more"), &[1.0f32]).is_ok()
+        {
+            assert_eq!(
+                weights().map(|it| it.view().size()),
+                Some(before.view().size())
+            );
+        }
+    },
+    seeds: || {
+        let plain = written("a.gguf", None);
+        let weights = Quantized::new(WeightFormat::Q6K, vec![1; 210], [1, 256]).unwrap();
+        tilewise::io::write(scratch("a.gguf:weights"), &weights).unwrap();
+        let strings = [
+            &b"\x01\0\0\0\0\0\0\0k\x09\0\0\0\x08\0\0\0"[..],
+            &1u64.to_le_bytes(),
+            &7u64.to_le_bytes(),
+            b"strings",
+        ]
+        .concat();
+        let with_metadata = [
+            &plain[..16],
+            &1u64.to_le_bytes(),
+            &strings,
+            &plain[24..],
+            &[0; 32],
+        ]
+        .concat();
+        vec![plain, with_metadata, fs::read(scratch("a.gguf")).unwrap()]
     },
 };
 

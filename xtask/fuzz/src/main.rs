@@ -24,6 +24,7 @@ static TARGET: LazyLock<Target> =
         Ok("edges") => files::EDGES,
         Ok("table") => files::TABLE,
         Ok("shards") => files::SHARDS,
+        Ok("gguf") => files::GGUF,
         Ok("npy") => files::NPY,
         Ok("npz") => files::NPZ,
         Ok("safetensors") => files::SAFETENSORS,

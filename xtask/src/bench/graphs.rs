@@ -7,7 +7,12 @@ use super::{MKL, build_peer, timed};
 use crate::python;
 use crate::shell::Run;
 
-const PEERS: &[&str] = &[MKL, "python-graphblas==2025.2.0", "suitesparse-graphblas==9.4.5.0", "pyamg==5.4.1"];
+const PEERS: &[&str] = &[
+    MKL,
+    "python-graphblas==2025.2.0",
+    "suitesparse-graphblas==9.4.5.0",
+    "pyamg==5.4.1",
+];
 
 #[derive(Debug, Default, clap::Args)]
 pub(super) struct Args {

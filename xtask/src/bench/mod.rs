@@ -12,6 +12,7 @@ mod graphs;
 mod python;
 mod sparse;
 mod statistics;
+mod weights;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -25,7 +26,7 @@ const MKL: &str = "mkl==2026.2.2";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// The suite to run; without one, all that need no GPU
+    /// The suite to run; without one, all that need neither a GPU nor ggml
     #[command(subcommand)]
     suite: Option<Suite>,
 }
@@ -44,6 +45,8 @@ enum Suite {
     Sparse(sparse::Args),
     /// Graph algorithms, triangular solves and multigrid, against GraphBLAS, MKL and PyAMG
     Graphs(graphs::Args),
+    /// Products with quantised weights, against ggml
+    Weights(weights::Args),
     /// How the sparse products' time and memory grow with ten times the work
     Scaling,
     /// Reading Matrix Market text, against SciPy
@@ -55,7 +58,7 @@ enum Suite {
 }
 
 impl Suite {
-    /// The suites that need no GPU, with their default options.
+    /// The suites that need neither a GPU nor ggml, with their default options.
     fn on_the_cpu() -> Vec<Self> {
         vec![
             Self::Dense(dense::Args::default()),
@@ -77,6 +80,7 @@ impl Suite {
             Self::Gpu(args) => gpu::run(&args),
             Self::Sparse(args) => sparse::run(&args),
             Self::Graphs(args) => graphs::run(&args),
+            Self::Weights(args) => weights::run(&args),
             Self::Scaling => timed(build_peer("sparse-peers")?).arg("scaling").run(),
             Self::Files => files::run(),
             Self::Python => python::run(),

@@ -49,6 +49,12 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn to_f32(integers: I32x8) -> F32x8 {
+        // SAFETY: a vector proves that the CPU has the instructions.
+        F32x8(unsafe { _mm256_cvtepi32_ps(integers.0) })
+    }
+
+    #[inline(always)]
     fn less(a: I32x8, b: I32x8) -> I32x8 {
         // SAFETY: a vector proves that the CPU has the instructions.
         I32x8(unsafe { _mm256_cmpgt_epi32(b.0, a.0) })
@@ -168,6 +174,9 @@ word_vector! {
     shift_halves: [_mm256_slli_epi16, _mm256_srai_epi16],
     sub_halves: _mm256_sub_epi16, min_halves: _mm256_min_epu16,
     widen_halves: _mm256_cvtepu16_epi32, widen_bytes: _mm256_cvtepi8_epi16,
+    unpack_words: [_mm256_unpacklo_epi32, _mm256_unpackhi_epi32],
+    unpack_pairs: [_mm256_unpacklo_epi64, _mm256_unpackhi_epi64],
+    every_fourth_row: |row, first| _mm256_set_m128i(leading(&row(first + 4)), leading(&row(first))),
     bytes_across: |rows| {
         let (a, b) = (_mm_cvtsi64_si128(leading(rows[0])), _mm_cvtsi64_si128(leading(rows[1])));
         let (c, d) = (_mm_cvtsi64_si128(leading(rows[2])), _mm_cvtsi64_si128(leading(rows[3])));

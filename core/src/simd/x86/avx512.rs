@@ -61,6 +61,12 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn to_f32(integers: I32x16) -> F32x16 {
+        // SAFETY: a vector proves that the CPU has the instructions.
+        F32x16(unsafe { _mm512_cvtepi32_ps(integers.0) })
+    }
+
+    #[inline(always)]
     fn less(a: I32x16, b: I32x16) -> I32x16 {
         // SAFETY: a vector proves that the CPU has the instructions.
         I32x16(unsafe { _mm512_maskz_set1_epi32(_mm512_cmplt_epi32_mask(a.0, b.0), -1) })
@@ -197,6 +203,12 @@ word_vector! {
     shift_halves: [_mm512_slli_epi16, _mm512_srai_epi16],
     sub_halves: _mm512_sub_epi16, min_halves: _mm512_min_epu16,
     widen_halves: _mm512_cvtepu16_epi32, widen_bytes: _mm512_cvtepi8_epi16,
+    unpack_words: [_mm512_unpacklo_epi32, _mm512_unpackhi_epi32],
+    unpack_pairs: [_mm512_unpacklo_epi64, _mm512_unpackhi_epi64],
+    every_fourth_row: |row, first| _mm512_inserti64x4::<1>(
+        _mm512_castsi256_si512(_mm256_set_m128i(leading(&row(first + 4)), leading(&row(first)))),
+        _mm256_set_m128i(leading(&row(first + 12)), leading(&row(first + 8))),
+    ),
     bytes_across: |rows| {
         let ab = _mm256_set_m128i(leading(rows[1]), leading(rows[0]));
         let cd = _mm256_set_m128i(leading(rows[3]), leading(rows[2]));

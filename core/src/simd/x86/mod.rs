@@ -207,6 +207,9 @@ macro_rules! word_vector {
         shift_halves: [$left_halves:ident, $right_halves:ident],
         sub_halves: $sub:ident, min_halves: $min:ident,
         widen_halves: $widen_halves:ident, widen_bytes: $widen_bytes:ident,
+        unpack_words: [$low_words:ident, $high_words:ident],
+        unpack_pairs: [$low_pairs:ident, $high_pairs:ident],
+        every_fourth_row: |$row:ident, $first:ident| $every_fourth_row:expr,
         bytes_across: |$rows:ident| $bytes_across:expr,
         bytes_across_four: |$long_rows:ident| $bytes_across_four:expr,
         $(leading_bytes: |$bytes:ident| $leading_bytes:expr,)?
@@ -240,6 +243,25 @@ macro_rules! word_vector {
                 // SAFETY: the token proves that the CPU has the instructions.
                 let [a, b, c, d] = unsafe { $bytes_across_four };
                 [Self(a), Self(b), Self(c), Self(d)]
+            }
+
+            #[inline(always)]
+            fn load_words_across(_: Self::Simd, $row: impl Fn(usize) -> [i32; 4]) -> [Self; 4] {
+                // SAFETY: the token proves that the CPU has the instructions.
+                unsafe {
+                    // Each 128 bits get a square of four rows by four words, and transpose it.
+                    let a = { let $first = 0; $every_fourth_row };
+                    let b = { let $first = 1; $every_fourth_row };
+                    let c = { let $first = 2; $every_fourth_row };
+                    let d = { let $first = 3; $every_fourth_row };
+                    let (low, high) = ([$low_words(a, b), $low_words(c, d)], [$high_words(a, b), $high_words(c, d)]);
+                    [
+                        Self($low_pairs(low[0], low[1])),
+                        Self($high_pairs(low[0], low[1])),
+                        Self($low_pairs(high[0], high[1])),
+                        Self($high_pairs(high[0], high[1])),
+                    ]
+                }
             }
 
             $(#[inline(always)]
@@ -281,32 +303,35 @@ macro_rules! word_vector {
                 Self(unsafe { $min(self.0, other.0) })
             }
 
-            #[inline(always)]
-            fn add_half_products(self, left: Self, right: Self) -> Self {
-                // Given two intrinsics, the compiler moves each sum to the register of its
-                // products, and a kernel that needs every register then spills some to memory.
-                #[inline]
-                #[target_feature(enable = $feature)]
-                unsafe fn add(mut sums: $raw, left: $raw, right: $raw) -> $raw {
-                    let _products: $raw;
-                    // SAFETY: the caller's promise; the instructions touch only these registers.
-                    unsafe {
-                        core::arch::asm!(
-                            "vpmaddwd {products}, {left}, {right}",
-                            "vpaddd {sums}, {sums}, {products}",
-                            sums = inout($class) sums, products = out($class) _products,
-                            left = in($class) left, right = in($class) right,
-                            options(pure, nomem, nostack, preserves_flags),
-                        );
-                    }
-                    sums
-                }
-                // SAFETY: a vector proves that the CPU has the instructions.
-                Self(unsafe { add(self.0, left.0, right.0) })
-            }
-
+            word_vector!(@products add_half_products "vpmaddwd" "vpaddd", $raw, $class, $feature);
+            word_vector!(@products add_byte_pair_products "vpmaddubsw" "vpaddw", $raw, $class, $feature);
             word_vector!(@extension add_byte_products $byte_products, $raw, $class, $feature);
             $(word_vector!(@extension add_bf16_products $bf16_products, $raw, $class, $feature);)?
+        }
+    };
+    // Given two intrinsics, the compiler moves each sum to the register of its products, and a kernel
+    // that needs every register then spills some to memory.
+    (@products $method:ident $multiply:literal $add:literal, $raw:ty, $class:ident, $feature:literal) => {
+        #[inline(always)]
+        fn $method(self, left: Self, right: Self) -> Self {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            unsafe fn add(mut sums: $raw, left: $raw, right: $raw) -> $raw {
+                let _products: $raw;
+                // SAFETY: the caller's promise; the instructions touch only these registers.
+                unsafe {
+                    core::arch::asm!(
+                        concat!($multiply, " {products}, {left}, {right}"),
+                        concat!($add, " {sums}, {sums}, {products}"),
+                        sums = inout($class) sums, products = out($class) _products,
+                        left = in($class) left, right = in($class) right,
+                        options(pure, nomem, nostack, preserves_flags),
+                    );
+                }
+                sums
+            }
+            // SAFETY: a vector proves that the CPU has the instructions.
+            Self(unsafe { add(self.0, left.0, right.0) })
         }
     };
     (@extension $method:ident $instruction:literal, $raw:ty, $class:ident, $feature:literal) => {

@@ -1,6 +1,6 @@
 //! The operators that make, copy and convert operands.
 
-use tilewise_core::{DType, Element, Map, Tensor, with_dtype};
+use tilewise_core::{DType, Element, Map, Quantized, Shape, Tensor, with_dtype};
 use tilewise_stage::vector::{self, strided};
 
 use super::{CpuBackend, Registrar, Result};
@@ -21,7 +21,7 @@ pub(super) struct Table {
     transpose_sparse: fn(&CpuBackend, &dyn Operand) -> Result<Array>,
     convert: fn(&CpuBackend, &dyn Operand, Option<Format>) -> Result<Array>,
     diagonal: fn(&CpuBackend, &dyn Operand) -> Result<Array>,
-    gather: fn(&CpuBackend, &mut dyn Operand, [&dyn Operand; 2]) -> Result<()>,
+    pub(super) gather: fn(&CpuBackend, &mut dyn Operand, [&dyn Operand; 2]) -> Result<()>,
 }
 
 impl Table {
@@ -79,6 +79,9 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
         let format = by_name(format, &formats, |format| {
             format.map_or("dense", Format::name)
         })?;
+        if x.weight_format().is_some() && format.is_none() {
+            return cpu.cast(x, x.dtype());
+        }
         (cpu.table(x.dtype())?.copies.convert)(cpu, &*cpu.plain(x)?, format)
     })?;
     add.both(ops::DIAGONAL, |cpu, _, (x,)| {
@@ -86,7 +89,11 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     })?;
     add.both(ops::GATHER, |cpu, _, (table, indices)| {
         let mut rows = cpu.zeros(ops::gathered_shape(table, indices)?, table.dtype())?;
-        (cpu.table(table.dtype())?.copies.gather)(cpu, &mut *rows, [&*cpu.plain(table)?, indices])?;
+        let gather = match table.weight_format() {
+            Some(_) => cpu.weights()?.gather,
+            None => cpu.table(table.dtype())?.copies.gather,
+        };
+        gather(cpu, &mut *rows, [&*cpu.plain(table)?, indices])?;
         Ok(rows)
     })
 }
@@ -94,7 +101,11 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
 impl CpuBackend {
     pub(super) fn copy(&self, to: &mut dyn Operand, x: &dyn Operand) -> Result<()> {
         same_shape(to, x)?;
-        (self.table(to.dtype())?.copies.copy)(self, to, &*self.plain(x)?)
+        let copy = match x.weight_format() {
+            Some(_) => self.weights()?.decode,
+            None => self.table(to.dtype())?.copies.copy,
+        };
+        copy(self, to, &*self.plain(x)?)
     }
 
     /// A copy of `x` with elements of the type `dtype`.
@@ -120,10 +131,16 @@ impl CpuBackend {
         })
     }
 
-    /// A plain copy, which undoes one by one the ways in which a view can be otherwise.
+    /// A plain copy, which undoes one by one the ways in which a view can be otherwise. Quantised weights
+    /// keep their format.
     pub(super) fn duplicate(&self, x: &dyn Operand) -> Result<Array> {
         let (dtype, table) = (x.dtype(), &self.table(x.dtype())?.copies);
         match x.host() {
+            Some(_) if x.weight_format().is_some() => {
+                let weights = x.quantized()?;
+                self.check_room(Shape::vector(weights.bytes().len()), DType::I8)?;
+                Ok(Array::new(Quantized::from_view(weights)?))
+            }
             Some(view) if view.is_conjugated => {
                 let mut copy = self.duplicate(&ArrayView::new(x).conjugated())?;
                 (table.conjugate)(self, &mut *copy).map(|()| copy)

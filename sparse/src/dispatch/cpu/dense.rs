@@ -1,6 +1,6 @@
 //! Products of two dense operands.
 
-use tilewise_core::{Element, Mnk, TensorView};
+use tilewise_core::{DType, Element, Mnk, TensorView};
 use tilewise_stage::{BatchOperand, GemmOptions, GemmPlan, PlanOptions, batched_gemm, gemm, tune};
 
 use super::product::{epilogue, is_settled, not_plain, through_sums};
@@ -107,6 +107,14 @@ fn multiply<T: Element, O: Element<Acc = T::Acc>, const ALL: bool>(
         && let Some(c) = c.matrix::<O>(product.shape.left_is_vector)
     {
         return Ok(gemm(c, a, b, epilogue, options)?);
+    }
+    if ALL
+        && T::DTYPE == DType::F32
+        && let Some(side) = product.weights_side()
+    {
+        let run = (cpu.weights()?.multiply)(cpu, c, product, side, None)?;
+        run.inspect(|run| scope.report(|| Choice::new(Subject::Kernel, run.method(), run)));
+        return Ok(());
     }
     let (a, b) = (Stored::<T>::of(product.a)?, Stored::<T>::of(product.b)?);
     let (c, size) = (c.dense_mut::<O>()?, product.shape.size);

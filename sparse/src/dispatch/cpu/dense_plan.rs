@@ -1,10 +1,10 @@
 //! Plans whose fixed factor is dense.
 
 use alloc::{boxed::Box, sync::Arc};
-use core::fmt;
+use core::{any::Any, fmt};
 
 use tilewise_core::{Element, Epilogue, Mnk, Tensor};
-use tilewise_stage::{BatchOperand, GemmPlan, Method, Packed, PlanOptions};
+use tilewise_stage::{BatchOperand, GemmPlan, Method, MixedRun, Packed, PlanOptions};
 
 use super::dense::{Stored, as_matrix, plan_options};
 use super::product::{epilogue, is_settled, through_sums};
@@ -19,6 +19,8 @@ pub(super) struct DensePlan<T: Element> {
     wide: Schedule<T, T::Acc>,
     narrow: Option<Schedule<T, T>>,
     was_narrow: bool,
+    /// The latest run, if the other factor was `f32` and the fixed one is narrower.
+    mixed: Option<MixedRun>,
 }
 
 struct Fixed<T: Element> {
@@ -162,13 +164,49 @@ impl<T: Element> DensePlan<T> {
             wide,
             narrow: None,
             was_narrow: false,
+            mixed: None,
         }))
+    }
+
+    /// Runs a product of `f32` in which one factor is narrower.
+    #[inline(never)]
+    fn run_mixed(
+        &mut self,
+        scope: &Scope<'_>,
+        c: &mut dyn Operand,
+        product: &Product<'_>,
+    ) -> Result<()> {
+        let (
+            Fixed {
+                cpu,
+                side,
+                packed,
+                plain,
+                ..
+            },
+            product,
+        ) = (&self.fixed, *product);
+        let x = product.factor(side.other());
+        if T::DTYPE == product.dtype {
+            let (x, side) = (cpu.cast(x, T::DTYPE)?, *side);
+            let [a, b] = side.arrange(product.factor(side), &x);
+            return self.run(scope, c, &Product { a, b, ..product });
+        }
+        let [a, b] = side.arrange(
+            plain.as_ref().map_or(product.factor(*side), |plain| plain),
+            x,
+        );
+        let product = Product { a, b, ..product };
+        let packed = packed.as_ref().map(|packed| packed as &dyn Any);
+        self.mixed = (cpu.weights()?.multiply)(cpu, c, &product, *side, packed)?;
+        Ok(())
     }
 
     /// The method of the latest run, what it prints as, and whether it was forced or tuned.
     fn latest(&self) -> (Method, &dyn fmt::Display, bool) {
-        match &self.narrow {
-            Some(Schedule { gemm, is_chosen }) if self.was_narrow => {
+        match (&self.mixed, &self.narrow) {
+            (Some(run), _) => (run.method(), run, false),
+            (_, Some(Schedule { gemm, is_chosen })) if self.was_narrow => {
                 (gemm.method(), gemm, *is_chosen)
             }
             _ => (
@@ -190,7 +228,11 @@ impl<T: Element> Prepared for DensePlan<T> {
     }
 
     fn run(&mut self, scope: &Scope<'_>, c: &mut dyn Operand, product: &Product<'_>) -> Result<()> {
-        let fixed = &self.fixed;
+        let (fixed, x) = (&self.fixed, product.factor(self.fixed.side.other()));
+        self.mixed = None;
+        if x.dtype() != T::DTYPE || x.weight_format().is_some() {
+            return self.run_mixed(scope, c, product);
+        }
         self.was_narrow = c.dtype() != T::Acc::DTYPE;
         if !self.was_narrow {
             fixed.multiply(scope, &mut self.wide, c, product)

@@ -1,9 +1,11 @@
 //! The vector operations, element-wise functions and reductions.
 
-use tilewise_core::{Element, Map, MatrixView, Reduction, Scalar, Shape, Tensor, TensorView};
+use tilewise_core::{
+    Element, Map, MatrixView, Normalization, Reduction, Scalar, Shape, Tensor, TensorView,
+};
 use tilewise_stage::vector::{self, strided};
 
-use super::slices::slice;
+use super::slices::{slice, update};
 use super::{CpuBackend, Registrar, Result};
 use crate::dispatch::ops::{self, inputs_shape, same_shape, same_type, scaled_axis};
 use crate::dispatch::{Array, DispatchError, DispatchKey, Number, Operand};
@@ -18,7 +20,8 @@ pub(super) struct Table {
     map: fn(&CpuBackend, &mut dyn Operand, Map, [&dyn Operand; 3], bool) -> Result<()>,
     reduce: fn(&CpuBackend, &mut dyn Operand, Reduction, &dyn Operand, usize) -> Result<()>,
     total: fn(&CpuBackend, Total<'_>, &dyn Operand) -> Result<Array>,
-    /// These three work in the type of the sums.
+    /// These four work in the type of the sums.
+    normalize: fn(&CpuBackend, &mut dyn Operand, Normalization, f64) -> Result<()>,
     map_sparse: fn(&CpuBackend, Map, [&dyn Operand; 2]) -> Result<Array>,
     scale_sparse: fn(&CpuBackend, &dyn Operand, usize, &dyn Operand) -> Result<Array>,
     sum_sparse: fn(&CpuBackend, &dyn Operand, usize) -> Result<Array>,
@@ -36,6 +39,7 @@ impl Table {
             map: map::<T>,
             reduce: reduce::<T>,
             total: total::<T>,
+            normalize: normalize::<T::Acc>,
             map_sparse: map_sparse::<T::Acc>,
             scale_sparse: scale_sparse::<T::Acc>,
             sum_sparse: sum_sparse::<T::Acc>,
@@ -90,6 +94,12 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
             (cpu.elementwise(x)?.scale_sparse)(cpu, &*wide[0], axis, &*wide[1])?,
             x,
         )
+    })?;
+    add.both(ops::NORMALIZE, |cpu, _, (function, x, epsilon)| {
+        ops::normalized_size(function, x, epsilon)?;
+        let mut rows = cpu.cast(x, x.dtype().accumulator())?;
+        (cpu.elementwise(x)?.normalize)(cpu, &mut *rows, function, epsilon)?;
+        cpu.narrowed(rows, x)
     })?;
     add.both(ops::REDUCE, |cpu, _, (reduction, x, axis)| {
         let (axis, shape) = ops::reduced_shape(reduction, x, axis)?;
@@ -226,6 +236,24 @@ fn map<T: Element>(
         &views[..count],
         cpu.executor(),
     )?)
+}
+
+fn normalize<A: Scalar>(
+    cpu: &CpuBackend,
+    x: &mut dyn Operand,
+    function: Normalization,
+    epsilon: f64,
+) -> Result<()> {
+    let shape = x.shape();
+    update(x.dense_mut::<A>()?, &mut |values| {
+        Ok(vector::normalize(
+            values,
+            shape,
+            function,
+            epsilon,
+            cpu.executor(),
+        )?)
+    })
 }
 
 fn reduce<T: Element>(

@@ -16,6 +16,8 @@ mod semiring;
 mod slices;
 mod sparse;
 mod triangular;
+mod weights;
+mod weights_plan;
 
 use alloc::{boxed::Box, format, sync::Arc, vec::Vec};
 use core::fmt;
@@ -55,6 +57,7 @@ pub struct CpuBackend {
     products: Vec<product::Table>,
     types: Vec<Table>,
     index_types: Vec<IndexTable>,
+    weights: Option<weights::Table>,
     /// Registers the operators that `types` serves. Only `with_type` names that function, so a
     /// program that never calls it links none of them.
     register_others: Option<fn(&Registrar<'_>) -> Result<()>>,
@@ -80,6 +83,7 @@ impl CpuBackend {
             products: Vec::new(),
             types: Vec::new(),
             index_types: Vec::new(),
+            weights: None,
             register_others: None,
         }
     }
@@ -120,14 +124,26 @@ impl CpuBackend {
         self
     }
 
-    /// Adds every element type, with every type of index.
+    /// Also multiplies `f32` by weights that are quantised, `f16` or `bf16`. It needs
+    /// `with_type::<f32>`, and for a plan the weights' own type too.
+    pub fn with_narrow_weights(self) -> Self {
+        Self {
+            weights: Some(weights::Table::new()),
+            ..self
+        }
+    }
+
+    /// Adds every element type, with every type of index, and narrow weights.
     #[cfg(feature = "all-types")]
     pub fn with_all_types(self) -> Self {
-        DType::ALL.iter().rev().fold(self, |cpu, &dtype| {
-            tilewise_core::with_dtype!(dtype, T => {
-                cpu.with_type::<T>().with_index::<T, u16>().with_index::<T, u64>()
+        DType::ALL
+            .iter()
+            .rev()
+            .fold(self.with_narrow_weights(), |cpu, &dtype| {
+                tilewise_core::with_dtype!(dtype, T => {
+                    cpu.with_type::<T>().with_index::<T, u16>().with_index::<T, u64>()
+                })
             })
-        })
     }
 
     /// Refuses to make a result or a copy of more than this many bytes.
@@ -163,11 +179,19 @@ impl CpuBackend {
         found.ok_or_else(|| made_without(&format_args!("`with_type::<{dtype}>`")))
     }
 
+    fn weights(&self) -> Result<&weights::Table> {
+        let table = self.weights.as_ref();
+        table.ok_or_else(|| made_without(&"`with_narrow_weights`"))
+    }
+
     /// `x` itself if its `dense` or `sparse` method can borrow it, and otherwise a copy that they
-    /// can.
+    /// can. Quantised weights stay as they are, for those methods to refuse.
     #[inline(never)]
     fn plain<'a>(&self, x: &'a dyn Operand) -> Result<Plain<'a>> {
-        match x.host().is_none_or(|view| view.is_plain()) {
+        match x
+            .host()
+            .is_none_or(|view| view.is_plain() || view.quantized().is_some())
+        {
             true => Ok(Plain::Same(x)),
             false => self.duplicate(x).map(Plain::Copy),
         }

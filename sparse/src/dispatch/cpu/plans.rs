@@ -9,7 +9,7 @@ use super::mixed_plan::MixedPlan;
 use super::{CpuBackend, Registrar, Result};
 use crate::dispatch::{Prepared, Product, Side, ops};
 
-type Prepare = fn(&Arc<CpuBackend>, Side, &Product<'_>) -> Result<Box<dyn Prepared>>;
+pub(super) type Prepare = fn(&Arc<CpuBackend>, Side, &Product<'_>) -> Result<Box<dyn Prepared>>;
 
 /// The plans for one element type, by the layout of the fixed factor.
 pub(super) struct Table {
@@ -28,11 +28,14 @@ impl Table {
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     add.both(ops::MATMUL_PLAN, |cpu, call, (side, product)| {
-        let table = &cpu.table(product.dtype)?.plans;
-        let prepared = match product.factor(side).is_sparse() {
-            true => (table.sparse)(cpu, side, &product)?,
-            false => (table.dense)(cpu, side, &product)?,
+        let fixed = product.factor(side);
+        let table = &cpu.table(fixed.dtype())?.plans;
+        let prepare = match fixed.weight_format() {
+            Some(_) => cpu.weights()?.plan,
+            None if fixed.is_sparse() => table.sparse,
+            None => table.dense,
         };
+        let prepared = prepare(cpu, side, &product)?;
         call.scope().report(|| prepared.choice());
         Ok(prepared)
     })

@@ -1,7 +1,7 @@
 //! Checks that the kernels of every backend make, so that all refuse the same arguments in the same
 //! words.
 
-use tilewise_core::{DType, Error, Map, Reduction, Shape};
+use tilewise_core::{DType, Error, Map, Normalization, Reduction, Shape};
 
 use crate::dispatch::{DispatchError, Operand};
 
@@ -83,6 +83,31 @@ pub fn reduced_shape(
         axis,
         Shape::new([&shape[..axis], &shape[axis + 1..]].concat())?,
     ))
+}
+
+/// The rows and columns of each matrix that [`NORMALIZE`](super::NORMALIZE) is given.
+///
+/// # Errors
+/// If `x` is sparse, the function is not defined for it, or `epsilon` is negative or not finite.
+pub fn normalized_size(
+    function: Normalization,
+    x: &dyn Operand,
+    epsilon: f64,
+) -> Result<[usize; 2], DispatchError> {
+    if x.is_sparse() {
+        let expected = format_args!("a dense operand for {function}");
+        return Err(DispatchError::wrong_operand(
+            expected,
+            format_args!("{x:?}"),
+        ));
+    }
+    if !(0.0..f64::INFINITY).contains(&epsilon) {
+        return Err(DispatchError::wrong_operand(
+            "a finite epsilon that is not negative",
+            epsilon,
+        ));
+    }
+    Ok(function.matrix_size(x.shape(), x.dtype())?)
 }
 
 fn parse_axis(axis: i64, x: &dyn Operand) -> Result<usize, DispatchError> {

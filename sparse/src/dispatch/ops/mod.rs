@@ -15,14 +15,14 @@ mod unprepared;
 use alloc::{boxed::Box, vec::Vec};
 
 pub use check::{
-    check_indices, check_solve, check_triangular, gathered_shape, inputs_shape, reduced_shape,
-    same_shape, same_type, scaled_axis,
+    check_indices, check_solve, check_triangular, gathered_shape, inputs_shape, normalized_size,
+    reduced_shape, same_shape, same_type, scaled_axis,
 };
 pub use fallback::CpuFallback;
 pub(super) use names::by_name;
 #[doc(hidden)]
 pub use names::{parse_dtype, parse_shape, shape_argument};
-use tilewise_core::{Map, Reduction};
+use tilewise_core::{Map, Normalization, Reduction};
 pub use transfer::visit;
 #[doc(hidden)]
 pub use transfer::{call_on, owned_results, run_on};
@@ -162,6 +162,10 @@ operators! {
         "scale.along(Tensor x, int axis, Tensor factors) -> Tensor";
     /// The rows of `table` that the integers in `indices` name.
     GATHER: (In, In) => Array, [], "gather(Tensor table, Tensor indices) -> Tensor";
+
+    /// A softmax, or a layer or RMS normalisation, along the last axis of a dense operand.
+    NORMALIZE: (Normalization, In, f64) => Array, [],
+        "normalize(str function, Tensor x, float epsilon=0.0) -> Tensor";
 
     /// Folds an axis away, in the accumulator type. A sparse matrix can only be summed.
     REDUCE: (Reduction, In, i64) => Array, [], "reduce(str reduction, Tensor x, int axis) -> Tensor";

@@ -14,7 +14,6 @@ pub use self::options::{Algorithm, MatmulOptions, ProductEpilogue};
 pub use self::precision::Precision;
 pub use self::prepared::{Outline, Prepared};
 pub use self::semiring::{SemiringArguments, SemiringProduct};
-use super::ops::same_type;
 use super::{ArrayView, DispatchError, Number, Operand};
 
 type Result<T> = core::result::Result<T, DispatchError>;
@@ -27,7 +26,7 @@ pub struct Product<'a> {
     pub a: &'a dyn Operand,
     /// The right factor.
     pub b: &'a dyn Operand,
-    /// Their element type.
+    /// Their element type, which is `f32` if one is `f32` and the other `f16` or `bf16`.
     pub dtype: DType,
     /// Their sizes.
     pub shape: ProductShape,
@@ -92,6 +91,20 @@ pub enum Bias<'a> {
     PerColumn(&'a dyn Operand),
 }
 
+/// The type of a product whose factors differ in theirs.
+#[cold]
+fn mixed_type(a: &dyn Operand, b: &dyn Operand) -> Result<DType> {
+    let is_dense = !a.is_sparse() && !b.is_sparse();
+    match (a.dtype(), b.dtype()) {
+        (DType::F32, DType::F16 | DType::BF16) | (DType::F16 | DType::BF16, DType::F32)
+            if is_dense =>
+        {
+            Ok(DType::F32)
+        }
+        (a, b) => Err(DispatchError::MixedTypes { a, b }),
+    }
+}
+
 impl<'a> Product<'a> {
     /// Describes `a·b` with these options.
     ///
@@ -112,7 +125,10 @@ impl<'a> Product<'a> {
         then: impl FnOnce(Self) -> core::result::Result<R, E>,
     ) -> core::result::Result<R, E> {
         let shape = ProductShape::of(a.shape(), b.shape()).map_err(DispatchError::from)?;
-        let dtype = same_type(a, b)?;
+        let dtype = match a.dtype() {
+            dtype if dtype == b.dtype() => dtype,
+            _ => mixed_type(a, b)?,
+        };
         let product = || Self {
             a,
             b,
@@ -182,6 +198,18 @@ impl<'a> Product<'a> {
     pub fn sparse_side(&self) -> Option<Side> {
         let mut sides = Side::ALL.iter().copied();
         sides.find(|&side| self.factor(side).is_sparse())
+    }
+
+    /// In a product of `f32`, the side of a factor that is narrower: a quantised one if there is one,
+    /// and otherwise one of `f16` or `bf16`.
+    pub fn weights_side(&self) -> Option<Side> {
+        let side_that = |is: &dyn Fn(&dyn Operand) -> bool| {
+            [Side::Right, Side::Left]
+                .into_iter()
+                .find(|&side| is(self.factor(side)))
+        };
+        side_that(&|x| x.weight_format().is_some())
+            .or_else(|| side_that(&|x| x.dtype() != self.dtype))
     }
 
     /// Whether both factors are sparse, which makes the result sparse too.
@@ -288,10 +316,10 @@ impl<'a> Product<'a> {
                 format_args!("{mask:?}"),
             ));
         }
-        if let Some(side) = self.sparse_side() {
+        if let Some(side) = self.sparse_side().or_else(|| self.weights_side()) {
             let found = format_args!("{:?}", self.factor(side));
             return Err(DispatchError::wrong_operand(
-                "dense factors to sample",
+                "dense factors of one type to sample",
                 found,
             ));
         }

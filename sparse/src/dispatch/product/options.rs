@@ -139,7 +139,7 @@ impl<'a> MatmulOptions<'a> {
         }
     }
 
-    /// Lets a GPU compute a product of `f32`, `f64` or complex numbers at this precision.
+    /// Lets a product of `f32`, `f64` or complex numbers run at this precision.
     pub fn with_precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }

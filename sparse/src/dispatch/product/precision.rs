@@ -1,11 +1,11 @@
-//! The precisions at which a GPU may multiply.
+//! The precisions at which a product may run.
 
 use core::{fmt, str::FromStr};
 
 use crate::dispatch::DispatchError;
 use crate::dispatch::ops::by_name;
 
-/// How a GPU may compute a product of `f32`, `f64` or complex numbers. The CPU computes `Exact` whatever is asked.
+/// How a product of `f32`, `f64` or complex numbers may be computed. The CPU makes use only of `Int8`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
@@ -18,11 +18,14 @@ pub enum Precision {
     Split,
     /// One `f16` product with `f32` sums. For `f64` it is the same as `Split`.
     Half,
+    /// Against quantised weights, each 32 activations along k may be rounded to 8 bits. That moves one by
+    /// at most 1/254 of the largest among them. Otherwise, and on a GPU, it is the same as `Half`.
+    Int8,
 }
 
 impl Precision {
     /// Every precision, from the highest down.
-    pub const ALL: &[Self] = &[Self::Exact, Self::Split, Self::Half];
+    pub const ALL: &[Self] = &[Self::Exact, Self::Split, Self::Half, Self::Int8];
 
     /// The name in lower case.
     pub const fn name(self) -> &'static str {
@@ -30,6 +33,7 @@ impl Precision {
             Self::Exact => "exact",
             Self::Split => "split",
             Self::Half => "half",
+            Self::Int8 => "int8",
         }
     }
 }

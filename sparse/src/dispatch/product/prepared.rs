@@ -2,7 +2,7 @@
 
 use core::{any::Any, fmt};
 
-use tilewise_core::{DType, Shape};
+use tilewise_core::{DType, Shape, WeightFormat};
 
 use super::{Product, Result};
 use crate::dispatch::{BackendKeys, Choice, DispatchKey, DispatchKeySet, Operand, Scope, Subject};
@@ -57,6 +57,7 @@ impl fmt::Debug for dyn Prepared {
 pub struct Outline {
     is_sparse: bool,
     dtype: DType,
+    format: Option<WeightFormat>,
     shape: Shape,
 }
 
@@ -66,6 +67,7 @@ impl Outline {
         Self {
             is_sparse: false,
             dtype,
+            format: None,
             shape,
         }
     }
@@ -74,6 +76,7 @@ impl Outline {
     pub fn of(x: &dyn Operand) -> Self {
         Self {
             is_sparse: x.is_sparse(),
+            format: x.weight_format(),
             ..Self::dense(x.dtype(), x.shape())
         }
     }
@@ -91,6 +94,9 @@ impl Operand for Outline {
     }
     fn shape(&self) -> Shape {
         self.shape
+    }
+    fn weight_format(&self) -> Option<WeightFormat> {
+        self.format
     }
     fn as_any(&self) -> Option<&dyn Any> {
         Some(self)

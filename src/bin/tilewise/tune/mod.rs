@@ -115,7 +115,7 @@ fn jobs(args: &Args, cache: &Cache) -> Result<Vec<Job>> {
             let host = args.resources.context().with_device(Device::Cpu).build()?;
             let inputs = operands::open(&args.resources, [a, b], &args.form)?;
             Some(Arc::new(operands::read(
-                &host, inputs, &args.form, args.dtype,
+                &host, inputs, &args.form, args.dtype, false,
             )?))
         }
         _ => None,

@@ -21,7 +21,35 @@ pub(super) struct Factors<'a, A> {
     borrow: PhantomData<&'a [A]>,
 }
 
-impl<A> Factors<'_, A> {
+impl<'a, A: Scalar> Factors<'a, A> {
+    /// Rows that need no converting, with their terms dealt out to the parts as `D` deals the weights'.
+    #[inline(always)]
+    pub(super) fn dealt<D: Decoder>(
+        source: MatrixView<'_, A>,
+        room: &'a mut [A],
+        lanes: usize,
+    ) -> Self {
+        let ([rows, depth], unit) = (source.size(), D::PARTS * lanes);
+        let length = depth.next_multiple_of(unit);
+        for row in 0..rows {
+            for step in 0..length {
+                let part = match cfg!(target_endian = "little") {
+                    true => step % D::PARTS,
+                    false => D::PARTS - 1 - step % D::PARTS,
+                };
+                let place = Self::place::<D>(step / D::PARTS, lanes) + part * lanes;
+                room[row * length + place] = source.get(row, step).unwrap_or_default();
+            }
+        }
+        Self {
+            start: room.as_ptr(),
+            stride: length as isize,
+            rows,
+            depth,
+            borrow: PhantomData,
+        }
+    }
+
     /// Where a row starts. Any row beyond the last stands for the last.
     #[inline(always)]
     pub(super) fn row(&self, row: usize) -> *const A {

@@ -9,7 +9,9 @@ pub(super) mod decode;
 mod factors;
 mod in_registers;
 
-use tilewise_core::simd::Simd;
+use core::ops::Range;
+
+use tilewise_core::simd::{Simd, Vector};
 use tilewise_core::{Element, MatrixView};
 
 use self::by_rows::ByRows;
@@ -27,17 +29,39 @@ pub(crate) enum Traversal<'a, T: Element> {
     Panels(Panels<'a, T>),
 }
 
+/// The few rows of a thin product.
+#[derive(Clone, Copy)]
+pub(crate) enum FewRows<'a, T: Element> {
+    /// Of the weights' type.
+    Stored(MatrixView<'a, T>, Conversion<T::Acc>),
+    /// Of `f32`, beside weights of 16 bits.
+    Wide(MatrixView<'a, T::Acc>),
+}
+
+impl<T: Element> FewRows<'_, T> {
+    /// The given steps along k, which may overhang.
+    #[inline]
+    pub(crate) fn steps(self, steps: Range<usize>) -> Self {
+        match self {
+            Self::Stored(rows, conversion) => {
+                Self::Stored(rows.block(0..usize::MAX, steps), conversion)
+            }
+            Self::Wide(rows) => Self::Wide(rows.block(0..usize::MAX, steps)),
+        }
+    }
+}
+
 /// `sums += factors · weights`.
 pub(crate) struct ThinProduct<'a, T: Element> {
     /// A row for each row of factors, `stride` apart. Each has room for a whole number of vectors.
     pub(crate) sums: &'a mut [T::Acc],
     pub(crate) stride: usize,
-    pub(crate) factors: MatrixView<'a, T>,
+    pub(crate) factors: FewRows<'a, T>,
     /// Room for as many elements as `factors` has, with each row rounded up to [`DEPTH_UNIT`].
     pub(crate) room: &'a mut [T::Acc],
     pub(crate) weights: Traversal<'a, T>,
-    /// The conversions of the factors and of the weights.
-    pub(crate) conversions: [Conversion<T::Acc>; 2],
+    /// That of the weights.
+    pub(crate) conversion: Conversion<T::Acc>,
     /// Where the weights of the next such product start, if they are worth prefetching.
     pub(crate) next: Option<*const T>,
 }
@@ -58,14 +82,23 @@ struct Job<'a, T: Element> {
 ///
 /// The CPU must have `S`, and any extension that `D` multiplies with.
 pub(super) unsafe fn multiply<S: Simd, T: Element, D: Decoder>(product: ThinProduct<'_, T>) {
-    let convert = Convert::<T, D>::new(product.factors, product.conversions, product.room);
-    // SAFETY: the caller's promise.
-    let factors = unsafe { enter::<S, _>(convert.correcting(product.sums, product.stride)) };
+    let factors = match product.factors {
+        FewRows::Stored(rows, conversion) => {
+            let convert =
+                Convert::<T, D>::new(rows, [conversion, product.conversion], product.room);
+            // SAFETY: the caller's promise.
+            unsafe { enter::<S, _>(convert.correcting(product.sums, product.stride)) }
+        }
+        FewRows::Wide(rows) if const { size_of::<T>() == 2 } => {
+            Factors::dealt::<D>(rows, product.room, S::F32::LANES)
+        }
+        FewRows::Wide(_) => unreachable!("only weights of 16 bits are mixed with others"),
+    };
     let job = Job {
         sums: product.sums,
         stride: product.stride,
         factors,
-        conversion: product.conversions[1],
+        conversion: product.conversion,
         next: product.next,
     };
     // SAFETY: the caller's promise.

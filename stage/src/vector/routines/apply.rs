@@ -8,6 +8,9 @@ use tilewise_core::{Element, Map, Scalar};
 
 use super::arithmetic::Arithmetic;
 
+/// `2·√(2/π)`.
+const GELU_SLOPE: f64 = core::f64::consts::FRAC_2_SQRT_PI * core::f64::consts::SQRT_2;
+
 /// A function of the inputs `a`, `b` and `c`, and of the factors `alpha` and `beta`.
 #[derive(Clone, Copy)]
 pub(crate) enum Rule {
@@ -133,6 +136,15 @@ impl<A: Arithmetic> Kernel for Apply<'_, A> {
                 each_vector!(|a| A::roots::<S>(a));
             }
             Rule::Map(Map::Exp) if const { A::IS_REAL_FLOAT } => each!(|a| a.exponential()),
+            Rule::Map(Map::Silu | Map::GeluTanh) if const { A::IS_REAL_FLOAT } => {
+                // (1 + tanh(u)) / 2 = 1 / (1 + e⁻²ᵘ), so the two differ only in their exponents.
+                let is_silu = matches!(self.0.rule, Rule::Map(Map::Silu));
+                let [linear, cubic] = [GELU_SLOPE, 0.044_715 * GELU_SLOPE].map(A::from_f64);
+                each!(|a| a.gated(match is_silu {
+                    true => a,
+                    false => a.times(linear.plus(cubic.times(a).times(a))),
+                }));
+            }
             Rule::Map(Map::Min) if const { A::IS_ORDERED } => each!(|a, b| a.smaller(b)),
             Rule::Map(Map::Max) if const { A::IS_ORDERED } => each!(|a, b| a.larger(b)),
             Rule::Map(Map::Less) if const { A::IS_ORDERED } => each!(|a, b| truth(a.is_less(b))),

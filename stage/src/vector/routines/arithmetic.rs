@@ -5,7 +5,7 @@ use tilewise_core::simd::{FloatVector, Simd, VectorOf};
 use tilewise_core::{Element, Scalar, c32, c64};
 
 /// Where a function is not defined for a type, the type keeps the default, which is never called.
-pub(super) trait Arithmetic: Scalar {
+pub(in crate::vector) trait Arithmetic: Scalar {
     const IS_ORDERED: bool = !Self::DTYPE.is_complex();
     const IS_REAL_FLOAT: bool = Self::IS_ORDERED && !Self::DTYPE.is_integer();
 
@@ -24,6 +24,16 @@ pub(super) trait Arithmetic: Scalar {
     #[inline(always)]
     fn exponential(self) -> Self {
         unreachable!("only real floats have an exponential")
+    }
+
+    /// `self / (1 + e⁻ᶻ)`. Where the denominator overflows it is zero, even for an infinite `self`.
+    #[inline(always)]
+    fn gated(self, z: Self) -> Self {
+        let denominator = Self::ONE.plus(Self::ZERO.minus(z).exponential());
+        match denominator == Self::from_f64(f64::INFINITY) {
+            true => Self::ZERO,
+            false => self.over(denominator),
+        }
     }
 
     /// The smaller one, or NaN if either is.

@@ -10,6 +10,7 @@ mod convert;
 mod fold;
 
 pub(super) use apply::{Rule, Run};
+pub(super) use arithmetic::Arithmetic;
 pub(super) use fold::Term;
 use tilewise_core::{DType, Element, c64, with_dtype};
 

@@ -179,19 +179,22 @@ impl Scheme {
 
     /// The time that it takes to pack the factors that `packs` names, if they are not kept.
     fn packing_time(&self, device: &DeviceInfo, problem: &Problem, packs: [bool; 2]) -> f64 {
-        let elements: f64 = (problem.lines().iter().enumerate())
-            .filter(|&(side, _)| packs[side] && !problem.is_kept[side])
-            .map(|(_, lines)| lines.matrices as f64 * lines.count as f64 * lines.depth as f64)
-            .sum();
         let passes = if self.encoding == Encoding::Same {
             1
         } else {
             2
         };
-        let bytes = passes * problem.a.dtype.size() + self.encoding.planes() * self.factors.size();
-        match elements {
+        let bytes: f64 = (problem.lines().iter().enumerate())
+            .filter(|&(side, _)| packs[side] && !problem.is_kept[side])
+            .map(|(_, lines)| {
+                let each = passes * lines.operand.stored_size()
+                    + self.encoding.planes() * self.factors.size();
+                lines.matrices as f64 * lines.count as f64 * lines.depth as f64 * each as f64
+            })
+            .sum();
+        match bytes {
             0.0 => 0.0,
-            _ => passes as f64 * cost::LAUNCH + cost::traffic(device, elements * bytes as f64),
+            _ => passes as f64 * cost::LAUNCH + cost::traffic(device, bytes),
         }
     }
 

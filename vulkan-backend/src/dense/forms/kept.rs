@@ -30,7 +30,7 @@ impl Kept {
     pub(super) fn holds(&self, operand: &Operand) -> bool {
         let start = self.source.address().0;
         !self.is_replayed
-            && (start..start + self.source.buffer().size()).contains(&operand.address.0)
+            && (start..start + self.source.buffer().size()).contains(&operand.stored_address().0)
     }
 
     pub(super) fn form(&mut self, lines: Lines, recipe: Recipe) -> Result<Form> {

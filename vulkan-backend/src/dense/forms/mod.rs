@@ -47,6 +47,8 @@ pub(super) struct Form {
     lines: Lines,
     recipe: Recipe,
     statistics: Option<Arc<Block>>,
+    /// Whether the statistics are those of another form, which has been made.
+    is_measured: bool,
     planes: Option<Arc<Block>>,
 }
 
@@ -57,7 +59,7 @@ impl Form {
             Some(old) if old.buffer().size() >= count as u64 * size as u64 => Ok(old.clone()),
             _ => Block::array(device, count, size),
         };
-        let (is_measured, units) = match recipe {
+        let (has_statistics, units) = match recipe {
             Recipe::Packed(format) => (
                 format.encoding != Encoding::Same,
                 Some(format.units(&lines)?),
@@ -65,7 +67,7 @@ impl Form {
             _ => (true, None),
         };
         let words = lines.matrices.saturating_mul(lines.statistics_stride());
-        let statistics = is_measured.then(|| {
+        let statistics = has_statistics.then(|| {
             let words = Error::check_count("number of rows or columns", words)?;
             room(words, 4, old.and_then(|old| old.statistics.as_ref()))
         });
@@ -74,6 +76,7 @@ impl Form {
             lines,
             recipe,
             statistics: statistics.transpose()?,
+            is_measured: false,
             planes: planes.transpose()?,
         })
     }
@@ -139,7 +142,9 @@ impl<'a> Workspace<'a> {
 
     /// `problem`, told which factors have their forms made only once.
     pub(super) fn marking_kept(&self, problem: Problem) -> Problem {
-        let is_kept = |factor| self.kept.as_ref().is_some_and(|kept| kept.holds(&factor));
+        let is_kept = |factor: Operand| {
+            factor.format.is_none() && self.kept.as_ref().is_some_and(|kept| kept.holds(&factor))
+        };
         Problem {
             is_kept: [problem.a, problem.b].map(is_kept),
             ..problem
@@ -156,14 +161,20 @@ impl<'a> Workspace<'a> {
         for (side, (lines, recipe)) in wanted.into_iter().enumerate() {
             let Some(recipe) = recipe else { continue };
             let (device, latest) = (work.device(), &mut self.latest[side]);
-            let form = match (&mut self.kept, &*latest) {
-                (Some(kept), _) if kept.holds(&lines.operand) => kept.form(lines, recipe)?,
+            let kept = self.kept.as_mut().filter(|kept| kept.holds(&lines.operand));
+            let form = match (kept, &*latest) {
+                (Some(kept), _) if lines.operand.format.is_none() => kept.form(lines, recipe)?,
                 (_, Some(latest)) if latest.is(lines, recipe) => latest.clone(),
-                _ => {
+                (kept, _) => {
                     // Statistics alone are read by the last part, so they must outlast the others.
                     let is_passing = matches!(recipe, Recipe::Packed(_));
                     let old = latest.as_ref().filter(|_| is_passing);
-                    let form = Form::allocate(device, lines, recipe, old)?;
+                    let mut form = Form::allocate(device, lines, recipe, old)?;
+                    // The planes of quantised weights would be several times their size, and are not kept.
+                    if let Some(kept) = kept {
+                        form.statistics = kept.form(lines, Recipe::Magnitudes)?.statistics;
+                        form.is_measured = true;
+                    }
                     if is_passing {
                         *latest = Some(form.clone());
                     }

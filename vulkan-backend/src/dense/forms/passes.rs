@@ -16,7 +16,7 @@ const PACK_INVOCATIONS: usize = 128;
 /// Makes the `forms` side by side, after everything before them and before the next launch.
 pub(super) fn make(work: &mut Work<'_>, forms: &[Form]) -> Result<()> {
     let mut sweeps = Vec::new();
-    for form in forms {
+    for form in forms.iter().filter(|form| !form.is_measured) {
         let Some(block) = &form.statistics else {
             continue;
         };
@@ -93,6 +93,7 @@ impl<'a> Sweep<'a> {
         let kernel = shader::DENSE_LINES
             .kernel(line_lanes * depth_lanes)
             .summing(lines.operand.dtype)
+            .decoding(lines.operand.format.is_some())
             .with([
                 lines.operand.natural_access()?,
                 (self.form.recipe == Recipe::Sums).into(),
@@ -123,6 +124,7 @@ fn pack(work: &mut Work<'_>, form: &Form, format: Format, moduli: Address) -> Re
     let kernel = shader::DENSE_PACK
         .kernel(PACK_INVOCATIONS)
         .summing(dtype)
+        .decoding(lines.operand.format.is_some())
         .with([
             lines.operand.access(!is_across)?,
             panel,

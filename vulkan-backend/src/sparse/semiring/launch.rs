@@ -22,6 +22,7 @@ const LONGEST_LONE_WALK: usize = 2048;
 const ABSENT: Address = Address(0);
 
 /// The right factor, and where the sums go.
+#[expect(clippy::large_enum_variant, reason = "there is one, on the stack")]
 pub(super) enum Target<'a> {
     Dense {
         c: RawView<'a>,

@@ -35,7 +35,10 @@ fn lower(a: &Csr<f64>) -> Result<Csr<f64>> {
     let below = || a.entries().filter(|(row, column, _)| column < row);
     let mut pivots = vec![1.0; a.shape().0];
     below().for_each(|(row, _, value)| pivots[row] += value.abs());
-    let diagonal = pivots.into_iter().enumerate().map(|(row, pivot)| (row, row, pivot));
+    let diagonal = pivots
+        .into_iter()
+        .enumerate()
+        .map(|(row, pivot)| (row, row, pivot));
     Ok(Coo::from_triplets(a.shape(), below().chain(diagonal))?.to_csr()?)
 }
 
@@ -63,7 +66,11 @@ fn time(bench: &Bench, lower: &Csr<f64>) -> Result<(f64, Vec<f64>)> {
         let vectors = [&x, &b].map(|vector| vector.rows([order, 1]));
         peer.solve(vectors, &lower, 1)?;
         bench.verify("cuSPARSE's solve", &x.download::<f64>(order)?, &expected)?;
-        seconds.push(bench.timed(|| Ok(peer.solve(vectors, &lower, SOLVES))).and_then(|(done, seconds)| done.map(|()| seconds))?);
+        seconds.push(
+            bench
+                .timed(|| Ok(peer.solve(vectors, &lower, SOLVES)))
+                .and_then(|(done, seconds)| done.map(|()| seconds))?,
+        );
     }
     Ok((ours(0)?.1, seconds))
 }

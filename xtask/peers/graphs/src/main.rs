@@ -20,13 +20,18 @@ const SOLVES: usize = 100;
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [job, file, last] = &arguments[..] else {
-        return Err("expected `generate FILE NAME`, `JOB FILE THREADS` or `JOB FILE vulkan`".into());
+        return Err(
+            "expected `generate FILE NAME`, `JOB FILE THREADS` or `JOB FILE vulkan`".into(),
+        );
     };
     if job == "generate" {
         return Ok(io::write(file, &generated(last)?)?);
     }
     let context = &match last.parse() {
-        Ok(threads) => (Context::builder().with_device(Device::Cpu).with_threads(threads)).build()?,
+        Ok(threads) => (Context::builder()
+            .with_device(Device::Cpu)
+            .with_threads(threads))
+        .build()?,
         Err(_) => Context::on(last.parse()?)?,
     };
     match job.as_str() {
@@ -52,11 +57,18 @@ fn generated(name: &str) -> Result<Csr<f64>> {
 
 fn graph_job(context: &Context, job: &str, edges: &Csr<f32>) -> Result<()> {
     let graph = graphs::Graph::new(context, edges)?;
-    let total = |x: Vec<f32>| x.into_iter().filter(|it| it.is_finite()).map(f64::from).sum();
+    let total = |x: Vec<f32>| {
+        x.into_iter()
+            .filter(|it| it.is_finite())
+            .map(f64::from)
+            .sum()
+    };
     time(|| match job {
         "search" => {
             let levels = graph.search()?.into_iter().enumerate();
-            Ok(levels.map(|(hops, level)| (hops * level.stored()) as f64).sum())
+            Ok(levels
+                .map(|(hops, level)| (hops * level.stored()) as f64)
+                .sum())
         }
         "distances" => graph.distances().map(total),
         "components" => graph.components().map(total),
@@ -83,6 +95,9 @@ fn time(mut job: impl FnMut() -> Result<f64>) -> Result<()> {
         samples.push(start.elapsed());
     }
     samples.sort();
-    println!("{:e} {answer}", samples[(samples.len() - 1) / 2].as_secs_f64());
+    println!(
+        "{:e} {answer}",
+        samples[(samples.len() - 1) / 2].as_secs_f64()
+    );
     Ok(())
 }

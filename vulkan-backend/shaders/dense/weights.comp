@@ -1,0 +1,73 @@
+// Quantised weights times a few vectors. In each turn, an invocation decodes one pair of runs from each of
+// four rows. The workgroup shares the vectors, since loading them would take longer than the weights do.
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#define HAS_BLOCKS
+#include "vectors.glsl"
+
+const uint FORMAT = TYPE_OF(A_ACCESS) / 8;
+const int PAIR = 32, TURN = PAIR * int(DEPTH_LANES);
+
+// For each vector and each of a pair's eight quads, those of the depth lanes lie side by side.
+const uint PITCH = DEPTH_LANES + 2;
+shared vec4 stage[COLUMNS * 8 * PITCH];
+
+struct Pair {
+    uint number;
+    // The second unit has the other run's bytes, or else the high bits.
+    uvec4 scales, first, second;
+};
+
+Pair load_pair_at(Address address) {
+    Address block = block_at(address, FORMAT);
+    uint number = address.x / 128 % 8;
+    uint second = has_high_bits(FORMAT) ? high_unit(FORMAT, number) : low_unit(FORMAT, number, 1);
+    return Pair(number, load_scales(FORMAT, block, number),
+                In16(block).at[low_unit(FORMAT, number, 0)], In16(block).at[second]);
+}
+
+void fill_stage(Operand vectors, int first, int start) {
+    const uint QUADS = COLUMNS * 8 * DEPTH_LANES, LANES = gl_WorkGroupSize.x;
+    UNROLLED(load, CEIL_DIV(QUADS, LANES)) {
+        uint index = load * LANES + gl_LocalInvocationIndex;
+        uint word = index % 4, lane = index / 4 % DEPTH_LANES, part = index / 4 / DEPTH_LANES;
+        uint run = lane / 8 * 16 + run_of(FORMAT, lane % 8, part % 2);
+        vec4 quad = operand_quad(vectors, first + int(part / 2), start + int(16 * run + 4 * word));
+        if (QUADS % LANES == 0 || index < QUADS) stage[(4 * part + word) * PITCH + lane] = quad;
+    }
+}
+
+void main() {
+    Block block = find_block(SWEEP_LINES, COLUMNS);
+    Operand matrix = factor(block, LEFT), vectors = factor(block, RIGHT);
+    uvec2 lane = lanes(A_ACCESS);
+    int row = block.row + 4 * int(lane.x);
+
+    UNROLLED(j, COLUMNS) sums[j] = vec4(0);
+    for (int start = 0; start < matrix.depth; start += TURN) {
+        int depth = start + PAIR * int(lane.y);
+        bool is_inside = depth < matrix.depth;
+        Pair pairs[4];
+        UNROLLED(i, 4) pairs[i] = load_pair_at(operand_address(matrix, min(row + int(i), m - 1), is_inside ? depth : 0));
+        fill_stage(vectors, block.column, start);
+        barrier();
+        if (is_inside) UNROLLED(e, 8) {
+            uint twin = e / 4, word = e % 4;
+            mat4 weights;
+            UNROLLED(i, 4) {
+                Pair pair = pairs[i];
+                uint low = has_bytes(FORMAT) && twin == 1 ? pair.second[word] : pair.first[word];
+                vec2 scale = scale_of(FORMAT, pair.scales, pair.number, twin);
+                weights[i] = decode(FORMAT, low, pair.second[word], scale, pair.number, twin);
+            }
+            weights = transpose(weights);
+            UNROLLED(j, COLUMNS) {
+                vec4 x = stage[(8 * j + e) * PITCH + lane.y];
+                sums[j] = fma(weights[1], x.yyyy, fma(weights[0], x.xxxx, sums[j]));
+                sums[j] = fma(weights[3], x.wwww, fma(weights[2], x.zzzz, sums[j]));
+            }
+        }
+        barrier();
+    }
+    write_sums(block, lane, ivec2(row, block.column));
+}
