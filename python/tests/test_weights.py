@@ -48,7 +48,10 @@ def test_float16_weights_are_not_widened(device):
 
 
 def test_a_tensor_is_read_from_gguf_as_it_is_stored(tmp_path, device):
-    writer, kinds = gguf.GGUFWriter(tmp_path / "m.gguf", "none"), gguf.GGMLQuantizationType
+    writer, kinds = (
+        gguf.GGUFWriter(tmp_path / "m.gguf", "none"),
+        gguf.GGMLQuantizationType,
+    )
     formats = {"Q4_0": "q4_0", "BF16": "bf16", "F32": None}
     stored = {name: gguf.quants.quantize(W, kinds[name]) for name in formats}
     for name, data in stored.items():
@@ -74,11 +77,27 @@ def test_layers_follow_their_definitions(device):
     centred, hidden = X - X.mean(1, keepdims=True), ~np.tri(3, 64, 61, bool)
     cases = [
         (tilewise.softmax, (), scipy.special.softmax(X, 1)),
-        (tilewise.softmax, (True,), scipy.special.softmax(np.where(hidden, -np.inf, X), 1)),
-        (tilewise.layer_norm, (gain, bias, 0), gain * centred / X.std(1, keepdims=True) + bias),
-        (tilewise.rms_norm, (gain, 0), gain * X / np.sqrt((X * X).mean(1, keepdims=True))),
+        (
+            tilewise.softmax,
+            (True,),
+            scipy.special.softmax(np.where(hidden, -np.inf, X), 1),
+        ),
+        (
+            tilewise.layer_norm,
+            (gain, bias, 0),
+            gain * centred / X.std(1, keepdims=True) + bias,
+        ),
+        (
+            tilewise.rms_norm,
+            (gain, 0),
+            gain * X / np.sqrt((X * X).mean(1, keepdims=True)),
+        ),
         (tilewise.silu, (), X * scipy.special.expit(X)),
-        (tilewise.gelu_tanh, (), X / 2 * (1 + np.tanh(0.79788456 * (X + 0.044715 * X**3)))),
+        (
+            tilewise.gelu_tanh,
+            (),
+            X / 2 * (1 + np.tanh(0.79788456 * (X + 0.044715 * X**3))),
+        ),
     ]
     for function, arguments, expected in cases:
         np.testing.assert_allclose(function(X, *arguments), expected, atol=3e-6)

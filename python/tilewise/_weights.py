@@ -9,7 +9,13 @@ from tilewise import _tilewise
 from tilewise._array import Array, asarray
 from tilewise._operands import Dense
 
-_DTYPES = {"f16": "float16", "f64": "float64", "i8": "int8", "i32": "int32", "i64": "int64"}
+_DTYPES = {
+    "f16": "float16",
+    "f64": "float64",
+    "i8": "int8",
+    "i32": "int32",
+    "i64": "int64",
+}
 
 
 def quantize(weights: Any, format: str, device: str = "cpu") -> Array:
@@ -29,7 +35,9 @@ def per_channel(values: Any, scales: Any, device: str = "cpu") -> Array:
     if matrix.dtype != np.int8:
         raise TypeError(f"the values must be int8, not {matrix.dtype}")
     if factors.shape not in ((len(matrix),), (len(matrix), 1)):
-        raise ValueError(f"{len(matrix)} rows need as many scales, not shape {factors.shape}")
+        raise ValueError(
+            f"{len(matrix)} rows need as many scales, not shape {factors.shape}"
+        )
     return _placed(_tilewise.per_channel(matrix, factors, matrix.shape), device)
 
 

@@ -218,15 +218,16 @@ fn check_vectors<T: Scalar>(device: &Device) {
         device.upload(&y).unwrap(),
         [&x, &y].map(|x| wide(x.view())),
     );
-    type Rule = fn(c64, c64) -> c64;
-    let each =
-        |rule: Rule| Vec::from_iter(pairs[0].iter().zip(&pairs[1]).map(|(&x, &y)| rule(x, y)));
-    let maps: [(Map, Rule); 5] = [
-        (Map::Abs, |x, _| x.magnitude().into()),
-        (Map::Conj, |x, _| x.conj()),
-        (Map::Mul, |x, y| x * y),
-        (Map::Div, |x, y| x / y),
-        (Map::NotEqual, |_, _| c64::ONE),
+    let each = |rule: &dyn Fn(c64, c64) -> c64| {
+        Vec::from_iter(pairs[0].iter().zip(&pairs[1]).map(|(&x, &y)| rule(x, y)))
+    };
+    type Rule<'a> = &'a dyn Fn(c64, c64) -> c64;
+    let maps: [(Map, Rule<'_>); 5] = [
+        (Map::Abs, &|x, _| x.magnitude().into()),
+        (Map::Conj, &|x, _| x.conj()),
+        (Map::Mul, &|x, y| x * y),
+        (Map::Div, &|x, y| x / y),
+        (Map::NotEqual, &|_, _| c64::ONE),
     ];
     let mut out = device.allocate::<T>([30, 21]).unwrap();
     for (map, rule) in maps {
@@ -268,7 +269,7 @@ fn check_vectors<T: Scalar>(device: &Device) {
         .unwrap();
     assert_near(
         &out.to_host().unwrap(),
-        &each(|x, y| ALPHA * inner / length * x + BETA * y),
+        &each(&|x, y| ALPHA * inner / length * x + BETA * y),
         30,
         "axpby",
     );

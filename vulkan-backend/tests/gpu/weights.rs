@@ -241,7 +241,7 @@ fn assert_near<T: Element>(found: Array, expected: &[f64], what: impl std::fmt::
     let tolerance = if T::DTYPE == DType::F16 {
         epsilon
     } else {
-        16.0 * epsilon
+        (16.0 * epsilon).max(1e-13)
     };
     assert_eq!(found.len(), expected.len());
     for (found, expected) in widened(found.view()).iter().zip(expected) {

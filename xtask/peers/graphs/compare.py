@@ -6,6 +6,7 @@ multigrid. Idle thread pools spin, so each timing has a process of its own.
 
 import argparse
 import ctypes
+import functools
 import importlib.metadata
 import os
 import statistics
@@ -188,45 +189,42 @@ def time_peer(job: str, file: str) -> None:
     print(statistics.median_low(samples), answer)
 
 
-def matrix(options: argparse.Namespace, name: str, file: str) -> Any:
-    real = options.folder / f"{name}.mtx.gz"
-    if real.exists():
-        return scipy.sparse.csr_array(scipy.io.mmread(real))
-    subprocess.run([options.program, "generate", file, name], check=True)
-    return scipy.sparse.load_npz(file)
-
-
-def compare(options: argparse.Namespace, job: str, name: str, file: str) -> None:
-    a = prepared(job, matrix(options, name, file)).tocsr()
+@functools.cache
+def matrix(program: str, real: Path, kind: str, scratch: str) -> str:
+    """The file of a real or generated matrix, as it is prepared for this kind of job."""
+    name = real.name.removesuffix(".mtx.gz")
+    file = f"{scratch}/{kind}-{name}.npz"
+    if not real.exists():
+        subprocess.run([program, "generate", file, name], check=True)
+    a = scipy.io.mmread(real) if real.exists() else scipy.sparse.load_npz(file)
+    a = prepared(kind, scipy.sparse.csr_array(a)).tocsr()
     a.sort_indices()
     scipy.sparse.save_npz(file, a, compressed=False)
+    return file
+
+
+def measured(command: list[str], threads: str) -> list[float]:
+    limits = {f"{pool}_NUM_THREADS": threads for pool in ("OMP", "MKL", "OPENBLAS")}
+    line = subprocess.check_output(command, env=os.environ | limits)
+    return [float(word) for word in line.split()]
+
+
+def compare(options: argparse.Namespace, job: str, name: str, scratch: str) -> None:
+    kind = "graph" if CASES[job] is GRAPHS else job
+    file = matrix(options.program, options.folder / f"{name}.mtx.gz", kind, scratch)
     for threads in options.threads:
-        limits = {f"{pool}_NUM_THREADS": threads for pool in ("OMP", "MKL", "OPENBLAS")}
-        commands = [
-            [options.program, job, file, "vulkan" if options.gpu else threads],
-            [sys.executable, __file__, "peer", job, file],
-        ]
-        lines = [
-            subprocess.check_output(command, env=os.environ | limits).split()
-            for command in commands * options.rounds
-        ]
-        (ours, answer), (theirs, expected) = np.median(
-            np.array(lines, float).reshape(-1, 2, 2), axis=0
-        )
-        # For multigrid the answers are counts of iterations, and each library has checked its own.
-        assert job == "multigrid" or np.isclose(answer, expected, rtol=1e-9), (
-            answer,
-            expected,
-        )
-        cells = [
-            job,
-            name,
-            threads,
-            f"{ours * 1e3:.3g}",
-            f"{theirs * 1e3:.3g}",
-            f"{theirs / ours:.2f}",
-        ]
-        print("|", " | ".join(cells), f"| {answer:.0f}, {expected:.0f} |", flush=True)
+        devices = [threads, *["vulkan"] * (options.gpu and threads == options.threads[-1])]
+        commands = [[sys.executable, __file__, "peer", job, file]]
+        commands += [[options.program, job, file, device] for device in devices]
+        rounds = [[measured(it, threads) for it in commands] for _ in range(options.rounds)]
+        (theirs, expected), *own = np.median(rounds, axis=0)
+        for device, (ours, answer) in zip(devices, own, strict=True):
+            # For multigrid the answers are counts of iterations, and each library has checked its own.
+            is_right = job == "multigrid" or np.isclose(answer, expected, rtol=1e-9)
+            assert is_right, (answer, expected)
+            times = f"{ours * 1e3:.3g} | {theirs * 1e3:.3g} | {theirs / ours:.2f}"
+            answers = f"{answer:.0f}, {expected:.0f}"
+            print(f"| {job} | {name} | {device} | {times} | {answers} |", flush=True)
 
 
 def main() -> None:
@@ -239,13 +237,13 @@ def main() -> None:
     parser.add_argument("--matrices", nargs="+")
     parser.add_argument("--threads", nargs="+", default=["1", "2"])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--gpu", action="store_true", help="run tilewise on Vulkan")
+    parser.add_argument("--gpu", action="store_true", help="also time Vulkan, against the last threads")
     options = parser.parse_args()
     print("| Job | Matrix | Threads | tilewise, ms | Peer, ms | Ratio | Answers |")
     with tempfile.TemporaryDirectory() as folder:
         for job in options.jobs:
             for name in options.matrices or CASES[job]:
-                compare(options, job, name, f"{folder}/a.npz")
+                compare(options, job, name, folder)
 
 
 if __name__ == "__main__":

@@ -42,21 +42,38 @@ def compare(options: argparse.Namespace, device: str, files: dict[str, int]) -> 
         subprocess.check_output([*command, ",".join(options.rows), *files]).split()
         for command in commands * options.rounds
     ]
-    ours, theirs = np.median(np.array(runs, float).reshape(options.rounds, 2, len(files), -1), axis=0)
+    ours, theirs = np.median(
+        np.array(runs, float).reshape(options.rounds, 2, len(files), -1), axis=0
+    )
     print(f"\n{device}, {precision}: µs in tilewise / in ggml, for each number of rows")
     print("| Weights |", " | ".join(options.rows), "| GB/s, first column |")
     for (file, size), own, peer in zip(files.items(), ours, theirs, strict=True):
-        cells = (f"{1e6 * a:.0f} / {1e6 * b:.0f}" for a, b in zip(own, peer, strict=True))
-        print(f"| {Path(file).stem} |", " | ".join(cells), f"| {1e-9 * size / own[0]:.0f} |")
+        cells = (
+            f"{1e6 * a:.0f} / {1e6 * b:.0f}" for a, b in zip(own, peer, strict=True)
+        )
+        print(
+            f"| {Path(file).stem} |",
+            " | ".join(cells),
+            f"| {1e-9 * size / own[0]:.0f} |",
+        )
     means = np.exp(np.log(theirs / ours).mean(axis=0))
-    print("| Geometric mean |", " | ".join(f"{mean:.2f}" for mean in means), "| |", flush=True)
+    print(
+        "| Geometric mean |",
+        " | ".join(f"{mean:.2f}" for mean in means),
+        "| |",
+        flush=True,
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program")
-    parser.add_argument("ggml", help="the folder of libggml-base, and of libggml-cpu or -vulkan")
-    parser.add_argument("--devices", nargs="+", default=["1"], help="threads, or vulkan")
+    parser.add_argument(
+        "ggml", help="the folder of libggml-base, and of libggml-cpu or -vulkan"
+    )
+    parser.add_argument(
+        "--devices", nargs="+", default=["1"], help="threads, or vulkan"
+    )
     parser.add_argument("--precision")
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     parser.add_argument("--sizes", nargs="+", default=["14336x4096", "4096x4096"])

@@ -31,7 +31,9 @@ class Ggml:
         for part in ("base", name):
             file = next(folder.glob(f"libggml-{part}.so*"))
             self.library = ctypes.CDLL(str(file), ctypes.RTLD_GLOBAL)
-        self.backend = self("backend_vk_init" if name == "vulkan" else "backend_cpu_init", 0)
+        self.backend = self(
+            "backend_vk_init" if name == "vulkan" else "backend_cpu_init", 0
+        )
         self.device = self("backend_get_device", self.backend)
         self.usual = self("backend_get_default_buffer_type", self.backend)
         self.kinds = [self.usual]
@@ -42,7 +44,9 @@ class Ggml:
     def __call__(self, name: str, *arguments: Any) -> Any:
         function = getattr(self.library, f"ggml_{name}")
         function.restype = c_void_p
-        return function(*(c_void_p(it) if isinstance(it, int) else it for it in arguments))
+        return function(
+            *(c_void_p(it) if isinstance(it, int) else it for it in arguments)
+        )
 
     def repacking_kinds(self) -> list[int]:
         """The kinds of buffer that lay weights out for AMX, or interleave them, in llama.cpp's order."""
@@ -60,22 +64,41 @@ class Ggml:
         kind, (depth, channels) = int(stored.tensor_type), map(int, stored.shape)
         for buffer_kind in self.kinds:
             context = self.context()
-            tensors = [self("new_tensor_2d", context, kind, depth, channels) for _ in range(copies)]
+            tensors = [
+                self("new_tensor_2d", context, kind, depth, channels)
+                for _ in range(copies)
+            ]
             buffer = self("backend_alloc_ctx_tensors_from_buft", context, buffer_kind)
-            product = self("mul_mat", context, tensors[0], self("new_tensor_2d", context, F32, depth, 512))
+            product = self(
+                "mul_mat",
+                context,
+                tensors[0],
+                self("new_tensor_2d", context, F32, depth, 512),
+            )
             if (self("backend_dev_supports_op", self.device, product) or 0) & 1:
                 self("backend_buffer_set_usage", buffer, WEIGHTS_USAGE)
                 for tensor in tensors:
-                    self("backend_tensor_set", tensor, stored.data.ctypes.data, 0, stored.data.nbytes)
+                    self(
+                        "backend_tensor_set",
+                        tensor,
+                        stored.data.ctypes.data,
+                        0,
+                        stored.data.nbytes,
+                    )
                 return tensors, buffer
             self("backend_buffer_free", buffer)
         raise RuntimeError(f"ggml cannot multiply {stored.tensor_type.name}")
 
     def time(self, stored: Any, copies: list[int], rows: int) -> float:
         (depth, channels), context = map(int, stored.shape), self.context()
-        x = np.random.default_rng(rows).random((rows, depth), np.float32) - np.float32(0.5)
+        x = np.random.default_rng(rows).random((rows, depth), np.float32) - np.float32(
+            0.5
+        )
         y = np.empty((rows, channels), np.float32)
-        given, result = (self("new_tensor_2d", context, F32, size, rows) for size in (depth, channels))
+        given, result = (
+            self("new_tensor_2d", context, F32, size, rows)
+            for size in (depth, channels)
+        )
         buffer = self("backend_alloc_ctx_tensors_from_buft", context, self.usual)
         self("backend_tensor_set", given, x.ctypes.data, 0, x.nbytes)
 
