@@ -10,7 +10,7 @@ pub(crate) type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// Overwrites its first argument with an approximation of `A⁻¹` times its second.
 pub(crate) type Preconditioner<'a> = dyn FnMut(&mut Array, &Array) -> Result<()> + 'a;
 
-/// A symmetric positive definite system, in host memory, whose solution is all ones.
+/// A symmetric positive definite system, in host memory.
 pub(crate) struct System {
     host: Context,
     pub(crate) a: Array,
@@ -26,7 +26,9 @@ impl System {
             false => DType::F32,
         };
         let host = Context::on(Device::Cpu)?;
-        let b = host.matmul(&a, &Tensor::filled([a.shape().1], 1.0)?)?;
+        // A constant solution would be too easy: one cycle of multigrid finds it.
+        let solution = Tensor::from_fn([a.shape().1], |[i]| 1.0 + (i as f64).sin())?;
+        let b = host.matmul(&a, &solution)?;
         let (a, b) = (host.cast(&a, dtype)?, host.cast(&b, dtype)?);
         Ok(Self { host, a, b })
     }

@@ -99,7 +99,7 @@ impl<I: SparseIndex, S: Copy> Accumulator<I, S> {
     ) {
         let (sums, flags) = (&mut self.sums[..], &mut self.flags[..]);
         let (touched, mut count) = (&mut self.touched[..], 0);
-        for (inner, factor) in row.entries() {
+        for (factor, line) in b.named_by(row) {
             let mut add = |col: usize, value| {
                 sums[col] = add_term(sums[col], factor, value);
                 // The column is always written down, and kept only if it is new. That spares a branch.
@@ -107,11 +107,8 @@ impl<I: SparseIndex, S: Copy> Accumulator<I, S> {
                 count += usize::from(core::mem::replace(&mut flags[col], 1) == 0);
             };
             match self.wanted {
-                Some(wanted) => b.line(inner).for_each_marked(&self.marks, wanted, add),
-                None => b
-                    .line(inner)
-                    .entries()
-                    .for_each(|(col, value)| add(col, value)),
+                Some(wanted) => line.for_each_marked(&self.marks, wanted, add),
+                None => line.entries().for_each(|(col, value)| add(col, value)),
             }
         }
         self.count = count;

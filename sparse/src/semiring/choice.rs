@@ -23,13 +23,16 @@ kernel_set! {
 
 // Costs, in the time that a kernel takes to read one entry of B. They are estimates.
 /// Starting on a row or a column of B, which mispredicts a branch or two.
-const LINE: u64 = 8;
+pub(super) const LINE: u64 = 8;
 /// Moving one entry into a transpose.
 const TRANSPOSED_ENTRY: u64 = 6;
 /// Looking one term up in the mask, and sorting it.
 const SORTED_TERM: u64 = 12;
 /// A dot product that can stop early is taken to read one of this many entries, as in a search.
 const EARLY_STOP: u64 = 8;
+
+/// The costs of a taller product are estimated from about this many of its rows.
+const SAMPLED_ROWS: usize = 4096;
 
 /// What the choice depends on.
 pub(super) struct Problem<'a, I> {
@@ -71,14 +74,23 @@ impl<I: SparseIndex> Problem<'_, I> {
         (if self.has_rows { cols } else { rows }) as u64
     }
 
+    /// Evenly spaced rows of A, and how many rows each stands for. That is odd, since the rows of
+    /// generated graphs vary with the powers of two.
+    fn sample(&self) -> (impl Iterator<Item = usize>, u64) {
+        let height = self.a.shape().0;
+        let step = (height / SAMPLED_ROWS) | 1;
+        ((step / 2..height).step_by(step), step as u64)
+    }
+
     /// The better kernel for a B whose rows have these `offsets`.
     fn accumulating(&self, offsets: &[I]) -> Offer {
-        let rows = (0..self.a.shape().0).filter(|&row| !self.mask.skips(row));
+        let (rows, step) = self.sample();
+        let rows = rows.filter(|&row| !self.mask.skips(row));
         let inner = rows.flat_map(|row| self.a.lane(row));
         let (lines, terms) = inner.fold((0, 0u64), |(lines, terms), inner| {
             (
-                lines + 1,
-                terms.saturating_add(length(offsets, inner.index())),
+                lines + step,
+                terms.saturating_add(step * length(offsets, inner.index())),
             )
         });
         let reading = terms.saturating_add(LINE * lines);
@@ -119,7 +131,8 @@ impl<I: SparseIndex> Problem<'_, I> {
                 _ => every_column - lengths.map(|len| LINE + len / share).sum::<u64>(),
             }
         };
-        let cost = (0..self.a.shape().0).map(cost_of_row);
+        let (rows, step) = self.sample();
+        let cost = rows.map(|row| step.saturating_mul(cost_of_row(row)));
         let cost = cost.fold(self.a.nnz() as u64, u64::saturating_add);
         let reason = "a dot product for each wanted position costs less than adding up rows of B";
         let cost = if self.fits_dots { cost } else { u64::MAX };

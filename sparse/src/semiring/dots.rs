@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use tilewise_core::Element;
 
-use super::factor::Line;
+use super::factor::{LINES_AHEAD, Line};
 use super::output::Part;
 use super::plan::Operands;
 use crate::memory::zeroed;
@@ -49,6 +49,9 @@ impl<T: Element> Spread<T> {
         let longest_read = line.indices().len().saturating_mul(ENTRIES_PER_SEARCH);
         let outcome = mask.try_for_each_stretch(row, part.columns.clone(), |columns| {
             for col in columns {
+                if !mask.lists_wanted() {
+                    b.fetch(col + LINES_AHEAD);
+                }
                 let column = b.line(col);
                 let sum = match column.indices().len() {
                     0 => None,

@@ -4,6 +4,7 @@ use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
 use tilewise_core::Element;
+use tilewise_core::simd::prefetch;
 
 use crate::convert::{as_csr, transposed};
 use crate::memory::{copy, zeroed};
@@ -11,6 +12,9 @@ use crate::{
     CsrCow, CsrView, PatternCow, PatternView, Result, SparseIndex, SparseOptions, SparseTensor,
     SparseView,
 };
+
+/// How many rows or columns of B ahead the kernels prefetch.
+pub(super) const LINES_AHEAD: usize = 12;
 
 /// A sparse factor of a product over a semiring. It borrows, and copies nothing.
 #[derive(Clone, Copy, Debug)]
@@ -152,6 +156,34 @@ impl<'a, T: Element, I: SparseIndex> Lines<'a, T, I> {
             indices: &self.pattern.into_storage().1[span],
             position_bits: self.position_bits,
         }
+    }
+
+    /// Prefetches the start of a row, if there is such a row.
+    #[inline(always)]
+    pub(super) fn fetch(&self, row: usize) {
+        let (offsets, indices) = self.pattern.into_storage();
+        if let Some(start) = offsets.get(row).map(|start| start.index()) {
+            prefetch(indices.as_ptr().wrapping_add(start));
+            prefetch(
+                self.values
+                    .as_ptr()
+                    .wrapping_add(start & self.position_bits),
+            );
+        }
+    }
+
+    /// Each value of `line`, with the row that its index names.
+    #[inline(always)]
+    pub(super) fn named_by(
+        self,
+        line: Line<'a, T, I>,
+    ) -> impl Iterator<Item = (T, Line<'a, T, I>)> {
+        line.entries().enumerate().map(move |(nth, (row, value))| {
+            if let Some(later) = line.indices.get(nth + LINES_AHEAD) {
+                self.fetch(later.index());
+            }
+            (value, self.line(row))
+        })
     }
 }
 

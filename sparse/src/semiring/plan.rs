@@ -6,7 +6,7 @@ use core::fmt;
 use tilewise_core::{Element, Executor};
 
 use super::accumulator::Accumulator;
-use super::choice::{Problem, length};
+use super::choice::{LINE, Problem, length};
 use super::dots::Spread;
 use super::factor::{Lines, Rows};
 use super::output::{Budget, Part, join};
@@ -143,7 +143,11 @@ impl<'a, T: Element, I: SparseIndex, S: Copy + Send + Sync> SemiringPlan<'a, T, 
         let ((height, width), is_dots) = (self.shape, self.choice.kernel == SemiringKernel::Dots);
         if height == 1 && is_dots && !mask.lists_wanted() {
             // Each part spreads the vector anew, so there are no more parts than threads.
-            let work_before = |col| b.pattern.work_before(col);
+            let stops_early = self.loops.can_stop_early();
+            let work_before = |col| match stops_early {
+                true => col as u64 * LINE,
+                false => b.pattern.work_before(col),
+            };
             let count = Bands::new(width, executor, &work_before).len();
             let bands = Bands::exactly(count.min(executor.threads()), width, &work_before);
             return collect(bands.map(|columns| Part::new(0..1, columns, budget)));
@@ -151,6 +155,19 @@ impl<'a, T: Element, I: SparseIndex, S: Copy + Send + Sync> SemiringPlan<'a, T, 
         let band = |rows| Part::new(rows, 0..width, budget);
         if height <= 1 || executor.threads() == 1 {
             return collect([band(0..height)].into_iter());
+        }
+        // Where the lines of B are short, adding up their lengths would take as long as the product.
+        let named = if is_dots {
+            mask.pattern().filter(|_| mask.lists_wanted())
+        } else {
+            Some(a.pattern)
+        };
+        if let Some(named) =
+            named.filter(|_| b.pattern.nnz() as u64 <= LINE * b.pattern.shape().0 as u64)
+        {
+            return collect(
+                Bands::new(height, executor, &|row| LINE * named.work_before(row)).map(band),
+            );
         }
         check_limit::<u64>(height as u64 + 1, self.memory_limit)?;
         let mut work: Vec<u64> = zeroed(height + 1)?;

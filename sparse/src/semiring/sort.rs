@@ -40,8 +40,7 @@ impl<T: Element, I: SparseIndex> Terms<T, I> {
         let (keys, factors, listed) = (&mut self.keys, &mut self.factors, mask.listed(row));
         keys.clear();
         factors.clear();
-        for (inner, factor) in a.line(row).entries() {
-            let line = b.line(inner);
+        for (factor, line) in b.named_by(a.line(row)) {
             let most = line.indices().len();
             reserve(keys, most)?;
             reserve(factors, most)?;

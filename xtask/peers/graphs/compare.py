@@ -158,7 +158,7 @@ def with_pyamg(a: Any) -> Job:
     import pyamg
 
     a = scipy.sparse.csr_matrix(a)
-    b = a @ np.ones(a.shape[0])
+    b = a @ (1 + np.sin(np.arange(a.shape[0])))
 
     def solve() -> Any:
         residuals: list[float] = []

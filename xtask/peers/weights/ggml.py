@@ -37,6 +37,8 @@ class Ggml:
         self.device = self("backend_get_device", self.backend)
         self.usual = self("backend_get_default_buffer_type", self.backend)
         self.kinds = [self.usual]
+        is_new = hasattr(self.library, "ggml_prec_set_acc")
+        self.set_precision = "prec_set_acc" if is_new else "mul_mat_set_prec"
         if name == "cpu":
             self("backend_cpu_set_n_threads", self.backend, int(device))
             self.kinds[:0] = self.repacking_kinds()
@@ -107,7 +109,7 @@ class Ggml:
             graph = self("new_graph_custom", context, 128, 0)
             for tensor in weights:
                 product = self("mul_mat", context, tensor, given)
-                self("mul_mat_set_prec", product, F32_SUMS)
+                self(self.set_precision, product, F32_SUMS)
                 self("backend_tensor_alloc", buffer, product, self("get_data", result))
                 self("build_forward_expand", graph, product)
             return graph, len(weights)

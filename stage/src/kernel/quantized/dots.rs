@@ -109,9 +109,8 @@ impl<G: Group, const ROWS: usize, const EXTENDED: bool> Dots<'_, G, ROWS, EXTEND
             let flips = Vector::splat(simd, if is_signed { SIGN_BITS } else { 0 });
             // SAFETY: the invariant.
             unsafe {
-                multiply!(dots.add_byte_products, 0, Self::WORDS, |quants| quants
-                    ^ flips)
-            };
+                multiply!(dots.add_byte_products, 0, Self::WORDS, |it| it ^ flips);
+            }
         } else {
             repeat!(plane < Self::PLANES => repeat!(link < Self::WORDS / Self::CHAIN => {
                 let (mut halves, shift) = (zeros, 4 * plane as u32);
