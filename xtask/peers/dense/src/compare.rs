@@ -45,6 +45,9 @@ pub struct Args {
     /// Also time a plan that has packed B
     #[arg(long)]
     planned: bool,
+    /// Hold tilewise, MKL and oneDNN to AVX2. The other peers cannot be held
+    #[arg(long, conflicts_with = "planned")]
+    avx2: bool,
     /// How many times the libraries take turns
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
@@ -83,6 +86,11 @@ impl Args {
             command.args(self.path(library).map(|path| format!("--object={path}")));
             for name in ["OPENBLAS", "MKL", "OMP"] {
                 command.env(format!("{name}_NUM_THREADS"), own.to_string());
+            }
+            if self.avx2 {
+                command.envs(
+                    ["MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA"].map(|name| (name, "AVX2")),
+                );
             }
             let output = command.stderr(Stdio::inherit()).output()?;
             ensure!(output.status.success(), "{library} failed in {dtype}");
@@ -135,7 +143,8 @@ pub fn run(args: &Args) -> Result<()> {
     let mut counts = args.threads.clone();
     counts.sort_unstable();
     for &dtype in &args.dtypes {
-        let mut libraries = Vec::from(&["tilewise", "planned"][..1 + usize::from(args.planned)]);
+        let mut libraries = vec![if args.avx2 { "avx2" } else { "tilewise" }];
+        libraries.extend(args.planned.then_some("planned"));
         let ours = libraries.len();
         for name in args.peers.iter().filter(|name| !name.is_empty()) {
             let peer = PEERS.iter().find(|peer| peer.0 == name);

@@ -19,6 +19,7 @@ use tilewise::base::with_dtype;
 use tilewise::{DType, Element};
 
 use crate::operands::{Operands, Values};
+use crate::ours::Way;
 use crate::shape::Shape;
 
 #[derive(Parser)]
@@ -69,8 +70,9 @@ fn time<T: Element>(case: &Case) -> Result<()> {
             .context("this library needs --object")
     };
     let prepare: Prepare<T> = match &*case.library {
-        "tilewise" => ours::open(case.threads, false)?,
-        "planned" => ours::open(case.threads, true)?,
+        "tilewise" => ours::open(case.threads, Way::Call)?,
+        "avx2" => ours::open(case.threads, Way::Avx2)?,
+        "planned" => ours::open(case.threads, Way::Planned)?,
         "openblas" => blas::open(object()?, "scipy_", case.threads)?,
         "mkl" => blas::open(object()?, "", case.threads)?,
         "onednn" => onednn::open(object()?)?,
@@ -91,7 +93,7 @@ fn time<T: Element>(case: &Case) -> Result<()> {
             })
         });
         let seconds = seconds.filter(|_| values.operands(*shape).is_right(last));
-        let is_ours = matches!(&*case.library, "tilewise" | "planned");
+        let is_ours = matches!(&*case.library, "tilewise" | "avx2" | "planned");
         ensure!(
             seconds.is_some() || !is_ours,
             "tilewise is wrong for {shape} in {}",
