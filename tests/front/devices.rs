@@ -9,8 +9,10 @@ use crate::support::*;
 fn the_check_names_the_kernels_that_are_wrong_and_no_others() {
     let kernel = Kernel::boxed(|call, stack| {
         let product = call.product(stack)?;
-        let Algorithm::Named(name) = product.options.algorithm else {
-            panic!("the check left a kernel to be chosen");
+        let name = match (product.options.algorithm, product.b.weight_format()) {
+            (Algorithm::Named(name), _) => name,
+            (_, Some(format)) => format.name(),
+            _ => panic!("the check left a kernel to be chosen"),
         };
         let mut c = reference(product.a, product.b);
         match (name, product.dtype) {

@@ -116,13 +116,20 @@ fn model<T: Element>(function: Map, [a, b, c]: [T; 3]) -> c64 {
         Map::NotEqual => truth(a != b),
         Map::Select if a == c64::ZERO => c,
         Map::Select => b,
+        Map::Silu => (a.re / (1.0 + (-a.re).exp())).into(),
+        Map::GeluTanh => (a.re / (1.0 + (-gelu_exponent(a.re)).exp())).into(),
         _ => panic!("{function} has no model"),
     }
 }
 
-fn is_close<T: Element>(found: T, expected: c64) -> bool {
+fn gelu_exponent(x: f64) -> f64 {
+    (8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))
+}
+
+/// Whether `found` is within this many `epsilons`.
+fn is_close<T: Element>(found: T, expected: c64, epsilons: f64) -> bool {
     let (found, expected) = (found.to_c64(), T::from_c64(expected).to_c64());
-    let tolerance = 2.0 * T::DTYPE.epsilon() * expected.magnitude();
+    let tolerance = epsilons * T::DTYPE.epsilon() * expected.magnitude();
     found == expected
         || (found - expected).magnitude() <= tolerance
         || found.is_nan() && expected.is_nan()
@@ -149,8 +156,13 @@ fn maps<T: Element>() {
         for found in [out.values(), in_place.values()] {
             let inputs = all_a.iter().zip(all_b.iter()).zip(all_c.iter());
             for (((a, b), c), found) in inputs.zip(found) {
+                // An exponential magnifies the error of its argument.
+                let epsilons = match function {
+                    Map::GeluTanh => 2.0 + 2.0 * gelu_exponent(a.to_f64()).min(0.0).abs(),
+                    _ => 2.0,
+                };
                 assert!(
-                    is_close(found, model(function, [a, b, c])),
+                    is_close(found, model(function, [a, b, c]), epsilons),
                     "{function} of {a}, {b}, {c} gave {found} in {shape:?} {orders:?}"
                 );
             }
@@ -333,7 +345,7 @@ fn the_exponential_is_accurate_over_its_whole_range() {
             let expected = x.to_f64().exp();
             let is_subnormal_neighbour = (found.to_f64() - expected).abs() <= smallest;
             assert!(
-                is_close(found, expected.into()) || is_subnormal_neighbour,
+                is_close(found, expected.into(), 2.0) || is_subnormal_neighbour,
                 "exp({x}) = {found}"
             );
         }

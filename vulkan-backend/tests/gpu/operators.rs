@@ -1,5 +1,7 @@
 //! `map`, `reduce` and `gather_rows`, against plain loops.
 
+use std::f64::consts::FRAC_2_PI;
+
 use tilewise_core::{Element, Map, Reduction, Tensor, TensorView, c64, f16};
 use tilewise_vulkan::{Device, TensorViewExpand};
 
@@ -30,6 +32,9 @@ fn model(map: Map, [a, b, c]: [f64; 3]) -> f64 {
         Map::NotEqual => (a != b).into(),
         Map::Select if a == 0.0 => c,
         Map::Select => b,
+        Map::Silu | Map::GeluTanh if a == f64::NEG_INFINITY => 0.0,
+        Map::Silu => a / (1.0 + (-a).exp()),
+        Map::GeluTanh => a / 2.0 * (1.0 + (FRAC_2_PI.sqrt() * (a + 0.044715 * a.powi(3))).tanh()),
         other => panic!("{other} has no model"),
     }
 }
@@ -54,10 +59,12 @@ fn check_map<T: Element>(device: &Device, map: Map, inputs: &[Tensor<T>; 3], tra
     let expected: Vec<_> = (0..a.len())
         .map(|index| Sum::default().plus(result(index)))
         .collect();
+    // GELU's exponential magnifies the error of its argument.
+    let epsilons = if map == Map::GeluTanh { 12.0 } else { 3.0 };
     assert_within(
         &widened(out.to_host().unwrap().view().permuted(&order).unwrap()),
         &expected,
-        |_, sum| 3.0 * T::DTYPE.epsilon() * sum.size,
+        |_, sum| epsilons * T::DTYPE.epsilon() * sum.size,
         &format!("{map} of {}", T::DTYPE),
     );
 }
