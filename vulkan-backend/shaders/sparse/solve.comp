@@ -40,15 +40,20 @@ Address element(Address origin, ivec2 strides, uint row, uint column) {
     return stride_by(stride_by(origin, int(column), strides.y, REAL), int(row), strides.x, REAL);
 }
 
-// The sum of every `lanes`-th term of a step, from the `lane`-th on.
+// The sum of every `lanes`-th term of a step, from the `lane`-th on. A level takes as long as its longest
+// chain of loads, so four terms are loaded at once.
 real sum_terms(uint step, uint column, uint lane, uint lanes) {
     real4 sum = real4(0), error = real4(0);
     uint end = load_word(offsets, step + 1);
-    for (uint term = load_word(offsets, step) + lane; term < end; term += lanes) {
-        real known = Unknown(element(x, x_strides, load_word(indices, term), column)).value;
-        add_compensated(sum, error, real4(load_real(values, term) * known));
+    for (uint first = load_word(offsets, step) + lane; first < end; first += 4 * lanes) {
+        uvec4 terms = first + lanes * uvec4(0, 1, 2, 3), inside = min(terms, end - 1), known;
+        real4 products;
+        UNROLLED(i, 4) known[i] = load_word(indices, inside[i]);
+        UNROLLED(i, 4) products[i] = load_real(values, inside[i]);
+        UNROLLED(i, 4) products[i] *= Unknown(element(x, x_strides, known[i], column)).value;
+        add_compensated(sum, error, mix(real4(0), products, equal(terms, inside)));
     }
-    return sum.x;
+    return (sum.x + sum.y) + (sum.z + sum.w);
 }
 
 void main() {
@@ -60,15 +65,14 @@ void main() {
         uint step = first + (is_wide != 0 ? task / columns : team);
         uint column = is_wide != 0 ? task % columns : GROUP_INDEX;
 
-        real sum = 0;
+        bool writes = step < end && lane == 0;
+        uint row = load_word(rows, min(step, end - 1));
+        real given = 0, pivot = 1, sum = 0;
+        if (writes) given = load(element(b, b_strides, row, column), REAL);
+        if (writes && has_pivots != 0) pivot = load_real(pivots, step);
         if (step < end) sum = sum_terms(step, column, lane, lanes);
-        sum = team_total(sum, lanes);
-        if (step < end && lane == 0) {
-            uint row = load_word(rows, step);
-            real rest = load(element(b, b_strides, row, column), REAL) - sum;
-            if (has_pivots != 0) rest /= load_real(pivots, step);
-            Unknown(element(x, x_strides, row, column)).value = rest;
-        }
+        real rest = given - team_total(sum, lanes);
+        if (writes) Unknown(element(x, x_strides, row, column)).value = has_pivots != 0 ? rest / pivot : rest;
         memoryBarrierBuffer();
         barrier();
     }
