@@ -145,13 +145,7 @@ void encode(uint turn, Place place, Address magnitude) {
 #else
 #include "scaling.glsl"
 
-uvec2 to_f16(vec4 quad) { return uvec2(packHalf2x16(quad.xy), packHalf2x16(quad.zw)); }
-
 uvec2 to_bf16(vec4 quad) { return floatBitsToUint(quad.xz) >> 16 | floatBitsToUint(quad.yw); }
-
-// Rounds to the 11 bits of an f16 by integer arithmetic, since compilers remove a conversion to f16
-// and back.
-vec4 high_part(vec4 quad) { return uintBitsToFloat(floatBitsToUint(quad) + 0x1000u & ~0x1fffu); }
 
 // Whether scaled bf16 values are multiples of the smallest f16, and none has vanished.
 bool is_exact(vec4 quad, vec4 scaled) {

@@ -17,3 +17,9 @@ vec4 scale(vec4 values, ivec4 exponents) {
                                  * intBitsToFloat(exponents - first + 127 << 23);
     return scaled;
 }
+
+// Rounds to the 11 bits of an f16 by integer arithmetic, since compilers remove a conversion to f16
+// and back.
+vec4 high_part(vec4 quad) { return uintBitsToFloat(floatBitsToUint(quad) + 0x1000u & ~0x1fffu); }
+
+uvec2 to_f16(vec4 quad) { return uvec2(packHalf2x16(quad.xy), packHalf2x16(quad.zw)); }

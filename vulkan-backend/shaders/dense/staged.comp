@@ -1,11 +1,13 @@
 // A product of f16, bf16 or i8 on matrix cores, through a slab in shared memory.
 //
 // A factor is read in units of 16 bytes, in which its strides are counted too. It is either the
-// caller's own matrix, whose memory may run along k or across the lines, or one from `pack.comp`.
+// caller's own matrix, whose memory may run along k or across the lines, or one from `pack.comp`. One
+// factor may instead be quantised weights, which are decoded on their way to the slab.
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(FACTORS_ARE_BF16)
 #pragma variants(REAL_IS_I32)
+#pragma variants(HAS_BLOCKS)
 #include "cores.glsl"
 #include "panels.glsl"
 
@@ -18,7 +20,9 @@ layout(constant_id = 21) const uint PITCH_A = 1;
 layout(constant_id = 22) const uint PITCH_B = 1;
 
 const uint DEPTH = STEPS * TILE_K, LANES = gl_WorkGroupSize.x;
-const uint LOADS_A = CEIL_DIV(ROWS * DEPTH / UNIT, LANES), LOADS_B = CEIL_DIV(COLUMNS * DEPTH / UNIT, LANES);
+const bool DECODES_A = A_ACCESS != 0, DECODES_B = B_ACCESS != 0;
+const uint LOADS_A = DECODES_A ? 0 : CEIL_DIV(ROWS * DEPTH / UNIT, LANES);
+const uint LOADS_B = DECODES_B ? 0 : CEIL_DIV(COLUMNS * DEPTH / UNIT, LANES);
 const uint SLAB_A = (TOGETHER_A > 0 ? ROWS : DEPTH) * PITCH_A;
 
 #define OF(side, left, right) ((side) == LEFT ? (left) : (right))
@@ -102,6 +106,14 @@ void fill_slab() {
     }
 }
 
+#ifdef HAS_BLOCKS
+#include "decoded.glsl"
+#else
+#define find_runs(block)
+#define fetch_runs(start, end)
+#define decode_runs()
+#endif
+
 FragmentA left_fragment(uint line, uint step) {
     FragmentA fragment;
     uint slot = slot_of(LEFT, uvec2(line, step * TILE_K));
@@ -131,10 +143,16 @@ void main() {
     EACH_TILE sums[i][j] = Sums(0);
     find_sources(block, depth);
     fetch_last(slabs_left * DEPTH, depth - slabs_left * DEPTH);
+    find_runs(block);
+    fetch_runs(slabs_left * DEPTH, depth);
+    uint start = 0;
     do {
         fill_slab();
+        decode_runs();
         barrier();
         fetch_next(slabs_left > 1);
+        fetch_runs(start, depth);
+        start += DEPTH;
         UNROLLED(step, STEPS) {
             FragmentB rights[TILES_N];
             UNROLLED(j, TILES_N) rights[j] = right_fragment(own.y + j * TILE_N, step);

@@ -31,6 +31,12 @@ uint run_of(uint format, uint pair, uint twin) {
     return (pair >> bit << 1 | twin) << bit | pair & (1u << bit) - 1;
 }
 
+// The pair that a weight lies in, and which of its two runs.
+uvec2 pair_and_twin(Address address, uint format) {
+    uint run = address.x / 64 % 16, bit = twin_bit(format);
+    return uvec2(run >> bit + 1 << bit | run & (1u << bit) - 1, run >> bit & 1);
+}
+
 // The unit with a run's bytes or nibbles, and the one with its high bits.
 uint low_unit(uint format, uint pair, uint twin) {
     return has_bytes(format) ? 1 + 2 * pair + twin : pair + (format == Q6_K ? 0 : format == Q5_K ? 3 : 1);
@@ -75,8 +81,7 @@ vec4 decode(uint format, uint low, uint high, vec2 scale, uint pair, uint twin) 
 // The aligned quad of weights that `address` lies in.
 vec4 load_weights(Address address, uint format) {
     Address block = block_at(address, format);
-    uint run = address.x / 64 % 16, word = address.x / 16 % 4, bit = twin_bit(format);
-    uint twin = run >> bit & 1, pair = run >> bit + 1 << bit | run & (1u << bit) - 1;
+    uint pair = pair_and_twin(address, format).x, twin = pair_and_twin(address, format).y, word = address.x / 16 % 4;
     uint low = In4(block).at[4 * low_unit(format, pair, twin) + word];
     uint high = has_high_bits(format) ? In4(block).at[4 * high_unit(format, pair) + word] : 0;
     return decode(format, low, high, scale_of(format, load_scales(format, block, pair), pair, twin), pair, twin);

@@ -16,6 +16,8 @@ pub(super) const LAUNCH: f64 = 3.0;
 pub(super) const PLAIN_RATE: f64 = 225e3;
 pub(super) const MATRIX_RATE: f64 = 2.27e6;
 const BYTE_RATE: f64 = 20e3;
+/// Waiting for a stage to come from memory. Bytes are multiplied so fast that this can be their limit.
+const STAGE_LATENCY: f64 = 0.5;
 
 /// The most stages in a slice. A submission cannot be cut within a workgroup, and lavapipe ends
 /// loops after 65,535 iterations.
@@ -110,6 +112,10 @@ impl Workgroup {
         let turns = on_unit.max((on_unit * self.to_fill_unit).sqrt()) * (slices / at_once);
         let product =
             turns * (block.m * block.n) as f64 * (depth + self.overhead_depth) as f64 / self.rate;
+        let product = match problem.dtype() {
+            DType::I8 => product.max(STAGE_LATENCY * (depth / block.k) as f64),
+            _ => product,
+        };
         if slices == 1.0 {
             return product;
         }

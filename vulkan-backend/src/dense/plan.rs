@@ -116,7 +116,7 @@ impl GemmPlan {
             false => (best(GemmKernel::Tiled)?, None),
         };
         let is_wide = match Scheme::of(device, problem.dtype(), options.precision) {
-            Ok(scheme) => m.min(n) > scheme.most_vectors_left(),
+            Ok(scheme) => m.min(n) > scheme.most_vectors_left() || problem.has_blocks(),
             Err(lack) => return because(plain, reason.unwrap_or(lack)),
         };
         match best(GemmKernel::MatrixCores) {

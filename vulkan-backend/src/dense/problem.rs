@@ -26,6 +26,7 @@ pub(super) struct Problem {
     pub(super) activation: usize,
     pub(super) quantization: Quantization,
     /// For A and for B, whether what is made of the factor is kept from one product to the next.
+    /// Of quantised weights, only the magnitudes are.
     pub(super) is_kept: [bool; 2],
 }
 

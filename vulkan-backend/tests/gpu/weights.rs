@@ -160,6 +160,70 @@ fn each_plain_kernel_decodes() {
 }
 
 #[test]
+fn matrix_cores_decode_every_format_on_either_side() {
+    let Some(device) = matrix_cores() else { return };
+    let on = dispatcher(device);
+    let half = MatmulOptions::new()
+        .with_precision(Precision::Half)
+        .with_kernel("matrix-cores");
+    for (nth, &format) in WeightFormat::ALL.iter().enumerate() {
+        let (stored, decoded) = weights(format, [77, depth_for(format)]);
+        let (stored, x) = (
+            upload(&on, &stored),
+            random::<f32>([13, depth_for(format)], 5),
+        );
+        let activations = upload(&on, &x);
+        let (c, expected) = match nth % 2 {
+            0 => (
+                multiply(&on, &activations, &stored.view().transposed(), half),
+                product(x.view(), decoded.view().transposed()),
+            ),
+            _ => (
+                multiply(&on, &stored, &activations.view().transposed(), half),
+                product(decoded.view(), x.view().transposed()),
+            ),
+        };
+        assert_within(
+            &widened(c.view()),
+            &expected,
+            |_, sum| 1e-3 * sum.size,
+            format.name(),
+        );
+    }
+}
+
+#[test]
+fn matrix_cores_round_weights_to_the_nearest_at_any_scale() {
+    let Some(device) = matrix_cores() else { return };
+    let half = MatmulOptions::new()
+        .with_precision(Precision::Half)
+        .with_kernel("matrix-cores");
+    // Just below 1, which a conversion that truncates would miss. The last row has only zeros.
+    let scales = [
+        2f32.powi(-100),
+        1.0,
+        2f32.powi(100),
+        f32::INFINITY,
+        f32::MAX,
+    ];
+    let quants = (0..5 * 64).map(|at| i8::from(at < 4 * 64)).collect();
+    let weights =
+        Quantized::per_channel(quants, scales.map(|scale| 0.9999 * scale).into(), [5, 64]);
+    let (on, x) = (
+        dispatcher(device),
+        Tensor::from_fn([2, 64], |_| 1.0f32).unwrap(),
+    );
+    let c = multiply(
+        &on,
+        &upload(&on, &x),
+        &upload(&on, &weights.unwrap().transposed()),
+        half,
+    );
+    let expected = [2f32.powi(-94), 64.0, 2f32.powi(106), f32::INFINITY, 0.0];
+    assert_eq!(c.as_slice(), expected.repeat(2));
+}
+
+#[test]
 fn matrix_cores_take_narrow_weights_and_plans_follow_an_update() {
     let Some(device) = matrix_cores() else { return };
     let (on, scope, x) = (

@@ -21,6 +21,7 @@ use super::problem::Problem;
 use super::{GemmKernel, GemmOptions, matvec, tiled};
 use crate::runtime::Work;
 use crate::shader::{Address, Kernel, Shader};
+use crate::tensor::Operand;
 use crate::{DeviceInfo, Precision, Result};
 
 const KERNEL: GemmKernel = GemmKernel::MatrixCores;
@@ -177,24 +178,21 @@ impl Scheme {
             .collect())
     }
 
-    /// The time that it takes to pack the factors that `packs` names, if they are not kept.
+    /// The time that it takes to measure the factors' lines, and to pack those that `packs` names.
     fn packing_time(&self, device: &DeviceInfo, problem: &Problem, packs: [bool; 2]) -> f64 {
-        let passes = if self.encoding == Encoding::Same {
-            1
-        } else {
-            2
-        };
+        let is_scaled = self.encoding != Encoding::Same;
         let bytes: f64 = (problem.lines().iter().enumerate())
-            .filter(|&(side, _)| packs[side] && !problem.is_kept[side])
-            .map(|(_, lines)| {
-                let each = passes * lines.operand.stored_size()
-                    + self.encoding.planes() * self.factors.size();
+            .map(|(side, lines)| {
+                let (size, is_kept) = (lines.operand.stored_size(), problem.is_kept[side]);
+                let packs = packs[side] && (!is_kept || lines.operand.format.is_some());
+                let each = usize::from(is_scaled && !is_kept) * size
+                    + usize::from(packs) * (size + self.encoding.planes() * self.factors.size());
                 lines.matrices as f64 * lines.count as f64 * lines.depth as f64 * each as f64
             })
             .sum();
         match bytes {
             0.0 => 0.0,
-            _ => passes as f64 * cost::LAUNCH + cost::traffic(device, bytes),
+            _ => f64::from(1 + u8::from(is_scaled)) * cost::LAUNCH + cost::traffic(device, bytes),
         }
     }
 
@@ -226,7 +224,8 @@ impl Scheme {
         let wanted = [0, 1].map(|side| {
             let encoding = self.encoding;
             let recipe = orders[side].map(|order| Recipe::Packed(Format { encoding, order }));
-            (launch.problem.lines()[side], recipe)
+            let measured = (encoding != Encoding::Same).then_some(Recipe::Magnitudes);
+            (launch.problem.lines()[side], recipe.or(measured))
         });
         let forms = workspace.forms(work, wanted)?;
 
@@ -240,7 +239,7 @@ impl Scheme {
             tiled::repair(work, &launch, &tiled::PORTABLE)?;
             Outcome::ScaledResults
         };
-        let packed = forms.map(|form| form.as_ref().map(Form::packed));
+        let packed = [0, 1].map(|side| orders[side].and(forms[side].as_ref()).map(Form::packed));
         match is_staged(tiling) {
             true => staged::launch(self, work, launch, packed, tiling, outcome),
             false => streamed::launch(self, work, launch, packed, tiling, outcome),
@@ -256,9 +255,12 @@ impl Scheme {
         (tiling, shared_units): (&Tiling, usize),
         outcome: Outcome,
     ) -> Result<Kernel> {
+        let decoded = |factor: Operand| factor.format.map_or(Ok(0), |_| factor.access(true));
+        let accesses = [decoded(launch.problem.a)?, decoded(launch.problem.b)?];
         let (tiles, [down, across]) = (tiling.tiles_per_partition(), tiling.partitions_per_stage());
-        let kernel = launch.kernel(shader, down * across * device.subgroup_size(), [0, 0])?;
+        let kernel = launch.kernel(shader, down * across * device.subgroup_size(), accesses)?;
         Ok(kernel
+            .decoding(launch.problem.has_blocks())
             .multiplying(self.factors)
             .with([self.tile.m, self.tile.n, self.tile.k])
             .with([tiles.m, tiles.n, down, across, tiles.k])

@@ -58,6 +58,13 @@ pub(in crate::dense) fn is_readable(lines: &Lines) -> bool {
         && span * size as u64 / (UNIT as u64) < 1 << 30
 }
 
+/// The side of the quantised weights, if the kernel can decode them as it goes.
+fn decoded_side(scheme: &Scheme, problem: &Problem) -> Option<usize> {
+    let is_decodable = |factor: &Operand| factor.format.is_some() && factor.is_wide(true);
+    let side = [problem.a, problem.b].iter().rposition(is_decodable);
+    side.filter(|_| scheme.encoding == Encoding::Rounded)
+}
+
 /// Which factors are packed first.
 pub(super) fn packs(scheme: &Scheme, problem: &Problem) -> [bool; 2] {
     let both = problem.lines();
@@ -67,12 +74,15 @@ pub(super) fn packs(scheme: &Scheme, problem: &Problem) -> [bool; 2] {
         // whole cache lines, and the cores load bytes across the lines one by one.
         let worth = match (own.operand.runs_along_depth(), problem.is_kept[side]) {
             (false, true) => 0,
+            // So few lines stay in the cache, and packing them would cost a launch.
+            (true, false) if own.count < 256 => usize::MAX,
             (false, false) | (true, true) => 256,
             (true, false) => 2048,
         };
-        scheme.encoding != Encoding::Same
-            || !is_readable(own)
-            || scheme.factors == DType::I8 && uses >= worth
+        match scheme.encoding {
+            Encoding::Same => !is_readable(own) || scheme.factors == DType::I8 && uses >= worth,
+            _ => decoded_side(scheme, problem) != Some(side),
+        }
     })
 }
 
@@ -139,11 +149,16 @@ pub(super) fn assess(scheme: &Scheme, problem: &Problem, tiling: &Tiling) -> Res
     } else {
         96.0
     };
-    Ok(scheme.workgroup(tiling, 0.5 + each_fill * fills))
+    let decoding =
+        decoded_side(scheme, problem).map_or(0.0, |side| 32.0 / [block.n, block.m][side] as f64);
+    Ok(scheme.workgroup(tiling, 0.5 + each_fill * fills + decoding))
 }
 
-/// The strides of a factor that is read as it is stored, in units.
+/// The strides of a factor that is read as it is stored, in units. Those of quantised weights stay as they are.
 fn in_units(mut operand: Operand) -> Operand {
+    if operand.format.is_some() {
+        return operand;
+    }
     let (unit, is_along) = (
         (UNIT / operand.dtype.size()) as isize,
         operand.runs_along_depth(),
@@ -176,7 +191,8 @@ pub(super) fn launch(
     let kernel = scheme
         .kernel(&shader::DENSE_STAGED, device, &launch, stage, outcome)?
         .with(together)
-        .with(runs(scheme, tiling, along_depth).map(|[_, pitch]| pitch));
+        .with(runs(scheme, tiling, along_depth).map(|[_, pitch]| pitch))
+        .with([device.is_nvidia().into()]);
     work.launch_beside(
         &kernel,
         launch.groups(device, tiling.elements_per_stage()),

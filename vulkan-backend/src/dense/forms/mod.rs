@@ -142,9 +142,7 @@ impl<'a> Workspace<'a> {
 
     /// `problem`, told which factors have their forms made only once.
     pub(super) fn marking_kept(&self, problem: Problem) -> Problem {
-        let is_kept = |factor: Operand| {
-            factor.format.is_none() && self.kept.as_ref().is_some_and(|kept| kept.holds(&factor))
-        };
+        let is_kept = |factor: Operand| self.kept.as_ref().is_some_and(|kept| kept.holds(&factor));
         Problem {
             is_kept: [problem.a, problem.b].map(is_kept),
             ..problem
@@ -163,7 +161,11 @@ impl<'a> Workspace<'a> {
             let (device, latest) = (work.device(), &mut self.latest[side]);
             let kept = self.kept.as_mut().filter(|kept| kept.holds(&lines.operand));
             let form = match (kept, &*latest) {
-                (Some(kept), _) if lines.operand.format.is_none() => kept.form(lines, recipe)?,
+                (Some(kept), _)
+                    if lines.operand.format.is_none() || recipe == Recipe::Magnitudes =>
+                {
+                    kept.form(lines, recipe)?
+                }
                 (_, Some(latest)) if latest.is(lines, recipe) => latest.clone(),
                 (kept, _) => {
                     // Statistics alone are read by the last part, so they must outlast the others.
