@@ -16,6 +16,8 @@ pub(super) const LAUNCH: f64 = 3.0;
 pub(super) const PLAIN_RATE: f64 = 225e3;
 pub(super) const MATRIX_RATE: f64 = 2.27e6;
 const BYTE_RATE: f64 = 20e3;
+/// The bytes that the second-level cache holds.
+const CACHE: f64 = 40e6;
 /// Waiting for a stage to come from memory. Bytes are multiplied so fast that this can be their limit.
 const STAGE_LATENCY: f64 = 0.5;
 
@@ -120,8 +122,9 @@ impl Workgroup {
             return product;
         }
         let sums = problem.batch as f64 * m as f64 * n as f64 * slices;
-        // The sums are written and read again, but hardly leave the cache.
-        product + LAUNCH + traffic(device, 0.5 * sums * problem.real().size() as f64)
+        // The sums are written and read again, but a few of them hardly leave the cache.
+        let bytes = sums * problem.real().size() as f64;
+        product + LAUNCH + traffic(device, bytes * if bytes > CACHE { 2.0 } else { 0.5 })
     }
 
     /// For the slices that `options` force, or else for those worth trying: one, and as many as just

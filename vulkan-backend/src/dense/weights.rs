@@ -16,7 +16,7 @@ const PAIR: usize = 32;
 /// The lanes across the rows and along k that the planner chooses among.
 const LANES: [[usize; 2]; 5] = [[4, 32], [8, 32], [16, 16], [16, 8], [32, 8]];
 /// Decoding a weight takes about as long as this many multiply-adds.
-const DECODING: f64 = 6.0;
+const DECODING: f64 = 8.0;
 
 /// Whether it can run a problem whose vectors are in B.
 pub(super) fn takes(problem: &Problem) -> bool {
@@ -60,7 +60,7 @@ pub(super) fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) ->
     )?;
 
     // Each vector is read from the stage, and the workgroup's rows share the cost of filling that.
-    let each_vector = 1.25 + 8.0 / block.m as f64;
+    let each_vector = 1.5 + 8.0 / block.m as f64;
     Ok(Workgroup {
         block,
         rate: cost::PLAIN_RATE * block.n as f64 / (DECODING + each_vector * block.n as f64),

@@ -4,6 +4,7 @@ Their place for the precision holds the folder of ggml's libraries instead.
 """
 
 import ctypes
+import itertools
 import statistics
 import sys
 import time
@@ -16,6 +17,7 @@ import numpy as np
 
 ROTATED_BYTES = 256 << 20
 DURATION = 0.06
+MOST_PRODUCTS = 64
 F32, F32_SUMS, WEIGHTS_USAGE = 0, 10, 1
 
 
@@ -104,28 +106,28 @@ class Ggml:
         buffer = self("backend_alloc_ctx_tensors_from_buft", context, self.usual)
         self("backend_tensor_set", given, x.ctypes.data, 0, x.nbytes)
 
-        def graph_of(weights: list[int]) -> tuple[int, int]:
+        turns = itertools.cycle(copies)
+
+        def sample(count: int) -> float:
             """All the products write one result, so that each waits for the last, as layers do."""
-            graph = self("new_graph_custom", context, 128, 0)
-            for tensor in weights:
-                product = self("mul_mat", context, tensor, given)
+            scratch = self.context()
+            graph = self("new_graph_custom", scratch, 2 * MOST_PRODUCTS, 0)
+            for tensor in itertools.islice(turns, count):
+                product = self("mul_mat", scratch, tensor, given)
                 self(self.set_precision, product, F32_SUMS)
                 self("backend_tensor_alloc", buffer, product, self("get_data", result))
                 self("build_forward_expand", graph, product)
-            return graph, len(weights)
-
-        def sample(graph: int, count: int) -> float:
             start = time.perf_counter()
             self("backend_graph_compute", self.backend, graph)
-            return (time.perf_counter() - start) / count
+            seconds = time.perf_counter() - start
+            self("free", scratch)
+            return seconds / count
 
-        graphs = [graph_of([tensor]) for tensor in copies]
-        sample(*graphs[0])
-        if sample(*graphs[0]) <= DURATION / 10:
-            graphs = [graph_of(copies)]
+        sample(1)
+        count = min(max(int(DURATION / 10 / sample(1)), 1), MOST_PRODUCTS)
         samples, start = list[float](), time.perf_counter()
         while not samples or time.perf_counter() - start < DURATION:
-            samples.append(sample(*graphs[(len(samples) + 1) % len(graphs)]))
+            samples.append(sample(count))
 
         self("backend_tensor_get", result, y.ctypes.data, 0, y.nbytes)
         self("backend_buffer_free", buffer)

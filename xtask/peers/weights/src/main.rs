@@ -12,6 +12,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 /// Copies of the weights take turns, and fill this much memory so that no cache holds them.
 const ROTATED_BYTES: usize = 256 << 20;
 const DURATION: Duration = Duration::from_millis(60);
+const MOST_PRODUCTS: usize = 64;
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -48,25 +49,20 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// A sample takes every copy in turn, unless one product takes a tenth of the duration.
+/// A sample has as many products as take a tenth of the duration, so that one wait serves them all.
 fn time(context: &Context, plans: &mut [Plan<'_>], y: &mut Array, x: &Array) -> Result<f64> {
-    let sample = |plans: &mut [Plan<'_>], y: &mut Array| -> Result<Duration> {
+    let mut turns = (0..plans.len()).cycle();
+    let mut sample = |count: usize| -> Result<Duration> {
         let start = Instant::now();
-        plans.iter_mut().try_for_each(|plan| plan.run(y, x))?;
+        (turns.by_ref().take(count)).try_for_each(|copy| plans[copy].run(y, x))?;
         context.synchronize()?;
-        Ok(start.elapsed() / plans.len() as u32)
+        Ok(start.elapsed() / count as u32)
     };
-    sample(&mut plans[..1], y)?;
-    let first = sample(&mut plans[..1], y)?;
-    let count = if first > DURATION / 10 {
-        1
-    } else {
-        plans.len()
-    };
+    sample(1)?;
+    let count = (DURATION.div_duration_f64(10 * sample(1)?) as usize).clamp(1, MOST_PRODUCTS);
     let (mut samples, start) = (Vec::new(), Instant::now());
     while samples.is_empty() || start.elapsed() < DURATION {
-        let next = (samples.len() + 1) * count % plans.len();
-        samples.push(sample(&mut plans[next..][..count], y)?);
+        samples.push(sample(count)?);
     }
     samples.sort();
     Ok(samples[(samples.len() - 1) / 2].as_secs_f64())
