@@ -135,7 +135,4 @@ pub use tilewise_core as base;
 /// The crate of dense products and vector operations.
 pub use tilewise_stage as stage;
 #[cfg(feature = "alloc")]
-#[doc(hidden)]
-pub use triangular::Schedule;
-#[cfg(feature = "alloc")]
 pub use triangular::{Triangle, TriangularPlan, ic0, ilu0};

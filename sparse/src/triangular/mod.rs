@@ -7,9 +7,9 @@ mod substitution;
 use core::fmt;
 
 pub use incomplete::{ic0, ilu0};
-pub use schedule::Schedule;
 use tilewise_core::{Error, Executor, MatrixView, MatrixViewMut, Scalar};
 
+use self::schedule::Schedule;
 use crate::convert::csr_within;
 use crate::error::check_operand;
 use crate::selection::{KernelSet, Selected, kernel_set};
@@ -81,10 +81,6 @@ kernel_set! {
 /// Finding the levels takes about as long as they save in this many solves.
 const RUNS_TO_REPAY: u64 = 8;
 
-/// The most rows in a run. Longer runs read the vectors in longer stretches, and shorter ones leave
-/// more of them to be solved side by side.
-const LONGEST_RUN: usize = 64;
-
 /// A triangle that is ready to solve `A·X = B` many times. It has its own copy of the entries, and
 /// prints what it chose and why.
 ///
@@ -119,7 +115,7 @@ impl<T: Scalar, I: SparseIndex> TriangularPlan<T, I> {
         let (a, limit) = (csr_within(a, options.memory_limit)?, options.memory_limit);
         let schedule = match choice.kernel {
             SolveKernel::Rows => Schedule::in_order(a.view(), triangle, limit)?,
-            SolveKernel::Levels => Schedule::by_levels(a.view(), triangle, LONGEST_RUN, limit)?,
+            SolveKernel::Levels => Schedule::by_levels(a.view(), triangle, limit)?,
         };
         Ok(Self { schedule, choice })
     }

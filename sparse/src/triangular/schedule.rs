@@ -5,7 +5,7 @@
 //! make a group, whose rows take turns: a core then has other work while it waits for a division.
 //! Threads share out the groups of a level.
 //!
-//! With runs of one row, these are the usual level sets. The analysis takes linear time.
+//! The analysis takes linear time.
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -17,23 +17,26 @@ use crate::assemble::{accumulate, check_size};
 use crate::memory::{collect, copy, push, with_capacity, zeroed};
 use crate::{CsrView, Result, SparseError, SparseIndex};
 
+/// The most rows in a run. Longer runs read the vectors in longer stretches, and shorter ones leave
+/// more of them to be solved side by side.
+const LONGEST_RUN: usize = 64;
+
 /// How many runs take turns in a group.
 const GROUP: usize = 4;
 
 /// A triangle's rows in an order in which they can be solved. A row's place in it is its step.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Schedule<T, I = u32> {
+pub(super) struct Schedule<T, I> {
     /// The row of each step.
-    pub rows: Vec<I>,
+    pub(super) rows: Vec<I>,
     /// Where each step's terms start, and last their number.
-    pub offsets: Vec<I>,
+    pub(super) offsets: Vec<I>,
     /// Each term's column. Within a row, the column that was solved last comes last.
-    pub indices: Vec<I>,
+    pub(super) indices: Vec<I>,
     /// Each term's value.
-    pub values: Vec<T>,
+    pub(super) values: Vec<T>,
     /// The diagonal entry of each step, or nothing if the diagonal is all ones.
-    pub pivots: Vec<T>,
+    pub(super) pivots: Vec<T>,
     /// Each group's first step, and last the number of steps.
     groups: Vec<I>,
     /// Each level's first group, and last the number of groups.
@@ -57,19 +60,10 @@ impl<T: Scalar, I: SparseIndex> Schedule<T, I> {
         source.arrange(rows, groups?, levels?, limit)
     }
 
-    /// The rows by levels, with runs of at most `longest_run` rows.
-    ///
-    /// # Errors
-    /// If the matrix is not square or holds integers, a pivot is missing or zero, or the entries
-    /// take more than `limit` bytes.
-    pub fn by_levels(
-        a: CsrView<'_, T, I>,
-        triangle: Triangle,
-        longest_run: usize,
-        limit: u64,
-    ) -> Result<Self> {
+    /// The rows by levels. The entries may take `limit` bytes.
+    pub(super) fn by_levels(a: CsrView<'_, T, I>, triangle: Triangle, limit: u64) -> Result<Self> {
         let source = Source::new(a, triangle)?;
-        let (starts, run_levels) = source.runs(longest_run)?;
+        let (starts, run_levels) = source.runs()?;
         let (runs, ends) = sorted_by_level(&run_levels)?;
 
         let mut rows = with_capacity(a.shape().0)?;
@@ -89,11 +83,6 @@ impl<T: Scalar, I: SparseIndex> Schedule<T, I> {
             first = end.index();
         }
         source.arrange(rows, groups, levels, limit)
-    }
-
-    /// The steps of each level, from the first level on.
-    pub fn steps_by_level(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
-        self.groups_by_level().map(|groups| self.steps(groups))
     }
 
     pub(super) fn groups_by_level(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
@@ -153,7 +142,7 @@ impl<'a, T: Scalar, I: SparseIndex> Source<'a, T, I> {
     }
 
     /// Where each run starts, counted from the tip and ending with the order, and each run's level.
-    fn runs(&self, longest: usize) -> Result<(Vec<I>, Vec<I>)> {
+    fn runs(&self) -> Result<(Vec<I>, Vec<I>)> {
         let order = self.borders.len();
         let columns = |nth| &self.a.indices()[self.terms(self.row(nth))];
         let needs_previous = |nth: usize| {
@@ -168,9 +157,9 @@ impl<'a, T: Scalar, I: SparseIndex> Source<'a, T, I> {
         let mut known_from: Vec<I> = zeroed(order)?;
         let (mut starts, mut levels, mut start) = (Vec::new(), Vec::new(), 0);
         while start < order {
-            let last = order.min(start.saturating_add(longest));
+            let last = order.min(start.saturating_add(LONGEST_RUN));
             let end = (start + 1..last).find(|&nth| !needs_previous(nth));
-            let run = start..end.unwrap_or(last.max(start + 1));
+            let run = start..end.unwrap_or(last);
             let needed = run.clone().flat_map(columns);
             let level = needed.fold(0, |level, col| known_from[col.index()].index().max(level));
             for nth in run.clone() {

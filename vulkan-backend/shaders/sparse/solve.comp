@@ -17,8 +17,10 @@ layout(push_constant) uniform Arguments {
     uint first_level, end_level, is_wide;
     // Each level's first step and the lanes of its teams, and then the number of steps.
     Address levels;
-    // The arrays of a `Schedule`.
-    Address rows, offsets, indices, values, pivots;
+    // Each step's row, and where its terms start and end among the matrix's entries.
+    Address steps;
+    // The matrix, and its diagonal.
+    Address indices, values, pivots;
     Address x, b;
     // Down a column, and along a row.
     ivec2 x_strides, b_strides;
@@ -44,8 +46,8 @@ Address element(Address origin, ivec2 strides, uint row, uint column) {
 // chain of loads, so four terms are loaded at once.
 real sum_terms(uint step, uint column, uint lane, uint lanes) {
     real4 sum = real4(0), error = real4(0);
-    uint end = load_word(offsets, step + 1);
-    for (uint first = load_word(offsets, step) + lane; first < end; first += 4 * lanes) {
+    uint end = load_word(steps, 3 * step + 2);
+    for (uint first = load_word(steps, 3 * step + 1) + lane; first < end; first += 4 * lanes) {
         uvec4 terms = first + lanes * uvec4(0, 1, 2, 3), inside = min(terms, end - 1), known;
         real4 products;
         UNROLLED(i, 4) known[i] = load_word(indices, inside[i]);
@@ -66,14 +68,14 @@ void main() {
         uint column = is_wide != 0 ? task % columns : GROUP_INDEX;
 
         bool writes = step < end && lane == 0;
-        uint row = load_word(rows, min(step, end - 1));
+        uint row = load_word(steps, 3 * min(step, end - 1));
         real given = 0, pivot = 1, sum = 0;
         if (writes) given = load(element(b, b_strides, row, column), REAL);
-        if (writes && has_pivots != 0) pivot = load_real(pivots, step);
+        if (writes && has_pivots != 0) pivot = load_real(pivots, row);
         if (step < end) sum = sum_terms(step, column, lane, lanes);
         real rest = given - team_total(sum, lanes);
         if (writes) Unknown(element(x, x_strides, row, column)).value = has_pivots != 0 ? rest / pivot : rest;
-        memoryBarrierBuffer();
+        groupMemoryBarrier();
         barrier();
     }
 }

@@ -19,17 +19,17 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
         BOTH,
         ops::SOLVE,
         |device, (_, a, ..)| can_solve(device, a.dtype()),
-        |device, call, (x, a, b, triangle)| {
+        |_, call, (x, a, b, triangle)| {
             ops::check_solve(x, a, b)?;
             let product = Product::new(a, b, MatmulOptions::new())?;
-            prepare(device, call, a, triangle)?.run(call.scope(), x, &product)
+            prepare(call, a, triangle)?.run(call.scope(), x, &product)
         },
     )?;
     add.where_able(
         BOTH,
         ops::SOLVE_PLAN,
         |device, (a, _)| can_solve(device, a.dtype()),
-        |device, call, (a, triangle)| prepare(device, call, a, triangle),
+        |_, call, (a, triangle)| prepare(call, a, triangle),
     )
 }
 
@@ -37,15 +37,10 @@ fn can_solve(device: &Device, dtype: DType) -> bool {
     dtype == dtype.accumulator() && device.has(Kernels::Real, dtype)
 }
 
-fn prepare(
-    device: &Device,
-    call: &Call<'_>,
-    a: &dyn Operand,
-    triangle: Triangle,
-) -> Result<Box<dyn Prepared>> {
+fn prepare(call: &Call<'_>, a: &dyn Operand, triangle: Triangle) -> Result<Box<dyn Prepared>> {
     ops::check_triangular(a)?;
     let plan = with_sums!(a.dtype(), A => {
-        TriangularPlan::new(device, Matrix::of(a)?.typed::<A>()?.to_host()?.view(), triangle)?
+        TriangularPlan::new(&Matrix::of(a)?.typed::<A>()?, triangle)?
     });
     let solver: Box<dyn Prepared> = Box::new(Solver {
         plan,

@@ -88,7 +88,7 @@ impl Weights {
             [view.bytes(), bytemuck::cast_slice(view.scales())],
         );
         self.for_each_piece(|part, range, at| {
-            image[at..][..range.len()].copy_from_slice(&parts[part][range])
+            image[at..][..range.len()].copy_from_slice(&parts[part][range]);
         });
         write_bytes(&self.memory, &image)
     }
@@ -100,7 +100,7 @@ impl Weights {
         let mut scales = zeroed_vec::<f32>(if has_scales { self.size[0] } else { 0 })?;
         let mut parts = [&mut bytes[..], bytemuck::cast_slice_mut(&mut scales)];
         self.for_each_piece(|part, range, at| {
-            parts[part][range.clone()].copy_from_slice(&image[at..][..range.len()])
+            parts[part][range.clone()].copy_from_slice(&image[at..][..range.len()]);
         });
         let stored = match has_scales {
             true => Quantized::per_channel(

@@ -178,7 +178,7 @@ fn mixed_levels<T: Element>(order: usize) -> Csr<T> {
             0 => true,
             _ if row == 0 || row == order - 1 => true,
             apart if row < 100 || row > order - 100 => apart < 20,
-            apart => apart % 499 == 0,
+            apart => apart % 1201 == 0,
         })
     })
 }
@@ -186,7 +186,7 @@ fn mixed_levels<T: Element>(order: usize) -> Csr<T> {
 #[test]
 fn solves_take_wide_and_narrow_levels() {
     let Some(device) = device() else { return };
-    for (order, columns) in [(2000, 1), (700, 5), (200, 0)] {
+    for (order, columns) in [(3800, 1), (1500, 5), (200, 0)] {
         check_solves::<f32>(device, &mixed_levels(order), columns);
     }
 }
@@ -205,5 +205,5 @@ fn doubles_have_both_kernels() {
         return;
     };
     check_semirings::<f64>(device, [50, 1500, 3]);
-    check_solves::<f64>(device, &mixed_levels(700), 2);
+    check_solves::<f64>(device, &mixed_levels(1500), 2);
 }
