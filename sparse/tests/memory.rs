@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tilewise_core::{Element, Epilogue, Executor, Serial, Tensor, ThreadPool};
+use tilewise_sparse::semiring::{Factor, Mask, Semiring};
 use tilewise_sparse::{
     Coo, Csr, Format, KernelDispatcher, SparseError, SparseMatrix, SparseOptions, SparseTensor,
     SparseView, generate, ops, spmm, spmv,
@@ -195,6 +196,29 @@ fn an_spmv_plan_takes_at_most_one_and_a_half_times_its_matrix<T: Element>() {
     }
 }
 
+/// The whole products have over twenty times the mask's entries.
+fn a_masked_product_takes_memory_by_its_mask() {
+    let pool = ThreadPool::new(4).unwrap();
+    for (order, kernel) in [4_000, 40_000]
+        .into_iter()
+        .flat_map(|order| ["accumulator", "sort", "dots"].map(|kernel| (order, kernel)))
+    {
+        let a: Csr<f32> = generate::uniform((order, order), 24, 1).unwrap();
+        let (factor, mask) = (Factor::matrix(&a), Mask::Within(a.pattern().view()));
+        let options = SparseOptions::new().with_kernel(kernel);
+        let (peak, outcome) = peak(|| {
+            KernelDispatcher::plan_semiring(&Semiring::PlusPair, factor, factor, mask, options)?
+                .run(&pool)
+        });
+        assert!(outcome.unwrap().nnz() > 0);
+        assert!(
+            peak <= 3 * bytes(&a),
+            "{kernel} took {peak} bytes for a mask of {}",
+            bytes(&a)
+        );
+    }
+}
+
 #[test]
 fn products_keep_to_their_memory() {
     reused_plans_and_borrowed_products_allocate_nothing();
@@ -203,4 +227,5 @@ fn products_keep_to_their_memory() {
     an_spmv_plan_takes_at_most_one_and_a_half_times_its_matrix::<f64>();
     an_spmv_plan_takes_at_most_one_and_a_half_times_its_matrix::<i8>();
     spmm_makes_no_copy_of_a_matrix_that_is_not_stored_by_rows();
+    a_masked_product_takes_memory_by_its_mask();
 }

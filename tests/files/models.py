@@ -16,7 +16,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Type = gguf.GGMLQuantizationType
+TYPES = gguf.GGMLQuantizationType.__members__
 
 
 def write(folder: Path) -> None:
@@ -29,15 +29,15 @@ def write(folder: Path) -> None:
     writer.add_array("nested", [[1, 2], [3]])
     writer.add_float64("number", 0.5)
     for name in ("Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "BF16", "F16", "Q2_K"):
-        weights, length = gguf.GGML_QUANT_SIZES[Type[name]]
+        weights, length = gguf.GGML_QUANT_SIZES[TYPES[name]]
         blocks = random.integers(256, size=(3, 512 // weights, length), dtype=np.uint8)
         # No scale, and no 16-bit value, is infinite or NaN.
         blocks[
             ..., {"Q6_K": [209], "Q2_K": [81, 83]}.get(name, [1, 3][: length // 2])
         ] &= 0xBF
-        writer.add_tensor(name, blocks.reshape(3, -1), raw_dtype=Type[name])
+        writer.add_tensor(name, blocks.reshape(3, -1), raw_dtype=TYPES[name])
         np.save(
-            folder / name, gguf.quants.dequantize(blocks.reshape(3, -1), Type[name])
+            folder / name, gguf.quants.dequantize(blocks.reshape(3, -1), TYPES[name])
         )
     writer.add_tensor("cube", cube := np.arange(24, dtype=np.float32).reshape(2, 3, 4))
     np.save(folder / "cube", cube)

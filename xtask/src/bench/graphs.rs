@@ -23,7 +23,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<()> {
     timed(python::with(&[python::SCIENTIFIC, PEERS].concat())?)
-        .arg("xtask/peers/graphs/compare.py")
+        .arg("xtask/peers/graphs/graphs.py")
         .arg(build_peer("graph-peers")?)
         .args(&args.options)
         .run()

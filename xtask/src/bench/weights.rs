@@ -19,7 +19,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<()> {
     timed(python::with(python::SCIENTIFIC)?)
-        .arg("xtask/peers/weights/compare.py")
+        .arg("xtask/peers/weights/weights.py")
         .arg(build_peer("weight-peers")?)
         .arg(&args.ggml)
         .args(&args.options)

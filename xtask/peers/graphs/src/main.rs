@@ -1,6 +1,6 @@
 //! Times one job of the examples through a `Context`, and prints its median seconds and its answer.
 //!
-//! `compare.py` runs it, and times the same job in the peers.
+//! `graphs.py` runs it, and times the same job in the peers.
 #![expect(dead_code, reason = "each example has a `main`")]
 
 #[path = "../../../../examples/graphs.rs"]

@@ -1,6 +1,6 @@
 //! Times `x·Wᵀ` through prepared weights, and prints the median seconds for each number of rows.
 //!
-//! `compare.py` writes the weights, runs this, and times the same products in ggml.
+//! `weights.py` writes the weights, runs this, and times the same products in ggml.
 
 use std::time::{Duration, Instant};
 

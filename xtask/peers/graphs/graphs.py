@@ -213,10 +213,15 @@ def compare(options: argparse.Namespace, job: str, name: str, scratch: str) -> N
     kind = "graph" if CASES[job] is GRAPHS else job
     file = matrix(options.program, options.folder / f"{name}.mtx.gz", kind, scratch)
     for threads in options.threads:
-        devices = [threads, *["vulkan"] * (options.gpu and threads == options.threads[-1])]
+        devices = [
+            threads,
+            *["vulkan"] * (options.gpu and threads == options.threads[-1]),
+        ]
         commands = [[sys.executable, __file__, "peer", job, file]]
         commands += [[options.program, job, file, device] for device in devices]
-        rounds = [[measured(it, threads) for it in commands] for _ in range(options.rounds)]
+        rounds = [
+            [measured(it, threads) for it in commands] for _ in range(options.rounds)
+        ]
         (theirs, expected), *own = np.median(rounds, axis=0)
         for device, (ours, answer) in zip(devices, own, strict=True):
             # For multigrid the answers are counts of iterations, and each library has checked its own.
@@ -237,7 +242,9 @@ def main() -> None:
     parser.add_argument("--matrices", nargs="+")
     parser.add_argument("--threads", nargs="+", default=["1", "2"])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--gpu", action="store_true", help="also time Vulkan, against the last threads")
+    parser.add_argument(
+        "--gpu", action="store_true", help="also time Vulkan, against the last threads"
+    )
     options = parser.parse_args()
     print("| Job | Matrix | Threads | tilewise, ms | Peer, ms | Ratio | Answers |")
     with tempfile.TemporaryDirectory() as folder:
