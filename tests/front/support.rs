@@ -68,6 +68,9 @@ pub(crate) fn sparse<T: Element>([rows, columns]: [usize; 2], seed: u64) -> Csr<
 
 /// The elements of any host operand, zeros included.
 pub(crate) fn elements(x: &dyn Operand) -> Tensor<c64> {
+    if x.weight_format().is_some() {
+        return elements(&cpu().to_dense(x).unwrap());
+    }
     with_dtype!(x.dtype(), T => match x.sparse::<T>() {
         Ok(matrix) => matrix.to_dense().unwrap().cast().unwrap(),
         Err(_) => Tensor::from_view(x.dense::<T>().unwrap()).unwrap(),

@@ -13,19 +13,26 @@ use crate::shell;
 type Series = (&'static str, &'static str, &'static [&'static str]);
 
 const CPU: &[Series] = &[
-    ("Dense f32, 1 thread", "dense", &["`f32`, 1 thread"]),
-    ("Dense f32, 2 threads", "dense", &["`f32`, 2 threads"]),
-    ("Dense f64, 1 thread", "dense", &["`f64`, 1 thread"]),
-    ("Dense f64, 2 threads", "dense", &["`f64`, 2 threads"]),
+    ("Dense f32, 1 thread", "dense", &["`f32`, 1"]),
+    ("Dense f32, 16 threads", "dense", &["`f32`, 16"]),
+    ("Dense f64, 1 thread", "dense", &["`f64`, 1"]),
+    ("Dense f64, 16 threads", "dense", &["`f64`, 16"]),
+    ("Dense bf16, 1 thread", "dense", &["`bf16`, 1"]),
+    ("Dense bf16, 16 threads", "dense", &["`bf16`, 16"]),
+    ("Dense i8, 1 thread", "dense", &["`i8`, 1"]),
+    ("Dense i8, 16 threads", "dense", &["`i8`, 16"]),
     ("SpMV", "sparse", &["SpMV"]),
     ("SpMM", "sparse", &["SpMM 16", "SpMM 64", "SpMM 256"]),
     ("SpGEMM", "sparse", &["SpGEMM"]),
 ];
 
 const GPU: &[Series] = &[
-    ("Dense f32, exact", "vulkan", &["`exact`"]),
-    ("Dense f32, split", "vulkan", &["`split`"]),
+    ("Dense f32", "vulkan", &["`f32`"]),
+    ("Dense f32, split", "vulkan", &["`f32` split"]),
     ("Dense f16", "vulkan", &["`f16`"]),
+    ("Dense i8", "vulkan", &["`i8`"]),
+    ("Dense f64", "vulkan", &["`f64`"]),
+    ("Dense c32", "vulkan", &["`c32`"]),
     ("SpMV", "vulkan-sparse", &["SpMV"]),
     ("SpMM", "vulkan-sparse", &["SpMM 16", "SpMM 64", "SpMM 256"]),
     ("SDDMM", "vulkan-sparse", &["SDDMM"]),
@@ -39,8 +46,8 @@ const TICKS: [f64; 7] = [0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0];
 pub(super) fn run() -> Result<()> {
     let folder = shell::root().join("docs/performance");
     for (name, title, all) in [
-        ("cpu", "Speed on Zen 3 over the fastest CPU peer's", CPU),
-        ("gpu", "Speed on an H100 over cuBLAS's or cuSPARSE's", GPU),
+        ("cpu", "Speed over the fastest CPU peer's", CPU),
+        ("gpu", "Speed over cuBLAS's or cuSPARSE's", GPU),
     ] {
         let mut rows = Vec::new();
         for &(label, page, headings) in all {
@@ -58,7 +65,7 @@ pub(super) fn run() -> Result<()> {
 }
 
 /// The ratios in the first column with this heading, down to any row of means. A cell starts with
-/// one, or with several between slashes.
+/// one, with several between slashes, or with a dash if it has none.
 fn ratios(page: &str, heading: &str) -> Result<Vec<f64>> {
     let cells = |line| str::split(line, '|').map(str::trim);
     let mut lines = page.lines();
@@ -69,7 +76,8 @@ fn ratios(page: &str, heading: &str) -> Result<Vec<f64>> {
         .skip(1)
         .take_while(|line| line.starts_with('|') && !line.contains("mean"))
     {
-        for part in cells(line).nth(column).unwrap_or_default().split(" / ") {
+        let parts = cells(line).nth(column).unwrap_or_default().split(" / ");
+        for part in parts.filter(|part| !part.starts_with('–')) {
             ratios.push(part.split(' ').next().unwrap_or_default().parse()?);
         }
     }
@@ -136,6 +144,7 @@ mod tests {
 |---|---|---|
 | a | 1.5 / 2.5 `ell` | words |
 | b | 0.5 (1,200)* | words |
+| c | – (7) | words |
 | Geometric mean | 1.2 | |
 ";
 
