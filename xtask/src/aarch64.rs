@@ -8,15 +8,19 @@ use crate::test;
 /// Where Debian's `libc6-dev-arm64-cross` puts the C library.
 const RUNNER: &str = "qemu-aarch64 -L /usr/aarch64-linux-gnu";
 
-/// Tests of plans, threads and sizes that are slow under emulation. The rest force every kernel.
-const SLOW: [&str; 7] = [
+/// Tests of plans, threads, sizes and scalar code that are slow under emulation. The rest force every kernel.
+const SLOW: [&str; 11] = [
     "long::",
+    "long_sums::every_",
     "long_sums::forty_million",
     "plans::",
-    "reuse::the_least_workspace",
+    "reuse::",
+    "semirings::",
     "spgemm::every_pair_of_formats",
     "spgemm::large_and_wide",
     "threads::",
+    "triangular::",
+    "weights::threads_",
 ];
 
 #[derive(Debug, clap::Args)]
@@ -37,7 +41,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         None => cargo.args(SLOW.map(|name| format!("--skip={name}"))),
     };
     // The host's run of the same portable kernels has more random cases, and debug assertions.
-    cargo.env("PROPTEST_CASES", "32");
+    cargo.env("PROPTEST_CASES", "16");
     cargo.env("CARGO_PROFILE_DEV_DEBUG_ASSERTIONS", "false");
     cargo.env(
         "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",

@@ -96,6 +96,7 @@ pub trait Ordered: Scalar + PartialOrd {
 mod sealed {
     use super::{Add, Mul};
 
+    #[allow(unreachable_pub, reason = "Rust 1.94 misses its use in a public bound")]
     pub trait Wide:
         Copy + PartialOrd + Send + Sync + From<i8> + Add<Output = Self> + Mul<Output = Self>
     {
