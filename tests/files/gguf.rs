@@ -104,3 +104,26 @@ fn a_damaged_file_is_refused_with_its_cause() {
     );
     assert_eq!(fs::read(scratch.path("a.gguf")).unwrap(), good);
 }
+
+#[test]
+fn a_write_keeps_overlapping_tensors_whole_and_pads_none_that_is_cut_short() {
+    const SECOND_OFFSET: usize = 82;
+    let scratch = Scratch::new();
+    let at = |name: &str| scratch.path(&format!("a.gguf:{name}"));
+    let values = Tensor::from_fn([16], |[nth]| 1.0 + nth as f32).unwrap();
+    io::write(at("a"), &values).unwrap();
+    io::write(at("b"), &values).unwrap();
+    let mut bytes = fs::read(scratch.path("a.gguf")).unwrap();
+
+    let cut = &bytes[..bytes.len() - 4];
+    let file = scratch.file("a.gguf", cut);
+    assert!(message(&io::write(at("c"), &values).unwrap_err()).contains("cut short"));
+    assert_eq!(fs::read(file).unwrap(), cut);
+
+    assert_eq!(std::mem::replace(&mut bytes[SECOND_OFFSET], 32), 64);
+    scratch.file("a.gguf", bytes);
+    let both = || ["a", "b"].map(|name| io::read::<f32>(at(name)).unwrap());
+    let before = both();
+    io::write(at("c"), &values).unwrap();
+    assert_eq!(both(), before);
+}

@@ -13,7 +13,7 @@ use self::types::Encoding;
 pub(super) use self::write::write;
 use super::archive::Archive;
 use super::array::Array;
-use super::entries::{Entries, Layout, flattened, volume};
+use super::entries::{Entries, Layout, flattened};
 use super::error::Result;
 use super::source::Source;
 use super::summary::Summary;
@@ -57,7 +57,8 @@ impl Gguf {
         let encoding = Encoding::of(*code).map_err(|kind| {
             fault!("`{name}` is stored as {kind}; the quantised types that tilewise reads are Q8_0, Q4_0, Q4_K, Q5_K and Q6_K")
         })?;
-        let (summary, bytes, contents) = match encoding {
+        let bytes = encoding.bytes(shape)?;
+        let (summary, contents) = match encoding {
             Encoding::Plain(scalar) => {
                 let array = Array {
                     scalar,
@@ -65,18 +66,13 @@ impl Gguf {
                     layout: Layout::RowMajor,
                     shape: *shape,
                 };
-                let bytes = volume(shape).saturating_mul(scalar.size as u64);
-                (array.summary(), bytes, Contents::Plain(array))
+                (array.summary(), Contents::Plain(array))
             }
             Encoding::Blocks(format) => {
                 let size = flattened(shape).into();
                 let mut summary = Summary::new(DType::F32, format.name(), *shape, false);
                 summary.weight_format = Some(format).filter(|_| shape.rank() == 2);
-                (
-                    summary,
-                    QuantizedView::bytes_for(format, size)? as u64,
-                    Contents::Blocks(format, size),
-                )
+                (summary, Contents::Blocks(format, size))
             }
         };
         let start = self.index.data_start.saturating_add(*offset);

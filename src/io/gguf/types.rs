@@ -1,7 +1,8 @@
 //! The numbers by which a GGUF file names its tensors' types.
 
-use tilewise_core::WeightFormat;
+use tilewise_core::{QuantizedView, Shape, WeightFormat};
 
+use crate::io::entries::{flattened, volume};
 use crate::io::scalar::Scalar;
 
 const PLAIN: [(u32, &str); 8] = [
@@ -49,6 +50,16 @@ impl Encoding {
             .or(find(&BLOCKS, code).map(Self::Blocks));
         known.ok_or_else(|| {
             find(&OTHERS, code).map_or(format!("the unknown type {code}"), String::from)
+        })
+    }
+
+    /// The bytes of a tensor of `shape`.
+    pub(super) fn bytes(self, shape: &Shape) -> tilewise_core::Result<u64> {
+        Ok(match self {
+            Self::Plain(scalar) => volume(shape).saturating_mul(scalar.size as u64),
+            Self::Blocks(format) => {
+                QuantizedView::bytes_for(format, flattened(shape).into())? as u64
+            }
         })
     }
 

@@ -55,7 +55,12 @@ pub(in crate::io) fn write(
             let bytes = if is_empty {
                 0..0
             } else {
-                start(record)..next.map_or(end, |&next| next)
+                // Tensors may overlap, and the last may be cut short. Only a known type shows that.
+                let known = Encoding::of(record.code)
+                    .ok()
+                    .and_then(|it| it.bytes(&record.shape).ok());
+                let least_end = start(record).saturating_add(known.unwrap_or(0));
+                start(record)..next.map_or(end, |&next| next).max(least_end)
             };
             ensure!(
                 is_empty || !bytes.is_empty() && bytes.end <= end,
