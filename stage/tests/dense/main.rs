@@ -8,6 +8,7 @@ mod family;
 mod long;
 mod products;
 mod quantized;
+mod random_weights;
 mod reuse;
 mod support;
 mod tflite;

@@ -2,50 +2,16 @@
 
 use tilewise_core::simd::{Extension, Isa};
 use tilewise_core::{
-    Activation, Channels, Element, Epilogue, MatrixView, Quantized, QuantizedView, Tensor,
-    ThreadPool, WeightFormat, bf16, f16,
+    Activation, Channels, Element, Epilogue, MatrixView, Tensor, ThreadPool, WeightFormat, bf16,
+    f16,
 };
 use tilewise_stage::{
     Activations, GemmOptions, Method, MixedOperand, Operand, Packed, PackedQuantized, PlanOptions,
     mixed_gemm, mixed_workspace_bytes,
 };
 
+use crate::random_weights::weights;
 use crate::support::{Matrix, Order, positions, tiny_caches};
-
-/// Random blocks with scales of a usual size, and the rows that they decode to.
-fn weights(format: WeightFormat, size @ [rows, columns]: [usize; 2]) -> (Quantized, Tensor<f32>) {
-    let mut random = fastrand::Rng::with_seed((rows + columns) as u64);
-    let mut bytes = vec![0; QuantizedView::bytes_for(format, size).unwrap()];
-    random.fill(&mut bytes);
-    let weights = if format == WeightFormat::PerChannel {
-        let scales = (0..rows).map(|_| random.f32() - 0.5).collect();
-        Quantized::per_channel(
-            bytes.into_iter().map(u8::cast_signed).collect(),
-            scales,
-            size,
-        )
-    } else {
-        for block in bytes.chunks_mut(format.block_bytes()) {
-            // With one bit of its exponent clear, an `f16` is finite. Some are subnormal.
-            block[format.scale_offset()..]
-                .iter_mut()
-                .skip(1)
-                .step_by(2)
-                .take(2)
-                .for_each(|byte| *byte &= 0x9F);
-        }
-        Quantized::new(format, bytes, size)
-    };
-    let (weights, mut decoded) = (weights.unwrap(), Tensor::zeros(size).unwrap());
-    for (row, values) in decoded
-        .as_mut_slice()
-        .chunks_mut(columns.max(1))
-        .enumerate()
-    {
-        weights.view().decode(row, 0, values).unwrap();
-    }
-    (weights, decoded)
-}
 
 /// Each result must be within the documented bound of `x·rowsᵀ`.
 #[track_caller]

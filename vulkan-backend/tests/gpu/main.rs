@@ -18,6 +18,8 @@ mod long_sums;
 mod matrices;
 mod operators;
 mod precision;
+#[path = "../../../stage/tests/dense/random_weights.rs"]
+mod random_weights;
 mod residues;
 mod runtime;
 mod sparse;
