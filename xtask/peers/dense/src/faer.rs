@@ -1,6 +1,6 @@
 //! faer, and the threads that share a batch for it and for the BLAS libraries.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bytemuck::{cast_slice, cast_slice_mut};
 use faer::traits::ComplexField;
 use faer::{Accum, MatMut, MatRef, Par};
@@ -13,29 +13,31 @@ use crate::operands::Operands;
 use crate::shape::Shape;
 
 pub fn open<T: Element>(threads: usize) -> Result<Prepare<T>> {
-    on_rayon(
+    let multiply = match T::DTYPE {
+        DType::F32 => multiply_as::<T, f32>,
+        DType::F64 => multiply_as::<T, f64>,
+        DType::C32 => multiply_as::<T, c32>,
+        DType::C64 => multiply_as::<T, c64>,
+        other => bail!("faer has no {other}"),
+    };
+    on_rayon(threads, multiply)
+}
+
+/// `U` is `T`, under the bounds that faer needs.
+fn multiply_as<T: Element, U: Element + ComplexField>(
+    shape: Shape,
+    c: &mut [T::Acc],
+    a: &[T],
+    b: &[T],
+    threads: usize,
+) {
+    multiply::<U>(
+        shape,
+        cast_slice_mut(c),
+        cast_slice(a),
+        cast_slice(b),
         threads,
-        |shape, c: &mut [T::Acc], a: &[T], b: &[T], threads| {
-            macro_rules! multiply {
-                ($type:ty) => {
-                    multiply::<$type>(
-                        shape,
-                        cast_slice_mut(c),
-                        cast_slice(a),
-                        cast_slice(b),
-                        threads,
-                    )
-                };
-            }
-            match T::DTYPE {
-                DType::F32 => multiply!(f32),
-                DType::F64 => multiply!(f64),
-                DType::C32 => multiply!(c32),
-                DType::C64 => multiply!(c64),
-                other => unimplemented!("faer has no {other}"),
-            }
-        },
-    )
+    );
 }
 
 fn multiply<T: Element + ComplexField>(
