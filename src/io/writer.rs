@@ -168,14 +168,7 @@ impl Writer {
             return self.store(&stored, limit);
         }
         limit.admit(&[(volume(&[rows, columns]), size_of::<f32>())])?;
-        let mut decoded = Tensor::<f32>::zeros([rows, columns])?;
-        for (row, values) in decoded
-            .as_mut_slice()
-            .chunks_mut(columns.max(1))
-            .enumerate()
-        {
-            weights.decode(row, 0, values)?;
-        }
+        let decoded = weights.decode_rows()?;
         let view = decoded.view();
         self.convert::<f32>(
             &if weights.is_transposed() {

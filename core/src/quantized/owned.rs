@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::fmt;
 
 use super::{QuantizedView, WeightFormat};
-use crate::{Error, MatrixView, Result, f16, zeroed_vec};
+use crate::{Error, MatrixView, Result, Tensor, f16, zeroed_vec};
 
 /// An owned [`QuantizedView`].
 ///
@@ -177,5 +177,23 @@ fn to_nibbles(values: &[f32], quants: &mut [u8]) -> f32 {
 impl fmt::Debug for Quantized {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.view().fmt(f)
+    }
+}
+
+impl QuantizedView<'_> {
+    /// The stored rows, decoded.
+    ///
+    /// # Errors
+    ///
+    /// If memory runs out.
+    pub fn decode_rows(&self) -> Result<Tensor<f32>> {
+        let mut decoded = Tensor::zeros(self.stored_size())?;
+        let rows = decoded
+            .as_mut_slice()
+            .chunks_mut(self.stored_size()[1].max(1));
+        (0..)
+            .zip(rows)
+            .try_for_each(|(row, values)| self.decode(row, 0, values))?;
+        Ok(decoded)
     }
 }

@@ -42,10 +42,7 @@ fn weights(format: WeightFormat) -> tilewise_core::Result<(Quantized, Matrix)> {
         }
         Quantized::new(format, bytes, size)?
     };
-    let mut decoded = vec![0.0; COLUMNS * DEPTH];
-    for (row, values) in decoded.chunks_mut(DEPTH).enumerate() {
-        weights.view().decode(row, 0, values)?;
-    }
+    let decoded = weights.view().decode_rows()?.into_vec();
     let decoded = Matrix::from_fn([DEPTH, COLUMNS], |i, j| {
         f64::from(decoded[j * DEPTH + i]).into()
     });

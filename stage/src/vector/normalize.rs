@@ -64,7 +64,7 @@ fn double(values: &mut [f64], task: Task, executor: &dyn Executor) {
 
 fn share<A: Arithmetic>(values: &mut [A], task: Task, executor: &dyn Executor) {
     let ([rows, columns], function, epsilon) = task;
-    let together = (BLOCK / columns).max(1);
+    let (together, isa) = ((BLOCK / columns).max(1), Isa::detect());
     executor.for_each(
         values.chunks_mut(together * columns).enumerate(),
         |(nth, part)| {
@@ -75,7 +75,7 @@ fn share<A: Arithmetic>(values: &mut [A], task: Task, executor: &dyn Executor) {
                 };
                 let (seen, hidden) = values.split_at_mut(columns - hidden);
                 hidden.fill(A::ZERO);
-                Isa::detect().run(Row(seen, function, epsilon));
+                isa.run(Row(seen, function, epsilon));
             }
         },
     );

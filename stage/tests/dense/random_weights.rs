@@ -29,13 +29,7 @@ pub(crate) fn weights(
         }
         Quantized::new(format, bytes, size)
     };
-    let (weights, mut decoded) = (weights.unwrap(), Tensor::zeros(size).unwrap());
-    for (row, values) in decoded
-        .as_mut_slice()
-        .chunks_mut(columns.max(1))
-        .enumerate()
-    {
-        weights.view().decode(row, 0, values).unwrap();
-    }
+    let weights = weights.unwrap();
+    let decoded = weights.view().decode_rows().unwrap();
     (weights, decoded)
 }
