@@ -3,6 +3,8 @@
 #[cfg(feature = "std")]
 mod pool;
 #[cfg(feature = "std")]
+mod runs;
+#[cfg(feature = "std")]
 mod scoped;
 #[cfg(feature = "std")]
 mod slot;
@@ -86,6 +88,30 @@ impl dyn Executor + '_ {
             return pool.for_each_number(count, work);
         }
         self.for_each(0..count, work);
+    }
+
+    /// Like [`for_each_number`](#method.for_each_number), but each thread first takes one of
+    /// `states` as its private scratch. No more threads work than there are states.
+    ///
+    /// # Panics
+    ///
+    /// If there is no state at all.
+    pub fn for_each_number_with<W>(
+        &self,
+        states: W,
+        count: usize,
+        work: impl Fn(&mut W::Item, usize) + Sync,
+    ) where
+        W: ExactSizeIterator<Item: Send> + Send,
+    {
+        #[cfg(feature = "std")]
+        if states.len() > 1 {
+            let runs = runs::Runs::new(count, states.len());
+            return self.for_each_pinned(states.enumerate(), |(own, mut state)| {
+                runs.drain(own, |number| work(&mut state, number));
+            });
+        }
+        self.for_each_with(states, 0..count, work);
     }
 
     /// Like [`for_each`](#method.for_each), but if there is a thread for each item, they are

@@ -7,8 +7,8 @@
 //! running. It runs no other job while it waits, so it cannot deadlock on a lock that it holds.
 
 use core::fmt;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 use std::boxed::Box;
 use std::format;
 use std::panic::resume_unwind;
@@ -17,9 +17,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::vec::Vec;
 
+use super::Executor;
+use super::runs::Runs;
 use super::scoped::or_all_cores;
 use super::slot::{Job, Offer, Slot};
-use super::{Apart, Executor, MOST_PINNED};
 use crate::{Error, Result};
 
 /// How long a thread waits for other threads, or for more work, before it sleeps. Waking a thread
@@ -101,21 +102,10 @@ impl ThreadPool {
         self.share_runs(count, work);
     }
 
-    /// Each thread works through a run of the numbers, and then helps with the other runs.
     #[inline(never)]
     fn share_runs(&self, count: usize, work: &Job<'_>) {
-        let runs = self.threads().min(MOST_PINNED);
-        let start = |run: usize| run * (count / runs) + run.min(count % runs);
-        let taken = [const { Apart(AtomicUsize::new(0)) }; MOST_PINNED];
-        self.run_seats(self.threads(), &|seat| {
-            for run in (seat..seat + runs).map(|run| run % runs) {
-                let len = start(run + 1) - start(run);
-                let claim = |done| (done < len).then(|| done + 1);
-                while let Ok(done) = taken[run].0.fetch_update(Relaxed, Relaxed, claim) {
-                    work(start(run) + done);
-                }
-            }
-        });
+        let runs = Runs::new(count, self.threads());
+        self.run_seats(self.threads(), &|seat| runs.drain(seat, work));
     }
 
     /// Calls `job` exactly once for each of `seats`, which are no more than the threads.

@@ -46,9 +46,12 @@ fn every_number_and_every_pinned_item_is_worked_once() {
         executor.for_each_number(count, &|number| {
             calls[number].fetch_add(1, Ordering::Relaxed);
         });
+        executor.for_each_number_with([100; 3].into_iter(), count, |step, number| {
+            calls[number].fetch_add(*step, Ordering::Relaxed);
+        });
         let mut visits = calls.map(AtomicUsize::into_inner);
         executor.for_each_pinned(visits[..count].iter_mut(), |visits| *visits += 10);
-        let expected = std::array::from_fn(|place| if place < count { 11 } else { 0 });
+        let expected = std::array::from_fn(|place| if place < count { 111 } else { 0 });
         assert_eq!(visits, expected, "{executor:?}");
     }
 }

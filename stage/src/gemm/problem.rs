@@ -6,7 +6,7 @@ use super::Route;
 use crate::error::Result;
 use crate::kernel::stored_terms;
 use crate::level::batch::Batch;
-use crate::level::{Copies, Side, Source, long, matvec};
+use crate::level::{BAND, Copies, Side, Source, long, matvec};
 use crate::{GemmError, Method};
 
 /// Up to this many rows or columns, a product's speed is limited by reading its larger operand.
@@ -29,7 +29,7 @@ const MANY: usize = 16;
 pub(super) const CACHED: usize = 128 * 128;
 
 /// An operand of this many elements fits no second-level cache.
-const LARGE: usize = 1 << 20;
+pub(super) const LARGE: usize = 1 << 20;
 
 /// How a matrix lies in memory. Operands count as depth × width.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -324,12 +324,13 @@ impl Problem {
     /// What `method` needs and this problem does not offer.
     fn lacks(&self, method: Method) -> Option<&'static str> {
         let Self { b, size, .. } = *self;
+        let band = Mnk::new(size.m.min(BAND), size.n, size.k);
         let (suits, needs) = match method {
             Method::Direct => (
                 !(self.a.packed || b.packed)
                     && (self.copies() == Copies([false; 3])
-                        || (is_small(size) && self.copies().fit(size, self.dtype))),
-                "unpacked operands that are small, or that the micro-kernel can use in place",
+                        || (is_small(band) && self.copies().fit(size, self.dtype))),
+                "unpacked operands with a small B, or that the micro-kernel can use in place",
             ),
             Method::MatrixVector => (
                 (1..=matvec::MOST_ROWS).contains(&size.m)

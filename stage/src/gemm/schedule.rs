@@ -12,7 +12,7 @@ use super::split::{self, Split};
 use crate::error::Result;
 use crate::family::ArenaBytes;
 use crate::kernel::Geometry;
-use crate::level::{ALIGNMENT, Apart, Blocking, Copies, long, padded_stride};
+use crate::level::{ALIGNMENT, Apart, BAND, Blocking, Copies, long, padded_stride};
 use crate::{CacheSizes, GemmError, Method, PlanOptions};
 
 /// The most workspace that the threads share, which is half of what is kept between products.
@@ -109,9 +109,9 @@ impl Schedule {
         let problem = problem.transposed_if(transposed);
         let route = problem.route(method);
         let allowed = resources.threads.min(options.threads.unwrap_or(usize::MAX));
-        // Each product's copies decide for themselves whether an extension may multiply them.
+        // Threads take whole bands of a product that is copied.
         let allowed = match route {
-            Route::Copied(_) => allowed.min(problem.batch),
+            Route::Copied(_) => allowed.min(problem.size.m.div_ceil(BAND).max(problem.batch)),
             _ => allowed,
         };
         let (threads, within_matrix) = split::threads(&problem, extension, allowed);
@@ -137,7 +137,6 @@ impl Schedule {
             options,
             slice: split::slice(&problem, method),
         };
-        let within_matrix = within_matrix && !matches!(route, Route::Copied(_));
         if let Some(split) = draft.sharing_split(within_matrix) {
             let blank = draft.schedule;
             draft.size(split, usize::MAX)?;
@@ -151,7 +150,7 @@ impl Schedule {
             }
         }
         let split = match within_matrix {
-            true => Split::Blocks(draft.block(threads, false)),
+            true => Split::Blocks(draft.block(split::blocks(&problem, extension, threads), false)),
             false => Split::Matrices,
         };
         draft.size(split, resources.bytes)?;
@@ -212,6 +211,8 @@ impl Draft<'_> {
         let (problem, Geometry { largest, lanes, .. }) = (&self.problem, self.geometry);
         let unit = match (self.schedule.method, self.options.tiling) {
             (Method::MatrixVector, _) => [problem.size.m, MAX_LANES],
+            // Each band decides for itself whether an extension may multiply it.
+            _ if matches!(self.schedule.route, Route::Copied(_)) => [BAND, problem.size.n],
             (_, Some(tiling)) => [tiling.elements_per_tile().m, tiling.elements_per_tile().n],
             _ if problem.b.packed || shares_panels => largest,
             _ => [

@@ -3,7 +3,7 @@
 use tilewise_core::simd::Extension;
 use tilewise_core::{DType, Element, Mnk};
 
-use super::problem::{Problem, THIN};
+use super::problem::{FEW_ROWS, LARGE, Problem, THIN};
 use crate::Method;
 use crate::kernel::THIN_DEPTH_UNIT;
 use crate::level::{even_piece, long};
@@ -34,6 +34,9 @@ const OPERANDS_PER_SUMS: usize = 32;
 
 /// The most elements in a C that counts as small. A larger one has blocks enough for every thread.
 const SMALL_OUTPUT: usize = 1 << 17;
+
+/// From this many threads on, C may be cut into more blocks than there are threads.
+const MANY_THREADS: usize = 6;
 
 /// What each thread takes at a time. A size is that of a block of C.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,18 +85,23 @@ pub(super) fn slice(problem: &Problem, method: Method) -> Option<usize> {
     Some(k.div_ceil(count).next_multiple_of(THIN_DEPTH_UNIT))
 }
 
-/// The threads that are worth waking, and whether they work together on each matrix.
-pub(super) fn threads(problem: &Problem, extension: Extension, allowed: usize) -> (usize, bool) {
-    if allowed <= 1 {
-        return (1, false);
-    }
+/// The work in one product of a batch.
+fn work(problem: &Problem, extension: Extension) -> usize {
     let (Mnk { m, n, k }, dtype) = (problem.size, problem.dtype);
     let arithmetic = match extension {
         Extension::Amx => m.saturating_mul(n) / TILES_SPEEDUP,
         _ => m.saturating_mul(n).saturating_mul(cost(dtype)),
     };
     let reading = (m + n).saturating_mul(WORK_PER_BYTE * dtype.size().max(2));
-    let work = arithmetic.saturating_add(reading).saturating_mul(k.max(1));
+    arithmetic.saturating_add(reading).saturating_mul(k.max(1))
+}
+
+/// The threads that are worth waking, and whether they work together on each matrix.
+pub(super) fn threads(problem: &Problem, extension: Extension, allowed: usize) -> (usize, bool) {
+    if allowed <= 1 {
+        return (1, false);
+    }
+    let work = work(problem, extension);
     let worth = |work: usize| match work {
         ..LEAST_SHARED_WORK => 1,
         _ => allowed.min(work / WORK_PER_THREAD),
@@ -122,38 +130,52 @@ const fn cost(dtype: DType) -> usize {
     (dtype.accumulator().size() / 4) << dtype.is_complex() as u8
 }
 
+/// Into how many blocks to cut C if each thread packs for itself.
+///
+/// Among many threads one is usually slow, and the others can take over only blocks that it has not
+/// begun. But smaller blocks repeat more packing, and cut the rows of B into shorter runs.
+pub(super) fn blocks(problem: &Problem, extension: Extension, threads: usize) -> usize {
+    // Measured on sixteen threads of two Xeons: on a busy host this gains up to a half, and on a quiet
+    // one it loses up to a twentieth.
+    const LEAST_WORK: usize = 3 << 19;
+
+    let (Mnk { m, n, k }, b) = (problem.size, problem.b);
+    let streams_b =
+        b.contiguous_rows && !b.packed && m <= FEW_ROWS && n.saturating_mul(k) > 4 * LARGE;
+    match threads >= MANY_THREADS && !streams_b && work(problem, extension) / threads >= LEAST_WORK
+    {
+        true => 2 * threads,
+        false => threads,
+    }
+}
+
 /// Into how many blocks to cut C if the threads are to pack B together, or `None` if each is better
 /// off packing for itself.
 ///
 /// Shared panels cost a second job and a trip through the last-level cache. They pay where many
-/// threads would transpose the same columns. They also make small blocks cheap, and a long product
-/// gains from those, since a thread that runs slowly then holds up the others less.
+/// threads would transpose the same columns for vector kernels, and in a long product, since they make
+/// small blocks cheap.
 pub(super) fn blocks_of_shared(
     problem: &Problem,
     extension: Extension,
     threads: usize,
 ) -> Option<usize> {
-    const BLOCKS_PER_THREAD: usize = 4;
-    // Measured on sixteen threads of two Xeons: AMX gains from 1024³ on, and `f32` from 2048³.
-    const FEWEST_THREADS: usize = 6;
+    const BLOCKS_PER_THREAD: usize = 8;
     const FEWEST_ROWS: usize = 512;
 
-    let Mnk { m, n, k } = problem.size;
+    // On sixteen threads of two Xeons, they gain from 2048³ on.
     let least = if extension == Extension::Amx {
-        1 << 26
+        1 << 25
     } else {
         1 << 28
     };
-    let work = m
-        .saturating_mul(n)
-        .saturating_mul(k)
-        .saturating_mul(cost(problem.dtype));
-    if threads < FEWEST_THREADS || m < FEWEST_ROWS {
+    if threads < MANY_THREADS || problem.size.m < FEWEST_ROWS {
         None
-    } else if work / threads >= least {
+    } else if work(problem, extension) / threads >= least {
         Some(BLOCKS_PER_THREAD * threads)
     } else {
-        (!problem.b.contiguous_rows).then_some(threads)
+        let transposes = !problem.b.contiguous_rows && extension != Extension::Amx;
+        transposes.then(|| blocks(problem, extension, threads))
     }
 }
 

@@ -68,11 +68,16 @@ impl<T: Element> Kernel for Scan<'_, T> {
             1 => self.0,
             _ => self.0.transposed(),
         };
-        let (mut watch, step) = (Watch::new(simd), size_of::<S::I32>() / size_of::<u32>());
+        let (mut watch, step) = (Watch::new(simd), size_of::<S::I32>() / size_of::<bf16>());
+        let none = &Conversion::NONE;
         for row in 0..lines.rows() {
-            for start in (0..lines.columns()).step_by(step * Bf16Pair::TERMS) {
-                let (corner, none) = ([row, start], &Conversion::NONE);
-                let pairs = load_along::<Bf16Pair, T, S>(simd, &lines, corner, none);
+            let whole = lines.row(row).unwrap_or_default().chunks_exact(step);
+            let edge = whole.len() * step..lines.columns();
+            for elements in whole {
+                watch.see(recast::<_, S::I32>(Bf16Pair::along(simd, elements, none)));
+            }
+            for start in edge.step_by(step) {
+                let pairs = load_along::<Bf16Pair, T, S>(simd, &lines, [row, start], none);
                 watch.see(recast::<_, S::I32>(pairs));
             }
         }

@@ -6,6 +6,7 @@ use tilewise_core::simd::{Kernel, MAX_LANES, Simd, Vector, VectorOf};
 use tilewise_core::{Element, MatrixView, MatrixViewMut, Scalar};
 
 use super::tile::widest;
+use super::word::{has_masked_edges, masked};
 
 /// What is done to each element of an operand, once widened, before it is multiplied.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,7 +74,10 @@ impl<A: Scalar> Conversion<A> {
     /// Widening a padded copy is a little slower than widening each element, but far less code.
     #[inline(always)]
     fn load_edge<S: Simd, T: Element<Acc = A>>(&self, simd: S, source: &[T]) -> A::Vector<S> {
-        if const { size_of::<T>() < size_of::<A>() && S::REGISTERS >= 16 } {
+        if const { has_masked_edges::<T, S>() } {
+            let padded = masked(simd, source, &Self::NONE);
+            self.load(simd, bytemuck::cast_slice::<i32, T>(&padded))
+        } else if const { size_of::<T>() < size_of::<A>() && S::REGISTERS >= 16 } {
             self.load(simd, &padded(source))
         } else {
             self.load_partial(simd, source)

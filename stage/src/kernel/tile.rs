@@ -231,6 +231,11 @@ impl<A: Scalar> MicroKernels<A> {
         self.lanes
     }
 
+    /// The words along k that one instruction multiplies.
+    pub(crate) fn depth_unit(&self) -> usize {
+        self.tiled().map_or(1, |_| self.lanes)
+    }
+
     /// The rows and columns of the largest kernel.
     pub(crate) fn largest(&self) -> [usize; 2] {
         self.largest

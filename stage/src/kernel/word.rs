@@ -349,10 +349,35 @@ pub(super) fn load_rest<W: Word, T: Element, S: Simd>(
         conversion.load_partial(simd, rest)
     } else if const { W::TERMS > 1 && W::TERMS == stored_terms(T::DTYPE) } && conversion.is_none() {
         recast(S::I32::load_leading_bytes(simd, bytemuck::cast_slice(rest)))
+    } else if const { has_masked_edges::<T, S>() } {
+        let padded = masked(simd, rest, conversion);
+        W::along(simd, bytemuck::cast_slice::<i32, T>(&padded), conversion)
     } else {
         let padded = Padded::new(MatrixView::row_vector(rest), conversion);
         W::along(simd, padded.along(), conversion)
     }
+}
+
+/// Whether the elements are narrow, and one instruction loads any number of them, as in AVX-512.
+pub(super) const fn has_masked_edges<T: Element, S: Simd>() -> bool {
+    size_of::<T>() < size_of::<T::Acc>() && size_of::<S::I32>() == 4 * MAX_LANES
+}
+
+/// As [`Padded`], for at most a vector's bytes of one row, where [`has_masked_edges`].
+#[inline(always)]
+pub(super) fn masked<T: Element, S: Simd>(
+    simd: S,
+    elements: &[T],
+    conversion: &Conversion<T::Acc>,
+) -> [i32; MAX_LANES] {
+    let bytes: &[u8] = bytemuck::cast_slice(elements);
+    let loaded = S::I32::load_leading_bytes(simd, bytes);
+    if conversion.is_none() {
+        return loaded.lanes();
+    }
+    let filler = [conversion.integer_zero() as u8; 4 * MAX_LANES];
+    let covered = S::I32::load_leading_bytes(simd, &filler[..bytes.len()]);
+    (loaded ^ covered ^ S::I32::load_leading_bytes(simd, &filler)).lanes()
 }
 
 /// [`Word::across`] for the block whose corner is at this row and column. The matrix must have
@@ -365,8 +390,8 @@ pub(super) fn load_across<W: Word, T: Element, S: Simd>(
     conversion: &Conversion<T::Acc>,
 ) -> Words<T, S> {
     let lanes = Words::<T, S>::LANES;
+    assert!(matrix.has_contiguous_rows());
     if top + W::TERMS <= matrix.rows() && left + lanes <= matrix.columns() {
-        assert!(matrix.has_contiguous_rows());
         let stride = matrix.strides()[0];
         // SAFETY: the block lies within the matrix, whose rows are contiguous.
         return unsafe {
@@ -375,6 +400,14 @@ pub(super) fn load_across<W: Word, T: Element, S: Simd>(
         };
     }
     let block = matrix.block(top..top + W::TERMS, left..left + lanes);
+    if const { has_masked_edges::<T, S>() } {
+        let mut rows = [[0; MAX_LANES]; MOST_TERMS];
+        repeat!(nth < W::TERMS => rows[nth] = masked(simd, block.row(nth).unwrap_or(&[]), conversion));
+        let [a, b, c, d] = &rows;
+        let elements = bytemuck::cast_slice::<i32, T>;
+        let rows = [elements(a), elements(b), elements(c), elements(d)];
+        return W::across(simd, rows, conversion);
+    }
     W::across(simd, Padded::new(block, conversion).across(), conversion)
 }
 

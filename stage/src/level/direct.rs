@@ -1,4 +1,4 @@
-//! The smallest products: calls of the micro-kernels on the caller's own matrices, or on copies on
+//! Products with a small B: calls of the micro-kernels on the caller's own matrices, or on copies on
 //! the stack.
 
 use tilewise_core::simd::Isa;
@@ -6,6 +6,10 @@ use tilewise_core::{DType, Element, Epilogue, MatrixView, MatrixViewMut, Mnk, Sc
 
 use super::{ALIGNMENT, EpilogueOf, Product, Side, Source, matrix, stack};
 use crate::kernel::{Ahead, Finish, Kernels, LeastExponent, Pack, TileProduct};
+
+/// A tall A is taken this many rows at a time. They then stay in the first-level cache for every
+/// strip of B. It is a multiple of each kernel's height.
+pub(crate) const BAND: usize = 96;
 
 /// Multiplies operands that are given as depth × width, and that one pass along k covers. B and C
 /// must have contiguous rows.
@@ -40,7 +44,7 @@ pub(crate) fn direct<T: Element<Acc = A>, A: Scalar>(
 pub(crate) struct Copies(pub(crate) [bool; 3]);
 
 impl Copies {
-    /// Whether the copies for a small product of this size and type fit on the stack.
+    /// Whether the copies of a small B, and of one band of A and C, fit on the stack.
     pub(crate) fn fit(self, Mnk { m, n, k }: Mnk, dtype: DType) -> bool {
         let words = if dtype == DType::I8 { k.div_ceil(2) } else { k };
         let size = dtype.accumulator().size();
@@ -51,12 +55,13 @@ impl Copies {
     /// The elements in each copy, whose rows start on cache lines. `k` counts words.
     fn lengths(self, Mnk { m, n, k }: Mnk, size: usize) -> [usize; 3] {
         let [n_stride, k_stride] = [n, k].map(|side| side.next_multiple_of(ALIGNMENT / size));
+        let m = m.min(BAND);
         let lengths = [m * k_stride, k * n_stride, m * n_stride];
         [0, 1, 2].map(|nth| if self.0[nth] { lengths[nth] } else { 0 })
     }
 
-    /// Multiplies the copies. The kernels must be able to apply the operands' conversions.
-    #[inline(never)]
+    /// Multiplies the copies. The kernels must be able to apply the operands' conversions. A band
+    /// in which they could flush a subnormal is left to those that have no extension.
     pub(super) fn multiply<T: Element>(
         self,
         mut product: Product<'_, T>,
@@ -64,51 +69,59 @@ impl Copies {
         kernels: &Kernels<T>,
         epilogue: &EpilogueOf<'_, T>,
     ) {
-        let (size @ [m, n], words) = (product.c.size(), product.a.depth().div_ceil(kernels.terms));
+        let ([m, n], mut top) = (product.c.size(), 0);
+        while top < m {
+            top += self.bands(product.block([top, 0], [m, n]), isa, kernels, epilogue);
+            if top < m {
+                let band = product.block([top, 0], [BAND, n]);
+                top += self.bands(band, isa, Kernels::on(isa), epilogue);
+            }
+        }
+    }
+
+    /// Copies B and multiplies each band by it, until the kernels could flush a subnormal. Returns
+    /// the number of rows that are done.
+    #[inline(never)]
+    fn bands<T: Element>(
+        self,
+        mut product: Product<'_, T>,
+        isa: Isa,
+        kernels: &Kernels<T>,
+        epilogue: &EpilogueOf<'_, T>,
+    ) -> usize {
+        let ([m, n], words) = (product.c.size(), product.a.depth().div_ceil(kernels.terms));
         let lengths = self.lengths(Mnk::new(m, n, words), size_of::<T::Acc>());
-        let mut may_flush = false;
+        let mut top = 0;
         stack::with_zeros(lengths.iter().sum(), &mut |room| {
-            let Product { c, a, b, origin } = product.block([0, 0], size);
             let (a_room, room) = room.split_at_mut(lengths[0]);
             let (b_room, c_room) = room.split_at_mut(lengths[1]);
-            let a_copy = self.0[0].then(|| lines(a_room, [m, words]).transposed());
-            let b_copy = self.0[1].then(|| lines(b_room, [words, n]));
-            let (mut a_copy, mut b_copy) = (a_copy, b_copy);
-            let (a, a_least) = load(kernels, a, a_copy.as_mut());
-            let (b, b_least) = load(kernels, b, b_copy.as_mut());
-            may_flush = kernels.flushes() && a_least.may_flush(b_least);
-            if may_flush {
-                return;
+            let mut b_copy = self.0[1].then(|| lines(b_room, [words, n]));
+            let (b, b_least) = load(kernels, product.b, b_copy.as_mut());
+            while top < m {
+                let Product { c, a, origin, .. } = product.block([top, 0], [BAND, n]);
+                let size @ [rows, _] = c.size();
+                let mut a_copy = self.0[0].then(|| lines(a_room, [rows, words]).transposed());
+                let (a, a_least) = load(kernels, a, a_copy.as_mut());
+                if kernels.flushes() && a_least.may_flush(b_least) {
+                    return;
+                }
+                let multiply =
+                    |c, epilogue| direct(kernels, c, [a, b], epilogue, origin, Ahead::NOTHING);
+                if self.0[2] {
+                    multiply(lines(c_room, size), &Epilogue::new());
+                    let finished = Finish {
+                        values: lines(c_room, size),
+                        epilogue,
+                        origin,
+                    };
+                    c.write(isa, finished);
+                } else {
+                    multiply(c.into_sums(), epilogue);
+                }
+                top += rows;
             }
-            if !self.0[2] {
-                return direct(
-                    kernels,
-                    c.into_sums(),
-                    [a, b],
-                    epilogue,
-                    origin,
-                    Ahead::NOTHING,
-                );
-            }
-            let (mut values, plain) = (lines(c_room, size), &Epilogue::new());
-            direct(
-                kernels,
-                values.view_mut(),
-                [a, b],
-                plain,
-                origin,
-                Ahead::NOTHING,
-            );
-            let finished = Finish {
-                values,
-                epilogue,
-                origin,
-            };
-            c.write(isa, finished);
         });
-        if may_flush {
-            self.multiply(product, isa, Kernels::on(isa), epilogue);
-        }
+        top
     }
 }
 

@@ -17,6 +17,10 @@ use crate::kernel::{Finish, Kernels};
 /// in the cache by then, and its kernels are too few to prefetch it themselves.
 const SHORT: usize = 64;
 
+/// Against a block of B of up to this many columns, AMX reads A where it lies. Against a wider one, it
+/// pays to copy rows that may compete for a few sets of the first-level cache.
+const READ_IN_PLACE: usize = 256;
+
 /// How a product is cut up, and which parts of it pass through the workspace. Depths count words.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Blocking {
@@ -128,7 +132,14 @@ impl<T: Element> Global<'_, '_, T> {
             beta = Element::ONE;
         }
         let sides = [a.converted(packed[0]), b.converted(packed[1])];
-        let (words, pass) = (a.depth().div_ceil(self.kernels.terms), self.blocking.pass);
+        let (mut words, pass) = (a.depth().div_ceil(self.kernels.terms), self.blocking.pass);
+        // Packing pads with zeros, once for a block, where a kernel would do so for each tile.
+        let step = self.kernels.micro.depth_unit();
+        if pass.is_multiple_of(step)
+            && matches!((a.source, b.source), (Source::Matrix(_), Source::Matrix(_)))
+        {
+            words = words.next_multiple_of(step);
+        }
         // With no depth there is still one pass, which scales C.
         for start in (0..words.max(1)).step_by(pass) {
             let rows = start..words.min(start + pass);
@@ -160,6 +171,7 @@ impl<T: Element> Global<'_, '_, T> {
             false => Lhs::Loaded(self.a.load(kernels, a, rows.clone(), m <= SHORT)),
         };
         for (left, c) in (0..).step_by(block.n).zip(c.column_chunks(block.n)) {
+            let columns = c.columns();
             let side = b.columns(left, c.columns());
             let b_block = match side.ready().filter(|_| arrives) {
                 Some(matrix) => self.b.arriving(matrix.block(rows.clone(), 0..usize::MAX)),
@@ -203,10 +215,13 @@ impl<T: Element> Global<'_, '_, T> {
                 Lhs::Refilled(loader) => {
                     for top in (0..m).step_by(tile.m) {
                         let side = a.columns(top, tile.m.min(m - top));
-                        let panel = loader
-                            .load(kernels, side, rows.clone(), m <= SHORT)
-                            .panels()
-                            .next();
+                        let is_brief = columns <= READ_IN_PLACE;
+                        let in_place =
+                            is_brief.then(|| loader.in_place(kernels, side, rows.clone()));
+                        let panel = in_place.flatten().or_else(|| {
+                            let block = loader.load(kernels, side, rows.clone(), m <= SHORT);
+                            block.panels().next()
+                        });
                         let next = a.runs(rows.clone(), terms, top + tile.m..top + 2 * tile.m);
                         multiply(panel.expect("it has a column"), next);
                     }

@@ -8,7 +8,7 @@ use super::stage::{Block, CHECKED, Rhs, Role};
 use super::{Side, Source};
 use crate::error::Result;
 use crate::family::Buffers;
-use crate::kernel::{Kernels, LeastExponent, Pack, Panels, Unpack, stored_terms};
+use crate::kernel::{Kernels, LeastExponent, Pack, Panels, Scan, Unpack, stored_terms};
 use crate::{GemmError, Stage};
 
 /// An operand whose rows run across the panels is packed this many rows of words at a time, so that
@@ -91,6 +91,19 @@ impl<'a, A: Scalar> Loader<'a, A> {
             panel_width: self.panel_width,
             stage: self.next_buffer().0,
         }
+    }
+
+    /// The given rows of words where they lie, if the kernels can read them there.
+    #[inline]
+    pub(super) fn in_place<'s, T: Element<Acc = A>>(
+        &mut self,
+        kernels: &Kernels<T>,
+        side: Side<'s, T>,
+        rows: Range<usize>,
+    ) -> Option<MatrixView<'s, A>> {
+        let (words, elements) = side.words(rows, kernels.terms)?;
+        self.least = self.least.min(kernels.scan(Scan(elements)));
+        Some(words)
     }
 
     /// Loads the given rows of words; see [`Packer::looks_ahead`].

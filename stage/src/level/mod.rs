@@ -30,7 +30,7 @@ mod tiny;
 mod zero_points;
 
 pub(crate) use apart::Apart;
-pub(crate) use direct::{Copies, direct};
+pub(crate) use direct::{BAND, Copies, direct};
 pub(crate) use global::Blocking;
 pub(crate) use side::{Side, Source};
 pub(crate) use stage::Role;

@@ -261,8 +261,9 @@ impl<T: Element> Runner<'_, T> {
             let parts = workspace.chunks_mut(bytes).take(tasks).enumerate();
             executor.for_each_pinned(parts, |(task, part)| work(task, part));
         } else {
-            let parts = (0..threads).map_while(move |_| workspace.split_off_mut(..bytes));
-            executor.for_each_with(parts, 0..tasks, |part, task| work(task, part));
+            let part = move |_| workspace.split_off_mut(..bytes).unwrap_or_default();
+            let parts = (0..threads).map(part);
+            executor.for_each_number_with(parts, tasks, |part, task| work(task, part));
         }
     }
 }

@@ -120,6 +120,34 @@ impl<'a, T: Element> Side<'a, T> {
         }
     }
 
+    /// The given rows of words of `terms` elements each, if that is how the elements lie in memory.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub(super) fn words(
+        &self,
+        rows: Range<usize>,
+        terms: usize,
+    ) -> Option<(MatrixView<'a, T::Acc>, MatrixView<'a, T>)> {
+        let Source::Matrix(matrix) = self.source else {
+            return None;
+        };
+        let elements = matrix.block(rows.start * terms..rows.end * terms, 0..usize::MAX);
+        let (origin, [down, across]) = (elements.as_ptr().cast::<T::Acc>(), elements.strides());
+        let are_words = terms * size_of::<T>() == size_of::<T::Acc>()
+            && elements.rows() == rows.len() * terms
+            && (down, across % terms as isize) == (1, 0)
+            && origin.is_aligned()
+            && self.conversion.is_none();
+        let (size, strides) = (
+            [rows.len(), elements.columns()],
+            [1, across / terms as isize],
+        );
+        let origin = NonNull::new(origin.cast_mut()).filter(|_| are_words)?;
+        // SAFETY: the words are aligned and cover the same bytes as the elements, and any bytes are a sum.
+        let words = unsafe { MatrixView::from_raw_parts(origin, size, strides) };
+        Some((words, elements))
+    }
+
     /// Whether the micro-kernel can read its elements as they are.
     #[inline(always)]
     pub(crate) fn is_ready(&self) -> bool {

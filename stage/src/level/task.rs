@@ -8,7 +8,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use tilewise_core::{Element, Epilogue};
 
 use super::batch::Batch;
-use super::{EpilogueOf, Product, Side, Source, corners, direct, global, is_summed, matvec, tiny};
+use super::{
+    BAND, EpilogueOf, Product, Side, Source, corners, direct, global, is_summed, matvec, tiny,
+};
 use crate::family::Family;
 use crate::gemm::{Route, Schedule};
 use crate::kernel::{Ahead, Kernels, Run};
@@ -16,10 +18,6 @@ use crate::kernel::{Ahead, Kernels, Run};
 /// The fewest elements of C for which the next product of a batch is prefetched. Smaller matrices
 /// lie so close together that the hardware prefetches them by itself.
 const WORTH_FETCHING: usize = 32 * 32;
-
-/// The direct route takes a tall A this many rows at a time. They then stay in the first-level
-/// cache for every strip of B. It is a multiple of each kernel's height.
-const BAND: usize = 96;
 
 /// A schedule with all that it needs to run.
 pub(super) struct Worker<'a, T: Element> {

@@ -132,7 +132,14 @@ fn no_subnormal_is_flushed() {
     ];
     let pool = ThreadPool::new(3).unwrap();
     for ([x, y], [m, n, k]) in cases.into_iter().flat_map(|case| {
-        [[20, 20, 20], [3, 200, 100], [300, 150, 140], [33, 33, 9000]].map(|size| (case, size))
+        [
+            [20, 20, 20],
+            [250, 20, 20],
+            [3, 200, 100],
+            [300, 150, 140],
+            [33, 33, 9000],
+        ]
+        .map(|size| (case, size))
     }) {
         let element = |line: usize, last: usize, step: usize, values: [bf16; 2]| match line == last
         {

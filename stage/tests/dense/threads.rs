@@ -1,7 +1,8 @@
 //! Threads change the time that a product takes, and nothing else.
 
+use tilewise_core::simd::Extension;
 use tilewise_core::{Element, Epilogue, Executor, Mnk, Serial, Tensor, ThreadPool, bf16, c64};
-use tilewise_stage::{GemmOptions, GemmPlan, PlanOptions, gemm, workspace_bytes};
+use tilewise_stage::{GemmOptions, GemmPlan, Method, PlanOptions, gemm, workspace_bytes};
 
 use crate::support::{Matrix, Order, check, every_kernel};
 
@@ -109,14 +110,35 @@ fn slices_of_a_long_sum_do_not_change_a_bit() {
 }
 
 #[test]
+fn a_tall_factor_is_copied_in_bands_whatever_the_threads() {
+    fn check_type<T: Element>() {
+        for options in every_kernel::<T>() {
+            let options = options.with_method(Method::Direct);
+            let size = Mnk::new(2500, 19, 21);
+            // VNNI is for the blocked methods only.
+            if GemmPlan::<T>::new(size, &options).is_ok() {
+                same_bits::<T>(size, [Order::Rows, Order::Columns, Order::Rows], options);
+                same_bits::<T>(size, [Order::Columns, Order::Rows, Order::Rows], options);
+            }
+        }
+        let plan = same_bits::<T>(Mnk::new(2500, 19, 21), [Order::Rows; 3], PlanOptions::new());
+        assert!(plan.starts_with("direct"), "{plan}");
+    }
+    check_type::<f32>();
+    check_type::<bf16>();
+    check_type::<i8>();
+}
+
+#[test]
 fn packing_that_threads_share_does_not_change_a_bit() {
     fn check_type<T: Element>() {
         for options in every_kernel::<T>() {
             let orders = [Order::Rows, Order::Columns, Order::Rows];
             let plan = same_bits::<T>(Mnk::new(1100, 131, 203), orders, options);
-            // Threads share only panels that their kernels can read in place.
+            // Threads share only panels that their kernels can read in place, and AMX only larger ones.
             let is_read_in_place = T::DTYPE == T::Acc::DTYPE || plan.contains(" with ");
-            assert_eq!(plan.contains("packed together"), is_read_in_place, "{plan}");
+            let shares = is_read_in_place && !plan.contains(Extension::Amx.name());
+            assert_eq!(plan.contains("packed together"), shares, "{plan}");
         }
     }
     check_type::<f32>();
