@@ -1,11 +1,11 @@
 //! Products.
 
 use tilewise_sparse::dispatch::{
-    Algorithm, Arguments, Array, DispatchError, DispatchKey, DispatchKeySet, MatmulOptions,
-    Operand, Product, Returns, SemiringProduct, TypedHandle,
+    Algorithm, Arguments, Array, BackendKeys, CpuBackend, DispatchError, DispatchKey,
+    DispatchKeySet, MatmulOptions, Operand, Product, Returns, SemiringProduct, TypedHandle,
 };
 
-use super::Context;
+use super::{Context, estimate};
 use crate::Result;
 use crate::tune::Configuration;
 
@@ -68,11 +68,18 @@ impl Context {
         b: &dyn Operand,
         options: MatmulOptions<'_>,
     ) -> Result<()> {
+        let operator = &self.shared.handles.matmul_into;
+        if !self.has_modes()
+            && self.leaves_tiny_to_cpu(operator)
+            && CpuBackend::multiply_if_tiny(c, a, b, &options)
+        {
+            return Ok(());
+        }
         if !options.is_ordinary() {
             return self.semiring_matmul_into(c, a, b, options);
         }
         describe(a, b, options, |product| {
-            let keys = self.keys_for(&self.shared.handles.matmul_into, &product);
+            let keys = self.keys_for(operator, &product);
             self.dispatch(keys, |op| &op.matmul_into, (c as _, product))
         })
     }
@@ -129,18 +136,24 @@ impl Context {
         self.upload_into(c, &self.semiring_matmul(a, b, options)?)
     }
 
-    /// The context's keys, without `BackendSelect` if that has nothing to choose or to report, and
-    /// nobody has overridden the operator. For a tiny product it would take as long as the kernel.
+    /// Whether the CPU's default kernel computes a tiny product of host operands, with nothing to
+    /// report, and nobody has overridden the operator.
+    #[inline(always)]
+    fn leaves_tiny_to_cpu<A: Arguments, R: Returns>(&self, operator: &TypedHandle<A, R>) -> bool {
+        self.observer.is_none() && operator.is_current() && self.shared.placement.is_default()
+    }
+
+    /// The context's keys, without `BackendSelect` if that has nothing to do. For a tiny product it
+    /// would take as long as the kernel.
     #[inline(always)]
     fn keys_for<A: Arguments, R: Returns>(
         &self,
         operator: &TypedHandle<A, R>,
         product: &Product<'_>,
     ) -> DispatchKeySet {
-        let is_idle = self.included.contains(DispatchKey::BACKEND_SELECT)
-            && self.observer.is_none()
-            && operator.is_current()
-            && self.shared.placement.has_no_choice(product);
+        let is_idle = self.leaves_tiny_to_cpu(operator)
+            && estimate::is_tiny(product)
+            && product.a.keys().backend() == Some(BackendKeys::CPU);
         match is_idle {
             true => self.included - DispatchKey::BACKEND_SELECT,
             false => self.included,

@@ -119,13 +119,10 @@ impl Placement {
         backend_of(self.device())
     }
 
-    /// Whether the product runs on the CPU by the default kernel, whatever the devices are.
+    /// Whether no GPU is insisted on, and no kernel has been tuned.
     #[inline]
-    pub(super) fn has_no_choice(&self, product: &Product<'_>) -> bool {
-        !self.wanted.is_vulkan()
-            && estimate::is_tiny(product)
-            && product.a.keys().backend() == Some(BackendKeys::CPU)
-            && self.cache.is_empty()
+    pub(super) fn is_default(&self) -> bool {
+        !self.wanted.is_vulkan() && self.cache.is_empty()
     }
 
     fn matmul(&self, call: &Call<'_>, product: Product<'_>) -> Result<Array> {

@@ -2,7 +2,7 @@
 
 use insta::assert_snapshot;
 use tilewise::base::Epilogue;
-use tilewise::dispatch::Subject;
+use tilewise::dispatch::{DispatchError, DispatchKey, Kernel, Subject, ops};
 use tilewise::sparse::SparseIndex;
 use tilewise::stage::{GemmOptions, batched_gemm};
 use tilewise::{
@@ -389,4 +389,43 @@ fn sparse_operands_may_have_16_and_64_bit_indices() {
     multiplies_with_indices::<f32, u16>();
     multiplies_with_indices::<f32, u64>();
     multiplies_with_indices::<i8, u16>();
+}
+
+/// Such products skip the dispatcher, unless somebody has a say in them.
+#[test]
+fn a_tiny_product_into_an_output_keeps_every_rule() {
+    let (a, b, context) = (dense::<f32>([5, 3], 1), dense::<f32>([3, 4], 2), cpu());
+    let options = MatmulOptions::new().with_alpha(2.0).with_beta(-1.0);
+    let [direct, dispatched] = [context.clone(), context.observed(drop)].map(|context| {
+        let mut c = dense::<f32>([5, 4], 3);
+        context
+            .matmul_into(&mut c, &a, &b, options)
+            .map(|()| c)
+            .unwrap()
+    });
+    assert!(direct == dispatched && direct != dense::<f32>([5, 4], 3));
+
+    let mut wrong = Tensor::filled([4, 5], 7.0f32).unwrap();
+    assert!(context.matmul_into(&mut wrong, &a, &b, options).is_err());
+    assert_eq!(wrong.as_slice(), [7.0; 20]);
+
+    let (bytes, mut sums) = (
+        Tensor::filled([2, 2], 100i8).unwrap(),
+        Tensor::<i32>::zeros([2, 2]).unwrap(),
+    );
+    let overflowing = MatmulOptions::new().with_alpha(1 << 20);
+    assert!(
+        context
+            .matmul_into(&mut sums, &bytes, &bytes, overflowing)
+            .is_err()
+    );
+
+    let refusal = Kernel::boxed(|_, _| Err(DispatchError::kernel("overridden")));
+    let name = ops::MATMUL_INTO.name();
+    let _guard = context
+        .dispatcher()
+        .register_impl(name, DispatchKey::CPU, refusal, file!())
+        .unwrap();
+    let error = context.matmul_into(&mut dense::<f32>([5, 4], 3), &a, &b, options);
+    assert!(error.unwrap_err().to_string().contains("overridden"));
 }

@@ -276,6 +276,11 @@ impl<'a> HostViewMut<'a> {
         unsafe { self.data.matrix(is_row) }
     }
 
+    #[inline]
+    pub(super) fn layout(&self) -> &Layout {
+        &self.data.layout
+    }
+
     pub(super) fn view(&self) -> HostView<'_> {
         HostView::new(Data::Dense(self.data))
     }

@@ -27,6 +27,7 @@ use tilewise_core::{Element, Executor};
 
 pub(crate) use self::bound::{Effort, Factor, Matrix, Memo};
 pub(crate) use self::elementwise::Rule;
+pub(crate) use self::product::cannot_overflow;
 use crate::SparseError;
 use crate::dispatch::DispatchError;
 use crate::lanes::vectorized;

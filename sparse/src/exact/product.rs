@@ -1,6 +1,6 @@
 //! Products with a dense result.
 
-use tilewise_core::{Channels, Element, Epilogue, Scalar, TensorViewMut};
+use tilewise_core::{Channels, DType, Element, Epilogue, Scalar, TensorViewMut};
 
 use super::bound::{Bound, Effort};
 use super::extremes::magnitude;
@@ -34,6 +34,18 @@ const WIDELY: Computed = Computed {
 fn largest_sum<A: Scalar>([a, b]: [Bound; 2], epilogue: &Epilogue<'_, A>) -> u128 {
     let [zero_a, zero_b] = epilogue.zero_points();
     a.centred(zero_a).times(b.centred(zero_b))
+}
+
+/// Whether the types alone show that a dense product of this `depth` is exact.
+#[inline(always)]
+pub(crate) fn cannot_overflow<T: Element, O: Element<Acc = T::Acc>>(
+    depth: usize,
+    epilogue: &Epilogue<'_, T::Acc>,
+) -> bool {
+    match T::DTYPE {
+        DType::I8 => is_plain::<O>(epilogue) && depth <= chunks::deepest([0i32; 2]),
+        dtype => !dtype.is_integer(),
+    }
 }
 
 impl Exact<'_> {

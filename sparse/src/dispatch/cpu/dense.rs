@@ -6,7 +6,7 @@ use tilewise_stage::{BatchOperand, GemmOptions, GemmPlan, PlanOptions, batched_g
 use super::product::{epilogue, is_settled, not_plain, through_sums};
 use super::{CpuBackend, Result};
 use crate::dispatch::{Algorithm, Choice, DispatchError, Operand, Product, Scope, Side, Subject};
-use crate::exact::{Factor, Matrix, Memo};
+use crate::exact::{Factor, Matrix, Memo, cannot_overflow};
 
 /// A dense factor on `side` as one matrix, unless it is a batch.
 #[inline(always)]
@@ -87,7 +87,7 @@ fn multiply<T: Element, O: Element<Acc = T::Acc>, const ALL: bool>(
     let spare = &mut None;
     let epilogue = &epilogue(cpu, product, spare)?;
     let is_forced = !matches!(product.options.algorithm, Algorithm::Automatic);
-    if const { T::DTYPE.is_integer() } {
+    if !cannot_overflow::<T, O>(product.shape.size.k, epilogue) {
         let (a, b) = (Stored::<T>::of(product.a)?, Stored::<T>::of(product.b)?);
         let factors = [a.factor(Side::Left, None)?, b.factor(Side::Right, None)?];
         let c = c

@@ -15,6 +15,7 @@ mod product;
 mod semiring;
 mod slices;
 mod sparse;
+mod tiny;
 mod triangular;
 mod weights;
 mod weights_plan;

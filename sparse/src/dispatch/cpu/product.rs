@@ -84,17 +84,22 @@ pub(super) fn epilogue<'a, A: Scalar>(
     spare: &'a mut Option<Tensor<A>>,
 ) -> Result<Epilogue<'a, A>> {
     let own = &product.options.epilogue;
-    let typed = |number: Number| match number {
-        Number::ZERO => Ok(A::ZERO),
-        Number::ONE => Ok(A::ONE),
-        number => number.to(),
-    };
     let bias = match product.bias() {
         None => None,
         Some(Bias::PerRow(bias)) => Some(Channels::PerRow(bias_values(cpu, bias, spare)?)),
         Some(Bias::PerColumn(bias)) => Some(Channels::PerColumn(bias_values(cpu, bias, spare)?)),
     };
-    Ok(own.replacing(typed(own.alpha())?, typed(own.beta())?, bias))
+    Ok(own.replacing(factor(own.alpha())?, factor(own.beta())?, bias))
+}
+
+/// An alpha or a beta in the type of the sums.
+#[inline(always)]
+pub(super) fn factor<A: Scalar>(number: Number) -> Result<A> {
+    match number {
+        Number::ZERO => Ok(A::ZERO),
+        Number::ONE => Ok(A::ONE),
+        number => number.to(),
+    }
 }
 
 fn bias_values<'a, A: Scalar>(
