@@ -5,9 +5,12 @@ use tilewise_core::{Element, Executor, Scalar};
 use crate::assemble::{RowSource, check_size};
 use crate::format::validate;
 use crate::hypersparse::Renumbering;
-use crate::memory::zeroed;
+use crate::memory::{collect, copy, zeroed};
 use crate::split::{Bands, share, take, with_entries, with_parts};
-use crate::{Csr, CsrCow, Result, SparseError, SparseIndex, SparseTensor};
+use crate::{Csr, CsrCow, CsrView, PatternView, Result, SparseError, SparseIndex, SparseTensor};
+
+/// Two sparse vectors with this many entries between them are worth sharing among threads.
+const LONG_VECTOR: usize = 1 << 13;
 
 /// How the entries of two matrices make those of a third.
 #[derive(Clone, Copy)]
@@ -116,11 +119,38 @@ pub(crate) fn combine<T: Element, I: SparseIndex>(
         return Ok(Csr::on(pattern.into_owned()?, values));
     }
 
-    let (a, b, is_union) = (
-        a.view(),
-        b.view(),
-        !matches!(combination, Combination::Product),
-    );
+    let (a, b) = (a.view(), b.view());
+    if a.shape().0 != 1 || executor.threads() == 1 || a.nnz() + b.nnz() < LONG_VECTOR {
+        return merge(combination, [a, b], executor, limit);
+    }
+    // Threads share out rows, so a sparse vector is cut into rows by ranges of its columns.
+    let (pieces, width) = (4 * executor.threads(), a.shape().1);
+    let cuts = |x: CsrView<'_, T, I>| {
+        let first = |piece| width.div_ceil(pieces).saturating_mul(piece);
+        let before = |piece| {
+            x.indices()
+                .partition_point(|col| col.index() < first(piece))
+        };
+        collect((0..pieces + 1).map(|piece| I::truncate(before(piece))))
+    };
+    let (a_cuts, b_cuts) = (cuts(a)?, cuts(b)?);
+    let pieces = [(&a, &a_cuts), (&b, &b_cuts)].map(|(x, cuts)| {
+        let pattern = PatternView::trusted((pieces, width), &cuts[..], x.indices());
+        CsrView::on(pattern, x.values())
+    });
+    let (_, indices, values) = merge(combination, pieces, executor, limit)?.into_parts();
+    let offsets = copy(&[0, indices.len()].map(I::truncate))?;
+    Ok(Csr::trusted((1, width), offsets, indices, values))
+}
+
+/// [`combine`] for matrices of one shape, row by row.
+fn merge<T: Element, I: SparseIndex>(
+    combination: Combination<T::Acc>,
+    [a, b]: [CsrView<'_, T, I>; 2],
+    executor: &dyn Executor,
+    limit: u64,
+) -> Result<Csr<T, I>> {
+    let is_union = !matches!(combination, Combination::Product);
     let source = RowSource {
         shape: a.shape(),
         work_before: &|row| a.pattern().work_before(row) + b.pattern().work_before(row),

@@ -1,6 +1,6 @@
 //! The only code that is compiled for each semiring: the loops in which it adds many terms.
 //!
-//! The kernels call them through a trait object, once for a row or for a dot product.
+//! The kernels call them through a trait object, once for a row or for a batch of dot products.
 
 use core::ops::Range;
 
@@ -9,8 +9,9 @@ use tilewise_core::{Element, MatrixViewMut};
 use super::Algebra;
 use super::accumulator::Accumulator;
 use super::dense::Dense;
-use super::dots::Spread;
-use super::factor::{Line, Lines};
+use super::dots::{Spread, dot};
+use super::factor::{LINES_AHEAD, Line, Lines};
+use super::output::Part;
 use crate::{Result, SparseError, SparseIndex};
 
 /// How many sums of a dense result are taken at a time.
@@ -33,8 +34,13 @@ pub trait Loops<T: Element, I, S>: Sync {
     /// Adds a row of A times the rows of B to `sums`.
     fn accumulate(&self, sums: &mut Accumulator<I, S>, row: Line<'_, T, I>, b: Lines<'_, T, I>);
 
-    /// A row of A times a column of B, or `None` if no term arises.
-    fn dot(&self, row: &Spread<T>, column: Line<'_, T, I>) -> Option<S>;
+    /// Adds to `part` the products of a row of A, with its number, and the listed columns of B.
+    fn dots(
+        &self,
+        a: (&Spread<T>, Line<'_, T, I>, usize),
+        b: (Lines<'_, T, I>, &[I]),
+        part: &mut Part<'_, T, I>,
+    ) -> Result<()>;
 
     /// Writes `rows` of A times `columns` of B to `c`, which has just that size.
     fn multiply_dense(
@@ -73,24 +79,21 @@ impl<T: Element, I: SparseIndex, A: Algebra<T>> Loops<T, I, A::Sum> for A {
         sums.add_row(row, b, |sum, a, b| self.add(sum, self.multiply(a, b)));
     }
 
-    fn dot(&self, row: &Spread<T>, column: Line<'_, T, I>) -> Option<A::Sum> {
-        let (mut sum, mut has_term) = (self.identity(), false);
-        let mut add = |inner: usize, b| {
-            (sum, has_term) = (self.add(sum, self.multiply(row.values[inner], b)), true);
-            sum
-        };
-        if let Some(last) = self.absorbing() {
-            for (inner, b) in column.entries() {
-                if row.marks[inner] == Spread::<T>::STORED && add(inner, b) == last {
-                    break;
-                }
+    fn dots(
+        &self,
+        (spread, line, row): (&Spread<T>, Line<'_, T, I>, usize),
+        (b, columns): (Lines<'_, T, I>, &[I]),
+        part: &mut Part<'_, T, I>,
+    ) -> Result<()> {
+        for (nth, col) in columns.iter().map(|col| col.index()).enumerate() {
+            if let Some(later) = columns.get(nth + LINES_AHEAD) {
+                b.fetch(later.index());
             }
-        } else {
-            column.for_each_marked(&row.marks, Spread::<T>::STORED, |inner, b| {
-                add(inner, b);
-            });
+            if let Some(sum) = dot(self, (spread, line), b.line(col)) {
+                part.push(col, Loops::<T, I, _>::value(self, sum, row, col)?)?;
+            }
         }
-        has_term.then_some(sum)
+        Ok(())
     }
 
     fn multiply_dense(

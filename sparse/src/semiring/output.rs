@@ -17,6 +17,7 @@ use crate::{Csr, Result, SparseIndex};
 const ENTRIES_PER_REPORT: usize = 1 << 12;
 
 /// The entries that all the parts have reported, and the bytes that they may take.
+#[derive(Debug)]
 pub(super) struct Budget {
     entries: AtomicUsize,
     limit: u64,
@@ -30,7 +31,8 @@ impl Budget {
 }
 
 /// The entries in a block of the result: a band of whole rows, or some columns of a single row.
-pub(super) struct Part<'a, T, I> {
+#[derive(Debug)]
+pub struct Part<'a, T, I> {
     pub(super) rows: Range<usize>,
     pub(super) columns: Range<usize>,
     /// The number of entries in each row that is finished.

@@ -21,8 +21,11 @@ use crate::{CsrView, Result, SparseError, SparseIndex};
 /// more of them to be solved side by side.
 const LONGEST_RUN: usize = 64;
 
-/// How many runs take turns in a group.
-const GROUP: usize = 4;
+/// The most rows in a group.
+const GROUP: usize = 4 * LONGEST_RUN;
+
+/// A turn of this many rows is put in the order of their lengths, which a core can then predict.
+const WORTH_SORTING: usize = 8;
 
 /// A triangle's rows in an order in which they can be solved. A row's place in it is its step.
 #[derive(Clone, Debug)]
@@ -71,11 +74,24 @@ impl<T: Scalar, I: SparseIndex> Schedule<T, I> {
         let span = |run: &I| starts[run.index()].index()..starts[run.index() + 1].index();
         let mut first = 0;
         for end in ends {
-            for group in runs[first..end.index()].chunks(GROUP) {
+            let mut level = &runs[first..end.index()];
+            while !level.is_empty() {
+                let mut size = 0;
+                let group = level.iter().take_while(|run| {
+                    size += span(run).len();
+                    size <= GROUP
+                });
+                let group = level.split_off(..group.count()).unwrap_or_default();
                 let longest = group.iter().map(|run| span(run).len()).max();
                 for turn in 0..longest.unwrap_or_default() {
-                    let due = group.iter().filter_map(|run| span(run).nth(turn));
+                    let (due, start) = (
+                        group.iter().filter_map(|run| span(run).nth(turn)),
+                        rows.len(),
+                    );
                     rows.extend(due.map(|nth| I::truncate(source.row(nth))));
+                    if rows.len() - start >= WORTH_SORTING {
+                        rows[start..].sort_unstable_by_key(|row| source.terms(row.index()).len());
+                    }
                 }
                 push(&mut groups, I::truncate(rows.len()))?;
             }

@@ -166,29 +166,31 @@ impl<T: Scalar, I: SparseIndex> Step<'_, T, I> {
     /// `Σ value·x(column)`.
     #[inline(always)]
     fn sum(&self, x: impl Fn(usize) -> T) -> T {
-        if self.is_long() {
+        let term = |(col, value): (&I, &T)| value.times(x(col.index()));
+        let in_turn = |sum, cols: &[I], values: &[T]| {
+            let terms = cols.iter().zip(values).take(4).map(term);
+            terms.fold(sum, T::plus)
+        };
+        if self.cols.len() <= 4 {
+            return in_turn(T::ZERO, self.cols, self.values);
+        } else if self.is_long() {
             return compensated_sum(self.cols, self.values, &x);
         }
-        let term = |(col, value): (&I, &T)| value.times(x(col.index()));
         // The last term may have to wait for the row before, so it stays out of the partial sums.
-        let head = self.cols.len().saturating_sub(1) & !3;
+        let head = (self.cols.len() - 1) & !3;
         let ((cols, last_cols), (values, last_values)) =
             (self.cols.split_at(head), self.values.split_at(head));
-        let mut sum = T::ZERO;
-        if head > 0 {
-            let mut sums = [T::ZERO; 4];
-            for (cols, values) in cols
-                .as_chunks::<4>()
-                .0
-                .iter()
-                .zip(values.as_chunks::<4>().0)
-            {
-                sums = core::array::from_fn(|nth| sums[nth].plus(term((&cols[nth], &values[nth]))));
-            }
-            sum = sums[0].plus(sums[2]).plus(sums[1].plus(sums[3]));
+        let mut sums = [T::ZERO; 4];
+        for (cols, values) in cols
+            .as_chunks::<4>()
+            .0
+            .iter()
+            .zip(values.as_chunks::<4>().0)
+        {
+            sums = core::array::from_fn(|nth| sums[nth].plus(term((&cols[nth], &values[nth]))));
         }
-        let last_terms = last_cols.iter().zip(last_values).take(4).map(term);
-        last_terms.fold(sum, T::plus)
+        let sum = sums[0].plus(sums[2]).plus(sums[1].plus(sums[3]));
+        in_turn(sum, last_cols, last_values)
     }
 
     #[inline(always)]

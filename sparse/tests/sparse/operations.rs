@@ -48,11 +48,15 @@ proptest! {
 #[test]
 fn threads_change_no_result() {
     let [a, b]: [Csr<f64>; 2] = [1, 2].map(|seed| generate::pruned((700, 900), 0.8, seed).unwrap());
+    let [x, y]: [Csr<f64>; 2] =
+        [3, 4].map(|seed| generate::pruned((1, 50_001), 0.8, seed).unwrap());
     let small = Model::sparse(2, 2, 1, Values::Finite, &mut Rng::with_seed(1)).csr();
     let [serial, threaded] = [SERIAL, threads()].map(|on| {
         let matrices = [
             ops::add(&a, &b, on),
             ops::mul(&a, &b, on),
+            ops::add(&x, &y, on),
+            ops::mul(&x, &y, on),
             ops::scale(3.0, &a, on),
             ops::transpose(&a, on),
             ops::prune(&a, 0.5, on),
