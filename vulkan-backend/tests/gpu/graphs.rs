@@ -7,7 +7,7 @@ use tilewise_sparse::{Csr, KernelDispatcher, SparseOptions, SparseTensor, Triang
 use tilewise_vulkan::Device;
 
 use crate::sparse_checks::from_rows;
-use crate::support::{device, device_with, dispatcher, poisoned};
+use crate::support::{device, device_with, dispatcher, own_device, poisoned};
 
 /// Small whole numbers, whose sums are exact, with a few values that are not finite among them.
 fn draws<T: Element>(seed: u64, odd_ones: bool) -> impl FnMut() -> T {
@@ -189,6 +189,52 @@ fn solves_take_wide_and_narrow_levels() {
     for (order, columns) in [(3800, 1), (1500, 5), (200, 0)] {
         check_solves::<f32>(device, &mixed_levels(order), columns);
     }
+}
+
+/// A wide triangle with a few levels, which the device finds by itself.
+#[test]
+fn few_levels_are_found_without_fetching_the_matrix() {
+    const ORDER: usize = 20_000;
+    let Some(device) = own_device(|_| ()) else {
+        return;
+    };
+    let a = from_rows::<f32, _>((ORDER, ORDER), |row| {
+        let near = [
+            row.wrapping_sub(1999),
+            row.wrapping_sub(700),
+            row,
+            row + 700,
+            row + 1999,
+        ];
+        near.into_iter().filter(|&column| column < ORDER)
+    });
+    check_solves(&device, &a, 2);
+
+    let plan = ops::SOLVE_PLAN.handle(&dispatcher(&device)).unwrap();
+    let planned = |a: &Csr<f32>, triangle| {
+        plan.call(&Scope::new(), (&device.upload_sparse(a).unwrap(), triangle))
+    };
+    let mut ones = a
+        .with_values(vec![1.0; 5 * ORDER - 2 * (700 + 1999)])
+        .unwrap();
+    let before = device.statistics().launches;
+    let choice = planned(&ones, Triangle::Upper)
+        .unwrap()
+        .choice()
+        .to_string();
+    assert!(choice.contains("29 levels"), "{choice}");
+    assert!(device.statistics().launches - before >= 29);
+
+    for row in [15_000, 9000] {
+        let pivot = ones.offsets()[row] as usize + 2;
+        ones.values_mut()[pivot] = 0.0;
+    }
+    let refusal = planned(&ones, Triangle::Lower).unwrap_err().to_string();
+    assert!(
+        refusal.contains("9000") && refusal.contains("zero"),
+        "{refusal}"
+    );
+    assert!(planned(&ones, Triangle::UnitLower).is_ok());
 }
 
 #[test]

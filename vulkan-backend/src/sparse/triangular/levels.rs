@@ -1,4 +1,4 @@
-//! The level sets of a triangle, found on the host from its pattern alone.
+//! The level sets of a triangle, found on the host in one pass, however many they are.
 
 use tilewise_core::zeroed_vec;
 use tilewise_sparse::Triangle;

@@ -1,25 +1,30 @@
-//! Triangular solves by level sets. The host finds the levels, and `solve.comp` solves them.
+//! Triangular solves by level sets. `sweeps` finds the levels on the device, or else `levels` on the host,
+//! and `solve.comp` solves them.
 
 mod levels;
+mod sweeps;
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use tilewise_core::{DType, Scalar};
-use tilewise_sparse::{SparseError, Triangle};
+use tilewise_sparse::Triangle;
 
 use self::levels::Level;
-use super::{DeviceCsr, INVOCATIONS, check_turns, largest_workgroup, team_size};
+use super::{
+    DeviceCsr, INVOCATIONS, check_turns, largest_workgroup, resident_invocations, team_size,
+};
 use crate::runtime::{Block, Groups};
 use crate::shader::{self, Arguments};
 use crate::tensor::RawView;
 use crate::{Device, DeviceBuffer, Error, Result};
 
-/// A team in a wide level grows until no lane has more terms than this, or it fills a workgroup.
+/// A team in a wide level grows until no lane has more terms than this, or it is the largest.
 const TERMS_PER_LANE: usize = 32;
+const LARGEST_TEAM: usize = 512;
 /// A lane sums about this many terms in the time that one more launch takes.
-const TERMS_PER_LAUNCH: usize = 16;
+const TERMS_PER_LAUNCH: usize = 2;
 
 /// The most turns of all loops in a launch of narrow levels. It keeps the launch short for a driver's
 /// watchdog, and well below the number at which lavapipe ends a loop.
@@ -27,19 +32,19 @@ const TURNS_PER_LAUNCH: usize = 1 << 14;
 
 /// A triangle on a device, and the order of its rows.
 pub(crate) struct TriangularPlan {
-    /// The shader's `levels`, `steps`, `indices`, `values` and `pivots`.
-    arrays: [Arc<Block>; 5],
+    /// The shader's `levels`, `steps`, `indices` and `values`.
+    arrays: [Arc<Block>; 4],
     launches: Vec<Launch>,
     /// The invocations in a workgroup that takes narrow levels.
     narrow_group: usize,
     dtype: DType,
-    has_pivots: bool,
+    triangle: Triangle,
 }
 
 struct Launch {
     levels: Range<usize>,
-    /// The rows and the lanes for each, if this is one level that many workgroups share.
-    wide: Option<(usize, usize)>,
+    /// The steps and the lanes for each, if this is one level that many workgroups share.
+    wide: Option<(Range<usize>, usize)>,
     /// The most turns that the loops of one invocation take.
     turns: usize,
 }
@@ -47,39 +52,29 @@ struct Launch {
 impl TriangularPlan {
     /// `a` must be square. The plan shares its indices, and copies its values without their leaving the device.
     pub(crate) fn new<T: Scalar>(a: &DeviceCsr<T>, triangle: Triangle) -> Result<Self> {
-        let (device, has_pivots) = (a.device(), !triangle.has_unit_diagonal());
-        let (pivots, values) = (a.diagonal(0)?, a.values().to_tensor()?);
-        let (offsets, indices) = (a.pattern.offsets.to_vec()?, a.pattern.indices.to_vec()?);
-        if has_pivots
-            && let Some(row) = pivots
-                .to_host()?
-                .as_slice()
-                .iter()
-                .position(|&pivot| pivot == T::ZERO)
-        {
-            let columns = &indices[offsets[row] as usize..offsets[row + 1] as usize];
-            return Err(Error::from(match columns.contains(&(row as u32)) {
-                true => SparseError::ZeroPivot { row },
-                false => SparseError::MissingPivot { row },
-            }));
-        }
-        let (levels, steps) = levels::find(&offsets, &indices, triangle)?;
-        Error::check_count("size of the analysis in words", 3 * steps.len())?;
-        let upload =
-            |words: &[u32]| DeviceBuffer::from_slice(device, words).map(|it| it.block().clone());
+        let (device, values) = (a.device(), a.values().to_tensor()?);
+        let words = Error::check_count("size of the analysis in words", 3 * a.shape().0)?;
+        let mut steps = DeviceBuffer::new(device, words)?;
+        let levels = match sweeps::find(a, triangle, &steps)? {
+            Some(levels) => levels,
+            None => {
+                let (offsets, indices) = (a.pattern.offsets.to_vec()?, a.pattern.indices.to_vec()?);
+                let (levels, found) = levels::find(&offsets, &indices, triangle)?;
+                steps.write(found.as_flattened()).map(|()| levels)?
+            }
+        };
         let (table, launches, narrow_group) = launches(device, &levels)?;
         Ok(Self {
             arrays: [
-                upload(&table)?,
-                upload(steps.as_flattened())?,
+                DeviceBuffer::from_slice(device, &table)?.block().clone(),
+                steps.block().clone(),
                 a.pattern.indices.block().clone(),
                 values.view().raw().block.clone(),
-                pivots.view().raw().block.clone(),
             ],
             launches,
             narrow_group,
             dtype: T::DTYPE,
-            has_pivots,
+            triangle,
         })
     }
 
@@ -96,21 +91,24 @@ impl TriangularPlan {
             turns,
         } in &self.launches
         {
-            let (groups, invocations) = match *wide {
-                None => (columns, self.narrow_group),
-                Some((rows, lanes)) => {
-                    let tasks =
-                        Error::check_count("number of unknowns", rows.saturating_mul(columns))?;
-                    (tasks.div_ceil(INVOCATIONS / lanes), INVOCATIONS)
+            let (groups, invocations, span, lanes) = match *wide {
+                None => (columns, self.narrow_group, levels, 0),
+                Some((ref steps, lanes)) => {
+                    let tasks = steps.len().saturating_mul(columns);
+                    let tasks = Error::check_count("number of unknowns", tasks)?;
+                    let group = lanes.max(INVOCATIONS);
+                    (tasks.div_ceil(group / lanes), group, steps, lanes)
                 }
             };
             let arguments = Arguments::new()
-                .counts([levels.start, levels.end, wide.is_some().into()])
+                .counts([span.start, span.end, lanes])
                 .addresses(arrays.iter().copied())
                 .addresses([x.address, b.address])
                 .strides([x.line, x.depth, b.line, b.depth])
-                .counts([columns, self.has_pivots.into()]);
+                .counts([columns, self.triangle.is_lower().into()])
+                .word((!self.triangle.has_unit_diagonal()).into());
             let kernel = shader::SPARSE_SOLVE.kernel(invocations).summing(self.dtype);
+            let kernel = kernel.with([wide.is_some().into()]);
             let groups = Groups::heavy(groups, [*turns, invocations, Groups::LOAD]);
             work.launch(&kernel, groups, arguments)?;
         }
@@ -127,10 +125,13 @@ fn teams(
         longest,
     }: Level,
 ) -> (usize, bool) {
-    let fewest = longest.div_ceil(TERMS_PER_LANE).next_power_of_two();
-    let wide = team_size(terms / rows).max(fewest).min(INVOCATIONS);
+    let [fewest, most] = [longest.div_ceil(TERMS_PER_LANE), longest].map(usize::next_power_of_two);
+    // Lanes cost nothing while the level leaves most of the device idle.
+    let idle = (resident_invocations(device) / rows.next_power_of_two()).next_power_of_two();
+    let wide = team_size(terms / rows).max(fewest).max(most.min(idle));
+    let wide = wide.min(largest_workgroup(device)).min(LARGEST_TEAM);
     let room = largest_workgroup(device) / rows.next_power_of_two();
-    match longest.div_ceil(4).next_power_of_two().min(room) {
+    match most.min(room) {
         lanes if lanes > 0 && longest / lanes <= longest / wide + TERMS_PER_LAUNCH => {
             (lanes, false)
         }
@@ -148,7 +149,8 @@ fn launches(device: &Device, levels: &[Level]) -> Result<(Vec<u32>, Vec<Launch>,
         let turns = 2 + lanes.ilog2() as usize + level.longest.div_ceil(lanes);
         check_turns(device, turns)?;
         table.extend([first_step as u32, lanes as u32]);
-        first_step += level.rows;
+        let steps = first_step..first_step + level.rows;
+        first_step = steps.end;
         if !is_wide {
             narrow_group = narrow_group.max(level.rows.next_power_of_two() * lanes);
         }
@@ -161,7 +163,7 @@ fn launches(device: &Device, levels: &[Level]) -> Result<(Vec<u32>, Vec<Launch>,
             }
             _ => launches.push(Launch {
                 levels: nth..nth + 1,
-                wide: is_wide.then_some((level.rows, lanes)),
+                wide: is_wide.then_some((steps, lanes)),
                 turns,
             }),
         }
