@@ -54,10 +54,8 @@ impl Context {
     pub fn duplicate(&self, x: &dyn Operand) -> Result<Array> {
         match x.weight_format().and(x.keys().backend()) {
             Some(BackendKeys::CPU) => self.download(x),
-            Some(device) => {
-                let copy = self.download(x)?;
-                self.call_on(device.dense(), |op| &op.upload, (&*copy as _,))
-            }
+            // A device copies the blocks as they are, and only notes that they are transposed.
+            Some(_) => self.transpose(&x.view().transposed()),
             None => self.cast(x, x.dtype()),
         }
     }

@@ -12,20 +12,6 @@ const int PAIR = 32, TURN = PAIR * int(DEPTH_LANES);
 const uint PITCH = DEPTH_LANES + 2;
 shared vec4 stage[COLUMNS * 8 * PITCH];
 
-struct Pair {
-    uint number;
-    // The second unit has the other run's bytes, or else the high bits.
-    uvec4 scales, first, second;
-};
-
-Pair load_pair_at(Address address) {
-    Address block = block_at(address, FORMAT);
-    uint number = address.x / 128 % 8;
-    uint second = has_high_bits(FORMAT) ? high_unit(FORMAT, number) : low_unit(FORMAT, number, 1);
-    return Pair(number, load_scales(FORMAT, block, number),
-                In16(block).at[low_unit(FORMAT, number, 0)], In16(block).at[second]);
-}
-
 void fill_stage(Operand vectors, int first, int start) {
     const uint QUADS = COLUMNS * 8 * DEPTH_LANES, LANES = gl_WorkGroupSize.x;
     UNROLLED(load, CEIL_DIV(QUADS, LANES)) {
@@ -47,18 +33,20 @@ void main() {
     for (int start = 0; start < matrix.depth; start += TURN) {
         int depth = start + PAIR * int(lane.y);
         bool is_inside = depth < matrix.depth;
-        Pair pairs[4];
-        UNROLLED(i, 4) pairs[i] = load_pair_at(operand_address(matrix, min(row + int(i), m - 1), is_inside ? depth : 0));
+        Twins pairs[4];
+        UNROLLED(i, 4) {
+            Address address = operand_address(matrix, min(row + int(i), m - 1), is_inside ? depth : 0);
+            pairs[i] = load_twins(FORMAT, block_at(address, FORMAT), address.x / 128 % 8);
+        }
         fill_stage(vectors, block.column, start);
         barrier();
         if (is_inside) UNROLLED(e, 8) {
             uint twin = e / 4, word = e % 4;
             mat4 weights;
             UNROLLED(i, 4) {
-                Pair pair = pairs[i];
-                uint low = has_bytes(FORMAT) && twin == 1 ? pair.second[word] : pair.first[word];
-                vec2 scale = scale_of(FORMAT, pair.scales, pair.number, twin);
-                weights[i] = decode(FORMAT, low, pair.second[word], scale, pair.number, twin);
+                Twins own = pairs[i];
+                vec2 scale = scale_of(FORMAT, own.scales, own.pair, twin);
+                weights[i] = decode(FORMAT, low_of(own, FORMAT, twin)[word], own.second[word], scale, own.pair, twin);
             }
             weights = transpose(weights);
             UNROLLED(j, COLUMNS) {

@@ -57,23 +57,31 @@ vec2 scale_of(uint format, uvec4 words, uint pair, uint twin) {
     vec2 halves = widen(words.x, F16);
     if (format == Q6_K) return vec2(halves.x * bitfieldExtract(int(twin == 0 ? words.y : words.z), int(pair % 4 * 8), 8), 0);
     if (!has_minima(format)) return vec2(pair % 2 == 0 ? halves.x : halves.y, 0);
-    // Six bits each. The last four groups of 32 take two from the first four, and a nibble.
-    uint group = pair / 2 * 2 + twin;
-    uvec3 bytes = words.yzw >> group % 4 * 8;
-    return halves * vec2(group < 4 ? bytes.xy & 63u : bytes.zz >> uvec2(0, 4) & 15u | bytes.xy >> 2 & 48u);
+    // Six bits each, for both runs at once. The last four groups of 32 take two from the first four, and a nibble.
+    uvec3 bytes = words.yzw >> pair / 2 % 2 * 16;
+    uvec2 fields = mix(bytes.zz >> uvec2(0, 4) & 0x0f0fu | bytes.xy >> 2 & 0x3030u, bytes.xy & 0x3f3fu, bvec2(pair < 4));
+    return halves * vec2(fields >> 8 * twin & 0xffu);
 }
 
-// Four weights of a run, from a word of each of its units.
-vec4 decode(uint format, uint low, uint high, vec2 scale, uint pair, uint twin) {
+// Four quants of a run as unsigned bytes, from a word of each of its units.
+uint quants_of(uint format, uint low, uint high, uint pair, uint twin) {
     uint group = run_of(format, pair, twin) / 2;
     uint bytes = has_bytes(format) ? low ^ 0x80808080u : low >> 4 * twin & 0x0f0f0f0fu;
     if (format == Q5_K) bytes |= (high >> group & 0x01010101u) << 4;
     if (format == Q6_K) bytes |= (high >> group % 4 * 2 & 0x03030303u) << 4;
+    return bytes;
+}
+
+// The byte that stands for a quant of zero.
+float zero_of(uint format) { return has_bytes(format) ? 128 : format == Q6_K ? 32 : format == Q4_0 ? 8 : 0; }
+
+// The four weights of those quants.
+vec4 decode(uint format, uint low, uint high, vec2 scale, uint pair, uint twin) {
+    uint bytes = quants_of(format, low, high, pair, twin);
     // A byte in the significand of 2²³ or 2¹⁵ adds its value to that, which is faster than a conversion.
     const vec4 POWERS = vec4(8388608, 32768, 8388608, 32768);
     uvec4 fields = uvec4(bytes, bytes, bytes >> 16, bytes >> 16) & uvec4(0xffu, 0xff00u, 0xffu, 0xff00u);
-    float zero = has_bytes(format) ? 128 : format == Q6_K ? 32 : format == Q4_0 ? 8 : 0;
-    precise vec4 quants = uintBitsToFloat(fields | floatBitsToUint(POWERS)) - (POWERS + zero);
+    precise vec4 quants = uintBitsToFloat(fields | floatBitsToUint(POWERS)) - (POWERS + zero_of(format));
     precise vec4 weights = has_minima(format) ? fma(quants, scale.xxxx, -scale.yyyy) : quants * scale.x;
     return weights;
 }
@@ -86,3 +94,19 @@ vec4 load_weights(Address address, uint format) {
     uint high = has_high_bits(format) ? In4(block).at[4 * high_unit(format, pair) + word] : 0;
     return decode(format, low, high, scale_of(format, load_scales(format, block, pair), pair, twin), pair, twin);
 }
+
+// A pair of runs as it is stored.
+struct Twins {
+    uint pair;
+    // The second unit has the other run's bytes, or else the high bits.
+    uvec4 scales, first, second;
+};
+
+Twins load_twins(uint format, Address block, uint pair) {
+    uint second = has_high_bits(format) ? high_unit(format, pair) : low_unit(format, pair, 1);
+    return Twins(pair, load_scales(format, block, pair),
+                 In16(block).at[low_unit(format, pair, 0)], In16(block).at[second]);
+}
+
+// The unit with the bytes or nibbles of one of them.
+uvec4 low_of(Twins twins, uint format, uint twin) { return has_bytes(format) && twin == 1 ? twins.second : twins.first; }

@@ -8,7 +8,7 @@ use tilewise_sparse::dispatch::{
 use super::dense_plan::DensePlan;
 use super::operands::{decodable, dense, dense_mut};
 use super::{BOTH, Registrar, Result, mixed, raw_epilogue};
-use crate::dense::{Kept, RawEpilogue};
+use crate::dense::{Kept, RawEpilogue, Repeat};
 use crate::device::Kernels;
 use crate::tensor::{RawTensor, RawView, padded_layout};
 use crate::{Device, GemmOptions, GemmPlan, GemmSpace};
@@ -124,7 +124,7 @@ pub(super) fn gemm_options(device: &Device, product: &Product<'_>) -> Result<Gem
 
 pub(super) fn gemm(
     device: &Device,
-    kept: Option<&mut Kept>,
+    planned: Option<(&mut Kept, &mut Repeat)>,
     c: &mut dyn Operand,
     [a, b]: [RawView<'_>; 2],
     product: &Product<'_>,
@@ -141,8 +141,13 @@ pub(super) fn gemm(
     });
     let [a, b] = [(a, &padded_a), (b, &padded_b)]
         .map(|(x, padded)| padded.as_ref().map_or(x, RawTensor::view));
-    let mut work = device.work();
-    let plan = work.gemm_keeping(kept, [dense_mut(c)?, a, b], epilogue(product)?, options)?;
+    let (mut work, views, epilogue) = (device.work(), [dense_mut(c)?, a, b], epilogue(product)?);
+    let plan = match planned {
+        None => work.gemm(views, epilogue, options),
+        Some((kept, repeat)) => repeat.add(&mut work, (views, &epilogue, options), |work| {
+            work.gemm_keeping(Some(kept), views, epilogue, options)
+        }),
+    }?;
     work.queue()?;
     Ok(plan)
 }

@@ -9,18 +9,19 @@ use tilewise_sparse::dispatch::{
 };
 
 use super::dense::{are_exact, gemm, gemm_options, padded_copy};
-use super::operands::{Typed, decodable, dense};
+use super::operands::{Typed, decodable, dense, weights};
 use super::transfer::download;
 use super::{DENSE, Result};
-use crate::dense::Kept;
+use crate::dense::{Kept, Repeat};
 use crate::tensor::{RawTensor, RawView, Weights};
 use crate::{Device, GemmOptions, GemmPlan};
 
-/// Choosing a kernel takes only microseconds, so each run chooses again.
+/// Choosing a kernel takes only microseconds, so each run that differs from the last chooses again.
 pub(super) struct DensePlan {
     side: Side,
     fixed: Fixed,
     kept: Kept,
+    repeat: Repeat,
     /// The size that the plan was made for, and the choices that were forced or tuned for it.
     planned: (Mnk, GemmOptions),
     latest: GemmPlan,
@@ -49,12 +50,13 @@ impl DensePlan {
         side: Side,
         product: &Product<'_>,
     ) -> Result<Self> {
-        let fixed = match product.factor(side) {
-            // Blocks start on a multiple of their size, which the host arranges.
-            x if x.weight_format().is_some() => {
-                Fixed::Weights(Weights::upload(device, download(x)?.quantized()?)?)
+        let x = product.factor(side);
+        let fixed = match weights(x) {
+            Some((weights, is_transposed)) => Fixed::Weights(weights.duplicate(is_transposed)?),
+            None if x.weight_format().is_some() => {
+                Fixed::Weights(Weights::upload(device, x.quantized()?)?)
             }
-            x => Fixed::Tensor(padded_copy(device, dense(x)?)?),
+            None => Fixed::Tensor(padded_copy(device, dense(x)?)?),
         };
         let (mut kept, options) = (
             Kept::new(fixed.view().block),
@@ -71,6 +73,7 @@ impl DensePlan {
             side,
             fixed,
             kept,
+            repeat: Repeat::default(),
         })
     }
 
@@ -117,7 +120,10 @@ impl Prepared for DensePlan {
             size == product.shape.size && chosen == chosen.with_precision(precision);
         let options = if is_as_planned { chosen } else { automatic };
         let is_tuned = options != automatic && product.options.algorithm == Algorithm::Automatic;
-        let mut run = |options| gemm(device, Some(&mut self.kept), c, [a, b], product, options);
+        let mut run = |options| {
+            let planned = Some((&mut self.kept, &mut self.repeat));
+            gemm(device, planned, c, [a, b], product, options)
+        };
         self.latest = match run(options) {
             Err(_) if is_tuned => run(automatic),
             outcome => outcome,

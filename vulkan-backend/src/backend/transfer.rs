@@ -66,11 +66,8 @@ fn register_dense(add: &Registrar<'_>) -> Result<()> {
         DENSE,
         ops::TRANSPOSE,
         |device, &(x,)| can_convert(device, x, x.dtype()),
-        |device, _, (x,)| match x.weight_format() {
-            Some(_) => Ok(Array::new(Weights::upload(
-                device,
-                download(x)?.quantized()?.transposed(),
-            )?)),
+        |device, _, (x,)| match weights(x) {
+            Some((weights, is_transposed)) => Ok(Array::new(weights.duplicate(!is_transposed)?)),
             None => cast(device, dense(&x.view().transposed())?, x.dtype()),
         },
     )?;

@@ -3,7 +3,7 @@
 
 use tilewise_core::{DType, Mnk};
 
-use super::cores::Scheme;
+use super::cores::{Scheme, fused};
 use super::forms::Workspace;
 use super::integer::Quantization;
 use super::problem::Problem;
@@ -11,7 +11,7 @@ use super::{GemmKernel, GemmPlan, RawEpilogue, matvec, tiled, weights};
 use crate::runtime::{Groups, Work};
 use crate::shader::{self, Address, Arguments, Kernel, Shader};
 use crate::tensor::{Operand, check_stride};
-use crate::{DeviceInfo, Error, Result};
+use crate::{DeviceInfo, Error, Precision, Result};
 
 const FINISH_INVOCATIONS: usize = 128;
 /// With up to this many slices, one invocation adds up each quad of results. With more,
@@ -123,6 +123,9 @@ fn round(
             weights::launch(work, &launch, tiling)
         }
         GemmKernel::MatrixVector => matvec::launch(work, &launch, tiling),
+        GemmKernel::MatrixCores if plan.precision() == Precision::Int8 => {
+            fused::launch(work, &launch, tiling)
+        }
         GemmKernel::MatrixCores => {
             let scheme = Scheme::of(work.device().info(), problem.dtype(), plan.precision());
             scheme

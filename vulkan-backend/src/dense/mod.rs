@@ -16,6 +16,7 @@ mod matvec;
 mod options;
 mod plan;
 mod problem;
+mod repeat;
 mod space;
 mod tiled;
 mod weights;
@@ -31,6 +32,7 @@ pub(crate) use self::epilogue::{RawEpilogue, activation_code, check_epilogue, ra
 pub(crate) use self::forms::Kept;
 use self::forms::Workspace;
 use self::problem::Problem;
+pub(crate) use self::repeat::Repeat;
 use crate::device::Kernels;
 use crate::runtime::Work;
 use crate::tensor::RawView;

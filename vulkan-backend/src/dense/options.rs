@@ -22,7 +22,8 @@ pub enum GemmKernel {
     /// Cooperative matrices. A tile has the device's [shape](crate::DeviceInfo::matrix_shape_for), and
     /// a partition is one subgroup's share. With a strided layout, the factors pass through one
     /// buffer in shared memory. With any other, which `i8` and `f64` cannot have, they are always
-    /// packed, and the buffers, which divide the steps of k, are in registers.
+    /// packed, and the buffers, which divide the steps of k, are in registers. For quantised weights at
+    /// `int8` precision, a partition has a subgroup for each 128 of its depth.
     MatrixCores,
 }
 

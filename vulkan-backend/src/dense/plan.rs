@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use tilewise_core::{DType, Mnk, Tiling, WeightFormat};
 
-use super::cores::{self, Scheme};
+use super::cores::{self, Scheme, fused};
 use super::cost::Workgroup;
 use super::problem::Problem;
 use super::{GemmKernel, GemmOptions, matvec, tiled, weights};
@@ -51,6 +51,7 @@ struct Signature {
     /// For A and B: whether the matrix cores can read it as it is, and whether its forms are kept.
     is_readable: [bool; 2],
     is_kept: [bool; 2],
+    is_fused: bool,
     options: GemmOptions,
 }
 
@@ -90,6 +91,7 @@ impl Plans {
                 layouts,
                 is_readable: problem.lines().each_ref().map(cores::is_readable),
                 is_kept: problem.is_kept,
+                is_fused: fused::takes(device, problem, options.precision),
                 options,
             }) {
                 Entry::Occupied(known) => *known.get(),
@@ -106,6 +108,11 @@ impl GemmPlan {
         let Mnk { m, n, .. } = problem.size;
         if let Some(kernel) = options.kernel {
             return because(best(kernel)?, "forced");
+        }
+        if fused::takes(device, problem, options.precision)
+            && let Ok(cores) = best(GemmKernel::MatrixCores)
+        {
+            return because(cores, "`int8` lets one launch decode, round and multiply");
         }
         let is_thin = matvec::suits(problem.size, problem.real()) || weights::suits(problem);
         let (plain, reason) = match is_thin {
@@ -137,7 +144,10 @@ impl GemmPlan {
         problem: &Problem,
         options: GemmOptions,
     ) -> Result<(Self, f64)> {
+        let is_fused =
+            kernel == GemmKernel::MatrixCores && fused::takes(device, problem, options.precision);
         let transposes = match kernel {
+            _ if is_fused => problem.b.format.is_some(),
             GemmKernel::MatrixVector => problem.size.m < problem.size.n,
             _ => !problem.c.runs_along_depth(),
         };
@@ -146,7 +156,7 @@ impl GemmPlan {
         } else {
             *problem
         };
-        let scheme = (kernel == GemmKernel::MatrixCores)
+        let scheme = (kernel == GemmKernel::MatrixCores && !is_fused)
             .then(|| Scheme::of(device, problem.dtype(), options.precision));
         let scheme = scheme.transpose().map_err(|lack| kernel.refusal(lack))?;
         let wants_care = device.limits().matrix_cores
@@ -157,6 +167,7 @@ impl GemmPlan {
                 kernel.require(m.max(n).max(k) <= LARGEST_STAGE, "its stage is too large")?;
                 vec![tiling]
             }
+            _ if is_fused => vec![fused::tiling(device, problem)?],
             (_, Some(scheme), _) => scheme.tilings(device),
             (.., GemmKernel::MatrixVector) if weights::takes(problem) => weights::tilings(problem)?,
             (.., GemmKernel::MatrixVector) => matvec::tilings(device, problem)?,
@@ -167,6 +178,7 @@ impl GemmPlan {
         for tiling in tilings {
             let sliced = |group: Workgroup| group.estimates(device, problem, options);
             let (estimates, affords_care) = match (scheme, kernel) {
+                _ if is_fused => (fused::assess(device, problem, &tiling).map(sliced), false),
                 (Some(scheme), _) => (scheme.estimates(device, problem, &tiling, options), false),
                 (_, GemmKernel::MatrixVector) if weights::takes(problem) => {
                     (weights::assess(device, problem, &tiling).map(sliced), false)
@@ -187,7 +199,10 @@ impl GemmPlan {
                 let plan = Self {
                     kernel,
                     tiling,
-                    precision: scheme.map_or(Precision::Exact, |scheme| scheme.precision()),
+                    precision: match is_fused {
+                        true => Precision::Int8,
+                        false => scheme.map_or(Precision::Exact, |scheme| scheme.precision()),
+                    },
                     slices: problem.size.k.div_ceil(estimate.slice_depth).max(1),
                     slice_depth: estimate.slice_depth,
                     slices_at_once: estimate.slices_at_once,

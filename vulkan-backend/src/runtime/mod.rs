@@ -24,7 +24,7 @@ pub use sequence::Sequence;
 pub(crate) use staging::{Piece, Staging};
 pub(crate) use stream::Stream;
 use threads::on_threads;
-pub(crate) use work::{Groups, Work};
+pub(crate) use work::{Groups, Launches, Work};
 
 /// Locks `mutex` even if it is poisoned, since a panic leaves no state here half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -20,6 +20,9 @@ pub(super) struct Commands {
     pub(super) blocks: Vec<Arc<Block>>,
 }
 
+/// An operation's launches, without the memory that they use.
+pub(crate) struct Launches(Vec<Command>);
+
 /// The workgroups of a launch.
 #[derive(Clone, Copy)]
 pub(crate) struct Groups {
@@ -199,6 +202,29 @@ impl<'a> Work<'a> {
                 .filter(is_unbuilt)
                 .map(|kernel| (kernel, 0..0)),
         );
+    }
+
+    /// The commands so far, if all are launches that are ready to run and that use only these `blocks`.
+    pub(crate) fn launches<'b>(
+        &self,
+        blocks: impl Iterator<Item = &'b Arc<Block>> + Clone,
+    ) -> Option<Launches> {
+        let Commands { list, blocks: used } = &self.commands;
+        let is_named = |used| blocks.clone().any(|block| Arc::ptr_eq(block, used));
+        let is_launch = |command| matches!(command, &Command::Dispatch { .. });
+        (self.unbuilt.is_empty() && used.iter().all(is_named) && list.iter().all(is_launch))
+            .then(|| Launches(list.clone()))
+    }
+
+    /// Adds `launches` again. The `blocks` must have the addresses and sizes of those that they used.
+    pub(crate) fn repeat<'b>(
+        &mut self,
+        launches: &Launches,
+        mut blocks: impl Iterator<Item = &'b Arc<Block>>,
+    ) -> Result<()> {
+        blocks.try_for_each(|block| self.address(block).map(drop))?;
+        self.commands.list.extend_from_slice(&launches.0);
+        Ok(())
     }
 
     /// The commands, once every kernel has its pipeline.

@@ -55,16 +55,44 @@ pub(crate) struct Weights {
 
 impl Weights {
     pub(crate) fn upload(device: &Device, view: QuantizedView<'_>) -> Result<Self> {
-        let (format, size) = (view.format(), view.stored_size());
+        let weights = Self::new(
+            device,
+            view.format(),
+            view.stored_size(),
+            view.is_transposed(),
+        )?;
+        weights.write(view).map(|()| weights)
+    }
+
+    /// Room for weights, with unspecified contents.
+    fn new(
+        device: &Device,
+        format: WeightFormat,
+        size: [usize; 2],
+        is_transposed: bool,
+    ) -> Result<Self> {
         // One more block leaves room to start on a whole one.
         let blocks = (size[0] * pitch(format, size[1])).div_ceil(BLOCK_WEIGHTS) + 1;
-        let weights = Self {
+        Ok(Self {
             memory: Block::array(device, blocks, block_bytes(format))?,
             format,
             size,
-            is_transposed: view.is_transposed(),
-        };
-        weights.write(view).map(|()| weights)
+            is_transposed,
+        })
+    }
+
+    /// Queues a copy of them, or of their transpose.
+    pub(crate) fn duplicate(&self, transposes: bool) -> Result<Self> {
+        let (device, is_transposed) = (self.memory.device(), self.is_transposed != transposes);
+        let copy = Self::new(device, self.format, self.size, is_transposed)?;
+        device.copy_raw(copy.words()?, self.words()?).map(|()| copy)
+    }
+
+    /// The blocks, as plain words.
+    fn words(&self) -> Result<RawView<'_>> {
+        let [start, end] = [self.offset_of(0), self.end()].map(|bytes| bytes / size_of::<i32>());
+        let layout = Layout::strided([end - start], [1], start)?;
+        Ok(RawView::new(&self.memory, layout, DType::I32))
     }
 
     /// Whether `view` has the same format, size and direction.

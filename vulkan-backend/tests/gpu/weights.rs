@@ -12,8 +12,8 @@ use tilewise_vulkan::Device;
 
 use crate::random_weights::weights;
 use crate::support::{
-    assert_close, assert_within, device, device_with, dispatcher, matrix_cores, poisoned, product,
-    random, widened,
+    Sum, assert_close, assert_within, device, device_with, dispatcher, matrix_cores, poisoned,
+    product, random, widened,
 };
 
 fn upload(on: &Dispatcher, x: &dyn Operand) -> Array {
@@ -242,6 +242,113 @@ fn matrix_cores_take_narrow_weights_and_plans_follow_an_update() {
         &rows.cast().unwrap(),
         "bf16",
     );
+}
+
+fn int8() -> MatmulOptions<'static> {
+    MatmulOptions::new().with_precision(Precision::Int8)
+}
+
+#[test]
+fn int8_rounds_to_f16_for_every_format_on_either_side() {
+    let Some(device) = matrix_cores() else { return };
+    let (on, depth) = (dispatcher(device), 1280);
+    for (nth, (&format, rows)) in WeightFormat::ALL
+        .iter()
+        .zip([1, 3, 2, 9, 1, 37])
+        .enumerate()
+    {
+        let ((stored, decoded), x) = (
+            weights(format, [77, depth]),
+            random::<f32>([rows, depth], 5),
+        );
+        let (stored, activations) = (upload(&on, &stored), upload(&on, &x));
+        let (c, expected) = match nth % 2 {
+            0 => (
+                multiply(&on, &activations, &stored.view().transposed(), int8()),
+                product(x.view(), decoded.view().transposed()),
+            ),
+            _ => (
+                multiply(&on, &stored, &activations.view().transposed(), int8()),
+                product(decoded.view(), x.view().transposed()),
+            ),
+        };
+        let found = widened(c.view());
+        assert_within(&found, &expected, |_, sum| 1e-3 * sum.size, format.name());
+        // Results that were computed again in `f32` would be far closer.
+        let is_rounded = |(found, sum): (&f64, &Sum)| (found - sum.value).abs() > 2e-6 * sum.size;
+        assert!(
+            !device.limits().shuffles || found.iter().zip(&expected).any(is_rounded),
+            "{format}"
+        );
+    }
+}
+
+#[test]
+fn int8_falls_back_on_f32_beyond_the_range_of_f16() {
+    let Some(device) = matrix_cores() else { return };
+    let (on, (stored, decoded)) = (dispatcher(device), weights(WeightFormat::Q4_0, [20, 512]));
+    let stored = upload(&on, &stored);
+    let changes: [fn(usize, f32) -> f32; 5] = [
+        |_, x| x * 1e-9,
+        |at, x| if at / 32 == 19 { x * 1e-6 } else { 0.0 },
+        |at, x| if at == 600 { 1e9 } else { x },
+        |at, x| if at == 3 { f32::INFINITY } else { x },
+        |at, x| if at == 1023 { f32::NAN } else { x },
+    ];
+    for change in changes {
+        let mut x = random::<f32>([2, 512], 6);
+        (0..)
+            .zip(x.as_mut_slice())
+            .for_each(|(at, x)| *x = change(at, *x));
+        let c = multiply(&on, &upload(&on, &x), &stored.view().transposed(), int8());
+        let expected = product(x.view(), decoded.view().transposed());
+        for (found, sum) in widened(c.view()).into_iter().zip(expected) {
+            let is_same = found == sum.value || found.is_nan() && sum.value.is_nan();
+            let is_near = sum.size.is_finite() && (found - sum.value).abs() <= 1e-3 * sum.size;
+            assert!(is_same || is_near, "{found}, not {}", sum.value);
+        }
+    }
+}
+
+#[test]
+fn a_run_that_is_repeated_follows_its_operands_and_its_options() {
+    let Some(device) = device() else { return };
+    let (on, scope) = (dispatcher(device), Scope::new());
+    let (stored, decoded) = weights(WeightFormat::Q8_0, [24, 256]);
+    let (stored, rows) = (
+        upload(&on, &stored.transposed()),
+        random::<f32>([2, 256], 7),
+    );
+    let (all, outline) = (upload(&on, &rows), Outline::of(&[0.0f32; 256]));
+    let planned = Product::new(&outline, &stored, MatmulOptions::new()).unwrap();
+    let plan = ops::MATMUL_PLAN.handle(&on).unwrap();
+    let mut plan = plan.call(&scope, (Side::Right, planned)).unwrap();
+    let mut outputs = [(); 2].map(|()| poisoned::<f32>(device, [1, 24]));
+    let expected = product(rows.view(), decoded.view().transposed());
+    for (output, row, alpha) in [
+        (0, 0, 1.0),
+        (0, 0, 1.0),
+        (0, 1, 1.0),
+        (0, 1, 2.0),
+        (1, 1, 2.0),
+        (1, 1, 2.0),
+    ] {
+        let (x, c) = (
+            all.view().sliced(0, row..row + 1).unwrap(),
+            &mut outputs[output],
+        );
+        device
+            .copy(&mut *c, &poisoned::<f32>(device, [1, 24]))
+            .unwrap();
+        let run = Product::new(&x, &stored, MatmulOptions::new().with_alpha(alpha));
+        plan.run(&scope, c, &run.unwrap()).unwrap();
+        let expected = Vec::from_iter(
+            expected[24 * row..][..24]
+                .iter()
+                .map(|sum| sum.times(alpha)),
+        );
+        assert_close(c.to_host().unwrap().view(), &expected, "a run");
+    }
 }
 
 #[test]

@@ -35,7 +35,7 @@ def write_weights(file: str, name: str, size: str) -> int:
 
 
 def compare(options: argparse.Namespace, device: str, files: dict[str, int]) -> None:
-    precision = options.precision or ("half" if device == "vulkan" else "int8")
+    precision = options.precision
     ggml = [sys.executable, str(Path(__file__).with_name("ggml.py"))]
     commands = [[options.program, device, precision], [*ggml, device, options.ggml]]
     runs = [
@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument(
         "--devices", nargs="+", default=["1"], help="threads, or vulkan"
     )
-    parser.add_argument("--precision")
+    parser.add_argument("--precision", default="int8")
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     parser.add_argument("--sizes", nargs="+", default=["14336x4096", "4096x4096"])
     parser.add_argument("--rows", nargs="+", default=["1", "4", "8", "32", "512"])

@@ -7,6 +7,7 @@
 //! A tiling's layout says how the factors reach the cores: `staged` through shared memory if it is
 //! strided, and otherwise `streamed` straight into registers.
 
+pub(super) mod fused;
 mod residues;
 mod staged;
 mod streamed;
