@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use crate::{shell, test};
 
-const RUNNER: &str = "target.'cfg(all())'.runner = ['valgrind', '--quiet', '--error-exitcode=1']";
+/// Without fair scheduling, a thread that spins keeps the one that it waits for from running.
+const RUNNER: &str = "target.'cfg(all())'.runner = ['valgrind', '--quiet', '--error-exitcode=1', '--fair-sched=yes']";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
