@@ -147,14 +147,19 @@ impl<A: Scalar> Kernel for Amx<'_, A> {
         let mut product = self.0;
         let ([rows, columns], all) = (product.c.size(), 0..usize::MAX);
         assert!(product.a.rows() == rows && product.b.size() == [product.a.columns(), columns]);
+        // The size of the block that the tiles are known to be configured for.
+        let mut configured = product.ahead.repeats.then_some([rows, columns]);
         for top in (0..rows).step_by(BLOCK) {
             for left in (0..columns).step_by(BLOCK) {
                 let (down, across) = (top..top + BLOCK, left..left + BLOCK);
                 let a = product.a.block(down.clone(), all.clone());
                 let b = product.b.block(all.clone(), across.clone());
                 let c = product.c.view_mut().block(down, across);
-                // SAFETY: the invariant. `sum` configures the tiles for this block of C.
+                // SAFETY: the invariant. The tiles are configured for this block of C.
                 unsafe {
+                    if configured.replace(c.size()) != Some(c.size()) {
+                        configure(c.size(), a.columns());
+                    }
                     sum(simd, a, b, Rows::of(c.view()), &mut product.ahead);
                     write(simd, c, product.alpha, product.beta);
                 }
@@ -163,11 +168,25 @@ impl<A: Scalar> Kernel for Amx<'_, A> {
     }
 }
 
+/// Configures the tiles for a block of C of this size, and for `depth` words along k. The CPU must
+/// have AMX.
+#[inline(always)]
+unsafe fn configure(size: [usize; 2], depth: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if size == [BLOCK; 2] && depth >= SIDE {
+            const { &Configuration::new([BLOCK; 2], SIDE) }.apply();
+        } else {
+            Configuration::new(size, depth.clamp(1, SIDE)).apply();
+        }
+    }
+}
+
 /// Leaves `a · b` in the tiles of C, and meanwhile prefetches `c` and `ahead`.
 ///
 /// # Safety
 ///
-/// The CPU must have AMX. The sizes must agree, and the product must be no larger than a block.
+/// The CPU must have AMX. The sizes must agree, and the tiles must be configured for them.
 #[inline(always)]
 unsafe fn sum<S: Simd, A: Scalar>(
     simd: S,
@@ -202,11 +221,6 @@ unsafe fn sum<S: Simd, A: Scalar>(
     let rows_per_step = size[0].div_ceil(steps.max(1));
     // SAFETY: the caller's promise. The tiles are as large as the parts of the views that they load.
     unsafe {
-        if size == [BLOCK; 2] && steps > 0 {
-            const { &Configuration::new([BLOCK; 2], SIDE) }.apply();
-        } else {
-            Configuration::new(size, depth.clamp(1, SIDE)).apply();
-        }
         clear(size);
         for step in 0..steps {
             add(a.from(0, step * SIDE), b.from(step * SIDE, 0), size);
@@ -228,19 +242,13 @@ unsafe fn sum<S: Simd, A: Scalar>(
 }
 
 /// Prefetches some rows of this block of C into the first-level cache, since storing a tile is slow
-/// anywhere else, and the same rows of the next block into the second.
+/// anywhere else.
 #[inline(always)]
 fn fetch_output<A: Scalar>(c: Rows<A>, [height, width]: [usize; 2], rows: Range<usize>) {
-    // A narrow block is the last of its band, so the next one may be below it.
-    let next = if width < BLOCK {
-        c.from(BLOCK, 0)
-    } else {
-        c.from(0, BLOCK)
-    };
     for row in rows.start..rows.end.min(height) {
-        for column in [(SIDE - 1).min(width - 1), width - 1] {
-            prefetch(c.at(row, column));
-            prefetch_far(next.at(row, column));
+        prefetch(c.at(row, width.min(SIDE) - 1));
+        if width > SIDE {
+            prefetch(c.at(row, width - 1));
         }
     }
 }

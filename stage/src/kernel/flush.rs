@@ -68,6 +68,7 @@ impl<T: Element> Kernel for Scan<'_, T> {
             1 => self.0,
             _ => self.0.transposed(),
         };
+        let lines = lines.as_slice().map_or(lines, MatrixView::row_vector);
         let (mut watch, step) = (Watch::new(simd), size_of::<S::I32>() / size_of::<bf16>());
         let none = &Conversion::NONE;
         for row in 0..lines.rows() {

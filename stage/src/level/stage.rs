@@ -191,13 +191,15 @@ impl<'a, A: Scalar> Walk<'a, A> {
             Block::Panels { .. } if is_first_band => PANEL_AHEAD / size_of::<A>(),
             _ => 0,
         };
-        let (mut found, mut others, mut left) = (self.found.iter(), b.panels().skip(REMEMBERED), 0);
+        let (mut found, mut others) = (self.found.iter(), b.panels().skip(REMEMBERED));
+        let mut last = 0..0;
         while let Some(b_panel) = found.next().map_or_else(|| others.next(), |&panel| panel) {
-            let columns = left..left + b_panel.columns();
+            let columns = last.end..last.end + b_panel.columns();
             let c = c.view_mut().block(0..usize::MAX, columns.clone());
-            let tile = self.fetches.tile(c, [a, b_panel], self.factors, rhs);
+            let mut tile = self.fetches.tile(c, [a, b_panel], self.factors, rhs);
+            tile.ahead.repeats = columns.len() == last.len();
             self.micro.multiply(tile);
-            left = columns.end;
+            last = columns;
         }
     }
 

@@ -6,7 +6,7 @@ use tilewise_core::{
     bf16, c32, f16,
 };
 use tilewise_stage::{
-    CacheSizes, GemmOptions, GemmPlan, Operand, Packed, PlanOptions, batched_gemm, gemm,
+    CacheSizes, GemmOptions, GemmPlan, Method, Operand, Packed, PlanOptions, batched_gemm, gemm,
     workspace_bytes,
 };
 
@@ -219,7 +219,10 @@ fn a_new_plan_has_its_workspace() {
     let a = Matrix::<f32>::whole([300, 300], Order::Rows, 1);
     let mut c = Matrix::poisoned([300, 300], Order::Rows);
     for executor in [&Serial as &dyn Executor, &ThreadPool::new(2).unwrap()] {
-        let options = PlanOptions::new().with_threads(executor.threads());
+        // With a large enough cache, so small a product would pack nothing.
+        let options = PlanOptions::new()
+            .with_threads(executor.threads())
+            .with_method(Method::HalfPacked);
         let mut plan = GemmPlan::<f32>::new(Mnk::new(300, 300, 300), &options).unwrap();
         assert!(plan.workspace_bytes() > 10_000);
         let run = || {

@@ -114,14 +114,14 @@ fn a_tall_factor_is_copied_in_bands_whatever_the_threads() {
     fn check_type<T: Element>() {
         for options in every_kernel::<T>() {
             let options = options.with_method(Method::Direct);
-            let size = Mnk::new(2500, 19, 21);
+            let size = Mnk::new(5000, 19, 28);
             // VNNI is for the blocked methods only.
             if GemmPlan::<T>::new(size, &options).is_ok() {
                 same_bits::<T>(size, [Order::Rows, Order::Columns, Order::Rows], options);
                 same_bits::<T>(size, [Order::Columns, Order::Rows, Order::Rows], options);
             }
         }
-        let plan = same_bits::<T>(Mnk::new(2500, 19, 21), [Order::Rows; 3], PlanOptions::new());
+        let plan = same_bits::<T>(Mnk::new(5000, 19, 28), [Order::Rows; 3], PlanOptions::new());
         assert!(plan.starts_with("direct"), "{plan}");
     }
     check_type::<f32>();
