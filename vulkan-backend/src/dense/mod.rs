@@ -17,6 +17,7 @@ mod options;
 mod plan;
 mod problem;
 mod repeat;
+mod shaders;
 mod space;
 mod tiled;
 mod weights;

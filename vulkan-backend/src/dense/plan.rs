@@ -7,9 +7,9 @@ use std::sync::Mutex;
 use tilewise_core::{DType, Mnk, Tiling, WeightFormat};
 
 use super::cores::{self, Scheme, fused};
-use super::cost::Workgroup;
 use super::problem::Problem;
-use super::{GemmKernel, GemmOptions, matvec, tiled, weights};
+use super::shaders::Shader;
+use super::{GemmKernel, GemmOptions, matvec, weights};
 use crate::runtime::lock;
 use crate::{DeviceInfo, Precision, Result};
 
@@ -156,42 +156,29 @@ impl GemmPlan {
         } else {
             *problem
         };
-        let scheme = (kernel == GemmKernel::MatrixCores && !is_fused)
-            .then(|| Scheme::of(device, problem.dtype(), options.precision));
-        let scheme = scheme.transpose().map_err(|lack| kernel.refusal(lack))?;
+        let shader = match kernel {
+            GemmKernel::MatrixCores if is_fused => Shader::Fused,
+            GemmKernel::MatrixCores => Scheme::of(device, problem.dtype(), options.precision)
+                .map(Shader::Cores)
+                .map_err(|lack| kernel.refusal(lack))?,
+            GemmKernel::MatrixVector if weights::takes(problem) => Shader::Weights,
+            GemmKernel::MatrixVector => Shader::Vectors,
+            GemmKernel::Tiled => Shader::Tiled,
+        };
         let wants_care = device.limits().matrix_cores
             && (problem.dtype(), options.precision) == (DType::F32, Precision::Split);
-        let tilings = match (options.tiling, scheme, kernel) {
-            (Some(tiling), ..) => {
+        let tilings = match options.tiling {
+            Some(tiling) => {
                 let Mnk { m, n, k } = tiling.elements_per_stage();
                 kernel.require(m.max(n).max(k) <= LARGEST_STAGE, "its stage is too large")?;
                 vec![tiling]
             }
-            _ if is_fused => vec![fused::tiling(device, problem)?],
-            (_, Some(scheme), _) => scheme.tilings(device),
-            (.., GemmKernel::MatrixVector) if weights::takes(problem) => weights::tilings(problem)?,
-            (.., GemmKernel::MatrixVector) => matvec::tilings(device, problem)?,
-            _ => tiled::tilings(device, problem),
+            None => shader.tilings(device, problem)?,
         };
 
         let (mut plans, mut refusal) = (Vec::new(), None);
         for tiling in tilings {
-            let sliced = |group: Workgroup| group.estimates(device, problem, options);
-            let (estimates, affords_care) = match (scheme, kernel) {
-                _ if is_fused => (fused::assess(device, problem, &tiling).map(sliced), false),
-                (Some(scheme), _) => (scheme.estimates(device, problem, &tiling, options), false),
-                (_, GemmKernel::MatrixVector) if weights::takes(problem) => {
-                    (weights::assess(device, problem, &tiling).map(sliced), false)
-                }
-                (_, GemmKernel::MatrixVector) => (
-                    matvec::assess(device, problem, &tiling).map(sliced),
-                    matvec::affords_care(&tiling),
-                ),
-                _ => (
-                    tiled::assess(device, problem, &tiling).map(sliced),
-                    tiled::affords_care(&tiling),
-                ),
-            };
+            let estimates = shader.estimates(device, problem, &tiling, options);
             let Ok(estimates) = estimates.map_err(|error| refusal = Some(error)) else {
                 continue;
             };
@@ -199,15 +186,12 @@ impl GemmPlan {
                 let plan = Self {
                     kernel,
                     tiling,
-                    precision: match is_fused {
-                        true => Precision::Int8,
-                        false => scheme.map_or(Precision::Exact, |scheme| scheme.precision()),
-                    },
+                    precision: shader.precision(),
                     slices: problem.size.k.div_ceil(estimate.slice_depth).max(1),
                     slice_depth: estimate.slice_depth,
                     slices_at_once: estimate.slices_at_once,
                     transposes,
-                    is_careful: wants_care && affords_care,
+                    is_careful: wants_care && shader.affords_care(&tiling),
                     reason: "",
                 };
                 (plan, estimate.time)
