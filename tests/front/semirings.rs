@@ -84,11 +84,31 @@ fn every_real_type_and_format_is_taken() {
                 assert_eq!(c.dtype(), dtype.accumulator());
             }
         }
-        // A GPU has no sparse integers.
-        assert_eq!(
-            context.fallbacks() >= 3,
-            context.device().device.is_vulkan()
-        );
+        let on_vulkan = context.device().device.is_vulkan();
+        assert_eq!(context.fallbacks() > 0, on_vulkan, "a GPU has no i64");
+    }
+}
+
+#[test]
+fn products_of_i32_stay_on_their_device() {
+    for context in every_device() {
+        let up = |x: &dyn Operand| context.upload(x).unwrap();
+        let (a, b) = (sparse::<i32>([9, 30], 1), sparse::<i32>([30, 12], 2));
+        let (left, right) = (dense::<i32>([9, 30], 3), dense::<i32>([30, 12], 4));
+        let mask = up(&sparse::<i32>([9, 12], 5));
+        let pairs: [[&dyn Operand; 2]; 3] = [[&a, &b], [&a, &right], [&left, &b]];
+        for [a, b] in pairs {
+            check(&context, &up(a), &up(b), &mask);
+            let c = context.download(&context.matmul(&up(a), &up(b)).unwrap());
+            assert_eq!(elements(&c.unwrap()), reference(a, b));
+        }
+        assert_eq!(context.fallbacks(), 0);
+
+        // What the device lacks still works.
+        let doubled = context.matmul_with(&up(&a), &up(&b), MatmulOptions::new().with_alpha(2));
+        let (sum, product) = (context.add(&up(&a), &up(&a)).unwrap(), doubled.unwrap());
+        let [sum, product] = [sum, product].map(|x| context.download(&x).unwrap());
+        assert_eq!(elements(&product), reference(&sum, &b));
     }
 }
 
@@ -118,15 +138,20 @@ fn the_second_factor_is_the_second_whichever_is_sparse() {
 #[test]
 fn an_overflow_leaves_the_output_unchanged() {
     let edges: Csr<i32> = Csr::new((2, 2), vec![0, 1, 2], vec![0, 1], vec![1, 5]).unwrap();
-    let (context, mut c) = (cpu(), [0; 2]);
-    let mut relax = |x: [i32; 2]| context.matmul_into(&mut c, &edges, &x, over(Semiring::MinPlus));
-    relax([3, i32::MAX]).unwrap();
-    let error = relax([9, i32::MAX - 1]).unwrap_err().to_string();
-    assert!(
-        error.contains("overflows i32") && error.contains("i64"),
-        "{error}"
-    );
-    assert_eq!(c, [4, i32::MAX]);
+    for context in every_device() {
+        let mut c = context.upload(&[0; 2]).unwrap();
+        let mut run =
+            |semiring, x: [i32; 2]| context.matmul_into(&mut c, &edges, &x, over(semiring));
+        run(Semiring::MinPlus, [3, i32::MAX]).unwrap();
+        for semiring in [Semiring::MinPlus, Semiring::PlusTimes] {
+            let error = run(semiring, [9, i32::MAX - 1]).unwrap_err().to_string();
+            assert!(
+                error.contains("overflows i32") && error.contains("i64"),
+                "{error}"
+            );
+        }
+        assert_eq!(context.to_vec::<i32>(&c).unwrap(), [4, i32::MAX]);
+    }
 }
 
 #[test]

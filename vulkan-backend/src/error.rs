@@ -22,6 +22,9 @@ pub enum Error {
     #[error("the Vulkan device has no kernels for {dtype}")]
     UnsupportedType { dtype: DType },
 
+    #[error("an entry of the result overflows {dtype}")]
+    Overflow { dtype: DType },
+
     #[error("indices must be i32 or i64, not {dtype}")]
     IndexType { dtype: DType },
 

@@ -3,6 +3,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
+#pragma variants(REAL_IS_I32)
 #include "memory.glsl"
 
 layout(local_size_x_id = 0) in;

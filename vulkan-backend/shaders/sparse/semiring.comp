@@ -6,6 +6,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #pragma variants(REAL_IS_F64)
+#pragma variants(REAL_IS_I32)
 #include "memory.glsl"
 
 layout(local_size_x_id = 0) in;
@@ -31,8 +32,8 @@ layout(push_constant) uniform Arguments {
     Operands operands;
     // The sums, and for a sparse result, a word for each that is set to one if it has a term.
     Address sums, flags;
-    // The number of long walks, and then their positions.
-    Address long_walks;
+    // The number of long walks, a word that is set to one if a sum overflows, and the walks' positions.
+    Address notes;
     // Down a column and along a row, for a dense B and its result.
     ivec2 b_strides, c_strides;
     uint width, semiring, lanes, longest_walk, takes_long_walks;
@@ -42,9 +43,17 @@ layout(push_constant) uniform Arguments {
 
 #include "semiring.glsl"
 
-// A sum, and one if it has a term.
-#define Partial real2
-real2 combine(real2 left, real2 right) { return real2(add(left.x, right.x), max(left.y, right.y)); }
+const uint NO_TERM = 0, HAS_TERM = 1, TOO_LONG = 2;
+
+struct Partial {
+    Sum sum;
+    uint state;
+};
+
+Partial combine(Partial left, Partial right) {
+    return Partial(add(left.sum, right.sum), max(left.state, right.state));
+}
+
 #include "team.glsl"
 
 const uint NONE = ~0u;
@@ -79,8 +88,8 @@ Address element(Address origin, ivec2 strides, uint row, uint column) {
     return stride_by(stride_by(origin, int(column), strides.y, REAL), int(row), strides.x, REAL);
 }
 
-// One lane's share of a dot product. A long walk gives a second component of −1 instead.
-real2 walk(uint row, uint column, uint lane) {
+// One lane's share of a dot product.
+Partial walk(uint row, uint column, uint lane) {
     Lines walked = operands.a, other = operands.b;
     uvec2 span = span_of(walked.offsets, row), other_span;
     bool is_swapped = is_transposed != 0;
@@ -93,11 +102,11 @@ real2 walk(uint row, uint column, uint lane) {
             is_swapped = !is_swapped;
         }
     }
-    if (span.y - span.x > longest_walk) return real2(identity(), -1);
+    if (span.y - span.x > longest_walk) return Partial(identity(), TOO_LONG);
 
-    real4 sum = real4(identity()), error = real4(0);
-    real has_term = 0;
-    for (uint entry = span.x + lane; entry < span.y && !is_absorbing(sum.x); entry += lanes) {
+    Sum sum = identity(), error = Sum(0);
+    uint state = NO_TERM;
+    for (uint entry = span.x + lane; entry < span.y && !is_absorbing(sum); entry += lanes) {
         uint inner = load_word(walked.indices, entry);
         real right;
         if (B_IS_DENSE) {
@@ -109,19 +118,19 @@ real2 walk(uint row, uint column, uint lane) {
         }
         real left = value_of(walked, entry);
         accumulate(sum, error, multiply(is_swapped ? right : left, is_swapped ? left : right));
-        has_term = 1;
+        state = HAS_TERM;
     }
-    return real2(sum.x, has_term);
+    return Partial(sum, state);
 }
 
 void main() {
     uint lane = gl_LocalInvocationIndex % lanes;
     uint position = GROUP_INDEX * (gl_WorkGroupSize.x / lanes) + gl_LocalInvocationIndex / lanes;
     if (takes_long_walks != 0) {
-        position = position < load_word(long_walks, 0) ? load_word(long_walks, position + 1) : NONE;
+        position = position < load_word(notes, 0) ? load_word(notes, position + 2) : NONE;
     }
     uint row = position / width, column = position % width;
-    real2 result = real2(identity(), 0);
+    Partial result = Partial(identity(), NO_TERM);
     if (position < count) {
         if (exists(operands.rows)) {
             row = load_word(operands.rows, position);
@@ -132,12 +141,15 @@ void main() {
     result = team_total(result, lanes);
     if (lane != 0 || position >= count) return;
 
-    if (result.y < 0) {
-        store_word(long_walks, atomicAdd(Words(long_walks).at[0], 1) + 1, position);
+    real value;
+    if (result.state == TOO_LONG) {
+        store_word(notes, atomicAdd(Words(notes).at[0], 1) + 2, position);
+    } else if (!narrowed(result.sum, value)) {
+        atomicOr(Words(notes).at[1], 1);
     } else if (B_IS_DENSE) {
-        store(element(sums, c_strides, row, column), REAL, result.x);
-    } else if (result.y > 0) {
-        store_real(sums, position, result.x);
+        store(element(sums, c_strides, row, column), REAL, value);
+    } else if (result.state == HAS_TERM) {
+        store_real(sums, position, value);
         store_word(flags, position, 1);
     }
 }

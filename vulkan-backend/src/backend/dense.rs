@@ -6,8 +6,8 @@ use tilewise_sparse::dispatch::{
 };
 
 use super::dense_plan::DensePlan;
-use super::operands::{decodable, dense, dense_mut};
-use super::{BOTH, Registrar, Result, mixed, raw_epilogue};
+use super::operands::{convert, decodable, dense, dense_mut};
+use super::{BOTH, Registrar, Result, mixed, raw_epilogue, semiring};
 use crate::dense::{Kept, RawEpilogue, Repeat};
 use crate::device::Kernels;
 use crate::tensor::{RawTensor, RawView, padded_layout};
@@ -21,9 +21,17 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     add.where_able(
         BOTH,
         ops::MATMUL_INTO,
-        |device, (c, product)| can_multiply(device, product) && is_exact(device, &**c, product),
+        |device, (c, product)| match semiring::of_integers(product) {
+            Some(_) => c.dtype() == product.dtype,
+            None => can_multiply(device, product) && is_exact(device, &**c, product),
+        },
         |device, call, (c, product)| {
             product.check_output(c)?;
+            if let Some(integers) = semiring::of_integers(&product) {
+                // The result is made apart from `c`, which an overflow must leave as it was.
+                let sums = semiring::multiply(device, call.scope(), &integers)?;
+                return convert(device, dense_mut(c)?, dense(&sums)?);
+            }
             if let Some(side) = product.sparse_side() {
                 return mixed::matmul(device, call.scope(), c, &product, side);
             }

@@ -186,6 +186,10 @@ impl From<Error> for DispatchError {
         match error {
             Error::Core(error) => error.into(),
             Error::Sparse(error) => error.into(),
+            Error::Overflow { dtype } => Self::Overflow {
+                value: "in one of its entries".into(),
+                dtype,
+            },
             other => Self::kernel(other),
         }
     }

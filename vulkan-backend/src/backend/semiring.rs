@@ -1,9 +1,9 @@
 //! Products over a semiring or under a mask. A dense A runs as `Cᵀ = Bᵀ·Aᵀ`.
 
-use tilewise_core::{Mnk, with_dtype, zeroed_vec};
+use tilewise_core::{DType, Mnk, with_dtype, zeroed_vec};
 use tilewise_sparse::SparseTensor;
 use tilewise_sparse::dispatch::{
-    Algorithm, Array, Choice, Operand, Scope, SemiringProduct, Subject, ops,
+    Algorithm, Array, Choice, Operand, Product, Scope, SemiringProduct, Subject, ops,
 };
 
 use super::operands::{Matrix, Parked, sparse_array, widened, written};
@@ -16,12 +16,25 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
     add.where_able(
         BOTH,
         ops::SEMIRING_MATMUL,
-        |device, (a, ..)| device.has(Kernels::Real, a.dtype()),
+        |device, (a, ..)| device.has(Kernels::Semiring, a.dtype()),
         |device, call, arguments| multiply(device, call.scope(), &SemiringProduct::new(arguments)?),
     )
 }
 
-fn multiply(device: &Device, scope: &Scope<'_>, product: &SemiringProduct<'_>) -> Result<Array> {
+/// An ordinary product of `i32` with a sparse factor, which only these kernels compute.
+pub(super) fn of_integers<'a>(product: &Product<'a>) -> Option<SemiringProduct<'a>> {
+    if product.dtype != DType::I32 {
+        return None;
+    }
+    let arguments = SemiringProduct::arguments(product.a, product.b, product.options);
+    arguments.and_then(SemiringProduct::new).ok()
+}
+
+pub(super) fn multiply(
+    device: &Device,
+    scope: &Scope<'_>,
+    product: &SemiringProduct<'_>,
+) -> Result<Array> {
     let is_transposed = !product.a.is_sparse();
     let (a, b) = match is_transposed {
         true => (product.b, product.a),

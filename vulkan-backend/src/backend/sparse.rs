@@ -11,14 +11,24 @@ use tilewise_sparse::dispatch::{
 
 use super::operands::{Matrix, Typed, widened};
 use super::transfer::with_values;
-use super::{Registrar, Result, SPARSE, sparse_options, with_sums};
+use super::{Registrar, Result, SPARSE, semiring, sparse_options, with_sums};
 use crate::device::Kernels;
 use crate::{Device, DeviceCsr, DevicePlanner, DeviceSpgemmPlan, Error};
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
-    add.where_able(SPARSE, ops::SPGEMM, |device, product| device.has(Kernels::Real, product.dtype), |_, call, product| {
-        with_sums!(product.dtype, A => spgemm::<A>(call.scope(), &product, false).map(|(c, _)| Array::new(c)))
-    })?;
+    add.where_able(
+        SPARSE,
+        ops::SPGEMM,
+        |device, product| {
+            device.has(Kernels::Real, product.dtype) || semiring::of_integers(product).is_some()
+        },
+        |device, call, product| match semiring::of_integers(&product) {
+            Some(integers) => semiring::multiply(device, call.scope(), &integers),
+            None => with_sums!(product.dtype, A => {
+                Ok(Array::new(spgemm::<A>(call.scope(), &product, false)?.0))
+            }),
+        },
+    )?;
     add.where_able(SPARSE, ops::SPGEMM_PLAN, |device, product| device.has(Kernels::Real, product.dtype), |_, call, product| {
         let (dtype, dispatcher) = (product.dtype, call.dispatcher().clone());
         let (c, plan) = with_sums!(dtype, A => spgemm::<A>(call.scope(), &product, true).map(|(c, plan)| (Array::new(c), plan)))?;

@@ -103,7 +103,7 @@ fn register_dense(add: &Registrar<'_>) -> Result<()> {
 
 fn register_sparse(add: &Registrar<'_>) -> Result<()> {
     add.on(SPARSE, ops::UPLOAD, |device, call, (x,)| {
-        if !device.has(Kernels::Float, x.dtype()) {
+        if !device.has(Kernels::Sparse, x.dtype()) {
             return Ok(Array::new(Parked(ops::UPLOAD.call_from(
                 call,
                 x.keys(),

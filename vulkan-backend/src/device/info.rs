@@ -36,15 +36,19 @@ impl fmt::Display for DeviceClass {
     }
 }
 
-/// Groups of kernels, by the element types that they take. Each group takes those of the one before.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// Groups of kernels, by the element types that they take.
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kernels {
-    /// Real floats: a caller's shaders, and sparse operations other than SpMV and SpMM.
+    /// Real floats: a caller's shaders, and most sparse operations.
     Real,
-    /// Complex ones too: the vector operations, SpMV and SpMM.
+    /// All floats: the vector operations, SpMV and SpMM.
     Float,
-    /// `i8` too: dense products.
+    /// Floats and `i8`: dense products.
     Dense,
+    /// Real floats and `i32`: products over a semiring.
+    Semiring,
+    /// Floats and `i32`: storing and transposing a sparse matrix.
+    Sparse,
 }
 
 /// A description of a device. [`devices`](crate::devices) lists them.
@@ -121,14 +125,14 @@ impl DeviceInfo {
     }
 
     pub(crate) fn has(&self, kernels: Kernels, dtype: DType) -> bool {
-        let first = match dtype {
-            DType::F64 | DType::C64 if !self.limits().f64 => return false,
-            DType::F16 | DType::BF16 | DType::F32 | DType::F64 => Kernels::Real,
-            DType::C32 | DType::C64 => Kernels::Float,
-            DType::I8 => Kernels::Dense,
-            _ => return false,
-        };
-        kernels >= first
+        match dtype {
+            DType::F64 | DType::C64 if !self.limits().f64 => false,
+            DType::F16 | DType::BF16 | DType::F32 | DType::F64 => true,
+            DType::C32 | DType::C64 => !matches!(kernels, Kernels::Real | Kernels::Semiring),
+            DType::I8 => kernels == Kernels::Dense,
+            DType::I32 => matches!(kernels, Kernels::Semiring | Kernels::Sparse),
+            _ => false,
+        }
     }
 
     /// The size of one multiplication of `f16` on the matrix cores, if there are any.

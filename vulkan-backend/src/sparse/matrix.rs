@@ -18,11 +18,11 @@ use crate::{
     Device, DeviceBuffer, DeviceTensor, Error, Result, TensorViewExpand, TensorViewExpandMut,
 };
 
-/// A CSR matrix of floats in a device's memory. Its pattern is fixed; its values are a vector that
+/// A CSR matrix of floats or `i32` in a device's memory. Its pattern is fixed; its values are a vector that
 /// any operation can write, so `device.scale(a.values_mut(), 2.0)` scales it.
 ///
 /// Every float type can be cast, transposed, and multiplied by a dense factor. The other operations
-/// take `f32` and `f64`.
+/// take `f32` and `f64`. A matrix of `i32` serves the dispatcher's products, and can be transposed.
 pub struct DeviceCsr<T: Element> {
     pub(super) pattern: Arc<Pattern>,
     values: DeviceTensor<T>,
@@ -89,7 +89,7 @@ pub(crate) struct OwnedCsr {
 impl OwnedCsr {
     /// A matrix with unspecified values.
     pub(crate) fn allocate(pattern: &Arc<Pattern>, dtype: DType) -> Result<Self> {
-        pattern.device().require(Kernels::Float, dtype)?;
+        pattern.device().require(Kernels::Sparse, dtype)?;
         Ok(Self {
             values: Block::array(pattern.device(), pattern.nnz(), dtype.size())?,
             layout: Layout::packed([pattern.nnz()])?,
@@ -124,7 +124,7 @@ impl Device {
         &self,
         matrix: &dyn SparseTensor<T, I>,
     ) -> Result<DeviceCsr<T>> {
-        self.require(Kernels::Float, T::DTYPE)?;
+        self.require(Kernels::Sparse, T::DTYPE)?;
         // Shaders trust the shape, so it comes from the arrays and not from the caller's methods.
         let matrix = matrix.as_sparse();
         Pattern::check_size(matrix.shape(), matrix.nnz())?;

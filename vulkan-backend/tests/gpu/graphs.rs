@@ -1,10 +1,10 @@
 //! Products over semirings and triangular solves, through the dispatcher, against the CPU's kernels.
 
-use tilewise_core::{Element, MatrixViewMut, Serial, Tensor};
-use tilewise_sparse::dispatch::{Operand, Scope, ops};
+use tilewise_core::{Element, MatrixView, MatrixViewMut, Serial, Tensor};
+use tilewise_sparse::dispatch::{DispatchError, Operand, Scope, ops};
 use tilewise_sparse::semiring::{self, Factor, Mask, Ordered, Semiring};
 use tilewise_sparse::{Csr, KernelDispatcher, SparseOptions, SparseTensor, Triangle};
-use tilewise_vulkan::Device;
+use tilewise_vulkan::{Device, DeviceEpilogue, DevicePlanner, DeviceSparseOptions, Error};
 
 use crate::sparse_checks::from_rows;
 use crate::support::{device, device_with, dispatcher, own_device, poisoned};
@@ -13,7 +13,9 @@ use crate::support::{device, device_with, dispatcher, own_device, poisoned};
 fn draws<T: Element>(seed: u64, odd_ones: bool) -> impl FnMut() -> T {
     let mut random = fastrand::Rng::with_seed(seed);
     move || match random.usize(..2000) {
-        odd @ ..3 if odd_ones => T::from_f64([f64::NAN, f64::INFINITY, f64::NEG_INFINITY][odd]),
+        odd @ ..3 if odd_ones && !T::DTYPE.is_integer() => {
+            T::from_f64([f64::NAN, f64::INFINITY, f64::NEG_INFINITY][odd])
+        }
         _ => T::from_f64(random.i8(-3..=3).into()),
     }
 }
@@ -110,6 +112,79 @@ fn every_semiring_mask_and_kernel_agrees_with_the_cpu() {
         [4, 0, 5],
     ] {
         check_semirings::<f32>(device, size);
+        check_semirings::<i32>(device, size);
+    }
+}
+
+#[test]
+fn integers_are_exact_or_an_error_as_on_the_cpu() {
+    const VALUES: [i32; 8] = [i32::MIN, i32::MIN + 1, -46_341, -1, 0, 1, 46_341, i32::MAX];
+    let Some(device) = device() else { return };
+    let multiply = ops::SEMIRING_MATMUL.handle(&dispatcher(device)).unwrap();
+    let row = |values: &[i32]| {
+        let pattern = from_rows::<i32, _>((1, values.len()), |_| 0..values.len());
+        pattern.with_values(values.to_vec()).unwrap()
+    };
+    let dot = |semiring, a: &[i32], b: &[i32]| {
+        let a = device.upload_sparse(&row(a)).unwrap();
+        let b = Tensor::from_vec(b.to_vec(), [b.len()]).unwrap();
+        let arguments = (
+            &a as _,
+            &device.upload(&b).unwrap() as _,
+            semiring,
+            None,
+            false,
+            None,
+        );
+        let c = multiply.call(&Scope::new(), arguments);
+        c.map(|c| c.into_tensor::<i32>().unwrap().as_slice()[0])
+    };
+    let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
+    for &semiring in Semiring::ALL.iter().cycle().take(400) {
+        let [a, b] = [(); 2].map(|()| [(); 2].map(|()| random.choice(VALUES).unwrap()));
+        let (mut expected, left) = ([0], row(&a));
+        let outcome = semiring::spmm(
+            &semiring,
+            MatrixViewMut::column_vector(&mut expected[..]),
+            Factor::matrix(&left),
+            MatrixView::column_vector(&b[..]),
+            Mask::All,
+            SparseOptions::new(),
+        );
+        let found = dot(semiring, &a, &b);
+        refused += usize::from(matches!(found, Err(DispatchError::Overflow { .. })));
+        let expected = outcome.ok().map(|_| expected[0]);
+        assert_eq!(found.ok(), expected, "{semiring} of {a:?} and {b:?}");
+    }
+    assert!(refused > 50, "{refused}");
+
+    // In 64 bits, the first sum would wrap to zero. The second leaves that range and comes back.
+    let [least, most] = [i32::MIN, i32::MAX];
+    assert!(dot(Semiring::PlusTimes, &[least; 4], &[least; 4]).is_err());
+    let b = [[most; 900], [-most; 900]].concat();
+    assert_eq!(dot(Semiring::PlusTimes, &[most; 1800], &b).unwrap(), 0);
+}
+
+#[test]
+fn the_devices_own_methods_refuse_sparse_integers() {
+    let Some(device) = device() else { return };
+    let host = skewed::<i32>((9, 9), 4, 1);
+    let a = device.upload_sparse(&host).unwrap();
+    let twice = a.transposed().unwrap().transposed().unwrap();
+    assert_eq!(twice.to_host().unwrap(), host);
+    let [mut y, x] = [(); 2].map(|()| device.zeros::<i32>([9]).unwrap());
+    let outcomes = [
+        device.spmm(&mut y, &a, &x, &DeviceEpilogue::new()).err(),
+        KernelDispatcher::plan_device_spmm(&a, 1, DeviceSparseOptions::new()).err(),
+        device.spgemm(&a, &a).err(),
+        a.cast::<f32>().err(),
+        a.row_sums().err(),
+    ];
+    for outcome in outcomes {
+        assert!(
+            matches!(outcome, Some(Error::UnsupportedType { .. })),
+            "{outcome:?}"
+        );
     }
 }
 

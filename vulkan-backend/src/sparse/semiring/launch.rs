@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use tilewise_sparse::semiring::Semiring::{MaxPlus, MaxTimes, MinPlus, PlusTimes};
+
 use super::{Factor, Found, Problem, code};
 use crate::runtime::{Groups, Work};
 use crate::shader::{self, Address, Arguments};
 use crate::sparse::scan::read_words;
 use crate::sparse::{INVOCATIONS, Pattern, check_turns, team_size};
 use crate::tensor::RawView;
-use crate::{DeviceBuffer, DeviceClass, Result};
+use crate::{DeviceBuffer, DeviceClass, Error, Result};
 
 /// A walk is long if it would give each lane of a small team more entries than this.
 const ENTRIES_PER_LANE: usize = 64;
@@ -46,12 +48,23 @@ pub(super) struct Dots<'a> {
 }
 
 impl<'a> Dots<'a> {
-    /// The work that finishes them, which the caller may add to and must queue.
+    /// The work that finishes them, which the caller may add to and must queue. If an integer could
+    /// overflow, this waits to see whether one does.
     pub(super) fn launched(&self) -> Result<Work<'a>> {
         let rows = self.problem.a.pattern()?;
         let (device, mut work) = (rows.device(), rows.device().work());
         if device.info().class() == DeviceClass::Software {
             check_turns(device, self.turns_of_longest_walk()?)?;
+        }
+        let may_overflow = self.problem.dtype.is_integer()
+            && matches!(
+                self.problem.semiring,
+                PlusTimes | MinPlus | MaxPlus | MaxTimes
+            );
+        if may_overflow {
+            device
+                .recordings()
+                .forbid("a product of integers that may overflow")?;
         }
         let lanes = match self.target {
             Target::Dense { .. } if self.width >= MANY_COLUMNS => None,
@@ -66,24 +79,31 @@ impl<'a> Dots<'a> {
         let longest = lanes.map_or(LONGEST_LONE_WALK, |lanes| lanes * ENTRIES_PER_LANE);
         let long_rows = rows.nnz() / (longest + 1);
         let most_long = long_rows.saturating_mul(self.width).min(self.count);
-        let long_walks = DeviceBuffer::new(device, most_long + 1)?;
-        work.zero(long_walks.block())?;
+        let notes = DeviceBuffer::new(device, most_long + 2)?;
+        work.zero(notes.block())?;
         let short = Some((lanes.unwrap_or(1), longest));
-        self.launch(&mut work, &long_walks, self.count, short)?;
+        self.launch(&mut work, &notes, self.count, short)?;
 
         // A dense result waits for nothing, so it launches for as many long walks as there can be.
         let mut long = most_long;
         if most_long > 0 && matches!(self.target, Target::Sparse { .. }) {
-            [long] = read_words(work, &long_walks, 0, 1)?;
+            [long] = read_words(work, &notes, 0, 1)?;
             work = device.work();
         }
-        self.launch(&mut work, &long_walks, long, None)?;
-        Ok(work)
+        self.launch(&mut work, &notes, long, None)?;
+        if !may_overflow {
+            return Ok(work);
+        }
+        match read_words(work, &notes, 1, 1)? {
+            [0] => Ok(device.work()),
+            _ => Err(Error::Overflow {
+                dtype: self.problem.dtype,
+            }),
+        }
     }
 
     fn turns_of_longest_walk(&self) -> Result<usize> {
-        let longest =
-            |lines: &Factor| Ok::<_, crate::Error>(lines.pattern()?.profile()?.longest_row);
+        let longest = |lines: &Factor| Ok::<_, Error>(lines.pattern()?.profile()?.longest_row);
         let row = longest(self.problem.a)?;
         let Target::Sparse { columns, .. } = self.target else {
             return Ok(row.div_ceil(INVOCATIONS));
@@ -94,11 +114,11 @@ impl<'a> Dots<'a> {
     }
 
     /// Launches `tasks` teams. `short` has their lanes and their longest walk; without it, each is
-    /// a workgroup that takes one of the `long_walks`.
+    /// a workgroup that takes one of the long walks in the shader's `notes`.
     fn launch(
         &self,
         work: &mut Work<'_>,
-        long_walks: &DeviceBuffer<u32>,
+        notes: &DeviceBuffer<u32>,
         tasks: usize,
         short: Option<(usize, usize)>,
     ) -> Result<()> {
@@ -145,7 +165,7 @@ impl<'a> Dots<'a> {
             .counts([self.count])
             .addresses([work.table(&operands)?])
             .addresses(outputs)
-            .addresses([work.address(long_walks.block())?])
+            .addresses([work.address(notes.block())?])
             .strides(strides)
             .counts([self.width, code(problem.semiring)?, lanes, longest])
             .counts(

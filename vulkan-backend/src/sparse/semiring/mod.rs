@@ -85,7 +85,7 @@ impl Factor {
 }
 
 /// All of a product but its right factor. The shapes have been checked to fit one another, and the
-/// values of both factors are of `dtype`, which is `f32` or `f64`.
+/// values of both factors are of `dtype`, which is `f32`, `f64` or `i32`.
 pub(crate) struct Problem<'a> {
     pub(crate) a: &'a Factor,
     pub(crate) dtype: DType,

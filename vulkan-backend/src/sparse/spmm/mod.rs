@@ -22,6 +22,7 @@ use tilewise_sparse::selection::KernelSet;
 
 use super::{DeviceCsr, DeviceSparseOptions};
 use crate::dense::raw_epilogue;
+use crate::device::Kernels;
 use crate::{Device, DeviceEpilogue, Error, Result, TensorViewExpand, TensorViewExpandMut};
 
 impl Device {
@@ -30,7 +31,8 @@ impl Device {
     /// can be faster. For dense times sparse, multiply the transposes.
     ///
     /// # Errors
-    /// If the shapes do not fit, an operand is on another device, or there is no room.
+    /// If the type is no float, the shapes do not fit, an operand is on another device, or there is
+    /// no room.
     pub fn spmm<'c, 'b, T: Element>(
         &self,
         c: impl Into<TensorViewExpandMut<'c, T::Acc>>,
@@ -41,6 +43,7 @@ impl Device {
         if a.device() != self {
             return Err(Error::WrongDevice);
         }
+        self.require(Kernels::Float, T::DTYPE)?;
         let (c, b) = (c.into(), b.into());
         let (csr, views) = (a.raw(), [c.raw(), b.raw()]);
         let method = csr

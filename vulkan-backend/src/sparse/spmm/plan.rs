@@ -7,6 +7,7 @@ use tilewise_core::{DType, Shape};
 use super::Method;
 use super::sliced::Move;
 use crate::dense::RawEpilogue;
+use crate::device::Kernels;
 use crate::sparse::{OwnedCsr, Pattern, RawCsr};
 use crate::tensor::RawView;
 use crate::{DeviceSparseOptions, Error, Result};
@@ -26,6 +27,7 @@ impl RawSpmmPlan {
         options: DeviceSparseOptions<'_>,
     ) -> Result<Self> {
         let (pattern, dtype) = (a.pattern.clone(), a.values.dtype);
+        pattern.device().require(Kernels::Float, dtype)?;
         pattern.device().recordings().forbid("planning")?;
         let method = Method::planned(&pattern, columns, dtype, options)?;
         let csr = method
