@@ -3,7 +3,8 @@
 //! A run is a stretch of rows in which each needs the one before. A run's level is one more than
 //! the highest among the runs that it needs, so the runs of one level are independent. A few of them
 //! make a group, whose rows take turns: a core then has other work while it waits for a division.
-//! Threads share out the groups of a level.
+//! Threads share out the groups of a level. Within a group, short rows of one length make a batch,
+//! whose loop has no branch for each term. So do long rows of any length.
 //!
 //! The analysis takes linear time.
 
@@ -21,8 +22,13 @@ use crate::{CsrView, Result, SparseError, SparseIndex};
 /// more of them to be solved side by side.
 const LONGEST_RUN: usize = 64;
 
-/// The most rows in a group.
-const GROUP: usize = 4 * LONGEST_RUN;
+/// The most rows in a group of several runs, and the most entries. Long rows keep a core busy without
+/// taking turns, and smaller groups give more threads a share.
+const GROUP_ROWS: usize = 4 * LONGEST_RUN;
+const GROUP_ENTRIES: usize = 7 * GROUP_ROWS;
+
+/// The most terms in a short row.
+pub(super) const SHORT: usize = 4;
 
 /// A turn of this many rows is put in the order of their lengths, which a core can then predict.
 const WORTH_SORTING: usize = 8;
@@ -40,7 +46,9 @@ pub(super) struct Schedule<T, I> {
     pub(super) values: Vec<T>,
     /// The diagonal entry of each step, or nothing if the diagonal is all ones.
     pub(super) pivots: Vec<T>,
-    /// Each group's first step, and last the number of steps.
+    /// Each batch's first step, and last the number of steps.
+    batches: Vec<I>,
+    /// Each group's first batch, and last the number of batches.
     groups: Vec<I>,
     /// Each level's first group, and last the number of groups.
     pub(super) levels: Vec<I>,
@@ -76,12 +84,14 @@ impl<T: Scalar, I: SparseIndex> Schedule<T, I> {
         for end in ends {
             let mut level = &runs[first..end.index()];
             while !level.is_empty() {
-                let mut size = 0;
+                let (mut size, mut entries) = (0, 0);
                 let group = level.iter().take_while(|run| {
                     size += span(run).len();
-                    size <= GROUP
+                    entries += source.entries(span(run));
+                    size <= GROUP_ROWS && entries <= GROUP_ENTRIES
                 });
-                let group = level.split_off(..group.count()).unwrap_or_default();
+                let count = group.count().max(1);
+                let group = level.split_off(..count).unwrap_or_default();
                 let longest = group.iter().map(|run| span(run).len()).max();
                 for turn in 0..longest.unwrap_or_default() {
                     let (due, start) = (
@@ -105,8 +115,25 @@ impl<T: Scalar, I: SparseIndex> Schedule<T, I> {
         (self.levels.windows(2)).map(|ends| ends[0].index()..ends[1].index())
     }
 
+    pub(super) fn group_count(&self) -> usize {
+        self.groups.len() - 1
+    }
+
     pub(super) fn steps(&self, groups: Range<usize>) -> Range<usize> {
-        self.groups[groups.start].index()..self.groups[groups.end].index()
+        let first_step = |group: usize| self.batches[self.groups[group].index()].index();
+        first_step(groups.start)..first_step(groups.end)
+    }
+
+    /// The steps of each batch in these groups. No batch is empty.
+    pub(super) fn batches(&self, groups: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let batches = self.groups[groups.start].index()..=self.groups[groups.end].index();
+        (self.batches[batches].windows(2)).map(|ends| ends[0].index()..ends[1].index())
+    }
+
+    /// The number of terms in these steps.
+    #[inline]
+    pub(super) fn terms(&self, steps: Range<usize>) -> usize {
+        self.offsets[steps.end].index() - self.offsets[steps.start].index()
     }
 }
 
@@ -157,6 +184,12 @@ impl<'a, T: Scalar, I: SparseIndex> Source<'a, T, I> {
         }
     }
 
+    /// The number of entries in these rows, which are counted from the tip. Some may be outside the triangle.
+    fn entries(&self, rows: Range<usize>) -> usize {
+        let [first, last] = [rows.start, rows.end - 1].map(|nth| self.row(nth));
+        self.a.span(first.min(last)..first.max(last) + 1).len()
+    }
+
     /// Where each run starts, counted from the tip and ending with the order, and each run's level.
     fn runs(&self) -> Result<(Vec<I>, Vec<I>)> {
         let order = self.borders.len();
@@ -189,11 +222,11 @@ impl<'a, T: Scalar, I: SparseIndex> Source<'a, T, I> {
         Ok((starts, levels))
     }
 
-    /// Copies the entries in the order of `rows`.
+    /// Copies the entries in the order of `rows`. The `groups` are given by their first steps.
     fn arrange(
         &self,
         rows: Vec<I>,
-        groups: Vec<I>,
+        mut groups: Vec<I>,
         levels: Vec<I>,
         limit: u64,
     ) -> Result<Schedule<T, I>> {
@@ -221,6 +254,7 @@ impl<'a, T: Scalar, I: SparseIndex> Source<'a, T, I> {
             }
         }
         Ok(Schedule {
+            batches: cut_into_batches(&mut groups, &offsets)?,
             rows,
             offsets,
             indices,
@@ -230,6 +264,22 @@ impl<'a, T: Scalar, I: SparseIndex> Source<'a, T, I> {
             levels,
         })
     }
+}
+
+/// Where the batches start. It replaces each group's first step by its first batch.
+fn cut_into_batches<I: SparseIndex>(groups: &mut [I], offsets: &[I]) -> Result<Vec<I>> {
+    let kind = |step: usize| (offsets[step + 1].index() - offsets[step].index()).min(SHORT + 1);
+    let (mut starts, mut first) = (Vec::new(), 0);
+    for group in groups {
+        for step in first..group.index() {
+            if step == first || kind(step) != kind(step - 1) {
+                push(&mut starts, I::truncate(step))?;
+            }
+        }
+        first = core::mem::replace(group, I::truncate(starts.len())).index();
+    }
+    push(&mut starts, I::truncate(first))?;
+    Ok(starts)
 }
 
 /// The runs in the order of their `levels`, by a counting sort, and where each level ends.
