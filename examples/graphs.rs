@@ -65,13 +65,13 @@ pub(crate) fn run(context: &Context, file: Option<&str>) -> Result<String> {
     ))
 }
 
-/// The symmetric matrix of the edges' lengths, without loops.
+/// The symmetric matrix of the edges' lengths, without loops. A stored zero is no edge.
 pub(crate) fn undirected(a: &Csr<f32>) -> Result<Csr<f32>> {
     // The labels of components are vertex numbers in `f32`.
     if a.shape().0 != a.shape().1 || !(1..=1 << 24).contains(&a.shape().0) {
         return Err("the matrix must be square, with between 1 and 2²⁴ rows".into());
     }
-    let edges = a.entries().filter(|(i, j, _)| i != j);
+    let edges = a.entries().filter(|&(i, j, value)| i != j && value != 0.0);
     let both_ways = edges.flat_map(|(i, j, value)| [(i, j, value.abs()), (j, i, value.abs())]);
     Ok(Coo::from_triplets(a.shape(), both_ways)?.to_csr()?)
 }
@@ -113,18 +113,19 @@ impl<'a> Graph<'a> {
         )?;
         let (mut frontier, mut seen) = (context.upload(&start)?, context.upload(&start)?);
         let mut levels = Vec::new();
+        let is_pulled = |frontier: &Array| frontier.stored() > self.order / PULL_SHARE;
         while frontier.stored() > 0 {
             // The matrix is symmetric, so its transpose is the same graph, stored by columns. A vector
             // is pushed along rows, and pulled through columns.
-            let edges = match frontier.stored() > self.order / PULL_SHARE {
+            let edges = match is_pulled(&frontier) {
                 true => self.edges.view().transposed(),
                 false => self.edges.view(),
             };
             let step = over(Semiring::OrAnd).with_complemented_mask(&seen);
             let next = context.matmul_with(&frontier, &edges, step)?;
             // An edge leads back by one level at most. So the older levels are forgotten once keeping
-            // them in the mask would cost more than the step itself.
-            let is_cheap = seen.stored() < 4 * next.stored();
+            // them in the mask would cost more than the step itself. A pull would read all their edges.
+            let is_cheap = seen.stored() < 4 * next.stored() || is_pulled(&next);
             seen = context.add(if is_cheap { &seen } else { &frontier }, &next)?;
             levels.push(std::mem::replace(&mut frontier, next));
         }
