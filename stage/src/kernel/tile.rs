@@ -23,7 +23,7 @@ impl Run {
     };
 }
 
-/// What a kernel knows of the calls around it, and so what it prefetches while it computes.
+/// What a kernel prefetches while it computes.
 #[derive(Clone, Copy)]
 pub(crate) struct Ahead {
     /// The start of the bytes that are prefetched for a later kernel. `step` is the distance in
@@ -32,9 +32,6 @@ pub(crate) struct Ahead {
     pub(super) step: usize,
     /// How many elements beyond each load of an unpacked B to fetch, if any.
     pub(crate) rhs: isize,
-    /// Whether this thread's last call had the same kernel and sizes. AMX then relies on its tiles
-    /// being configured already.
-    pub(crate) repeats: bool,
 }
 
 impl Ahead {
@@ -42,7 +39,6 @@ impl Ahead {
         start: ptr::null(),
         step: 0,
         rhs: 0,
-        repeats: false,
     };
 
     /// The most bytes that a kernel fetches in this many steps.
@@ -59,7 +55,6 @@ impl Ahead {
             start: run.start,
             step: step.min(CACHE_LINE),
             rhs,
-            repeats: false,
         }
     }
 }

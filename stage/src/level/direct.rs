@@ -5,7 +5,7 @@ use tilewise_core::simd::Isa;
 use tilewise_core::{DType, Element, Epilogue, MatrixView, MatrixViewMut, Mnk, Scalar};
 
 use super::{ALIGNMENT, EpilogueOf, Product, Side, Source, matrix, stack};
-use crate::kernel::{Ahead, Finish, Kernels, LeastExponent, Pack, Scan, TileProduct};
+use crate::kernel::{Ahead, Finish, Kernels, LeastExponent, Pack, TileProduct};
 
 /// A tall A is taken this many rows at a time. They then stay in the first-level cache for every
 /// strip of B. It is a multiple of each kernel's height.
@@ -101,10 +101,8 @@ impl Copies {
                 let Product { c, a, origin, .. } = product.block([top, 0], [BAND, n]);
                 let size @ [rows, _] = c.size();
                 let mut a_copy = self.0[0].then(|| lines(a_room, [rows, words]).transposed());
-                let (a, a_least) = match a.words(0..words, kernels.terms) {
-                    Some((words, elements)) => (words, kernels.scan(Scan(elements))),
-                    None => load(kernels, a, a_copy.as_mut()),
-                };
+                let in_place = a.scanned_words(0..words, kernels);
+                let (a, a_least) = in_place.unwrap_or_else(|| load(kernels, a, a_copy.as_mut()));
                 if kernels.flushes() && a_least.may_flush(b_least) {
                     return;
                 }

@@ -8,7 +8,7 @@ use super::stage::{Block, CHECKED, Rhs, Role};
 use super::{Side, Source};
 use crate::error::Result;
 use crate::family::Buffers;
-use crate::kernel::{Kernels, LeastExponent, Pack, Panels, Scan, Unpack, stored_terms};
+use crate::kernel::{Kernels, LeastExponent, Pack, Panels, Unpack, stored_terms};
 use crate::{GemmError, Stage};
 
 /// An operand whose rows run across the panels is packed this many rows of words at a time, so that
@@ -101,8 +101,8 @@ impl<'a, A: Scalar> Loader<'a, A> {
         side: Side<'s, T>,
         rows: Range<usize>,
     ) -> Option<MatrixView<'s, A>> {
-        let (words, elements) = side.words(rows, kernels.terms)?;
-        self.least = self.least.min(kernels.scan(Scan(elements)));
+        let (words, least) = side.scanned_words(rows, kernels)?;
+        self.least = self.least.min(least);
         Some(words)
     }
 

@@ -7,7 +7,7 @@ use tilewise_core::{Element, MatrixView};
 
 use super::ahead::Runs;
 use super::is_summed;
-use crate::kernel::{Conversion, Panels};
+use crate::kernel::{Conversion, Kernels, LeastExponent, Panels, Scan};
 
 /// Where an operand's elements are.
 #[derive(Clone, Copy, Debug)]
@@ -120,15 +120,16 @@ impl<'a, T: Element> Side<'a, T> {
         }
     }
 
-    /// The given rows of words of `terms` elements each, if that is how the elements lie in memory.
+    /// The given rows of the kernels' words and their least exponent, if the elements lie in memory as
+    /// such words.
     #[inline]
     #[allow(unsafe_code)]
-    pub(super) fn words(
+    pub(super) fn scanned_words(
         &self,
         rows: Range<usize>,
-        terms: usize,
-    ) -> Option<(MatrixView<'a, T::Acc>, MatrixView<'a, T>)> {
-        let Source::Matrix(matrix) = self.source else {
+        kernels: &Kernels<T>,
+    ) -> Option<(MatrixView<'a, T::Acc>, LeastExponent)> {
+        let (Source::Matrix(matrix), terms) = (self.source, kernels.terms) else {
             return None;
         };
         let elements = matrix.block(rows.start * terms..rows.end * terms, 0..usize::MAX);
@@ -145,7 +146,7 @@ impl<'a, T: Element> Side<'a, T> {
         let origin = NonNull::new(origin.cast_mut()).filter(|_| are_words)?;
         // SAFETY: the words are aligned and cover the same bytes as the elements, and any bytes are a sum.
         let words = unsafe { MatrixView::from_raw_parts(origin, size, strides) };
-        Some((words, elements))
+        Some((words, kernels.scan(Scan(elements))))
     }
 
     /// Whether the micro-kernel can read its elements as they are.

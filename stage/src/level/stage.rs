@@ -192,14 +192,13 @@ impl<'a, A: Scalar> Walk<'a, A> {
             _ => 0,
         };
         let (mut found, mut others) = (self.found.iter(), b.panels().skip(REMEMBERED));
-        let mut last = 0..0;
+        let mut left = 0;
         while let Some(b_panel) = found.next().map_or_else(|| others.next(), |&panel| panel) {
-            let columns = last.end..last.end + b_panel.columns();
-            let c = c.view_mut().block(0..usize::MAX, columns.clone());
-            let mut tile = self.fetches.tile(c, [a, b_panel], self.factors, rhs);
-            tile.ahead.repeats = columns.len() == last.len();
+            let columns = left..left + b_panel.columns();
+            left = columns.end;
+            let c = c.view_mut().block(0..usize::MAX, columns);
+            let tile = self.fetches.tile(c, [a, b_panel], self.factors, rhs);
             self.micro.multiply(tile);
-            last = columns;
         }
     }
 
