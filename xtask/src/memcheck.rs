@@ -14,7 +14,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let mut cargo = shell::cargo("test --locked --no-fail-fast --tests");
+    // This is the code that users run, and valgrind takes several times as long on any other.
+    let mut cargo = shell::cargo("test --release --locked --no-fail-fast --tests");
     cargo.args(["--config", RUNNER]);
     cargo.args(["-ptilewise-core", "-ptilewise-stage", "-ptilewise-sparse"]);
     // Valgrind is some fifty times slower, and runs one thread at a time.
