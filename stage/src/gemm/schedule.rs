@@ -109,9 +109,10 @@ impl Schedule {
         let problem = problem.transposed_if(transposed);
         let route = problem.route(method);
         let allowed = resources.threads.min(options.threads.unwrap_or(usize::MAX));
-        // Threads take whole bands of a product that is copied.
+        let geometry = (types.geometry)(isa, extension);
+        let bands = || problem.size.m.div_ceil(copied_rows(geometry));
         let allowed = match route {
-            Route::Copied(_) => allowed.min(problem.size.m.div_ceil(BAND).max(problem.batch)),
+            Route::Copied(_) => allowed.min(bands().max(problem.batch)),
             _ => allowed,
         };
         let (threads, within_matrix) = split::threads(&problem, extension, allowed);
@@ -132,7 +133,7 @@ impl Schedule {
                 bytes_per_thread: 0,
             },
             problem,
-            geometry: (types.geometry)(isa, extension),
+            geometry,
             types,
             options,
             slice: split::slice(&problem, method),
@@ -205,14 +206,24 @@ fn choose(problem: &Problem, isa: Isa, options: &PlanOptions) -> Result<(Method,
     }
 }
 
+/// Threads take whole rows of a product that is copied, in multiples of this. Each copies all of B.
+fn copied_rows(geometry: Geometry) -> usize {
+    match geometry.flushes {
+        // Each band decides for itself whether such kernels may multiply it.
+        true => BAND,
+        false => geometry.largest[0],
+    }
+}
+
 impl Draft<'_> {
     /// The block that cuts C into at most `parts`.
     fn block(&self, parts: usize, shares_panels: bool) -> [usize; 2] {
         let (problem, Geometry { largest, lanes, .. }) = (&self.problem, self.geometry);
         let unit = match (self.schedule.method, self.options.tiling) {
             (Method::MatrixVector, _) => [problem.size.m, MAX_LANES],
-            // Each band decides for itself whether an extension may multiply it.
-            _ if matches!(self.schedule.route, Route::Copied(_)) => [BAND, problem.size.n],
+            _ if matches!(self.schedule.route, Route::Copied(_)) => {
+                [copied_rows(self.geometry), problem.size.n]
+            }
             (_, Some(tiling)) => [tiling.elements_per_tile().m, tiling.elements_per_tile().n],
             _ if problem.b.packed || shares_panels => largest,
             _ => [

@@ -27,6 +27,8 @@ pub(crate) struct Geometry {
     pub(crate) keeps_width: bool,
     /// Whether the sums are kept in AMX's tiles.
     pub(crate) has_tiles: bool,
+    /// Whether the micro-kernels flush subnormals to zero.
+    pub(crate) flushes: bool,
 }
 
 type Packer<T> = for<'a> unsafe fn(Pack<'a, T>) -> LeastExponent;
@@ -78,6 +80,7 @@ impl<T: Element> Kernels<T> {
             terms: self.terms,
             keeps_width: self.keeps_width(),
             has_tiles: self.extension == Extension::Amx,
+            flushes: self.flushes(),
         }
     }
 
