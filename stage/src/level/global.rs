@@ -17,9 +17,12 @@ use crate::kernel::{Finish, Kernels};
 /// in the cache by then, and its kernels are too few to prefetch it themselves.
 const SHORT: usize = 64;
 
-/// Against a block of B of up to this many columns, AMX reads A where it lies. Against a wider one, it
-/// pays to copy rows that may compete for a few sets of the first-level cache.
+/// Against a block of B of up to this many columns, AMX reads A where it lies.
 const READ_IN_PLACE: usize = 256;
+
+/// Rows that lie a multiple of this many bytes apart compete for a few sets of the first-level cache.
+/// They are worth copying against a block of a quarter of that width.
+const CONFLICT: usize = 2048;
 
 /// How a product is cut up, and which parts of it pass through the workspace. Depths count words.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -213,9 +216,12 @@ impl<T: Element> Global<'_, '_, T> {
                     }
                 }
                 Lhs::Refilled(loader) => {
+                    let is_brief = match a.pitch().is_multiple_of(CONFLICT) {
+                        true => columns <= READ_IN_PLACE / 4,
+                        false => columns <= READ_IN_PLACE,
+                    };
                     for top in (0..m).step_by(tile.m) {
                         let side = a.columns(top, tile.m.min(m - top));
-                        let is_brief = columns <= READ_IN_PLACE;
                         let in_place =
                             is_brief.then(|| loader.in_place(kernels, side, rows.clone()));
                         let panel = in_place.flatten().or_else(|| {

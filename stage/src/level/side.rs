@@ -52,6 +52,17 @@ impl<'a, T: Element> Side<'a, T> {
         self.source.size()[0]
     }
 
+    /// The bytes from one column to the next.
+    #[inline]
+    pub(super) fn pitch(&self) -> usize {
+        match self.source {
+            Source::Matrix(matrix) => {
+                (matrix.strides()[1].unsigned_abs()).wrapping_mul(size_of::<T>())
+            }
+            Source::Panels(_) => size_of::<T::Acc>(),
+        }
+    }
+
     /// The given steps along k, which may overhang. In panels they must start a word.
     #[inline]
     pub(super) fn rows(mut self, rows: Range<usize>) -> Self {
