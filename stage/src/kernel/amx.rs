@@ -148,7 +148,7 @@ impl<A: Scalar> Kernel for Amx<'_, A> {
         let ([rows, columns], all) = (product.c.size(), 0..usize::MAX);
         assert!(product.a.rows() == rows && product.b.size() == [product.a.columns(), columns]);
         // The size of the block that the tiles are known to be configured for.
-        let mut configured = None;
+        let mut configured = product.ahead.repeats.then_some([rows, columns]);
         for top in (0..rows).step_by(BLOCK) {
             for left in (0..columns).step_by(BLOCK) {
                 let (down, across) = (top..top + BLOCK, left..left + BLOCK);

@@ -23,7 +23,7 @@ impl Run {
     };
 }
 
-/// What a kernel prefetches while it computes.
+/// What a kernel knows of the calls around it, and so what it prefetches while it computes.
 #[derive(Clone, Copy)]
 pub(crate) struct Ahead {
     /// The start of the bytes that are prefetched for a later kernel. `step` is the distance in
@@ -32,6 +32,8 @@ pub(crate) struct Ahead {
     pub(super) step: usize,
     /// How many elements beyond each load of an unpacked B to fetch, if any.
     pub(crate) rhs: isize,
+    /// See [`repeating`](Self::repeating).
+    pub(super) repeats: bool,
 }
 
 impl Ahead {
@@ -39,6 +41,7 @@ impl Ahead {
         start: ptr::null(),
         step: 0,
         rhs: 0,
+        repeats: false,
     };
 
     /// The most bytes that a kernel fetches in this many steps.
@@ -55,6 +58,21 @@ impl Ahead {
             start: run.start,
             step: step.min(CACHE_LINE),
             rhs,
+            repeats: false,
+        }
+    }
+
+    /// Spares AMX a look at how its tiles are configured, which waits for the last call's stores.
+    ///
+    /// # Safety
+    ///
+    /// This thread's last call must have had the same kernel and sizes, and no code may have used
+    /// AMX since.
+    #[inline(always)]
+    pub(crate) unsafe fn repeating(self) -> Self {
+        Self {
+            repeats: true,
+            ..self
         }
     }
 }

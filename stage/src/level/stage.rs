@@ -170,6 +170,7 @@ impl<'a, A: Scalar> Walk<'a, A> {
     /// `C = alpha · A·B + beta · C` for one panel of A and its band of C. `next_a` is the memory
     /// that the next panel comes from.
     #[inline(never)]
+    #[allow(unsafe_code)]
     pub(super) fn multiply(
         &mut self,
         mut c: MatrixViewMut<'_, A>,
@@ -192,13 +193,18 @@ impl<'a, A: Scalar> Walk<'a, A> {
             _ => 0,
         };
         let (mut found, mut others) = (self.found.iter(), b.panels().skip(REMEMBERED));
-        let mut left = 0;
+        let mut last = 0..0;
         while let Some(b_panel) = found.next().map_or_else(|| others.next(), |&panel| panel) {
-            let columns = left..left + b_panel.columns();
-            left = columns.end;
-            let c = c.view_mut().block(0..usize::MAX, columns);
-            let tile = self.fetches.tile(c, [a, b_panel], self.factors, rhs);
+            let columns = last.end..last.end + b_panel.columns();
+            let c = c.view_mut().block(0..usize::MAX, columns.clone());
+            let mut tile = self.fetches.tile(c, [a, b_panel], self.factors, rhs);
+            if columns.len() == last.len() && found.len() > 0 {
+                // SAFETY: the last turn made such a call. The panel was found beforehand, so not
+                // even a foreign stage's code has run since.
+                tile.ahead = unsafe { tile.ahead.repeating() };
+            }
             self.micro.multiply(tile);
+            last = columns;
         }
     }
 
