@@ -43,7 +43,7 @@ impl Shader {
     ) -> Result<Vec<Estimate>> {
         let assess = match self {
             Self::Cores(scheme) => return scheme.estimates(device, problem, tiling, options),
-            Self::Fused => fused::assess,
+            Self::Fused => return fused::estimates(device, problem, tiling, options),
             Self::Weights => weights::assess,
             Self::Vectors => matvec::assess,
             Self::Tiled => tiled::assess,

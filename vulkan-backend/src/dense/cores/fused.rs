@@ -1,9 +1,10 @@
 //! The host's side of `fused.comp`, which multiplies quantised weights at `int8` precision.
 
-use tilewise_core::{DType, Mnk, Tiling};
+use tilewise_core::{DType, Mnk, Tiling, WeightFormat};
 
 use super::KERNEL;
-use crate::dense::cost::{self, Workgroup};
+use crate::dense::GemmOptions;
+use crate::dense::cost::{self, Estimate, Workgroup};
 use crate::dense::forms::UNIT;
 use crate::dense::launch::Launch;
 use crate::dense::problem::Problem;
@@ -89,14 +90,23 @@ impl Shape {
 pub(in crate::dense) fn tiling(device: &DeviceInfo, problem: &Problem) -> Result<Tiling> {
     /// A subgroup's tiles, the subgroups that share a slab, the slabs, and the buffers.
     type Choice = ([usize; 2], usize, usize, usize);
-    const WIDE: [Choice; 3] = [([2, 4], 4, 1, 1), ([2, 2], 2, 2, 2), ([1, 2], 2, 4, 2)];
     const NARROW: [Choice; 2] = [([2, 1], 1, 4, 2), ([1, 1], 1, 8, 2)];
     const LEAST: Choice = ([1, 1], 1, 1, 1);
 
-    let (Mnk { m, n, .. }, tile) = (
-        problem.size,
+    let (n, tile) = (
+        problem.size.n,
         device.matrix_shape().expect("it takes the problem"),
     );
+    // The largest tiling has no registers to spare for a second buffer of weights that have high bits.
+    let buffers = match problem.a.format {
+        Some(WeightFormat::Q5K | WeightFormat::Q6K) => 1,
+        _ => 2,
+    };
+    let wide: [Choice; 3] = [
+        ([2, 4], 4, 1, buffers),
+        ([2, 2], 2, 2, 2),
+        ([1, 2], 2, 4, 2),
+    ];
     let tiling = |&([down, across], subgroups_m, slabs, buffers): &Choice| {
         let across = across.min(n.next_power_of_two().div_ceil(tile.n));
         let tiling = Tiling::new(tile)
@@ -109,25 +119,36 @@ pub(in crate::dense) fn tiling(device: &DeviceInfo, problem: &Problem) -> Result
     let choices = match n {
         ..=2 => &NARROW[1..],
         3..=8 => &NARROW,
-        9..=32 => &WIDE[1..],
-        _ => &WIDE,
+        9..=32 => &wide[1..],
+        _ => &wide,
     };
     let mut fitting = choices.iter().filter_map(|choice| tiling(choice).ok());
-    let fills_device = |tiling: &Tiling| {
-        let block = tiling.elements_per_stage();
-        let blocks = m.div_ceil(block.m) * n.div_ceil(block.n);
-        blocks.saturating_mul(problem.batch) >= device.compute_units() * 3 / 2
-    };
+    let fills_device = |tiling: &Tiling| blocks(problem, tiling) >= device.compute_units() * 3 / 2;
     let chosen = fitting.clone().find(fills_device).or(fitting.next_back());
     chosen.map_or_else(|| tiling(&LEAST), Ok)
 }
 
-/// Checks that the kernel can run with `tiling`, and says how fast.
-pub(in crate::dense) fn assess(
+fn blocks(problem: &Problem, tiling: &Tiling) -> usize {
+    let (Mnk { m, n, .. }, block) = (problem.size, tiling.elements_per_stage());
+    (m.div_ceil(block.m) * n.div_ceil(block.n)).saturating_mul(problem.batch)
+}
+
+/// The time for each way to slice k. The kernel writes partial sums across their rows, so slowly that
+/// slices pay only if a compute unit would otherwise be idle.
+pub(in crate::dense) fn estimates(
     device: &DeviceInfo,
     problem: &Problem,
     tiling: &Tiling,
-) -> Result<Workgroup> {
+    mut options: GemmOptions,
+) -> Result<Vec<Estimate>> {
+    if blocks(problem, tiling) >= device.compute_units() {
+        options.slices.get_or_insert(1);
+    }
+    Ok(assess(device, problem, tiling)?.estimates(device, problem, options))
+}
+
+/// Checks that the kernel can run with `tiling`, and says how fast.
+fn assess(device: &DeviceInfo, problem: &Problem, tiling: &Tiling) -> Result<Workgroup> {
     let (block, tiles) = (tiling.elements_per_stage(), tiling.tiles_per_partition());
     let (shape, lanes) = (Shape::new(device, problem, tiling), device.subgroup_size());
     KERNEL.require(
