@@ -64,11 +64,13 @@ vec2 scale_of(uint format, uvec4 words, uint pair, uint twin) {
 }
 
 // Four quants of a run as unsigned bytes, from a word of each of its units.
+//
+// It must not call `run_of`. With calls nested that deep, NVIDIA's compiler spills the sums of
+// `staged.comp`, which then takes six times as long.
 uint quants_of(uint format, uint low, uint high, uint pair, uint twin) {
-    uint group = run_of(format, pair, twin) / 2;
     uint bytes = has_bytes(format) ? low ^ 0x80808080u : low >> 4 * twin & 0x0f0f0f0fu;
-    if (format == Q5_K) bytes |= (high >> group & 0x01010101u) << 4;
-    if (format == Q6_K) bytes |= (high >> group % 4 * 2 & 0x03030303u) << 4;
+    if (format == Q5_K) bytes |= (high >> (pair & ~1u | twin) & 0x01010101u) << 4;
+    if (format == Q6_K) bytes |= (high >> (pair & 2 | 4 * twin) & 0x03030303u) << 4;
     return bytes;
 }
 
