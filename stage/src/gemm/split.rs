@@ -152,9 +152,9 @@ pub(super) fn blocks(problem: &Problem, extension: Extension, threads: usize) ->
 /// Into how many blocks to cut C if the threads are to pack B together, or `None` if each is better
 /// off packing for itself.
 ///
-/// Shared panels cost a second job and a trip through the last-level cache. They pay where many
-/// threads would transpose the same columns for vector kernels, and in a long product, since they make
-/// small blocks cheap.
+/// Shared panels cost a second job and a trip through the last-level cache. They pay where C is so tall
+/// that all the threads would transpose the same columns for vector kernels, and in a long product,
+/// since they make small blocks cheap.
 pub(super) fn blocks_of_shared(
     problem: &Problem,
     extension: Extension,
@@ -175,7 +175,8 @@ pub(super) fn blocks_of_shared(
         Some(BLOCKS_PER_THREAD * threads)
     } else {
         let transposes = !problem.b.contiguous_rows && extension != Extension::Amx;
-        transposes.then(|| blocks(problem, extension, threads))
+        let is_tall = problem.size.m / 4 >= problem.size.n;
+        (transposes && is_tall).then(|| blocks(problem, extension, threads))
     }
 }
 
