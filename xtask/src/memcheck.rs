@@ -14,11 +14,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    // This is the code that users run, and valgrind takes several times as long on any other.
-    let mut cargo = shell::cargo("test --release --locked --no-fail-fast --tests");
+    let mut cargo = shell::cargo("test --profile memcheck --locked --no-fail-fast --tests");
     cargo.args(["--config", RUNNER]);
     cargo.args(["-ptilewise-core", "-ptilewise-stage", "-ptilewise-sparse"]);
     // Valgrind is some fifty times slower, and runs one thread at a time.
     cargo.args(&args.filter).env("PROPTEST_CASES", "32");
+    // Replaying the tuner's searches runs no kernel, and would take longer than any test that does.
+    cargo.args(["--", "--skip=replay::"]);
     test::watch(cargo, false)
 }

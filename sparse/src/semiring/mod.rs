@@ -74,7 +74,10 @@ impl<'a, I: SparseIndex> Mask<'a, I> {
     }
 
     fn nnz(&self) -> usize {
-        self.pattern().map_or(0, |pattern| pattern.nnz())
+        match self {
+            Self::All => 0,
+            Self::Within(pattern) | Self::Outside(pattern) => pattern.nnz(),
+        }
     }
 
     /// Whether the columns that [`listed`](Self::listed) gives are the ones to compute. Otherwise
