@@ -115,6 +115,18 @@ fn graph_algorithms_agree_with_plain_loops() {
 }
 
 #[test]
+fn a_stored_zero_is_no_edge() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("path.mtx");
+    let text = "%%MatrixMarket matrix coordinate real general\n3 3 2\n2 1 5\n3 2 0\n";
+    std::fs::write(&file, text).unwrap();
+    for context in every_device() {
+        let summary = graphs::run(&context, file.to_str()).unwrap();
+        assert!(summary.starts_with("2 components"), "{summary}");
+    }
+}
+
+#[test]
 fn preconditioners_take_far_fewer_iterations_than_jacobi() {
     let Some(file) = real_matrix("bcsstk16") else {
         return;

@@ -84,7 +84,7 @@ impl<'a> Dots<'a> {
         let short = Some((lanes.unwrap_or(1), longest));
         self.launch(&mut work, &notes, self.count, short)?;
 
-        // A dense result waits for nothing, so it launches for as many long walks as there can be.
+        // A dense result does not wait to count the long walks, but launches for as many as there can be.
         let mut long = most_long;
         if most_long > 0 && matches!(self.target, Target::Sparse { .. }) {
             [long] = read_words(work, &notes, 0, 1)?;
