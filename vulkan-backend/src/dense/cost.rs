@@ -135,9 +135,7 @@ impl Workgroup {
         problem: &Problem,
         options: GemmOptions,
     ) -> Vec<Estimate> {
-        let Mnk { m, n, k } = problem.size;
-        let blocks =
-            (m.div_ceil(self.block.m) * n.div_ceil(self.block.n)).saturating_mul(problem.batch);
+        let (blocks, k) = (problem.blocks(self.block), problem.size.k);
         let estimate = |on_unit: usize| {
             let to_fill = (on_unit * device.compute_units() / blocks.max(1))
                 .min(k / 64)

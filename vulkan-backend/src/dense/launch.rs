@@ -240,15 +240,13 @@ impl Launch {
 
     /// The workgroups that cover the output with `block`s.
     pub(super) fn groups(&self, device: &DeviceInfo, block: Mnk) -> Groups {
-        let Problem { size, batch, .. } = self.problem;
-        let blocks = size.m.div_ceil(block.m) * size.n.div_ceil(block.n);
         let depth = match self.problem.a.dtype {
             DType::F64 => self.slice_depth * device.double_cost(),
             DType::I8 => self.slice_depth.div_ceil(2),
             _ => self.slice_depth,
         };
         Groups::heavy(
-            blocks.saturating_mul(batch * self.slices),
+            self.problem.blocks(block).saturating_mul(self.slices),
             [block.m, block.n.max(Groups::LOAD), depth],
         )
     }

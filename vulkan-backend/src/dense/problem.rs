@@ -257,6 +257,12 @@ impl Problem {
         self.a.format.or(self.b.format).is_some()
     }
 
+    /// How many blocks of this size cover all the outputs.
+    pub(super) fn blocks(&self, block: Mnk) -> usize {
+        let Mnk { m, n, .. } = self.size;
+        (m.div_ceil(block.m) * n.div_ceil(block.n)).saturating_mul(self.batch)
+    }
+
     /// The type of the sums.
     pub(super) fn real(&self) -> DType {
         self.a.dtype.accumulator()

@@ -123,14 +123,11 @@ pub(in crate::dense) fn tiling(device: &DeviceInfo, problem: &Problem) -> Result
         _ => &wide,
     };
     let mut fitting = choices.iter().filter_map(|choice| tiling(choice).ok());
-    let fills_device = |tiling: &Tiling| blocks(problem, tiling) >= device.compute_units() * 3 / 2;
+    let fills_device = |tiling: &Tiling| {
+        problem.blocks(tiling.elements_per_stage()) >= device.compute_units() * 3 / 2
+    };
     let chosen = fitting.clone().find(fills_device).or(fitting.next_back());
     chosen.map_or_else(|| tiling(&LEAST), Ok)
-}
-
-fn blocks(problem: &Problem, tiling: &Tiling) -> usize {
-    let (Mnk { m, n, .. }, block) = (problem.size, tiling.elements_per_stage());
-    (m.div_ceil(block.m) * n.div_ceil(block.n)).saturating_mul(problem.batch)
 }
 
 /// The time for each way to slice k. The kernel writes partial sums across their rows, so slowly that
@@ -141,7 +138,7 @@ pub(in crate::dense) fn estimates(
     tiling: &Tiling,
     mut options: GemmOptions,
 ) -> Result<Vec<Estimate>> {
-    if blocks(problem, tiling) >= device.compute_units() {
+    if problem.blocks(tiling.elements_per_stage()) >= device.compute_units() {
         options.slices.get_or_insert(1);
     }
     Ok(assess(device, problem, tiling)?.estimates(device, problem, options))
