@@ -84,8 +84,9 @@ fn every_real_type_and_format_is_taken() {
                 assert_eq!(c.dtype(), dtype.accumulator());
             }
         }
-        let on_vulkan = context.device().device.is_vulkan();
-        assert_eq!(context.fallbacks() > 0, on_vulkan, "a GPU has no i64");
+        // A GPU has no sparse `i8` or `i64`.
+        let expected = 2 * usize::from(context.device().device.is_vulkan());
+        assert_eq!(context.fallbacks(), expected);
     }
 }
 
