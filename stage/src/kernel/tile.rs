@@ -33,6 +33,10 @@ pub(crate) struct Ahead {
     /// How many elements beyond each load of an unpacked B to fetch, if any.
     pub(crate) rhs: isize,
     /// See [`repeating`](Self::repeating).
+    #[cfg_attr(
+        not(all(target_arch = "x86_64", target_feature = "sse2")),
+        expect(dead_code, reason = "only AMX reads it")
+    )]
     pub(super) repeats: bool,
 }
 
