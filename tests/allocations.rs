@@ -6,7 +6,9 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tilewise::dispatch::DispatchError;
 use tilewise::sparse::generate;
 use tilewise::tune::Cache;
-use tilewise::{Context, Csr, Error, Map, MatmulOptions, Operand, Result, SparseTensor, Tensor};
+use tilewise::{
+    Context, Csr, Error, Map, MatmulOptions, Operand, Result, Semiring, SparseTensor, Tensor,
+};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -86,8 +88,26 @@ fn a_plan_of_integers_makes_no_second_copy_for_its_overflow_checks() {
     }
 }
 
+fn a_pattern_is_multiplied_without_values() {
+    let stencil: Csr<f32> = generate::stencil(30, 1).unwrap();
+    let (edges, x) = (stencil.pattern(), vec![1.0f32; stencil.shape().1]);
+    let builder = Context::builder().with_tuning_cache(Cache::in_memory());
+    let context = builder.with_threads(1).build().unwrap();
+    for &semiring in Semiring::ALL {
+        let region = Region::new(ALLOCATOR);
+        let options = MatmulOptions::new().with_semiring(semiring);
+        context.matmul_with(edges, &x, options).unwrap();
+        let allocated = region.change().bytes_allocated;
+        assert!(
+            allocated < size_of_val(stencil.values()) / 2,
+            "{allocated} bytes: {semiring}"
+        );
+    }
+}
+
 #[test]
 fn calls_keep_to_their_allocations() {
     a_plans_run_and_a_broadcast_into_allocate_nothing();
     a_plan_of_integers_makes_no_second_copy_for_its_overflow_checks();
+    a_pattern_is_multiplied_without_values();
 }

@@ -161,6 +161,19 @@ impl Context {
         copy.map(Resident::new)
     }
 
+    /// The pattern of a matrix, which a host operand puts on the context's device.
+    fn pattern<'py>(&self, x: &Bound<'py, PyAny>, dtype: Type<'py>) -> PyResult<Resident> {
+        let lent = Lent::of(x, &dtype)?;
+        let pattern = detached(x.py(), || {
+            let pattern = self.0.to_pattern(&*lent.checked(&*self.0)?)?;
+            match lent {
+                Lent::Resident(_) => Ok(pattern),
+                _ => self.0.upload(&pattern),
+            }
+        });
+        pattern.map(Resident::new)
+    }
+
     /// A copy on the context's device of an array that `home` holds, stored as that is.
     fn adopt(&self, py: Python<'_>, x: &Resident, home: &Self) -> PyResult<Resident> {
         detached(py, || self.0.upload(&home.0.download(&x.view()?)?)).map(Resident::new)

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use tilewise::dispatch::DispatchError;
 use tilewise::{Array, ArrayView, DType, WeightFormat};
 
+use crate::arrays::Type;
 use crate::error::raised;
 use crate::process::OfProcess;
 
@@ -27,6 +28,8 @@ enum Step {
     Insert(usize),
     /// Reverses the order of the axes.
     Transpose,
+    /// Another type for a pattern's ones.
+    Retype(DType),
 }
 
 impl Resident {
@@ -50,6 +53,7 @@ impl Resident {
             }
             Step::Transpose if view.shape().rank() <= 2 => Ok(view.transposed()),
             Step::Transpose => view.permuted(Vec::from_iter((0..view.shape().rank()).rev())),
+            Step::Retype(dtype) => Ok(view.retyped(dtype)),
         })
     }
 
@@ -73,12 +77,13 @@ impl Resident {
         self.array.is_sparse()
     }
 
-    /// How weights are stored, if that is in a way that NumPy has no type for.
+    /// How the array is stored, if that is in a way that NumPy and SciPy have no type for.
     #[getter]
     fn format(&self) -> Option<&'static str> {
         let is_brain = self.array.dtype() == DType::BF16;
         (self.array.weight_format().map(WeightFormat::name))
             .or(is_brain.then_some(DType::BF16.name()))
+            .or(self.array.is_pattern().then_some("pattern"))
     }
 
     /// Every `step`-th element of `start..stop` along an axis; a negative step runs from the last.
@@ -96,5 +101,9 @@ impl Resident {
 
     fn transposed(&self) -> PyResult<Self> {
         self.then(Step::Transpose)
+    }
+
+    fn retyped(&self, dtype: Type<'_>) -> PyResult<Self> {
+        self.then(Step::Retype(dtype.dtype))
     }
 }

@@ -5,7 +5,7 @@
 array([3., 4.])
 """
 
-from tilewise._array import Array, asarray
+from tilewise._array import Array, asarray, pattern
 from tilewise._contexts import Device, devices
 from tilewise._layers import gelu_tanh, layer_norm, rms_norm, silu, softmax
 from tilewise._matmul import matmul
@@ -33,6 +33,7 @@ __all__ = [
     "ilu0",
     "layer_norm",
     "matmul",
+    "pattern",
     "per_channel",
     "plan",
     "plan_triangular",

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from tilewise._contexts import home_of
-from tilewise._operands import Dense, accepted, compressed, lent
+from tilewise._operands import Dense, accepted, compressed, lent, positions
 from tilewise._tilewise import Context, Resident
 from tilewise._types import Type
 
@@ -23,6 +23,7 @@ _TYPES = (
     "int32",
     "int64",
 )
+_COUNTS = np.dtype(np.int32)
 
 
 class Array:
@@ -54,7 +55,8 @@ class Array:
 
     @property
     def format(self) -> str | None:
-        """How weights that stand for float32 are stored, such as "q4_k" or "bf16"; else `None`."""
+        """How weights that stand for float32 are stored, such as "q4_k" or "bf16"; "pattern" for a
+        matrix with no values; else `None`."""
         return self._resident.format
 
     @property
@@ -63,7 +65,7 @@ class Array:
         return self._like(self._resident.transposed())
 
     def astype(self, dtype: Any) -> Array:
-        """The array in another dtype, on the same device. Weights with a `format` are decoded."""
+        """The array in another dtype, on the same device. One with a `format` gets plain values."""
         wanted = _kept_type(np.dtype(dtype), self.is_sparse)
         if wanted == self.dtype and not self.format:
             return self
@@ -106,12 +108,14 @@ class Array:
         return f"<tilewise.Array: {layout} {self.format or self.dtype} {self.shape} on {self.device}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return asarray, (self.to_host(), self.device)
+        return pattern if _is_pattern(self) else asarray, (self.to_host(), self.device)
 
     def __getitem__(self, key: Any) -> Array:
         """A view of a dense array. A sparse one is cut on the host, and copied back."""
         if self.is_sparse:
-            return asarray(_as_stored(self.to_host()[key]), self.device)
+            part = _as_stored(self.to_host()[key])
+            keeps_form = _is_pattern(self) and scipy.sparse.issparse(part)
+            return (pattern if keeps_form else asarray)(part, self.device)
         view, axis, new_axes = self._resident, 0, list[int]()
         for index in _expanded(key, self.ndim):
             if index is None:
@@ -183,6 +187,8 @@ def asarray(x: Any, device: str = "vulkan") -> Array:
     """
     if isinstance(x, Array) and x.device == device:
         return x
+    if _is_pattern(x):
+        return pattern(x, device)
     if isinstance(x, Array) and x.format:
         moved = home_of(device).adopt(x._resident, x._context())
         return Array(moved, x.dtype, device)
@@ -196,8 +202,31 @@ def asarray(x: Any, device: str = "vulkan") -> Array:
     )
 
 
+def pattern(x: Any, device: str = "vulkan") -> Array:
+    """The positions of a matrix's entries, on `device` and with no values, as for an unweighted graph.
+
+    Each entry counts as a one: of the other operand's dtype if that is floating, and otherwise of
+    int32. A sparse matrix's stored zeros are entries, and a dense one's zeros are not.
+    """
+    if isinstance(x, Array) and x.device != device:
+        x = x.to_host()
+    x, blank = x if isinstance(x, Array) else accepted(x), np.dtype(np.int8)
+    if x.ndim != 2:
+        raise ValueError(f"a pattern has two axes, not {x.ndim}")
+    if isinstance(x, Array):
+        source = x._resident
+    else:
+        source = x != 0 if isinstance(x, np.ndarray) else positions(x, blank)
+    resident = home_of(device).pattern(source, blank)
+    return Array(resident.retyped(_COUNTS), _COUNTS, device)
+
+
+def _is_pattern(x: Any) -> bool:
+    return isinstance(x, Array) and x.format == "pattern"
+
+
 def product_of_arrays(a: Any, b: Any, precision: str) -> Array:
-    left, right = together(a, b, keeps_weights=True)
+    left, right = together(a, b, is_product=True)
     product = left._context().matmul(left._resident, right._resident, precision)
     return Array(product, np.result_type(left.dtype, right.dtype), left.device)
 
@@ -212,11 +241,11 @@ def _combined(function: str, a: Any, b: Any) -> Array:
 
 
 def together(
-    a: Any, b: Any, is_quotient: bool = False, keeps_weights: bool = False
+    a: Any, b: Any, is_quotient: bool = False, is_product: bool = False
 ) -> tuple[Array, Array]:
     """Both on one device, in the type that NumPy would give their result.
 
-    With `keeps_weights`, one that is narrower stays so, if both are dense and the type is float32.
+    In a product, a pattern stays one. So do narrower weights, if both are dense and the type is float32.
     """
     device, *others = {x.device for x in (a, b) if isinstance(x, Array)}
     if others:
@@ -227,7 +256,10 @@ def together(
     pair: list[Any] = [
         x if type(x) in (Array, int, float, complex) else accepted(x) for x in (a, b)
     ]
-    dtype = np.result_type(*(getattr(x, "dtype", x) for x in pair))
+    types = [getattr(x, "dtype", x) for x in pair]
+    floating = [it for it in types if np.result_type(it).kind in "fc"]
+    has_pattern = any(map(_is_pattern, pair))
+    dtype = np.result_type(*(floating if has_pattern and floating else types))
     if is_quotient and dtype.kind in "iub":
         dtype = np.dtype(np.float64)
     is_dense = not any(
@@ -239,14 +271,17 @@ def together(
         if isinstance(x, Array) and (x.format or x.dtype == np.float16)
     ]
     narrow.sort(key=lambda side: pair[side].format is not None)
-    kept = narrow[-1:] if keeps_weights and is_dense and dtype == np.float32 else []
+    kept = narrow[-1:] if is_product and is_dense and dtype == np.float32 else []
     left, right = (
-        x if side in kept else _on(device, x, dtype) for side, x in enumerate(pair)
+        x if side in kept else _on(device, x, dtype, is_product)
+        for side, x in enumerate(pair)
     )
     return left, right
 
 
-def _on(device: str, x: Any, dtype: Type) -> Array:
+def _on(device: str, x: Any, dtype: Type, keeps_pattern: bool) -> Array:
+    if keeps_pattern and _is_pattern(x):
+        return Array(x._resident.retyped(dtype), dtype, device)
     if isinstance(x, Array):
         return x.astype(dtype)
     return asarray(_host_in(x, dtype), device)

@@ -53,15 +53,26 @@ def lent(x: Any, is_left: bool = True) -> Sparse:
     return "coo", shape, rows, columns, triplets.data
 
 
+def entries(x: Any, is_left: bool = True) -> Sparse:
+    """`lent`, but the zeros that fill a diagonal are no entries, as for SciPy's conversions."""
+    return lent(x.tocoo() if x.format == "dia" else x, is_left)
+
+
+def positions(x: Any, dtype: np.dtype[Any], is_left: bool = True) -> Sparse:
+    """`entries` with blank values of `dtype`, which spares converting the matrix's own."""
+    name, shape, first, second, values = entries(x, is_left)
+    return name, shape, first, second, np.zeros(values.shape, dtype)
+
+
 def _lent_vector(x: Any, is_left: bool) -> Sparse:
     if len(x.shape) != 1:
         raise ValueError(f"a sparse operand has one or two axes, not {len(x.shape)}")
     if x.format == "csr":
         row: Sparse = ("csr", (1, x.shape[0]), x.indptr, x.indices, x.data)
     else:
-        entries = x.tocoo(copy=False)
-        (places,) = entries.coords
-        row = ("coo", (1, x.shape[0]), np.zeros_like(places), places, entries.data)
+        listed = x.tocoo(copy=False)
+        (places,) = listed.coords
+        row = ("coo", (1, x.shape[0]), np.zeros_like(places), places, listed.data)
     return row if is_left else transposed(row)
 
 

@@ -12,7 +12,8 @@ from tilewise._operands import (
     Dense,
     Sparse,
     compressed,
-    lent,
+    entries,
+    positions,
     values_of,
 )
 from tilewise._tilewise import Context
@@ -66,7 +67,7 @@ def semiring_product_of_arrays(
     a: Any, b: Any, semiring: str, mask: Any, complement: bool
 ) -> Array:
     """The product of factors of which one at least is from `asarray`."""
-    left, right = together(a, b)
+    left, right = together(a, b, is_product=True)
     if isinstance(mask, Array) and mask.device != left.device:
         raise ValueError(
             f"the mask is on {mask.device} and the factors on {left.device}; "
@@ -88,20 +89,13 @@ def semiring_product_of_arrays(
 
 
 def _lent(x: Any, is_left: bool) -> Dense | Sparse:
-    return x if isinstance(x, np.ndarray) else _entries(x, is_left)
-
-
-def _entries(x: Any, is_left: bool) -> Sparse:
-    """`lent`, but the zeros that fill a diagonal are no entries, as for SciPy's conversions."""
-    return lent(x.tocoo() if x.format == "dia" else x, is_left)
+    return x if isinstance(x, np.ndarray) else entries(x, is_left)
 
 
 def _pattern(mask: Any, is_row: bool, dtype: Type) -> Sparse:
-    """The mask with blank values of `dtype`, which spares converting its own."""
     if not isinstance(mask, SPARSE_CLASSES):
         raise TypeError(
             "a mask is one of SciPy's sparse arrays or matrices, or beside factors from "
             f"`asarray` one from there, and not {type(mask).__name__}"
         )
-    name, shape, first, second, values = _entries(mask, is_row)
-    return name, shape, first, second, np.zeros(values.shape, dtype)
+    return positions(mask, dtype, is_row)

@@ -14,11 +14,12 @@ use crate::Result;
     reason = "the block's documentation says it once"
 )]
 impl Context {
-    /// A copy on the context's [`device`](Self::device), which may be the CPU.
+    /// A copy on the context's [`device`](Self::device), which may be the CPU. A pattern stays one.
     pub fn upload(&self, x: &dyn Operand) -> Result<Array> {
         let backend = self.shared.placement.backend();
         match x.keys().backend() {
             Some(BackendKeys::CPU) => self.call_on(backend.key_for(x), |op| &op.upload, (x,)),
+            _ if x.is_pattern() => self.upload(&self.to_pattern(&self.download(x)?)?),
             at if at == Some(backend) => self.duplicate(x),
             _ => self.upload(&self.download(x)?),
         }
@@ -124,7 +125,10 @@ impl Context {
 
     /// A copy with the last two axes swapped. A view's `transposed` does that without a copy.
     pub fn transpose(&self, x: &dyn Operand) -> Result<Array> {
-        self.call(|op| &op.transpose, (x,))
+        match x.is_pattern() {
+            true => self.to_pattern(&x.view().transposed()),
+            false => self.call(|op| &op.transpose, (x,)),
+        }
     }
 
     /// A dense copy. Quantised weights are decoded to `f32`.
@@ -135,6 +139,12 @@ impl Context {
     /// A copy of a matrix in a sparse format. The zeros of a dense matrix are not stored.
     pub fn to_sparse(&self, x: &dyn Operand, format: Format) -> Result<Array> {
         self.call(|op| &op.convert, (x, format.name()))
+    }
+
+    /// The positions of a matrix's entries, as a [pattern](crate::Pattern) of the matrix's type and on its
+    /// device. A sparse matrix's stored zeros count, and a dense one's zeros do not.
+    pub fn to_pattern(&self, x: &dyn Operand) -> Result<Array> {
+        self.call(|op| &op.pattern, (x,))
     }
 
     /// The main diagonal of a matrix, as a dense vector.

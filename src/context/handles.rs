@@ -46,6 +46,7 @@ handles! {
     cast = CAST: (In, Str) => Array;
     transpose = TRANSPOSE: (In,) => Array;
     convert = CONVERT: (In, Str) => Array;
+    pattern = PATTERN: (In,) => Array;
     diagonal = DIAGONAL: (In,) => Array;
     scale = SCALE: (Out, Number, Option<In>) => ();
     axpby = AXPBY: (Out, In, Number, Number, Option<In>, Option<In>) => ();

@@ -6,7 +6,7 @@ use tilewise_core::Shape;
 use tilewise_sparse::dispatch::{Algorithm, Array, MatmulOptions, Operand, Outline, Product, Side};
 
 use super::Context;
-use super::product::describe;
+use super::product::{describe, retyped};
 use super::runner::Runner;
 use crate::Result;
 use crate::dispatch::DispatchError;
@@ -100,6 +100,9 @@ impl Context {
     /// # Errors
     /// As for [`matmul`](Self::matmul).
     pub fn plan_sparse(&self, a: &dyn Operand, b: &dyn Operand) -> Result<SparsePlan> {
+        if let Some([a, b]) = &retyped(a, b) {
+            return self.plan_sparse(a, b);
+        }
         let product = Product::new(a, b, MatmulOptions::new())?;
         let (c, prepared) = self.multiply(|op| &op.spgemm_plan, product)?;
         let runner = Runner::new(self, prepared, None);
@@ -224,6 +227,9 @@ impl SparsePlan {
     /// # Errors
     /// If a pattern or the element type differs.
     pub fn run(&mut self, a: &dyn Operand, b: &dyn Operand) -> Result<&Array> {
+        if let Some([a, b]) = &retyped(a, b) {
+            return self.run(a, b);
+        }
         let product = Product::new(a, b, MatmulOptions::new())?;
         self.runner.run(&mut *self.c, &product)?;
         Ok(&self.c)

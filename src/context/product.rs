@@ -1,7 +1,7 @@
 //! Products.
 
 use tilewise_sparse::dispatch::{
-    Algorithm, Arguments, Array, BackendKeys, CpuBackend, DispatchError, DispatchKey,
+    Algorithm, Arguments, Array, ArrayView, BackendKeys, CpuBackend, DispatchError, DispatchKey,
     DispatchKeySet, MatmulOptions, Operand, Product, Returns, SemiringProduct, TypedHandle,
 };
 
@@ -11,6 +11,7 @@ use crate::tune::Configuration;
 
 /// Products of any mix of dense and sparse operands of one element type. Dense `f32` can also be
 /// multiplied by `f16`, `bf16` or [quantised](crate::Quantized) weights, which are not widened first.
+/// A [`Pattern`](crate::Pattern) counts as a matrix of ones, and takes the other factor's type.
 ///
 /// Vectors and batches follow the rules of NumPy's `matmul`. The result has the operands'
 /// [accumulator](crate::DType::accumulator) type, unless the options ask for a narrower one.
@@ -47,6 +48,9 @@ impl Context {
         b: &dyn Operand,
         options: MatmulOptions<'_>,
     ) -> Result<Array> {
+        if let Some([a, b]) = &retyped(a, b) {
+            return self.matmul_with(a, b, options);
+        }
         if !options.is_ordinary() {
             return self.semiring_matmul(a, b, options);
         }
@@ -75,6 +79,9 @@ impl Context {
         {
             return Ok(());
         }
+        if let Some([a, b]) = &retyped(a, b) {
+            return self.matmul_into(c, a, b, options);
+        }
         if !options.is_ordinary() {
             return self.semiring_matmul_into(c, a, b, options);
         }
@@ -93,6 +100,9 @@ impl Context {
     /// # Errors
     /// As for [`matmul`](Self::matmul), and if a factor is dense or complex.
     pub fn top_n(&self, a: &dyn Operand, b: &dyn Operand, n: usize) -> Result<Array> {
+        if let Some([a, b]) = &retyped(a, b) {
+            return self.top_n(a, b, n);
+        }
         self.call(|op| &op.top_n, (a, b, n.try_into().unwrap_or(i64::MAX)))
     }
 
@@ -103,6 +113,10 @@ impl Context {
     /// As for [`matmul`](Self::matmul).
     pub fn sddmm(&self, mask: &dyn Operand, a: &dyn Operand, b: &dyn Operand) -> Result<Array> {
         let product = Product::new(a, b, MatmulOptions::new())?;
+        let typed = mask
+            .is_pattern()
+            .then(|| mask.view().retyped(product.dtype));
+        let mask = typed.as_ref().map_or(mask, |typed| typed);
         self.multiply(|op| &op.sddmm, (mask, product))
     }
 
@@ -159,6 +173,17 @@ impl Context {
             false => self.included,
         }
     }
+}
+
+/// The factors with one type, if they differ in that and one is a pattern. Of two patterns, the left one's counts.
+#[inline]
+pub(super) fn retyped<'a>(a: &'a dyn Operand, b: &'a dyn Operand) -> Option<[ArrayView<'a>; 2]> {
+    let dtype = match (a.is_pattern(), b.is_pattern()) {
+        (false, false) => return None,
+        (_, true) => a.dtype(),
+        (true, false) => b.dtype(),
+    };
+    (a.dtype() != b.dtype()).then(|| [a, b].map(|x| x.view().retyped(dtype)))
 }
 
 /// Calls `then` with the product that a caller asks for. If the kernel's name is the text of a

@@ -13,6 +13,7 @@ mod integers;
 mod limits;
 mod modes;
 mod operators;
+mod patterns;
 mod plans;
 mod products;
 mod real_matrices;

@@ -15,7 +15,7 @@ pub(crate) use rows::{cut_for_converting, rows_as_csr};
 pub(crate) use sort::sum_triplets;
 use tilewise_core::{Element, Serial};
 use transpose::transpose_rows;
-pub(crate) use transpose::transposed;
+pub(crate) use transpose::{transposed, transposed_pattern};
 
 use crate::assemble::{check_offsets, check_size};
 use crate::format::offsets_of_sorted;

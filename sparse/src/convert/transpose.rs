@@ -11,7 +11,7 @@ use crate::assemble::{accumulate, check_offsets, check_size};
 use crate::hypersparse::Renumbering;
 use crate::memory::{copy, zeroed};
 use crate::split::{Bands, share, with_entries, with_parts};
-use crate::{Csr, CsrCow, CsrView, Result, SparseIndex, SparseView};
+use crate::{Csr, CsrCow, CsrView, Pattern, PatternView, Result, SparseIndex, SparseView};
 
 /// The transpose in CSR, borrowed if `a` is in CSC. If nearly all the rows of `a` are empty, those
 /// rows take no time or memory.
@@ -28,6 +28,17 @@ pub(crate) fn transposed<'a, T: Element, I: SparseIndex>(
     };
     let squeezed = rows.squeeze_view(a, limit)?;
     Ok(transpose_rows(squeezed.view(), &rows, executor, limit)?.into())
+}
+
+pub(crate) fn transposed_pattern<I: SparseIndex>(
+    pattern: PatternView<'_, I>,
+    executor: &dyn Executor,
+    limit: u64,
+) -> Result<Pattern<I>> {
+    let blanks: Vec<i8> = zeroed(pattern.nnz())?;
+    let rows = Renumbering::all(pattern.shape().0);
+    let transpose = transpose_rows(CsrView::on(pattern, &blanks), &rows, executor, limit)?;
+    Ok(transpose.into_pattern_and_values().0)
 }
 
 /// Transposes by a counting sort of the entries by column. `a` has only the rows that `rows` keeps.

@@ -109,6 +109,9 @@ impl Operand for Array {
     fn weight_format(&self) -> Option<WeightFormat> {
         self.0.weight_format()
     }
+    fn is_pattern(&self) -> bool {
+        self.0.is_pattern()
+    }
     fn host(&self) -> Option<HostView<'_>> {
         self.0.host()
     }

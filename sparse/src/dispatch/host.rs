@@ -15,7 +15,7 @@ use tilewise_core::{
 };
 
 use super::view::Change;
-use crate::{SparseIndex, SparseView};
+use crate::{PatternView, SparseIndex, SparseView};
 
 /// The bytes of a value whose type its holder remembers.
 #[derive(Clone, Copy)]
@@ -124,11 +124,13 @@ struct Entries {
 enum Data<'a> {
     Dense(Strided),
     Sparse(Entries),
+    /// With whether it is transposed.
+    Pattern(PatternView<'a>, bool),
     Quantized(QuantizedView<'a>),
 }
 
 /// What an [`Operand`](super::Operand) in host memory lends to the CPU kernels.
-/// Make one with `into` from a [`TensorView`], a [`SparseView`] or a [`QuantizedView`].
+/// Make one with `into` from a [`TensorView`], a [`SparseView`], a [`PatternView`] or a [`QuantizedView`].
 #[derive(Clone, Copy)]
 pub struct HostView<'a> {
     data: Data<'a>,
@@ -162,18 +164,20 @@ impl<'a> HostView<'a> {
     }
 
     /// Whether the operand's `dense` or `sparse` method can borrow it without a copy. They cannot
-    /// represent a conjugate, indices other than `u32`, the transpose of a padded format, or quantised
-    /// weights.
+    /// represent a conjugate, indices other than `u32`, the transpose of a padded format, a pattern, or
+    /// quantised weights.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        self.is_plain_but_for_transposing()
-            && !self.needs_transposing()
-            && !matches!(self.data, Data::Quantized(_))
+        self.is_plain_but_for_transposing() && !self.needs_transposing()
     }
 
     #[inline]
     pub(super) fn is_plain_but_for_transposing(&self) -> bool {
-        !self.is_conjugated && self.index_bits().is_none_or(|bits| bits == u32::BITS)
+        match &self.data {
+            Data::Dense(_) => !self.is_conjugated,
+            Data::Sparse(entries) => !self.is_conjugated && entries.index_bits == u32::BITS,
+            Data::Pattern(..) | Data::Quantized(_) => false,
+        }
     }
 
     /// The width of a sparse view's indices.
@@ -218,11 +222,21 @@ impl<'a> HostView<'a> {
         }
     }
 
+    /// The stored positions of a pattern, and whether the view is their transpose.
+    pub fn pattern(self) -> Option<(PatternView<'a>, bool)> {
+        match self.data {
+            Data::Pattern(pattern, is_transposed) => Some((pattern, is_transposed)),
+            _ => None,
+        }
+    }
+
     /// Swaps the axes of a sparse view.
     #[inline]
     pub(super) fn transpose_sparse(&mut self) {
-        if let Data::Sparse(entries) = &mut self.data {
-            entries.is_transposed ^= true;
+        if let Data::Sparse(Entries { is_transposed, .. }) | Data::Pattern(_, is_transposed) =
+            &mut self.data
+        {
+            *is_transposed ^= true;
         }
     }
 
@@ -246,7 +260,7 @@ impl<'a> HostView<'a> {
     pub(super) fn changed(mut self, change: Change<'_>) -> Result<Option<Self>> {
         match (&mut self.data, change) {
             (Data::Dense(strided), change) => *strided = strided.changed(change)?,
-            (Data::Sparse(_), Change::Transpose) => self.transpose_sparse(),
+            (Data::Sparse(_) | Data::Pattern(..), Change::Transpose) => self.transpose_sparse(),
             (Data::Quantized(view), Change::Transpose) => *view = view.transposed(),
             _ => return Ok(None),
         }
@@ -311,6 +325,12 @@ impl<'a, T: Element, I: SparseIndex> From<SparseView<'a, T, I>> for HostView<'a>
             is_transposed: false,
             can_transpose: view.transposed().is_some(),
         }))
+    }
+}
+
+impl<'a> From<PatternView<'a>> for HostView<'a> {
+    fn from(pattern: PatternView<'a>) -> Self {
+        Self::new(Data::Pattern(pattern, false))
     }
 }
 

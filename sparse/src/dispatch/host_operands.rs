@@ -9,8 +9,8 @@ use tilewise_core::{
 
 use super::{DispatchKey, DispatchKeySet, HostView, HostViewMut, Operand};
 use crate::{
-    BsrBase, CooBase, CscBase, Csr, CsrCow, CsrView, CsrViewMut, DiaBase, EllBase, SparseIndex,
-    SparseMatrix, SparseTensor, SparseView, Storage,
+    BsrBase, CooBase, CscBase, Csr, CsrCow, CsrView, CsrViewMut, DiaBase, EllBase, Pattern,
+    PatternBase, SparseIndex, SparseMatrix, SparseTensor, SparseView, Storage,
 };
 
 macro_rules! tensors {
@@ -103,6 +103,44 @@ macro_rules! quantized_matrices {
 quantized_matrices! {
     QuantizedView<'_>, |x| *x;
     Quantized, |x| x.view();
+}
+
+/// A pattern, and the type of its ones. Those of a bare pattern are `i32`, so that sums of them count exactly.
+pub(super) struct TypedPattern(pub(super) Pattern, pub(super) DType);
+
+macro_rules! patterns {
+    ($([$($generics:tt)*] $type:ty, |$x:ident| $parts:expr;)*) => {$(
+        impl<$($generics)*> Operand for $type {
+            fn keys(&self) -> DispatchKeySet {
+                DispatchKey::SPARSE_CPU.into()
+            }
+            fn dtype(&self) -> DType {
+                let $x = self;
+                $parts.1
+            }
+            fn shape(&self) -> Shape {
+                let $x = self;
+                let (rows, columns) = $parts.0.shape();
+                Shape::matrix(rows, columns)
+            }
+            fn stored(&self) -> usize {
+                let $x = self;
+                $parts.0.nnz()
+            }
+            fn is_pattern(&self) -> bool {
+                true
+            }
+            fn host(&self) -> Option<HostView<'_>> {
+                let $x = self;
+                Some($parts.0.into())
+            }
+        }
+    )*};
+}
+
+patterns! {
+    [X: Storage<Item = u32>] PatternBase<X>, |x| (x.view(), DType::I32);
+    [] TypedPattern, |x| (x.0.view(), x.1);
 }
 
 macro_rules! sparse_matrices {

@@ -15,7 +15,7 @@ use crate::SparseView;
 
 /// A dense tensor or sparse matrix that operators can take.
 ///
-/// Tensors, views, slices, `Vec`s and every sparse format are operands, so passing one copies
+/// Tensors, views, slices, `Vec`s, patterns and every sparse format are operands, so passing one copies
 /// nothing. A backend implements the trait for its own storage.
 pub trait Operand: Send + Sync {
     /// The key of the backend and layout that holds the data.
@@ -35,6 +35,11 @@ pub trait Operand: Send + Sync {
     /// How the elements are stored, if they are quantised weights. Those count as dense `f32`.
     fn weight_format(&self) -> Option<WeightFormat> {
         None
+    }
+
+    /// Whether it is a sparse matrix that stores no values, because each entry counts as one.
+    fn is_pattern(&self) -> bool {
+        false
     }
 
     /// The data, if it is in host memory.
@@ -91,6 +96,7 @@ impl dyn Operand + '_ {
     }
 
     /// About how many bytes its data takes: the stored elements, each with an index if it is sparse.
+    /// A pattern counts with the values that a copy of it would have.
     pub fn stored_bytes(&self) -> u64 {
         if let Some(format) = self.weight_format() {
             return (self.stored() / format.block_weights() * format.block_bytes()) as u64;
@@ -192,6 +198,7 @@ impl dyn Operand + '_ {
         let summary = self.summary();
         let remark = match self.host() {
             Some(_) if summary.format.is_some() => ", which `to_dense` decodes",
+            Some(_) if summary.is_pattern => ", which has no values until `cast` copies it",
             None if summary.is_on_host() => ", a view of an operand that lends none",
             Some(view) if !view.is_plain() => ", a view that `download` must copy first",
             _ => "",
@@ -204,6 +211,7 @@ impl dyn Operand + '_ {
             keys: self.keys(),
             dtype: self.dtype(),
             format: self.weight_format(),
+            is_pattern: self.is_pattern(),
             shape: self.shape(),
         }
     }
@@ -213,6 +221,7 @@ struct Summary {
     keys: DispatchKeySet,
     dtype: DType,
     format: Option<WeightFormat>,
+    is_pattern: bool,
     shape: Shape,
 }
 
@@ -238,10 +247,10 @@ impl fmt::Display for Summary {
         if let Some(format) = self.format {
             return write!(f, "quantised {format} {}", self.shape);
         }
-        let layout = if self.keys.has_sparse() {
-            "sparse"
-        } else {
-            "dense"
+        let layout = match (self.is_pattern, self.keys.has_sparse()) {
+            (true, _) => "pattern",
+            (false, true) => "sparse",
+            (false, false) => "dense",
         };
         write!(f, "{layout} {} {}", self.dtype, self.shape)
     }

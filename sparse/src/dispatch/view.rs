@@ -37,6 +37,7 @@ pub struct ArrayViewBase<'a, H> {
     keys: DispatchKeySet,
     dtype: DType,
     format: Option<WeightFormat>,
+    is_pattern: bool,
     /// Kept for a sparse or quantised operand, which has no layout to take the shape from.
     shape: Shape,
     stored: usize,
@@ -133,6 +134,15 @@ impl<'a> ArrayView<'a> {
     pub fn adjoint(self) -> Self {
         self.transposed().conjugated()
     }
+
+    /// A [pattern](Operand::is_pattern) whose ones have this type. Any other operand keeps its own.
+    #[must_use]
+    pub fn retyped(self, dtype: DType) -> Self {
+        match self.is_pattern {
+            true => Self { dtype, ..self },
+            false => self,
+        }
+    }
 }
 
 impl<'a> ArrayViewMut<'a> {
@@ -203,6 +213,7 @@ impl<'a, H: HostBorrow> ArrayViewBase<'a, H> {
             keys: x.keys(),
             dtype: x.dtype(),
             format: x.weight_format(),
+            is_pattern: x.is_pattern(),
             shape: x.shape(),
             stored: x.stored(),
         }
@@ -264,6 +275,9 @@ impl<H: HostBorrow> Operand for ArrayViewBase<'_, H> {
     }
     fn weight_format(&self) -> Option<WeightFormat> {
         self.format
+    }
+    fn is_pattern(&self) -> bool {
+        self.is_pattern
     }
     fn host(&self) -> Option<HostView<'_>> {
         match self.lent.as_ref()? {

@@ -1,16 +1,14 @@
 //! A sparse factor, with or without values, and how kernels read its rows and columns.
 
 use alloc::borrow::Cow;
-use alloc::vec::Vec;
 
 use tilewise_core::Element;
 use tilewise_core::simd::prefetch;
 
-use crate::convert::{as_csr, transposed};
-use crate::memory::{copy, zeroed};
+use crate::convert::{as_csr, transposed, transposed_pattern};
+use crate::memory::copy;
 use crate::{
-    CsrCow, CsrView, PatternCow, PatternView, Result, SparseIndex, SparseOptions, SparseTensor,
-    SparseView,
+    CsrCow, PatternCow, PatternView, Result, SparseIndex, SparseOptions, SparseTensor, SparseView,
 };
 
 /// How many rows or columns of B ahead the kernels prefetch.
@@ -84,10 +82,7 @@ impl<'a, T: Element, I: SparseIndex> Factor<'a, T, I> {
             }
             (Stored::Pattern(pattern), false) => pattern.into(),
             (Stored::Pattern(pattern), true) => {
-                let blanks: Vec<i8> = zeroed(pattern.nnz())?;
-                let matrix = SparseView::Csr(CsrView::on(pattern, &blanks));
-                let transpose = transposed(matrix, executor, limit)?.into_owned()?;
-                transpose.into_pattern_and_values().0.into()
+                transposed_pattern(pattern, executor, limit)?.into()
             }
         };
         Ok(Rows {

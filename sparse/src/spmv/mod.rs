@@ -9,6 +9,8 @@ mod diagonal;
 mod ell;
 mod entries;
 #[cfg(feature = "alloc")]
+mod pattern;
+#[cfg(feature = "alloc")]
 mod plan;
 mod ragged;
 #[cfg(feature = "alloc")]

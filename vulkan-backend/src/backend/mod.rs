@@ -5,6 +5,7 @@ mod dense_plan;
 mod elementwise;
 mod mixed;
 mod operands;
+mod patterns;
 mod semiring;
 mod sparse;
 mod transfer;
@@ -96,6 +97,7 @@ impl VulkanBackend {
         transfer::register(add)?;
         elementwise::register(add)?;
         dense::register(add)?;
+        patterns::register(add)?;
         semiring::register(add)?;
         sparse::register(add)?;
         triangular::register(add)

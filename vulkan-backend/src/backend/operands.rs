@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tilewise_core::{DType, Element, Layout, Shape, WeightFormat, with_dtype};
 use tilewise_sparse::dispatch::{Array, DeviceView, DispatchError, DispatchKeySet, Operand};
 
+use super::patterns::Ones;
 use super::{DENSE, Result, SPARSE};
 use crate::runtime::Block;
 use crate::sparse::{OwnedCsr, RawCsr};
@@ -86,7 +87,7 @@ impl Operand for Weights {
 pub(super) struct Parked(pub(super) Array);
 
 macro_rules! sparse_operands {
-    ($([$($generics:tt)*] $type:ty, |$x:ident| $dtype:expr, $shape:expr, $stored:expr, $storage:expr;)*) => {$(
+    ($([$($generics:tt)*] $type:ty, |$x:ident| $dtype:expr, $shape:expr, $stored:expr, $is_pattern:literal;)*) => {$(
         impl<$($generics)*> Operand for $type {
             fn keys(&self) -> DispatchKeySet {
                 SPARSE
@@ -103,9 +104,11 @@ macro_rules! sparse_operands {
                 let $x = self;
                 $stored
             }
+            fn is_pattern(&self) -> bool {
+                $is_pattern
+            }
             fn device(&self) -> Option<DeviceView<'_>> {
-                let $x = self;
-                Some(DeviceView::sparse($storage))
+                Some(DeviceView::sparse(self))
             }
             fn fetch(&self) -> Option<Result<Array>> {
                 Some(super::transfer::download(self))
@@ -121,8 +124,9 @@ macro_rules! sparse_operands {
 }
 
 sparse_operands! {
-    [T: Element] DeviceCsr<T>, |x| x.values().raw().dtype, Shape::matrix(x.shape().0, x.shape().1), x.nnz(), x;
-    [] Parked, |x| x.0.dtype(), x.0.shape(), x.0.stored(), x;
+    [T: Element] DeviceCsr<T>, |x| x.values().raw().dtype, Shape::matrix(x.shape().0, x.shape().1), x.nnz(), false;
+    [] Parked, |x| x.0.dtype(), x.0.shape(), x.0.stored(), false;
+    [] Ones, |x| x.dtype, x.pattern.dense_shape(), x.pattern.nnz(), true;
 }
 
 /// The elements of a dense operand.
@@ -242,6 +246,14 @@ pub(super) fn widened<'a>(
     }
 }
 
+/// The matrix under a sparse operand, which may be its transpose or its conjugate.
+pub(super) fn stored_csr(x: &dyn Operand) -> Result<RawCsr<'_>> {
+    let stored = x
+        .device()
+        .and_then(|view| with_dtype!(x.dtype(), T => view.storage().map(DeviceCsr::<T>::raw)));
+    stored.ok_or_else(|| misfit("a sparse", x))
+}
+
 /// The matrix that a sparse operand stands for.
 pub(super) enum Matrix<'a> {
     Stored(RawCsr<'a>),
@@ -250,15 +262,15 @@ pub(super) enum Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     pub(super) fn of(x: &'a dyn Operand) -> Result<Self> {
-        let lent = x.device().and_then(|view| {
-            let stored = with_dtype!(x.dtype(), T => view.storage::<DeviceCsr<T>>()?.raw());
-            Some((Self::Stored(stored), view))
-        });
-        let (mut matrix, view) = lent.ok_or_else(|| misfit("a sparse", x))?;
-        if view.is_transposed() {
+        if let Some((stored, is_transposed)) = Ones::under(x) {
+            let pattern = stored.transposed_if(is_transposed)?;
+            return Ok(Self::Derived(OwnedCsr::ones(pattern, x.dtype())?));
+        }
+        let (mut matrix, view) = (Self::Stored(stored_csr(x)?), x.device());
+        if view.is_some_and(|view| view.is_transposed()) {
             matrix = Self::Derived(matrix.raw().transposed()?);
         }
-        if view.is_conjugated() && x.dtype().is_complex() {
+        if view.is_some_and(|view| view.is_conjugated()) && x.dtype().is_complex() {
             let mut conjugate = matrix.raw();
             conjugate.values.is_conjugated = true;
             matrix = Self::Derived(conjugate.cast(x.dtype())?);

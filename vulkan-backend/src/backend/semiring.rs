@@ -1,12 +1,12 @@
 //! Products over a semiring or under a mask. A dense A runs as `Cᵀ = Bᵀ·Aᵀ`.
 
-use tilewise_core::{DType, Mnk, with_dtype, zeroed_vec};
-use tilewise_sparse::SparseTensor;
+use tilewise_core::{DType, Mnk};
 use tilewise_sparse::dispatch::{
-    Algorithm, Array, Choice, Operand, Product, Scope, SemiringProduct, Subject, ops,
+    Algorithm, Array, ArrayView, Choice, Operand, Product, Scope, SemiringProduct, Subject, ops,
 };
 
-use super::operands::{Matrix, Parked, sparse_array, widened, written};
+use super::operands::{Matrix, sparse_array, widened, written};
+use super::patterns::{self, Ones};
 use super::{BOTH, Registrar, Result, sparse_options};
 use crate::Device;
 use crate::device::Kernels;
@@ -40,9 +40,14 @@ pub(super) fn multiply(
         true => (product.b, product.a),
         false => (product.a, product.b),
     };
-    let mask = product.mask.as_ref();
-    let mask = mask.map(|mask| factor(device, mask, is_transposed));
-    let (a, mask) = (factor(device, a, is_transposed)?, mask.transpose()?);
+    let turned = |mask: ArrayView<'_>| match is_transposed {
+        true => patterns::pattern(device, &mask.transposed()),
+        false => patterns::pattern(device, &mask),
+    };
+    let (a, mask) = (
+        factor(a, is_transposed)?,
+        product.mask.map(turned).transpose()?,
+    );
     let algorithm = product
         .kernel
         .map_or(Algorithm::Automatic, Algorithm::Named);
@@ -56,7 +61,7 @@ pub(super) fn multiply(
         options: sparse_options(algorithm)?,
     };
     if b.is_sparse() {
-        let (c, choice) = problem.times_sparse(&factor(device, b, false)?)?;
+        let (c, choice) = problem.times_sparse(&factor(b, false)?)?;
         scope.report(|| Choice::new(Subject::Kernel, choice.name(), choice));
         return sparse_array(c, product.dtype);
     }
@@ -78,25 +83,15 @@ pub(super) fn multiply(
 }
 
 /// A sparse operand in the type of its sums, or its transpose.
-///
-/// A mask may have a type that the device has no kernels for. It is then in host memory, and its
-/// pattern is copied up with values that nobody reads.
-fn factor(device: &Device, x: &dyn Operand, transposes: bool) -> Result<Factor> {
-    let view = x.device();
-    let is_transposed = view.is_some_and(|view| view.is_transposed());
-    if let Some(Parked(host)) = view.and_then(|view| view.storage()) {
-        let blank = with_dtype!(host.dtype(), T => {
-            let (pattern, _) = host.sparse::<T>()?.to_csr()?.into_pattern_and_values();
-            let values = zeroed_vec::<f32>(pattern.nnz())?;
-            pattern.with_values(values)?
-        });
-        let uploaded = device.upload_sparse(&blank)?;
-        return Ok(Factor::new(uploaded.raw(), is_transposed != transposes));
+fn factor(x: &dyn Operand, transposes: bool) -> Result<Factor> {
+    if let Some((stored, is_transposed)) = Ones::under(x) {
+        return Ok(Factor::ones(stored.clone(), is_transposed != transposes));
     }
+    let is_transposed = x.device().is_some_and(|view| view.is_transposed());
     let stored = match is_transposed {
         true => x.view().transposed(),
         false => x.view(),
     };
     let stored = Matrix::widened(&stored)?;
-    Ok(Factor::new(stored.raw(), is_transposed != transposes))
+    Ok(Factor::matrix(stored.raw(), is_transposed != transposes))
 }

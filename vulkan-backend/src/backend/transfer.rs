@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tilewise_core::{DType, Element, Shape, TensorView, with_dtype};
+use tilewise_core::{DType, Element, Shape, TensorView, with_dtype, zeroed_vec};
 use tilewise_sparse::dispatch::ops::{self, parse_dtype, parse_shape, same_shape, same_type};
 use tilewise_sparse::dispatch::{Array, Call, DispatchKey, Dispatcher, Operand, Scope};
 use tilewise_sparse::{Csr, SparseError, SparseTensor};
@@ -11,6 +11,7 @@ use super::operands::{
     Matrix, Parked, Typed, cast, convert, decodable, dense, dense_mut, matrix_mut, sparse_array,
     weights, written,
 };
+use super::patterns::{self, Ones};
 use super::{BOTH, DENSE, ORIGIN, Registrar, Result, SPARSE, with_sums};
 use crate::Device;
 use crate::device::Kernels;
@@ -103,6 +104,9 @@ fn register_dense(add: &Registrar<'_>) -> Result<()> {
 
 fn register_sparse(add: &Registrar<'_>) -> Result<()> {
     add.on(SPARSE, ops::UPLOAD, |device, call, (x,)| {
+        if x.is_pattern() {
+            return patterns::ones(device, x);
+        }
         if !device.has(Kernels::Sparse, x.dtype()) {
             return Ok(Array::new(Parked(ops::UPLOAD.call_from(
                 call,
@@ -128,7 +132,7 @@ fn register_sparse(add: &Registrar<'_>) -> Result<()> {
         SPARSE,
         ops::CAST,
         |device, &(x, dtype)| {
-            device.has(Kernels::Float, x.dtype())
+            (x.is_pattern() || device.has(Kernels::Float, x.dtype()))
                 && parse_dtype(dtype).is_ok_and(|to| device.has(Kernels::Float, to))
         },
         |_, _, (x, dtype)| cast_sparse(x, parse_dtype(dtype)?),
@@ -197,6 +201,14 @@ pub(super) fn download(x: &dyn Operand) -> Result<Array> {
             copy
         }));
     }
+    if let Some((stored, is_transposed)) = Ones::under(x) {
+        let pattern = stored.transposed_if(is_transposed)?;
+        return with_dtype!(x.dtype(), T => {
+            let mut ones = zeroed_vec(pattern.nnz())?;
+            ones.fill(T::ONE);
+            Ok(Array::new(pattern.to_host(ones)?))
+        });
+    }
     if let Some(Parked(host)) = x.downcast_ref() {
         return with_dtype!(x.dtype(), T => Ok(Array::new(host.sparse::<T>()?.to_csr()?)));
     }
@@ -213,7 +225,10 @@ fn host_csr<T: Element>(dispatcher: &Dispatcher, x: &dyn Operand) -> Result<Csr<
 }
 
 fn cast_sparse(x: &dyn Operand, dtype: DType) -> Result<Array> {
-    sparse_array(Matrix::of(x)?.raw().cast(dtype)?, dtype)
+    match Matrix::of(&x.view().retyped(dtype))? {
+        Matrix::Stored(matrix) => sparse_array(matrix.cast(dtype)?, dtype),
+        Matrix::Derived(copy) => sparse_array(copy, dtype),
+    }
 }
 
 /// Gives `to` the values of `x`, which may be on the device or in host memory.
@@ -240,14 +255,14 @@ pub(super) fn with_values(
     dtype: DType,
     take: &mut Take<'_>,
 ) -> Result<()> {
-    let on_device = x.host().is_none().then(|| Matrix::of(x)).transpose()?;
-    let downloaded = match on_device.as_ref().map(Matrix::raw) {
-        Some(new) if Arc::ptr_eq(new.pattern, pattern) && x.dtype() == dtype => {
-            return take(new.values);
+    let (is_here, has_values) = (x.host().is_none(), !x.is_pattern());
+    if is_here && has_values && x.dtype() == dtype {
+        let new = Matrix::of(x)?;
+        if Arc::ptr_eq(new.raw().pattern, pattern) {
+            return take(new.raw().values);
         }
-        Some(_) => Some(download(x)?),
-        None => None,
-    };
+    }
+    let downloaded = is_here.then(|| download(x)).transpose()?;
     let x = downloaded.as_deref().unwrap_or(x);
     with_dtype!(dtype, T => with_host_values(pattern, &host_csr::<T>(dispatcher, x)?, take))
 }
@@ -258,7 +273,7 @@ fn with_host_values<T: Element>(
     take: &mut Take<'_>,
 ) -> Result<()> {
     // Patterns that are not shared are compared on the host.
-    let old = pattern.to_host(tilewise_core::zeroed_vec::<i8>(pattern.nnz())?)?;
+    let old = pattern.to_host(zeroed_vec::<i8>(pattern.nnz())?)?;
     let differs = |&row: &usize| old.row(row).map(|it| it.0) != on_host.row(row).map(|it| it.0);
     if let Some(row) = (0..old.shape().0).find(differs) {
         return Err(SparseError::PatternChanged { row }.into());

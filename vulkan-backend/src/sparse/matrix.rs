@@ -1,6 +1,5 @@
 //! A sparse matrix that stays on a device.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -98,19 +97,18 @@ impl OwnedCsr {
         })
     }
 
+    /// A matrix of floats whose values are all one.
+    pub(crate) fn ones(pattern: &Arc<Pattern>, dtype: DType) -> Result<Self> {
+        let (ones, device) = (Self::allocate(pattern, dtype)?, pattern.device());
+        device.map_raw(ones.raw().values, Function::Fill(1.0.into()), &[])?;
+        Ok(ones)
+    }
+
     pub(crate) fn raw(&self) -> RawCsr<'_> {
         RawCsr {
             pattern: &self.pattern,
             values: RawView::new(&self.values, self.layout, self.dtype),
         }
-    }
-}
-
-/// Indices that are known to fit 32 bits, in 32 bits.
-fn words<I: SparseIndex>(indices: &[I]) -> Cow<'_, [u32]> {
-    match I::BITS {
-        32 => bytemuck::cast_slice(indices).into(),
-        _ => indices.iter().map(|index| index.index() as u32).collect(),
     }
 }
 
@@ -137,21 +135,12 @@ impl Device {
         }
         // Anyone can implement the trait, so only the validated arrays are believed.
         let csr = matrix.as_csr()?;
-        Pattern::check_size(csr.shape(), csr.values().len())?;
-        let upload = |indices| DeviceBuffer::from_slice(self, &words(indices));
-        let pattern = Pattern::new(
-            csr.shape(),
-            upload(csr.offsets())?,
-            upload(csr.indices())?.into(),
-        );
+        let pattern = Pattern::upload(self, csr.pattern().view())?;
         let values = DeviceTensor::from_buffer(
             DeviceBuffer::from_slice(self, csr.values())?,
             [pattern.nnz()],
         )?;
-        Ok(DeviceCsr {
-            pattern: pattern.into(),
-            values,
-        })
+        Ok(DeviceCsr { pattern, values })
     }
 }
 

@@ -1,10 +1,11 @@
 //! The positions of a device matrix's entries, and what has been worked out from them.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tilewise_core::{DType, Element, Shape};
-use tilewise_sparse::Csr;
+use tilewise_sparse::{Csr, PatternView, SparseIndex};
 
 use super::entries::{Entries, Operation};
 use super::profile::Profile;
@@ -34,6 +35,14 @@ fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T>
     }
 }
 
+/// Indices that are known to fit 32 bits, in 32 bits.
+fn words<I: SparseIndex>(indices: &[I]) -> Cow<'_, [u32]> {
+    match I::BITS {
+        32 => bytemuck::cast_slice(indices).into(),
+        _ => indices.iter().map(|index| index.index() as u32).collect(),
+    }
+}
+
 impl Pattern {
     pub(super) fn new(
         shape: (usize, usize),
@@ -51,6 +60,16 @@ impl Pattern {
         }
     }
 
+    pub(crate) fn upload<I: SparseIndex>(
+        device: &Device,
+        pattern: PatternView<'_, I>,
+    ) -> Result<Arc<Self>> {
+        Self::check_size(pattern.shape(), pattern.nnz())?;
+        let upload = |indices| DeviceBuffer::from_slice(device, &words(indices));
+        let (offsets, indices) = (upload(pattern.offsets())?, upload(pattern.indices())?);
+        Ok(Self::new(pattern.shape(), offsets, indices.into()).into())
+    }
+
     pub(super) fn check_size((rows, columns): (usize, usize), nnz: usize) -> Result<()> {
         Error::check_count("number of rows", rows)?;
         Error::check_count("number of columns", columns)?;
@@ -65,7 +84,7 @@ impl Pattern {
         self.indices.len()
     }
 
-    pub(super) fn dense_shape(&self) -> Shape {
+    pub(crate) fn dense_shape(&self) -> Shape {
         Shape::matrix(self.shape.0, self.shape.1)
     }
 
@@ -129,6 +148,14 @@ impl Pattern {
 
     pub(super) fn transposition(&self) -> Result<&Transposition> {
         cached(&self.transposition, || Transposition::new(self))
+    }
+
+    /// The pattern itself, or else its transpose, which is sorted once and kept with it.
+    pub(crate) fn transposed_if(self: &Arc<Self>, transposes: bool) -> Result<&Arc<Self>> {
+        match transposes {
+            true => Ok(&self.transposition()?.pattern),
+            false => Ok(self),
+        }
     }
 
     /// How to multiply by `columns` dense columns with the matrix as it is.

@@ -5,7 +5,7 @@ use tilewise_stage::vector::{self, strided};
 
 use super::{CpuBackend, Registrar, Result};
 use crate::dispatch::ops::{self, by_name, parse_dtype, same_shape, same_type};
-use crate::dispatch::{Array, ArrayView, DispatchError, DispatchKey, Operand};
+use crate::dispatch::{Array, ArrayView, DispatchError, DispatchKey, HostView, Operand};
 use crate::{CompactPattern, Csr, Format, SparseTensor};
 
 /// Makes a sparse matrix of a pattern and a vector of values. A cast splits a matrix in its own
@@ -51,9 +51,11 @@ impl Table {
 }
 
 pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
-    for transfer in [ops::UPLOAD, ops::DOWNLOAD] {
-        add.both(transfer, |cpu, _, (x,)| cpu.duplicate(x))?;
-    }
+    add.both(ops::UPLOAD, |cpu, _, (x,)| match x.is_pattern() {
+        true => cpu.copy_pattern(x),
+        false => cpu.duplicate(x),
+    })?;
+    add.both(ops::DOWNLOAD, |cpu, _, (x,)| cpu.duplicate(x))?;
     for transfer in [ops::UPLOAD_INTO, ops::DOWNLOAD_INTO] {
         add.both(transfer, |cpu, _, (to, x)| {
             same_type(to, x).and_then(|_| cpu.copy(to, x))
@@ -124,6 +126,9 @@ impl CpuBackend {
         dtype: DType,
         check: fn(&dyn Operand, DType) -> Result<()>,
     ) -> Result<Array> {
+        if let Some(pattern) = x.host().and_then(HostView::pattern) {
+            return self.with_ones(pattern, dtype);
+        }
         let (from, to) = (&self.table(x.dtype())?.copies, &self.table(dtype)?.copies);
         (from.split)(self, &*self.plain(x)?, &|pattern, values| {
             check(values, dtype)?;
@@ -135,6 +140,9 @@ impl CpuBackend {
     /// keep their format.
     pub(super) fn duplicate(&self, x: &dyn Operand) -> Result<Array> {
         let (dtype, table) = (x.dtype(), &self.table(x.dtype())?.copies);
+        if let Some(pattern) = x.host().and_then(HostView::pattern) {
+            return self.with_ones(pattern, dtype);
+        }
         match x.host() {
             Some(_) if x.weight_format().is_some() => {
                 let weights = x.quantized()?;

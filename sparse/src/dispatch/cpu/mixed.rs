@@ -52,7 +52,7 @@ pub(super) fn matmul(
     if side == Side::Right {
         matrix.transpose_sparse();
     }
-    let is_plain_spmv = job.columns() == 1 && product.options.algorithm == Algorithm::Automatic;
+    let is_plain_spmv = job.is_plain_spmv();
     // The overflow checks of integers know no transposed padded format.
     let transposes_itself = !IS_MICROCONTROLLER
         && is_plain_spmv
@@ -61,6 +61,9 @@ pub(super) fn matmul(
         && matrix.is_plain_but_for_transposing();
     if matrix.is_plain() || transposes_itself {
         return multiply(&job, c, matrix);
+    }
+    if matrix.pattern().is_some() {
+        return (cpu.table(product.dtype)?.patterns.multiply)(&job, c, matrix);
     }
     if is_plain_spmv && let Some(spmv) = cpu.spmv_for_indices(matrix, product.dtype) {
         return spmv(&job, c, matrix);
@@ -92,6 +95,11 @@ pub(super) type Inspect<'a, T> = dyn FnMut(CsrCow<'_, T>) -> Result<()> + 'a;
 impl Job<'_> {
     pub(super) fn columns(&self) -> usize {
         self.product.dense_columns(self.side)
+    }
+
+    /// Whether the dense factor has one column, and no kernel is forced.
+    pub(super) fn is_plain_spmv(&self) -> bool {
+        self.columns() == 1 && self.product.options.algorithm == Algorithm::Automatic
     }
 
     /// Calls `step` for each matrix of the batch, and returns `true`. If the overflow check of an
@@ -202,7 +210,7 @@ impl Job<'_> {
             .ok_or_else(|| factor.is_not("a sparse", T::DTYPE))
     }
 
-    fn report(&self, selected: Selected) {
+    pub(super) fn report(&self, selected: Selected) {
         self.scope
             .report(|| Choice::new(Subject::Kernel, selected.name(), selected));
     }

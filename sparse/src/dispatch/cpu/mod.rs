@@ -10,6 +10,7 @@ mod elementwise;
 mod indices;
 mod mixed;
 mod mixed_plan;
+mod patterns;
 mod plans;
 mod product;
 mod semiring;
@@ -69,8 +70,9 @@ struct Table {
     dtype: DType,
     copies: copies::Table,
     elementwise: elementwise::Table,
+    patterns: patterns::Table,
     plans: plans::Table,
-    semiring: semiring::Table,
+    semiring: Option<semiring::Multiply>,
     sparse: sparse::Table,
     triangular: Option<triangular::Table>,
 }
@@ -99,8 +101,9 @@ impl CpuBackend {
             dtype: T::DTYPE,
             copies: copies::Table::of::<T>(),
             elementwise: elementwise::Table::of::<T>(),
+            patterns: patterns::Table::of::<T>(),
             plans: plans::Table::of::<T>(),
-            semiring: semiring::Table::of::<T>(),
+            semiring: const { semiring::kernel_of::<T>() },
             sparse: sparse::Table::of::<T::Acc>(),
             triangular: triangular::Table::of::<T>(),
         });
@@ -238,6 +241,7 @@ impl CpuBackend {
 fn register_others(add: &Registrar<'_>) -> Result<()> {
     copies::register(add)?;
     elementwise::register(add)?;
+    patterns::register(add)?;
     plans::register(add)?;
     semiring::register(add)?;
     sparse::register(add)?;

@@ -5,49 +5,32 @@
 
 use tilewise_core::{DType, Element, Mnk, Tensor};
 
-use super::{CpuBackend, Registrar, Result};
-use crate::convert::as_csr;
+use super::{CpuBackend, Plain, Registrar, Result};
+use crate::SparseError;
 use crate::dispatch::{
-    Algorithm, Array, ArrayView, Choice, DispatchError, Operand, Scope, SemiringProduct, Subject,
-    ops,
+    Algorithm, Array, ArrayView, Choice, DispatchError, HostView, Operand, Scope, SemiringProduct,
+    Subject, ops,
 };
 use crate::semiring::{self, Algebra, Factor, Mask, Ordered, SemiringPlan};
-use crate::{PatternCow, SparseError};
 
-type Multiply = fn(&CpuBackend, &Scope<'_>, &Oriented<'_>) -> Result<Array>;
+pub(super) type Multiply = fn(&CpuBackend, &Scope<'_>, &Oriented<'_>) -> Result<Array>;
 
-pub(super) struct Table {
-    /// The pattern of a plain sparse operand of this type.
-    pattern: for<'a> fn(&CpuBackend, &'a dyn Operand) -> Result<PatternCow<'a>>,
-    /// Only the types that real numbers are summed in have one.
-    multiply: Option<Multiply>,
-}
-
-impl Table {
-    pub(super) fn of<T: Element>() -> Self {
-        Self {
-            pattern: |cpu, x| {
-                let matrix = as_csr(x.sparse::<T>()?, cpu.memory_limit)?;
-                Ok(matrix.into_pattern_and_values().0)
-            },
-            multiply: const {
-                match T::DTYPE {
-                    DType::F32 => Some(multiply::<f32> as Multiply),
-                    DType::F64 => Some(multiply::<f64> as Multiply),
-                    DType::I32 => Some(multiply::<i32> as Multiply),
-                    DType::I64 => Some(multiply::<i64> as Multiply),
-                    _ => None,
-                }
-            },
-        }
+/// The kernel for one element type. Only the types that real numbers are summed in have one.
+pub(super) const fn kernel_of<T: Element>() -> Option<Multiply> {
+    match T::DTYPE {
+        DType::F32 => Some(multiply::<f32>),
+        DType::F64 => Some(multiply::<f64>),
+        DType::I32 => Some(multiply::<i32>),
+        DType::I64 => Some(multiply::<i64>),
+        _ => None,
     }
 }
 
 /// A product as it runs.
-struct Oriented<'a> {
+pub(super) struct Oriented<'a> {
     product: &'a SemiringProduct<'a>,
     is_transposed: bool,
-    /// The factors, which are plain and in the type of the sums.
+    /// The factors, which are patterns, or else plain and in the type of the sums.
     a: &'a dyn Operand,
     b: &'a dyn Operand,
     mask: Mask<'a>,
@@ -63,7 +46,11 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
             true => [product.b, product.a].map(|x| x.view().transposed()),
             false => [product.a, product.b].map(|x| x.view()),
         };
-        let (a, b) = (cpu.widened(&a)?, cpu.widened(&b)?);
+        let readable = |x| match Operand::is_pattern(x) {
+            true => Ok(Plain::Same(x)),
+            false => cpu.widened(x),
+        };
+        let (a, b) = (readable(&a)?, readable(&b)?);
 
         let turned = |mask| {
             if is_transposed {
@@ -73,11 +60,7 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
             }
         };
         let mask = product.mask.map(turned);
-        let mask = mask.as_ref().map(|mask| cpu.plain(mask)).transpose()?;
-        let pattern = match mask.as_deref() {
-            Some(mask) => Some((cpu.table(mask.dtype())?.semiring.pattern)(cpu, mask)?),
-            None => None,
-        };
+        let pattern = mask.as_ref().map(|mask| cpu.pattern(mask)).transpose()?;
         let oriented = Oriented {
             product,
             is_transposed,
@@ -89,7 +72,7 @@ pub(super) fn register(add: &Registrar<'_>) -> Result<()> {
                 Some(pattern) => Mask::Within(pattern.view()),
             },
         };
-        let multiply = cpu.table(product.dtype)?.semiring.multiply;
+        let multiply = cpu.table(product.dtype)?.semiring;
         multiply.expect("the product's type is that of real sums")(cpu, call.scope(), &oriented)
     })
 }
@@ -112,12 +95,9 @@ fn multiply<T: Ordered>(
     let algorithm = product
         .kernel
         .map_or(Algorithm::Automatic, Algorithm::Named);
-    let (a, options) = (
-        Factor::from(a.sparse::<T>()?),
-        cpu.sparse_options(algorithm)?,
-    );
+    let (a, options) = (factor::<T>(a)?, cpu.sparse_options(algorithm)?);
     if b.is_sparse() {
-        let plan = SemiringPlan::new(loops, [a, b.sparse::<T>()?.into()], mask, &options)?;
+        let plan = SemiringPlan::new(loops, [a, factor(b)?], mask, &options)?;
         scope.report(|| Choice::new(Subject::Kernel, plan.kernel(), &plan));
         let c = plan.run(cpu.executor()).map_err(of_sums::<T>)?;
         return Ok(match is_transposed {
@@ -136,6 +116,14 @@ fn multiply<T: Ordered>(
     let choice = semiring::spmm_by(loops, output, a, b, mask, &options).map_err(of_sums::<T>)?;
     scope.report(|| Choice::new(Subject::Kernel, choice.name(), choice));
     Ok(Array::new(c.reshaped(shape)?))
+}
+
+fn factor<T: Element>(x: &dyn Operand) -> Result<Factor<'_, T>> {
+    Ok(match x.host().and_then(HostView::pattern) {
+        Some((pattern, false)) => Factor::pattern(pattern),
+        Some((pattern, true)) => Factor::pattern(pattern).transposed(),
+        None => x.sparse::<T>()?.into(),
+    })
 }
 
 /// Words an overflow as that of any other product.

@@ -68,11 +68,11 @@ macro_rules! operators {
 }
 
 operators! {
-    /// Copies a host operand to the backend whose key the call is dispatched on.
+    /// Copies a host operand to the backend whose key the call is dispatched on. A pattern stays one.
     UPLOAD: (In,) => Array, [TRANSFER], "upload(Tensor x) -> Tensor";
     /// Overwrites `to` with a host operand of the same shape, type and pattern.
     UPLOAD_INTO: (Out, In) => (), [TRANSFER], "upload.into(Tensor(a!) to, Tensor x) -> ()";
-    /// Copies an operand to host memory.
+    /// Copies an operand to host memory. The copy of a pattern has values.
     DOWNLOAD: (In,) => Array, [TRANSFER], "download(Tensor x) -> Tensor";
     /// Overwrites the host operand `to` with one of the same shape, type and pattern.
     DOWNLOAD_INTO: (Out, In) => (), [TRANSFER], "download.into(Tensor(a!) to, Tensor x) -> ()";
@@ -140,6 +140,8 @@ operators! {
     TRANSPOSE: (In,) => Array, [], "transpose(Tensor x) -> Tensor";
     /// A copy in `format`: `dense`, or the name of a sparse format.
     CONVERT: (In, Str) => Array, [], "convert(Tensor x, str format) -> Tensor";
+    /// The positions of a matrix's entries, as a pattern whose ones have the matrix's type.
+    PATTERN: (In,) => Array, [], "pattern(Tensor x) -> Tensor";
     /// The main diagonal of a matrix, as a dense vector.
     DIAGONAL: (In,) => Array, [], "diagonal(Tensor x) -> Tensor";
 

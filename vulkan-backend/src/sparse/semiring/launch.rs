@@ -189,9 +189,12 @@ impl<'a> Dots<'a> {
 /// The shader's `Lines` for the rows of a factor.
 fn lines(work: &mut Work<'_>, factor: &Factor) -> Result<[Address; 4]> {
     let [offsets, indices] = factor.pattern()?.addresses(work)?;
+    let Some(values) = &factor.values else {
+        return Ok([offsets, indices, ABSENT, ABSENT]);
+    };
     let sources = match factor.is_transposed {
         true => work.address(factor.stored.transposition()?.sources.block())?,
         false => ABSENT,
     };
-    Ok([offsets, indices, work.address(&factor.values)?, sources])
+    Ok([offsets, indices, work.address(values)?, sources])
 }

@@ -55,15 +55,23 @@ impl KernelSet for RowsKernel {
 #[derive(Clone)]
 pub(crate) struct Factor {
     stored: Arc<Pattern>,
-    values: Arc<Block>,
+    /// Without them, each entry counts as one.
+    values: Option<Arc<Block>>,
     is_transposed: bool,
 }
 
 impl Factor {
-    pub(crate) fn new(stored: RawCsr<'_>, is_transposed: bool) -> Self {
+    pub(crate) fn matrix(stored: RawCsr<'_>, is_transposed: bool) -> Self {
         Self {
-            stored: stored.pattern.clone(),
-            values: stored.values.block.clone(),
+            values: Some(stored.values.block.clone()),
+            ..Self::ones(stored.pattern.clone(), is_transposed)
+        }
+    }
+
+    pub(crate) fn ones(stored: Arc<Pattern>, is_transposed: bool) -> Self {
+        Self {
+            stored,
+            values: None,
             is_transposed,
         }
     }
@@ -75,12 +83,9 @@ impl Factor {
         }
     }
 
-    /// Its pattern by rows. That of a transpose is sorted once, and kept with the stored one.
+    /// Its pattern by rows.
     fn pattern(&self) -> Result<&Arc<Pattern>> {
-        match self.is_transposed {
-            true => Ok(&self.stored.transposition()?.pattern),
-            false => Ok(&self.stored),
-        }
+        self.stored.transposed_if(self.is_transposed)
     }
 }
 
@@ -90,8 +95,7 @@ pub(crate) struct Problem<'a> {
     pub(crate) a: &'a Factor,
     pub(crate) dtype: DType,
     pub(crate) semiring: Semiring,
-    /// Only its pattern is read.
-    pub(crate) mask: Option<&'a Factor>,
+    pub(crate) mask: Option<&'a Arc<Pattern>>,
     pub(crate) is_complemented: bool,
     /// Whether this is the `Cᵀ = Bᵀ·Aᵀ` of the caller's product, so that `a` gives each term's second factor.
     pub(crate) is_transposed: bool,
@@ -110,7 +114,7 @@ impl Problem<'_> {
         let dots = Dots {
             problem: self,
             target: Target::Dense { c, b },
-            mask: self.mask.map(Factor::pattern).transpose()?,
+            mask: self.mask,
             count: Error::check_count("number of results", c.layout.len())?,
             width: c.shape()[1],
         };
@@ -124,8 +128,7 @@ impl Problem<'_> {
         device
             .recordings()
             .forbid("a product with a sparse result")?;
-        let mask = self.mask.map(Factor::pattern).transpose()?;
-        let wanted = mask.filter(|_| !self.is_complemented);
+        let wanted = self.mask.filter(|_| !self.is_complemented);
 
         let area = shape.0.saturating_mul(shape.1);
         let mean_row_of_b = b.stored.nnz().div_ceil(rows.shape.1.max(1));
@@ -141,11 +144,11 @@ impl Problem<'_> {
         let choice = self.options.forced()?.unwrap_or(automatic);
         let (positions, mask) = match (choice.kernel, wanted) {
             (SemiringKernel::Dots, Some(wanted)) => (Some(wanted.clone()), None),
-            (SemiringKernel::Dots, None) => (None, mask),
+            (SemiringKernel::Dots, None) => (None, self.mask),
             (SemiringKernel::Symbolic, _) => {
                 let options = DeviceSparseOptions::new();
                 let plan = DeviceSpgemmPlan::lasting([rows, b.pattern()?], options)?;
-                (Some(plan.pattern().clone()), mask)
+                (Some(plan.pattern().clone()), self.mask)
             }
         };
         let count = match &positions {
