@@ -136,6 +136,12 @@ impl DispatchError {
         }
     }
 
+    /// An [`Overflow`](Self::Overflow) from a kernel that does not know the value.
+    pub fn overflow_in(dtype: DType) -> Self {
+        let value = "in one of its entries".into();
+        Self::Overflow { value, dtype }
+    }
+
     /// Wraps a kernel's own error, or a message.
     pub fn kernel(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::Kernel(error.into())

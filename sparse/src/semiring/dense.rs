@@ -1,13 +1,19 @@
-//! A sparse matrix times a dense one, row by row. Positions that the mask leaves out cost nothing
-//! but writing the identity.
+//! A sparse matrix times a dense one.
+//!
+//! `rows` pulls each result through a row of the sparse factor, so positions that the mask leaves out cost
+//! nothing but writing the identity. `columns` pushes each row of the dense factor along a column. It spares a factor
+//! that is stored so its transposition, which would take several times as long as a narrow product.
 
 use alloc::vec::Vec;
+use core::iter::repeat_n;
+use core::ops::Range;
 
-use tilewise_core::{Element, MatrixView, MatrixViewMut};
+use tilewise_core::{Element, Executor, MatrixView, MatrixViewMut};
 
+use super::factor::Lines;
 use super::{Algebra, Factor, Loops, Mask};
 use crate::error::{check_inner, check_operand};
-use crate::memory::{check_limit, zeroed};
+use crate::memory::{check_limit, collect, zeroed};
 use crate::selection::{KernelSet, Selected, kernel_set};
 use crate::split::{Bands, try_share, with_rows};
 use crate::{Result, SparseIndex, SparseOptions};
@@ -16,14 +22,19 @@ kernel_set! {
     /// The kernels for a dense result.
     DenseKernel of "SpMM over a semiring" {
         Rows = "rows",
+        Columns = "columns",
     }
 }
+
+/// Beyond this many dense columns, transposing repays itself.
+const WIDEST_PUSHED: usize = 8;
 
 /// Overwrites `c` with `a · b` over a semiring, on the threads of the options' executor. A vector is
 /// a view of one column. It returns the kernel that ran.
 ///
 /// `c` gets the sum's identity where no term arises, and where the mask leaves a position out.
-/// `a` is copied unless it is stored by rows, and `b` unless it is contiguous and row-major.
+/// `a` is copied unless it is stored by rows, or by columns beside a narrow `b`. `b` is copied unless it is
+/// contiguous and row-major.
 ///
 /// # Errors
 /// If the shapes do not fit, a forced kernel is unknown, or a copy is over the memory limit. Also if
@@ -52,38 +63,107 @@ pub(crate) fn spmm_by<T: Element, I: SparseIndex, S: Copy>(
     check_inner(a.shape(), b.size().into())?;
     check_operand("the output", c.size().into(), (height, width))?;
     mask.check((height, width))?;
-    let choice = options.select(|| DenseKernel::Rows.because("the other factor is dense"))?;
+    let sums = (height as u64).saturating_mul(width as u64);
+    let is_pushed =
+        a.has_columns() && width <= WIDEST_PUSHED && sums <= options.room(size_of::<S>());
+    let choice = options.select(|| match is_pushed {
+        true => {
+            DenseKernel::Columns.because("transposing would cost more than so narrow a product")
+        }
+        false => DenseKernel::Rows.because("the other factor is dense"),
+    })?;
     if c.is_empty() {
         return Ok(choice.erased());
     }
 
-    let (a, copy) = (a.rows(options)?, row_major_copy(b, options.memory_limit)?);
-    let (a, elements) = (a.lines(), b.as_slice().unwrap_or(&copy));
-    let b = Dense { elements, width };
-    let work_before = |row| a.pattern.work_before(row).saturating_mul(width as u64);
-    let bands = Bands::new(height, options.executor, &work_before);
-    try_share(options.executor, &mut with_rows(bands, c), &|(
-        rows,
-        mut c,
-    )| {
-        if let Mask::All = mask {
-            return loops.multiply_dense(c, (a, rows), (b, 0..width));
+    let copy = row_major_copy(b, options.memory_limit)?;
+    let elements = b.as_slice().unwrap_or(&copy);
+    let product = Product {
+        loops,
+        b: Dense { elements, width },
+        mask,
+        executor: options.executor,
+    };
+    match choice.kernel {
+        DenseKernel::Rows => product.pull(c, a.rows(options)?.lines())?,
+        DenseKernel::Columns => {
+            check_limit::<S>(sums, options.memory_limit)?;
+            product.push(c, a.transposed().rows(options)?.lines())?;
         }
-        let identity = loops.value(loops.empty_sum(), rows.start, 0)?;
+    }
+    Ok(choice.erased())
+}
+
+/// All of a product but its output and its sparse factor.
+struct Product<'a, T: Element, I, S> {
+    loops: &'a dyn Loops<T, I, S>,
+    b: Dense<'a, T>,
+    mask: Mask<'a, I>,
+    executor: &'a dyn Executor,
+}
+
+impl<T: Element, I: SparseIndex, S: Copy> Product<'_, T, I, S> {
+    fn pull(&self, c: MatrixViewMut<'_, T>, a: Lines<'_, T, I>) -> Result<()> {
+        let Self { loops, b, .. } = *self;
+        let work_before = |row| a.pattern.work_before(row).saturating_mul(b.width as u64);
+        let bands = Bands::new(c.rows(), self.executor, &work_before);
+        try_share(self.executor, &mut with_rows(bands, c), &|(rows, c)| {
+            self.write_wanted(c, rows, |part, rows, columns| {
+                loops.multiply_dense(part, (a, rows), (b, columns))
+            })
+        })
+    }
+
+    /// Each thread takes from every column the entries in its band of rows, so terms are still added in order.
+    fn push(&self, c: MatrixViewMut<'_, T>, columns: Lines<'_, T, I>) -> Result<()> {
+        let (Self { loops, b, .. }, pattern) = (self, columns.pattern);
+        let bands = Bands::of_columns(pattern.shape(), pattern.nnz(), self.executor, &|row| {
+            row as u64
+        });
+        try_share(self.executor, &mut with_rows(bands, c), &|(band, c)| {
+            let mut sums = collect(repeat_n(loops.empty_sum(), band.len() * b.width))?;
+            loops.push_dense(&mut sums, (columns, band.clone()), *b);
+            self.write_wanted(c, band.clone(), |mut part, rows, columns| {
+                for (down, row) in rows.enumerate() {
+                    let sums = &sums[(row - band.start) * b.width..];
+                    for (across, column) in columns.clone().enumerate() {
+                        let value = loops.value(sums[column], row, column)?;
+                        part.get_mut(down, across)
+                            .into_iter()
+                            .for_each(|x| *x = value);
+                    }
+                }
+                Ok(())
+            })
+        })
+    }
+
+    /// Lets `write` fill each wanted part of `c`, given the part's rows and columns in the result. `c` holds
+    /// these `rows`, and gets the identity elsewhere.
+    fn write_wanted(
+        &self,
+        mut c: MatrixViewMut<'_, T>,
+        rows: Range<usize>,
+        write: impl Fn(MatrixViewMut<'_, T>, Range<usize>, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let width = self.b.width;
+        if let Mask::All = self.mask {
+            return write(c, rows, 0..width);
+        }
+        let identity = self.loops.value(self.loops.empty_sum(), rows.start, 0)?;
         for (nth, row) in rows.enumerate() {
             for column in 0..width {
                 c.get_mut(nth, column)
                     .into_iter()
                     .for_each(|x| *x = identity);
             }
-            mask.try_for_each_stretch(row, 0..width, |columns| {
+            self.mask.try_for_each_stretch(row, 0..width, |columns| {
                 let part = c.view_mut().block(nth..nth + 1, columns.clone());
-                loops.multiply_dense(part, (a, row..row + 1), (b, columns))
+                write(part, row..row + 1, columns)
             })?;
         }
         Ok(())
-    })?;
-    Ok(choice.erased())
+    }
 }
 
 /// The elements in row-major order, or none if they lie so already.
@@ -106,7 +186,7 @@ fn row_major_copy<T: Element>(b: MatrixView<'_, T>, limit: u64) -> Result<Vec<T>
 #[derive(Clone, Copy, Debug)]
 pub struct Dense<'a, T> {
     elements: &'a [T],
-    width: usize,
+    pub(super) width: usize,
 }
 
 impl<'a, T: Element> Dense<'a, T> {

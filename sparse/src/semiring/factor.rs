@@ -1,6 +1,7 @@
 //! A sparse factor, with or without values, and how kernels read its rows and columns.
 
 use alloc::borrow::Cow;
+use core::ops::Range;
 
 use tilewise_core::Element;
 use tilewise_core::simd::prefetch;
@@ -145,7 +146,17 @@ impl<'a, T: Element, I: SparseIndex> Lines<'a, T, I> {
     /// One row, which must exist.
     #[inline(always)]
     pub(super) fn line(&self, row: usize) -> Line<'a, T, I> {
-        let span = self.pattern.span(row..row + 1);
+        self.entries_at(self.pattern.span(row..row + 1))
+    }
+
+    /// The part of a row that lies in `cols`.
+    #[inline(always)]
+    pub(super) fn line_within(&self, row: usize, cols: Range<usize>) -> Line<'a, T, I> {
+        self.entries_at(self.pattern.span_within(row, cols))
+    }
+
+    #[inline(always)]
+    fn entries_at(&self, span: Range<usize>) -> Line<'a, T, I> {
         Line {
             values: &self.values[span.start & self.position_bits..],
             indices: &self.pattern.into_storage().1[span],

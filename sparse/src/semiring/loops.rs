@@ -49,6 +49,9 @@ pub trait Loops<T: Element, I, S>: Sync {
         a: (Lines<'_, T, I>, Range<usize>),
         b: (Dense<'_, T>, Range<usize>),
     ) -> Result<()>;
+
+    /// Adds some rows of A, which is given by its columns, times B to the `sums` of those rows.
+    fn push_dense(&self, sums: &mut [S], a: (Lines<'_, T, I>, Range<usize>), b: Dense<'_, T>);
 }
 
 impl<T: Element, I: SparseIndex, A: Algebra<T>> Loops<T, I, A::Sum> for A {
@@ -131,5 +134,26 @@ impl<T: Element, I: SparseIndex, A: Algebra<T>> Loops<T, I, A::Sum> for A {
             }
         }
         Ok(())
+    }
+
+    fn push_dense(
+        &self,
+        sums: &mut [A::Sum],
+        (a, rows): (Lines<'_, T, I>, Range<usize>),
+        b: Dense<'_, T>,
+    ) {
+        for inner in 0..a.pattern.shape().0 {
+            let entries = a.line_within(inner, rows.clone()).entries();
+            let entries = entries.map(|(row, a)| (row - rows.start, a));
+            match b.row_from(inner, 0)[..b.width] {
+                [b] => entries
+                    .for_each(|(row, a)| sums[row] = self.add(sums[row], self.multiply(a, b))),
+                ref b => entries.for_each(|(row, a)| {
+                    for (sum, &b) in sums[row * b.len()..].iter_mut().zip(b) {
+                        *sum = self.add(*sum, self.multiply(a, b));
+                    }
+                }),
+            }
+        }
     }
 }

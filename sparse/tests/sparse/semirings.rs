@@ -90,14 +90,24 @@ fn check<T: Ordered>(case: &Case) {
         }
         let identity = T::from_f64(definition(*semiring).0).to_c64();
         for (mask, expected) in masked(&product(*semiring, &a, &dense), &mask) {
-            let mut c = vec![T::ONE; m * n];
-            let output = MatrixViewMut::column_major(&mut c[..], m, n).unwrap();
-            let right = MatrixView::row_major(&elements[..], k, n).unwrap();
-            let options = SparseOptions::new().with_executor(threads());
-            semiring::spmm(semiring, output, left, right, mask, options).unwrap();
             let filled = Model::from_fn(m, n, |row, col| expected.get(row, col).or(Some(identity)));
-            Model::from_fn(m, n, |row, col| Some(c[col * m + row].to_c64()))
-                .assert_is(&filled, (semiring, mask));
+            for kernel in ["rows", "columns"] {
+                let mut c = vec![T::ONE; m * n];
+                let output = MatrixViewMut::column_major(&mut c[..], m, n).unwrap();
+                let right = MatrixView::row_major(&elements[..], k, n).unwrap();
+                let options = SparseOptions::new().with_executor(threads());
+                semiring::spmm(
+                    semiring,
+                    output,
+                    left,
+                    right,
+                    mask,
+                    options.with_kernel(kernel),
+                )
+                .unwrap();
+                Model::from_fn(m, n, |row, col| Some(c[col * m + row].to_c64()))
+                    .assert_is(&filled, (semiring, mask, kernel));
+            }
         }
     }
 }
@@ -159,6 +169,29 @@ fn kernels_and_threads_give_the_same_bits() {
     });
     let results: Vec<_> = results.collect();
     assert!(results[0].nnz() > a.nnz() && results.iter().all(|c| *c == results[0]));
+}
+
+#[test]
+fn a_narrow_product_is_pushed_along_columns_for_the_same_bits() {
+    let a: Csr<f32> = generate::uniform((1000, 1000), 200, 1).unwrap();
+    let by_columns = a.to_csc().unwrap();
+    for (width, expected) in [(1, "columns"), (8, "columns"), (9, "rows")] {
+        let elements = &a.values()[..1000 * width];
+        let multiply = |a, executor| {
+            let (mut c, options) = (vec![0.0; 1000 * width], SparseOptions::new());
+            let output = MatrixViewMut::row_major(&mut c[..], 1000, width).unwrap();
+            let b = MatrixView::row_major(elements, 1000, width).unwrap();
+            let options = options.with_executor(executor);
+            let kernel = semiring::spmm(&Semiring::PlusTimes, output, a, b, Mask::All, options);
+            (kernel.unwrap().name(), c)
+        };
+        let (kernel, pulled) = multiply(Factor::matrix(&a), SERIAL);
+        assert_eq!(kernel, "rows");
+        for executor in [SERIAL, threads()] {
+            let (kernel, c) = multiply(Factor::matrix(&by_columns), executor);
+            assert_eq!((kernel, &c), (expected, &pulled));
+        }
+    }
 }
 
 fn row<T: Ordered>(values: &[T]) -> Csr<T> {

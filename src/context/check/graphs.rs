@@ -19,7 +19,7 @@ impl Tester<'_> {
         let masked = whole.banded();
         for &kernel in &kernels.semiring {
             let options = forcing(kernel).with_semiring(Semiring::MinPlus);
-            let is_dense = kernel == "rows";
+            let is_dense = matches!(kernel, "rows" | "columns");
             let expected = if is_dense { &whole } else { &masked };
             self.check("min-plus", kernel, expected, &|this| {
                 let (context, a) = (this.context, this.upload_sparse(&a)?);

@@ -53,7 +53,7 @@ impl Kernels {
             sddmm: KernelDispatcher::SDDMM_KERNELS.into(),
             semiring: match dtype.is_complex() {
                 true => Vec::new(),
-                false => [KernelDispatcher::SEMIRING_KERNELS, &["rows"]].concat(),
+                false => [KernelDispatcher::SEMIRING_KERNELS, &["rows", "columns"]].concat(),
             },
             has_sparse_operators: true,
         }

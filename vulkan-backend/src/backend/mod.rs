@@ -188,10 +188,7 @@ impl From<Error> for DispatchError {
         match error {
             Error::Core(error) => error.into(),
             Error::Sparse(error) => error.into(),
-            Error::Overflow { dtype } => Self::Overflow {
-                value: "in one of its entries".into(),
-                dtype,
-            },
+            Error::Overflow { dtype } => Self::overflow_in(dtype),
             other => Self::kernel(other),
         }
     }

@@ -129,10 +129,7 @@ fn factor<T: Element>(x: &dyn Operand) -> Result<Factor<'_, T>> {
 /// Words an overflow as that of any other product.
 fn of_sums<T: Element>(error: SparseError) -> DispatchError {
     match error {
-        SparseError::SumOverflow { .. } => DispatchError::Overflow {
-            value: "in one of its entries".into(),
-            dtype: T::DTYPE,
-        },
+        SparseError::SumOverflow { .. } => DispatchError::overflow_in(T::DTYPE),
         other => other.into(),
     }
 }
