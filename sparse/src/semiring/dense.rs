@@ -26,8 +26,11 @@ kernel_set! {
     }
 }
 
-/// Beyond this many dense columns, transposing repays itself.
-const WIDEST_PUSHED: usize = 8;
+/// The most dense columns for which pushing beats transposing. It is lower for several threads, which
+/// can always share a pull, but a push only if the sparse columns are long.
+fn widest_pushed(executor: &dyn Executor) -> usize {
+    if executor.threads() > 1 { 2 } else { 8 }
+}
 
 /// Overwrites `c` with `a · b` over a semiring, on the threads of the options' executor. A vector is
 /// a view of one column. It returns the kernel that ran.
@@ -64,8 +67,9 @@ pub(crate) fn spmm_by<T: Element, I: SparseIndex, S: Copy>(
     check_operand("the output", c.size().into(), (height, width))?;
     mask.check((height, width))?;
     let sums = (height as u64).saturating_mul(width as u64);
-    let is_pushed =
-        a.has_columns() && width <= WIDEST_PUSHED && sums <= options.room(size_of::<S>());
+    let is_pushed = a.has_columns()
+        && width <= widest_pushed(options.executor)
+        && sums <= options.room(size_of::<S>());
     let choice = options.select(|| match is_pushed {
         true => {
             DenseKernel::Columns.because("transposing would cost more than so narrow a product")

@@ -175,7 +175,7 @@ fn kernels_and_threads_give_the_same_bits() {
 fn a_narrow_product_is_pushed_along_columns_for_the_same_bits() {
     let a: Csr<f32> = generate::uniform((1000, 1000), 200, 1).unwrap();
     let by_columns = a.to_csc().unwrap();
-    for (width, expected) in [(1, "columns"), (8, "columns"), (9, "rows")] {
+    for (width, expected) in [(1, "columns"), (2, "columns"), (9, "rows")] {
         let elements = &a.values()[..1000 * width];
         let multiply = |a, executor| {
             let (mut c, options) = (vec![0.0; 1000 * width], SparseOptions::new());

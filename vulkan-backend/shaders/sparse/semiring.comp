@@ -11,9 +11,10 @@
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const bool B_IS_DENSE = false;
+layout(constant_id = 2) const bool HAS_PATTERN = false;
 
 // The rows of a matrix. If it is the transpose of what is stored, `sources` leads to its values.
-// Without values, each entry counts as one.
+// A pattern has no values, and each entry counts as one.
 struct Lines {
     Address offsets, indices, values, sources;
 };
@@ -76,7 +77,7 @@ uint search(Address indices, uvec2 span, uint index) {
 }
 
 real value_of(Lines lines, uint entry) {
-    if (!exists(lines.values)) return real(1);
+    if (HAS_PATTERN && !exists(lines.values)) return real(1);
     return load_real(lines.values, exists(lines.sources) ? load_word(lines.sources, entry) : entry);
 }
 

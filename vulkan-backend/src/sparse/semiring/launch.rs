@@ -176,13 +176,21 @@ impl<'a> Dots<'a> {
                 ]
                 .map(usize::from),
             );
-        let is_dense = matches!(self.target, Target::Dense { .. });
+        let (is_dense, b_is_pattern) = match self.target {
+            Target::Dense { .. } => (true, false),
+            Target::Sparse { columns, .. } => (false, columns.values.is_none()),
+        };
+        let has_pattern = b_is_pattern || problem.a.values.is_none();
         let kernel = shader::SPARSE_SEMIRING
             .kernel(INVOCATIONS)
             .summing(problem.dtype);
         let groups = tasks.div_ceil(INVOCATIONS / lanes);
         let groups = Groups::heavy(groups, [INVOCATIONS, ENTRIES_PER_LANE, Groups::LOAD]);
-        work.launch(&kernel.with([is_dense.into()]), groups, arguments)
+        work.launch(
+            &kernel.with([is_dense, has_pattern].map(usize::from)),
+            groups,
+            arguments,
+        )
     }
 }
 
