@@ -63,7 +63,8 @@ pub use tilewise_sparse::dispatch::{
 };
 pub use tilewise_sparse::semiring::Semiring;
 pub use tilewise_sparse::{
-    Bsr, Coo, Csc, CscView, Csr, CsrView, Dia, Ell, Format, Pattern, SparseTensor, Triangle,
+    Bsr, Coo, Csc, CscView, Csr, CsrView, Dia, Ell, Format, Pattern, PatternView, SparseTensor,
+    Triangle,
 };
 pub use tilewise_stage as stage;
 #[cfg(feature = "vulkan")]

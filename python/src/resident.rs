@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use tilewise::dispatch::DispatchError;
-use tilewise::{Array, ArrayView, DType, WeightFormat};
+use tilewise::{Array, ArrayView, DType};
 
 use crate::arrays::Type;
 use crate::error::raised;
@@ -80,10 +80,11 @@ impl Resident {
     /// How the array is stored, if that is in a way that NumPy and SciPy have no type for.
     #[getter]
     fn format(&self) -> Option<&'static str> {
-        let is_brain = self.array.dtype() == DType::BF16;
-        (self.array.weight_format().map(WeightFormat::name))
-            .or(is_brain.then_some(DType::BF16.name()))
-            .or(self.array.is_pattern().then_some("pattern"))
+        match self.array.weight_format() {
+            Some(format) => Some(format.name()),
+            None if self.array.is_pattern() => Some("pattern"),
+            None => (self.array.dtype() == DType::BF16).then_some(DType::BF16.name()),
+        }
     }
 
     /// Every `step`-th element of `start..stop` along an axis; a negative step runs from the last.

@@ -36,7 +36,9 @@ def test_patterns_and_narrow_integers_are_counted_in_int32(device):
     assert (shared.dtype, shared.to_host().sum()) == (np.int32, 300 * 299 * 298 // 6)
     for dtype in (bool, np.int8):
         degrees = np.asarray(lower @ np.ones(300, dtype))
-        np.testing.assert_array_equal(degrees, np.arange(300, dtype=np.int32), strict=True)
+        np.testing.assert_array_equal(
+            degrees, np.arange(300, dtype=np.int32), strict=True
+        )
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "lil"])
@@ -51,7 +53,13 @@ def test_a_pattern_stays_one_until_it_is_given_values(device):
     a = random_csr(6, 6, 0.5)
     edges, ones = tilewise.pattern(a, device), ones_on(a, np.int32).toarray()
     moved = tilewise.asarray(tilewise.pattern(a, "cpu"), device)
-    for same in (edges, edges.T.T, edges[:, :], moved, pickle.loads(pickle.dumps(edges))):
+    for same in (
+        edges,
+        edges.T.T,
+        edges[:, :],
+        moved,
+        pickle.loads(pickle.dumps(edges)),
+    ):
         assert (same.format, same.device) == ("pattern", device)
         np.testing.assert_array_equal(same, ones)
 
@@ -67,3 +75,16 @@ def test_a_pattern_stays_one_until_it_is_given_values(device):
 
     with pytest.raises(ValueError, match="two axes"):
         tilewise.pattern(np.ones(3), device)
+
+
+def test_every_route_finds_the_same_positions(device):
+    filled = scipy.sparse.dia_array(([[1.0, 0, 1]], [0]), shape=(3, 3))
+    for source in (filled, tilewise.asarray(filled, device), filled.toarray()):
+        np.testing.assert_array_equal(
+            tilewise.pattern(source, device), filled.toarray()
+        )
+
+    weights = np.tri(32, dtype=np.float32)
+    edges = tilewise.pattern(tilewise.quantize(weights, "q8_0", device), device)
+    np.testing.assert_array_equal(edges, weights)
+    assert (edges * np.float16(2)).dtype == np.float32

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from tilewise._contexts import home_of
-from tilewise._operands import Dense, accepted, compressed, lent, positions
+from tilewise._operands import Dense, accepted, compressed, entries, positions
 from tilewise._tilewise import Context, Resident
 from tilewise._types import Type
 
@@ -75,7 +75,8 @@ class Array:
 
     def to_host(self) -> Any:
         """A copy as a NumPy array, or as SciPy's `csr_array` if it is sparse."""
-        copy = self._context().download(self._decoded()._resident)
+        source = self if _is_pattern(self) else self._decoded()
+        copy = self._context().download(source._resident)
         if isinstance(copy, tuple):
             return compressed(
                 scipy.sparse.csr_array, (self.shape[0], self.shape[1]), copy
@@ -198,26 +199,31 @@ def asarray(x: Any, device: str = "vulkan") -> Array:
         raise ValueError(f"a sparse array on a device has two axes, not {host.ndim}")
     dtype = _kept_type(host.dtype, is_sparse)
     return Array(
-        home_of(device).upload(lent(host) if is_sparse else host, dtype), dtype, device
+        home_of(device).upload(entries(host) if is_sparse else host, dtype),
+        dtype,
+        device,
     )
 
 
 def pattern(x: Any, device: str = "vulkan") -> Array:
     """The positions of a matrix's entries, on `device` and with no values, as for an unweighted graph.
 
-    Each entry counts as a one: of the other operand's dtype if that is floating, and otherwise of
-    int32. A sparse matrix's stored zeros are entries, and a dense one's zeros are not.
+    Each entry counts as a one of int32. Beside floats it takes their dtype, or float32 for float16.
+    A sparse matrix's stored zeros are entries, and a dense one's zeros are not.
     """
-    if isinstance(x, Array) and x.device != device:
-        x = x.to_host()
-    x, blank = x if isinstance(x, Array) else accepted(x), np.dtype(np.int8)
-    if x.ndim != 2:
-        raise ValueError(f"a pattern has two axes, not {x.ndim}")
-    if isinstance(x, Array):
-        source = x._resident
+    matrix: Any = x if isinstance(x, Array) else accepted(x)
+    if matrix.ndim != 2:
+        raise ValueError(f"a pattern has two axes, not {matrix.ndim}")
+    context, blank = home_of(device), np.dtype(np.int8)
+    if not isinstance(x, Array):
+        is_dense = isinstance(matrix, np.ndarray)
+        resident = context.pattern(
+            matrix != 0 if is_dense else positions(matrix, blank), blank
+        )
+    elif x.is_sparse and x.device == device:
+        resident = context.pattern(x._resident, blank)
     else:
-        source = x != 0 if isinstance(x, np.ndarray) else positions(x, blank)
-    resident = home_of(device).pattern(source, blank)
+        return pattern(x.to_host(), device)
     return Array(resident.retyped(_COUNTS), _COUNTS, device)
 
 
@@ -260,6 +266,8 @@ def together(
     floating = [it for it in types if np.result_type(it).kind in "fc"]
     has_pattern = any(map(_is_pattern, pair))
     dtype = np.result_type(*(floating if has_pattern and floating else types))
+    if has_pattern and dtype == np.float16:
+        dtype = np.dtype(np.float32)
     if is_quotient and dtype.kind in "iub":
         dtype = np.dtype(np.float64)
     is_dense = not any(

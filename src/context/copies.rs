@@ -19,6 +19,7 @@ impl Context {
         let backend = self.shared.placement.backend();
         match x.keys().backend() {
             Some(BackendKeys::CPU) => self.call_on(backend.key_for(x), |op| &op.upload, (x,)),
+            at if at == Some(backend) && x.is_pattern() => self.to_pattern(x),
             _ if x.is_pattern() => self.upload(&self.to_pattern(&self.download(x)?)?),
             at if at == Some(backend) => self.duplicate(x),
             _ => self.upload(&self.download(x)?),

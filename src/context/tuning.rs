@@ -3,6 +3,7 @@
 use tilewise_sparse::dispatch::{DispatchError, DispatchKey, MatmulOptions, Operand, Product};
 
 use super::Context;
+use super::product::retyped;
 use crate::Result;
 use crate::tune::{self, Cache, Problem, Tuned, Tuner};
 
@@ -53,6 +54,9 @@ impl Context {
         tuner: Tuner<'_>,
         is_planned: bool,
     ) -> Result<Tuned> {
+        if let Some([a, b]) = &retyped(a, b) {
+            return self.tune_for([a, b], options, tuner, is_planned);
+        }
         let product = Product::new(a, b, MatmulOptions::new().with_precision(options.precision))?;
         let problem = Problem::new(&product, is_planned).ok_or_else(|| {
             DispatchError::wrong_operand(

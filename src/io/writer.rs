@@ -212,6 +212,12 @@ impl Writer {
         if self.symmetric && self.location.format != MatrixMarket {
             bail!("only Matrix Market is written as symmetric");
         }
+        if matrix.is_pattern() {
+            limit.admit(&[(matrix.stored_bytes(), 1)])?;
+        }
+        if let Some(ones) = matrix.to_ones::<T>()? {
+            return self.convert::<T>(&ones, limit);
+        }
         let (shape, sparse) = (matrix.shape(), matrix.sparse::<T>().ok());
         let format = self.sparse_format(sparse.map(|view| view.format()), shape)?;
         if let (Some(view), Some(format)) = (sparse, format) {

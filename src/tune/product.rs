@@ -80,6 +80,7 @@ pub(crate) fn search(
 /// are exact in any order and at any precision.
 fn stand_in(context: &Context, x: &dyn Operand) -> Result<Array> {
     let mut copy = match x.is_sparse() {
+        true if x.is_pattern() => return context.to_pattern(x),
         true => context.to_sparse(x, Format::Csr)?,
         false => context.download(x)?,
     };

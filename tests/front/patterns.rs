@@ -1,8 +1,9 @@
 //! A pattern gives what the matrix of its ones gives, on every device.
 
+use tilewise::tune::{self, Cache};
 use tilewise::{
     Array, ArrayView, Context, Csr, DType, Format, MatmulOptions, Operand, Pattern, Semiring,
-    Tensor, Triangle,
+    SparseTensor, Tensor, Triangle, io,
 };
 
 use crate::support::*;
@@ -190,7 +191,7 @@ fn it_is_taken_from_any_matrix_and_stays_one_on_any_device() {
 #[test]
 fn it_has_no_values_to_write_or_to_lend() {
     let (edges, weights) = (pattern([6, 6]), sparse::<i32>([6, 6], 1));
-    let error = Array::new(edges.clone()).into_csr::<i32>().unwrap_err();
+    let error = (&edges as &dyn Operand).sparse::<i32>().unwrap_err();
     assert!(error.to_string().contains("has no values"), "{error}");
     for context in every_device() {
         let mut fixed = context.upload(&edges).unwrap();
@@ -241,4 +242,39 @@ fn a_gpu_holds_only_the_positions() {
         .matmul_with(&context.upload(&edges).unwrap(), &x, options)
         .unwrap();
     assert!(reserved() - before < 6 * edges.nnz() as u64);
+}
+
+#[test]
+fn it_is_read_back_and_written_as_its_ones() {
+    let edges = pattern([9, 30]);
+    let expected = ones(&edges, DType::I32).into_csr::<i32>().unwrap();
+    for context in every_device() {
+        let copy = context.upload(&context.upload(&edges).unwrap()).unwrap();
+        assert_eq!(copy.into_csr::<i32>().unwrap(), expected);
+    }
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["edges.mtx", "edges.npz"] {
+        let path = folder.path().join(name);
+        io::write(&path, &ArrayView::new(&edges).transposed()).unwrap();
+        let read = io::read::<i32>(&path).unwrap().into_sparse().unwrap();
+        assert_eq!(read, expected.clone().transposed().to_csr().unwrap());
+    }
+}
+
+#[test]
+fn its_products_can_be_tuned() {
+    let (edges, x) = (pattern([60, 60]), dense::<f32>([60], 1));
+    for device in every_device().map(|context| context.device().device) {
+        let builder = Context::builder().with_tuning_cache(Cache::in_memory());
+        let mut context = builder.with_device(device).build().unwrap();
+        let tuner = tune::tuner().with_evaluations(3);
+        context
+            .tune(&edges, &x, MatmulOptions::new(), tuner)
+            .unwrap();
+        let valued = ones(&edges, DType::F32);
+        assert_same(
+            &context,
+            [context.matmul(&edges, &x), context.matmul(&valued, &x)],
+        );
+    }
 }

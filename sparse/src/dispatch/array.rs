@@ -65,12 +65,14 @@ impl Array {
             .or_else(|other| Ok(Tensor::from_view(other.dense::<T>()?)?))
     }
 
-    /// A sparse array in CSR. One on a GPU is downloaded; CSR on the host is not copied.
+    /// A sparse array in CSR. One on a GPU is downloaded; CSR on the host is not copied. A pattern
+    /// gives its ones.
     ///
     /// # Errors
     /// If the array is dense or of another type.
     pub fn into_csr<T: Element>(self) -> Result<Csr<T>, DispatchError> {
         let on_host = self.fetch().unwrap_or(Ok(self))?;
+        let on_host = on_host.to_ones::<T>()?.map_or(on_host, Self::of_sparse);
         on_host
             .downcast()
             .or_else(|other| Ok(other.sparse::<T>()?.to_csr()?))

@@ -1,7 +1,7 @@
 //! What a schema calls `Tensor`: dense or sparse data on any backend.
 
 use alloc::format;
-use core::{any::Any, fmt};
+use core::{any::Any, fmt, iter::repeat_n};
 
 use tilewise_core::{
     DType, Element, QuantizedView, Shape, TensorView, TensorViewMut, WeightFormat, with_dtype,
@@ -11,7 +11,8 @@ use super::{
     Array, ArrayView, ArrayViewMut, BackendKeys, DeviceView, DispatchError, DispatchKeySet,
     HostView, HostViewMut, Number,
 };
-use crate::SparseView;
+use crate::memory::collect;
+use crate::{PatternCow, SparseError, SparseMatrix, SparseView};
 
 /// A dense tensor or sparse matrix that operators can take.
 ///
@@ -163,6 +164,24 @@ impl dyn Operand + '_ {
     pub fn quantized(&self) -> Result<QuantizedView<'_>, DispatchError> {
         let view = self.host().and_then(HostView::quantized);
         view.ok_or_else(|| self.is_not("a quantised", DType::F32))
+    }
+
+    /// The matrix of ones that the operand stands for, if it is a pattern of this type in host memory.
+    /// It is in CSR, or in CSC if the pattern is transposed.
+    ///
+    /// # Errors
+    /// If memory runs out.
+    pub fn to_ones<T: Element>(&self) -> Result<Option<SparseMatrix<T>>, SparseError> {
+        let view = self.host().filter(|_| self.dtype() == T::DTYPE);
+        let Some((pattern, is_transposed)) = view.and_then(HostView::pattern) else {
+            return Ok(None);
+        };
+        let ones = collect(repeat_n(T::ONE, pattern.nnz()))?;
+        let matrix = PatternCow::from(pattern).into_owned()?.with_values(ones)?;
+        Ok(Some(match is_transposed {
+            true => matrix.transposed().into(),
+            false => matrix.into(),
+        }))
     }
 
     /// The only element of a dense tensor.

@@ -48,7 +48,9 @@ pub(super) fn pattern(device: &Device, x: &dyn Operand) -> Result<Arc<Pattern>> 
     let stored = match (Ones::under(x), view.and_then(|view| view.storage())) {
         (Some((stored, _)), _) => stored.clone(),
         (_, Some(Parked(host))) => with_dtype!(host.dtype(), T => {
-            Pattern::upload(device, host.sparse::<T>()?.as_csr()?.pattern().view())?
+            let matrix = host.sparse::<T>()?;
+            Pattern::check_size(matrix.shape(), matrix.nnz())?;
+            Pattern::upload(device, matrix.as_csr()?.pattern().view())?
         }),
         _ => stored_csr(x)?.pattern.clone(),
     };

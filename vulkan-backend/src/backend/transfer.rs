@@ -255,8 +255,9 @@ pub(super) fn with_values(
     dtype: DType,
     take: &mut Take<'_>,
 ) -> Result<()> {
-    let (is_here, has_values) = (x.host().is_none(), !x.is_pattern());
-    if is_here && has_values && x.dtype() == dtype {
+    // The device cannot make a pattern's ones in an integer type.
+    let (is_here, lacks_values) = (x.host().is_none(), x.is_pattern() && dtype.is_integer());
+    if is_here && !lacks_values && x.dtype() == dtype {
         let new = Matrix::of(x)?;
         if Arc::ptr_eq(new.raw().pattern, pattern) {
             return take(new.raw().values);

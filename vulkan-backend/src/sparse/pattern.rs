@@ -70,7 +70,7 @@ impl Pattern {
         Ok(Self::new(pattern.shape(), offsets, indices.into()).into())
     }
 
-    pub(super) fn check_size((rows, columns): (usize, usize), nnz: usize) -> Result<()> {
+    pub(crate) fn check_size((rows, columns): (usize, usize), nnz: usize) -> Result<()> {
         Error::check_count("number of rows", rows)?;
         Error::check_count("number of columns", columns)?;
         Error::check_count("number of entries", nnz).map(drop)

@@ -5,7 +5,7 @@ use tilewise_stage::vector::{self, strided};
 
 use super::{CpuBackend, Registrar, Result};
 use crate::dispatch::ops::{self, by_name, parse_dtype, same_shape, same_type};
-use crate::dispatch::{Array, ArrayView, DispatchError, DispatchKey, HostView, Operand};
+use crate::dispatch::{Array, ArrayView, DispatchError, DispatchKey, Operand};
 use crate::{CompactPattern, Csr, Format, SparseTensor};
 
 /// Makes a sparse matrix of a pattern and a vector of values. A cast splits a matrix in its own
@@ -126,8 +126,8 @@ impl CpuBackend {
         dtype: DType,
         check: fn(&dyn Operand, DType) -> Result<()>,
     ) -> Result<Array> {
-        if let Some(pattern) = x.host().and_then(HostView::pattern) {
-            return self.with_ones(pattern, dtype);
+        if x.is_pattern() {
+            return self.to_ones(&x.view().retyped(dtype));
         }
         let (from, to) = (&self.table(x.dtype())?.copies, &self.table(dtype)?.copies);
         (from.split)(self, &*self.plain(x)?, &|pattern, values| {
@@ -140,15 +140,13 @@ impl CpuBackend {
     /// keep their format.
     pub(super) fn duplicate(&self, x: &dyn Operand) -> Result<Array> {
         let (dtype, table) = (x.dtype(), &self.table(x.dtype())?.copies);
-        if let Some(pattern) = x.host().and_then(HostView::pattern) {
-            return self.with_ones(pattern, dtype);
-        }
         match x.host() {
             Some(_) if x.weight_format().is_some() => {
                 let weights = x.quantized()?;
                 self.check_room(Shape::vector(weights.bytes().len()), DType::I8)?;
                 Ok(Array::new(Quantized::from_view(weights)?))
             }
+            Some(view) if view.pattern().is_some() => self.to_ones(x),
             Some(view) if view.is_conjugated => {
                 let mut copy = self.duplicate(&ArrayView::new(x).conjugated())?;
                 (table.conjugate)(self, &mut *copy).map(|()| copy)

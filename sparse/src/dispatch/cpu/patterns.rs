@@ -1,7 +1,5 @@
 //! Patterns: taking one from a matrix, and multiplying by one. Most kernels need values, and are given ones.
 
-use alloc::vec::Vec;
-
 use tilewise_core::simd::Isa;
 use tilewise_core::{DType, Element, Shape};
 use tilewise_stage::vector;
@@ -13,35 +11,22 @@ use crate::dispatch::host_operands::TypedPattern;
 use crate::dispatch::{Array, HostView, Operand, ops};
 use crate::memory::zeroed_on;
 use crate::spmv::SpmvCall;
-use crate::{Csr, CsrView, Pattern, PatternCow, PatternView, SparseView};
+use crate::{Csr, CsrView, PatternCow, SparseView};
 
 /// The kernels for one element type.
 pub(super) struct Table {
-    /// The pattern of a plain matrix.
-    take: for<'a> fn(&CpuBackend, &'a dyn Operand) -> Result<PatternCow<'a>>,
-    /// The matrix of ones on a pattern, or its transpose.
-    with_ones: fn(&CpuBackend, Pattern, bool) -> Result<Array>,
+    take: for<'a> fn(&CpuBackend, Plain<'a>) -> Result<PatternCow<'a>>,
+    to_ones: fn(&dyn Operand) -> Result<Array>,
     pub(super) multiply: mixed::Multiply,
 }
 
 impl Table {
     pub(super) fn of<T: Element>() -> Self {
         Self {
-            take: |cpu, x| {
-                if x.is_sparse() {
-                    let matrix = as_csr(x.sparse::<T>()?, cpu.memory_limit)?;
-                    return Ok(matrix.into_pattern_and_values().0);
-                }
-                let matrix: Csr<T> = cpu.compact().sparsify(x.dense::<T>()?.into_matrix()?)?;
-                Ok(matrix.into_pattern_and_values().0.into())
-            },
-            with_ones: |cpu, pattern, is_transposed| {
-                let values = ones::<T>(cpu, pattern.nnz())?;
-                let matrix = pattern.with_values(values)?;
-                Ok(match is_transposed {
-                    true => Array::new(matrix.transposed()),
-                    false => Array::new(matrix),
-                })
+            take: take::<T>,
+            to_ones: |x| {
+                let ones = x.to_ones::<T>()?.map(Array::of_sparse);
+                ones.ok_or_else(|| x.is_not("a sparse", T::DTYPE))
             },
             multiply: multiply::<T>,
         }
@@ -60,43 +45,41 @@ impl CpuBackend {
             Some((pattern, true)) => {
                 Ok(transposed_pattern(pattern, self.executor(), self.memory_limit)?.into())
             }
-            None => {
-                let take = self.table(x.dtype())?.patterns.take;
-                match self.plain(x)? {
-                    Plain::Same(x) => take(self, x),
-                    Plain::Copy(copy) => Ok(take(self, &copy)?.into_owned()?.into()),
-                }
-            }
+            None => (self.table(x.dtype())?.patterns.take)(self, self.plain(x)?),
         }
     }
 
     /// A copy of [`pattern`](Self::pattern), as an operand of the type of `x`.
     pub(super) fn copy_pattern(&self, x: &dyn Operand) -> Result<Array> {
-        let copy = self.owned(self.pattern(x)?)?;
-        Ok(Array::new(TypedPattern(copy, x.dtype())))
-    }
-
-    /// A pattern as a matrix that stores its ones: in CSR, or in CSC if it is transposed.
-    pub(super) fn with_ones(
-        &self,
-        (pattern, is_transposed): (PatternView<'_>, bool),
-        dtype: DType,
-    ) -> Result<Array> {
-        let copy = self.owned(pattern.into())?;
-        (self.table(dtype)?.patterns.with_ones)(self, copy, is_transposed)
-    }
-
-    fn owned(&self, pattern: PatternCow<'_>) -> Result<Pattern> {
+        let pattern = self.pattern(x)?;
         self.check_room(Shape::vector(pattern.nnz()), DType::I32)?;
-        Ok(pattern.into_owned()?)
+        Ok(Array::new(TypedPattern(pattern.into_owned()?, x.dtype())))
+    }
+
+    /// A pattern as a matrix that stores its ones.
+    pub(super) fn to_ones(&self, x: &dyn Operand) -> Result<Array> {
+        for dtype in [DType::I32, x.dtype()] {
+            self.check_room(Shape::vector(x.stored()), dtype)?;
+        }
+        (self.table(x.dtype())?.patterns.to_ones)(x)
     }
 }
 
-fn ones<T: Element>(cpu: &CpuBackend, count: usize) -> Result<Vec<T>> {
-    cpu.check_room(Shape::vector(count), T::DTYPE)?;
-    let mut values = zeroed_on(count, cpu.executor())?;
-    vector::fill(&mut values, T::ONE, cpu.executor());
-    Ok(values)
+/// The pattern of a matrix that has values.
+fn take<'a, T: Element>(cpu: &CpuBackend, x: Plain<'a>) -> Result<PatternCow<'a>> {
+    let matrix: Csr<T> = match x {
+        x if !x.is_sparse() => cpu.compact().sparsify(x.dense::<T>()?.into_matrix()?)?,
+        Plain::Same(x) => {
+            return Ok(as_csr(x.sparse::<T>()?, cpu.memory_limit)?
+                .into_pattern_and_values()
+                .0);
+        }
+        Plain::Copy(copy) => match copy.downcast() {
+            Ok(matrix) => matrix,
+            Err(other) => as_csr(other.sparse()?, cpu.memory_limit)?.into_owned()?,
+        },
+    };
+    Ok(matrix.into_pattern_and_values().0.into())
 }
 
 /// A pattern times a dense factor. Making values would take longer than a product with a vector does,
@@ -115,7 +98,9 @@ fn multiply<T: Element>(job: &Job<'_>, c: &mut dyn Operand, matrix: &HostView<'_
         });
         return outcome.map(drop);
     }
-    let values = ones::<T>(cpu, pattern.nnz())?;
+    cpu.check_room(Shape::vector(pattern.nnz()), T::DTYPE)?;
+    let mut values = zeroed_on(pattern.nnz(), cpu.executor())?;
+    vector::fill(&mut values, T::ONE, cpu.executor());
     let mut matrix = HostView::from(SparseView::Csr(CsrView::on(pattern, &values)));
     if is_transposed {
         matrix.transpose_sparse();
