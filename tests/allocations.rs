@@ -13,12 +13,16 @@ use tilewise::{
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-/// How often `call` allocates, once it has been made before.
+/// How often `call` allocates, once it has been made before. It is the least of a few calls, since the harness
+/// and a new thread each allocate as they start, which on a busy machine may be during any one.
 fn allocations(mut call: impl FnMut() -> Result<()>) -> usize {
     call().unwrap();
-    let region = Region::new(ALLOCATOR);
-    call().unwrap();
-    region.change().allocations + region.change().reallocations
+    let counts = (0..4).map(|_| {
+        let region = Region::new(ALLOCATOR);
+        call().unwrap();
+        region.change().allocations + region.change().reallocations
+    });
+    counts.min().unwrap()
 }
 
 fn a_plans_run_and_a_broadcast_into_allocate_nothing() {
