@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -17,9 +18,15 @@ struct Counting;
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 
+thread_local! {
+    /// The allocations of this thread. On a busy machine, the harness makes some after the test has begun.
+    static OWN: Cell<usize> = const { Cell::new(0) };
+}
+
 // SAFETY: every call goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        OWN.set(OWN.get() + 1);
         PEAK.fetch_max(
             LIVE.fetch_add(layout.size(), Relaxed) + layout.size(),
             Relaxed,
@@ -44,6 +51,12 @@ fn peak<R>(run: impl FnOnce() -> R) -> (usize, R) {
     PEAK.store(before, Relaxed);
     let result = run();
     (PEAK.load(Relaxed) - before, result)
+}
+
+/// How often this thread allocates during `run`, and its result.
+fn allocations<R>(run: impl FnOnce() -> R) -> (usize, R) {
+    let (before, result) = (OWN.get(), run());
+    (OWN.get() - before, result)
 }
 
 fn bytes<T: Element>(matrix: &dyn SparseTensor<T>) -> usize {
@@ -107,16 +120,20 @@ fn reused_plans_and_borrowed_products_allocate_nothing() {
     );
     let (x, mut y) = (vec![1.0; order], vec![0.0; order]);
     let forced = |kernel| SparseOptions::new().with_kernel(kernel);
+    assert_eq!(allocations(|| x.clone()).0, 1);
 
-    assert_eq!(peak(|| spmv(&mut y, &a, &x, plain, &Serial)), (0, Ok(())));
     assert_eq!(
-        peak(|| spmm(c.matrix_mut()?, &a, b.matrix()?, plain, &Serial)),
+        allocations(|| spmv(&mut y, &a, &x, plain, &Serial)),
+        (0, Ok(()))
+    );
+    assert_eq!(
+        allocations(|| spmm(c.matrix_mut()?, &a, b.matrix()?, plain, &Serial)),
         (0, Ok(()))
     );
     for kernel in KernelDispatcher::SPMV_KERNELS {
         let plan = KernelDispatcher::plan_spmv(&a, forced(kernel)).unwrap();
         assert_eq!(
-            peak(|| plan.run(&mut y, &x, plain, &Serial)),
+            allocations(|| plan.run(&mut y, &x, plain, &Serial)),
             (0, Ok(())),
             "{kernel}"
         );
@@ -125,12 +142,12 @@ fn reused_plans_and_borrowed_products_allocate_nothing() {
         let mut plan = KernelDispatcher::plan_spmm(&a, 40, forced(kernel)).unwrap();
         let mut run = || plan.run(c.matrix_mut()?, b.matrix()?, plain, &Serial);
         run().unwrap();
-        assert_eq!(peak(run), (0, Ok(())), "{kernel}");
+        assert_eq!(allocations(run), (0, Ok(())), "{kernel}");
     }
     let mut plan = KernelDispatcher::plan_spgemm(&a, &a, SparseOptions::new()).unwrap();
     let mut run = || plan.run(&Serial).map(|_| ());
     run().unwrap();
-    assert_eq!(peak(run), (0, Ok(())));
+    assert_eq!(allocations(run), (0, Ok(())));
 }
 
 fn spgemm_takes_at_most_twice_its_result_plus_its_inputs() {
