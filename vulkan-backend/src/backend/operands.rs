@@ -246,6 +246,16 @@ pub(super) fn widened<'a>(
     }
 }
 
+/// Whether an operand that has no layout is the transpose of what is stored.
+pub(super) fn is_transposed(x: &dyn Operand) -> bool {
+    x.device().is_some_and(|view| view.is_transposed())
+}
+
+pub(super) fn is_conjugated(x: &dyn Operand) -> bool {
+    x.device()
+        .is_some_and(|view| view.is_conjugated() && x.dtype().is_complex())
+}
+
 /// The matrix under a sparse operand, which may be its transpose or its conjugate.
 pub(super) fn stored_csr(x: &dyn Operand) -> Result<RawCsr<'_>> {
     let stored = x
@@ -262,15 +272,15 @@ pub(super) enum Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     pub(super) fn of(x: &'a dyn Operand) -> Result<Self> {
-        if let Some((stored, is_transposed)) = Ones::under(x) {
-            let pattern = stored.transposed_if(is_transposed)?;
+        if let Some(stored) = Ones::under(x) {
+            let pattern = stored.transposed_if(is_transposed(x))?;
             return Ok(Self::Derived(OwnedCsr::ones(pattern, x.dtype())?));
         }
-        let (mut matrix, view) = (Self::Stored(stored_csr(x)?), x.device());
-        if view.is_some_and(|view| view.is_transposed()) {
+        let mut matrix = Self::Stored(stored_csr(x)?);
+        if is_transposed(x) {
             matrix = Self::Derived(matrix.raw().transposed()?);
         }
-        if view.is_some_and(|view| view.is_conjugated()) && x.dtype().is_complex() {
+        if is_conjugated(x) {
             let mut conjugate = matrix.raw();
             conjugate.values.is_conjugated = true;
             matrix = Self::Derived(conjugate.cast(x.dtype())?);

@@ -6,7 +6,7 @@ use tilewise_core::{DType, with_dtype};
 use tilewise_sparse::SparseTensor;
 use tilewise_sparse::dispatch::{Array, HostView, Operand, ops};
 
-use super::operands::{Parked, stored_csr};
+use super::operands::{Parked, is_transposed, stored_csr};
 use super::{Registrar, Result, SPARSE};
 use crate::Device;
 use crate::sparse::Pattern;
@@ -18,10 +18,9 @@ pub(super) struct Ones {
 }
 
 impl Ones {
-    /// The pattern under an operand that is one, and whether the operand is its transpose.
-    pub(super) fn under(x: &dyn Operand) -> Option<(&Arc<Pattern>, bool)> {
-        let view = x.device()?;
-        Some((&view.storage::<Self>()?.pattern, view.is_transposed()))
+    /// The pattern under an operand that is one, or the transpose of one.
+    pub(super) fn under(x: &dyn Operand) -> Option<&Arc<Pattern>> {
+        Some(&x.device()?.storage::<Self>()?.pattern)
     }
 }
 
@@ -44,9 +43,8 @@ pub(super) fn pattern(device: &Device, x: &dyn Operand) -> Result<Arc<Pattern>> 
             .transposed_if(is_transposed)?
             .clone());
     }
-    let view = x.device();
-    let stored = match (Ones::under(x), view.and_then(|view| view.storage())) {
-        (Some((stored, _)), _) => stored.clone(),
+    let stored = match (Ones::under(x), x.device().and_then(|view| view.storage())) {
+        (Some(stored), _) => stored.clone(),
         (_, Some(Parked(host))) => with_dtype!(host.dtype(), T => {
             let matrix = host.sparse::<T>()?;
             Pattern::check_size(matrix.shape(), matrix.nnz())?;
@@ -54,6 +52,5 @@ pub(super) fn pattern(device: &Device, x: &dyn Operand) -> Result<Arc<Pattern>> 
         }),
         _ => stored_csr(x)?.pattern.clone(),
     };
-    let is_transposed = view.is_some_and(|view| view.is_transposed());
-    Ok(stored.transposed_if(is_transposed)?.clone())
+    Ok(stored.transposed_if(is_transposed(x))?.clone())
 }

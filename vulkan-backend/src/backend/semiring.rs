@@ -5,7 +5,7 @@ use tilewise_sparse::dispatch::{
     Algorithm, Array, ArrayView, Choice, Operand, Product, Scope, SemiringProduct, Subject, ops,
 };
 
-use super::operands::{Matrix, sparse_array, widened, written};
+use super::operands::{self, Matrix, sparse_array, widened, written};
 use super::patterns::{self, Ones};
 use super::{BOTH, Registrar, Result, sparse_options};
 use crate::Device;
@@ -84,10 +84,10 @@ pub(super) fn multiply(
 
 /// A sparse operand in the type of its sums, or its transpose.
 fn factor(x: &dyn Operand, transposes: bool) -> Result<Factor> {
-    if let Some((stored, is_transposed)) = Ones::under(x) {
+    let is_transposed = operands::is_transposed(x);
+    if let Some(stored) = Ones::under(x) {
         return Ok(Factor::ones(stored.clone(), is_transposed != transposes));
     }
-    let is_transposed = x.device().is_some_and(|view| view.is_transposed());
     let stored = match is_transposed {
         true => x.view().transposed(),
         false => x.view(),

@@ -8,8 +8,8 @@ use tilewise_sparse::dispatch::{Array, Call, DispatchKey, Dispatcher, Operand, S
 use tilewise_sparse::{Csr, SparseError, SparseTensor};
 
 use super::operands::{
-    Matrix, Parked, Typed, cast, convert, decodable, dense, dense_mut, matrix_mut, sparse_array,
-    weights, written,
+    Matrix, Parked, Typed, cast, convert, decodable, dense, dense_mut, is_conjugated,
+    is_transposed, matrix_mut, sparse_array, weights, written,
 };
 use super::patterns::{self, Ones};
 use super::{BOTH, DENSE, ORIGIN, Registrar, Result, SPARSE, with_sums};
@@ -142,11 +142,6 @@ fn register_sparse(add: &Registrar<'_>) -> Result<()> {
     })
 }
 
-fn is_conjugated(x: &dyn Operand) -> bool {
-    x.device()
-        .is_some_and(|view| view.is_conjugated() && x.dtype().is_complex())
-}
-
 fn can_convert(device: &Device, x: &dyn Operand, to: DType) -> bool {
     let has_kernels = |dtype| device.has(Kernels::Float, dtype);
     x.dtype() == to && !is_conjugated(x) || has_kernels(x.dtype()) && has_kernels(to)
@@ -201,8 +196,8 @@ pub(super) fn download(x: &dyn Operand) -> Result<Array> {
             copy
         }));
     }
-    if let Some((stored, is_transposed)) = Ones::under(x) {
-        let pattern = stored.transposed_if(is_transposed)?;
+    if let Some(stored) = Ones::under(x) {
+        let pattern = stored.transposed_if(is_transposed(x))?;
         return with_dtype!(x.dtype(), T => {
             let mut ones = zeroed_vec(pattern.nnz())?;
             ones.fill(T::ONE);
