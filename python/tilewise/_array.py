@@ -262,12 +262,7 @@ def together(
     pair: list[Any] = [
         x if type(x) in (Array, int, float, complex) else accepted(x) for x in (a, b)
     ]
-    types = [getattr(x, "dtype", x) for x in pair]
-    floating = [it for it in types if np.result_type(it).kind in "fc"]
-    has_pattern = any(map(_is_pattern, pair))
-    dtype = np.result_type(*(floating if has_pattern and floating else types))
-    if has_pattern and dtype == np.float16:
-        dtype = np.dtype(np.float32)
+    dtype = _common_type(pair)
     if is_quotient and dtype.kind in "iub":
         dtype = np.dtype(np.float64)
     is_dense = not any(
@@ -285,6 +280,16 @@ def together(
         for side, x in enumerate(pair)
     )
     return left, right
+
+
+def _common_type(pair: list[Any]) -> Type:
+    """NumPy's, but a pattern takes the type of floats beside it, and at least float32."""
+    types = [getattr(x, "dtype", x) for x in pair]
+    if any(map(_is_pattern, pair)):
+        for other in map(np.result_type, types):
+            if other.kind in "fc":
+                return np.result_type(other, np.float32)
+    return np.result_type(*types)
 
 
 def _on(device: str, x: Any, dtype: Type, keeps_pattern: bool) -> Array:
