@@ -1,8 +1,9 @@
 //! A sparse matrix times a dense one.
 //!
 //! `rows` pulls each result through a row of the sparse factor, so positions that the mask leaves out cost
-//! nothing but writing the identity. `columns` pushes each row of the dense factor along a column. It spares a factor
-//! that is stored so its transposition, which would take several times as long as a narrow product.
+//! nothing but writing the identity. `columns` pushes each row of the dense factor along a column of the
+//! sparse one. It serves a factor that is stored by columns, since transposing that would take several
+//! times as long as a narrow product.
 
 use alloc::vec::Vec;
 use core::iter::repeat_n;
